@@ -1,0 +1,1 @@
+"""The shared vocabulary: tables, items, messages, episodes, results and errors."""

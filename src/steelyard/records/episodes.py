@@ -1,0 +1,125 @@
+"""What happens for one item, and how it is scored."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from steelyard.records.errors import InputError
+from steelyard.records.items import Item
+from steelyard.records.messages import Message, Reply, Request, Tool
+from steelyard.records.reasoning import REASONING_TAGS, without_reasoning
+
+if TYPE_CHECKING:
+    from steelyard.records.protocols import Caller
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """A finite number, or None with a `reason`.
+
+    `status` is `ok`; `unparsed`, `truncated` or `refused` for a reply with no usable answer; or `failed`
+    when the value is absent. `extra` adds columns to the scores table, such as `confidence`.
+    """
+
+    value: float | None
+    status: str = field(default="ok", kw_only=True)
+    answer: str | None = field(default=None, kw_only=True)
+    reason: str | None = field(default=None, kw_only=True)
+    extra: Mapping[str, str | float | None] | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.value is not None and not math.isfinite(self.value):
+            raise ValueError(f"a score must be finite, not {self.value}")
+
+    @classmethod
+    def absent(cls, reason: str) -> Score:
+        return cls(None, status="failed", reason=reason)
+
+
+@dataclass(slots=True)
+class Episode:
+    """A conversation about one item. One call is the simplest episode.
+
+    `state` is JSON that a solver leaves for scorers, such as an environment's final state; it is stored.
+    `extra` adds columns to each of the episode's score rows. `error` says why the episode has no outcome.
+    """
+
+    item: Item
+    model: str = ""
+    sample: int = 0
+    messages: list[Message] = field(default_factory=list)
+    replies: list[Reply] = field(default_factory=list)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    state: dict[str, Any] = field(default_factory=dict)
+    extra: dict[str, str | float | None] = field(default_factory=dict)
+    branch: str = ""
+    error: str | None = None
+    reasoning_tags: tuple[str, ...] = REASONING_TAGS
+    caller: Caller | None = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def of(
+        cls, reply: str, *, target: str | Sequence[str] = (), choices: Sequence[str] = (), question: str = ""
+    ) -> Episode:
+        """A finished one-turn episode, for trying a scorer."""
+        item = Item("example", question, (target,) if isinstance(target, str) else tuple(target), tuple(choices))
+        return cls(item, messages=[*item.messages, Message("assistant", reply)], replies=[Reply(reply)])
+
+    @property
+    def reply(self) -> Reply:
+        """The last reply, or an empty one."""
+        return self.replies[-1] if self.replies else Reply()
+
+    @property
+    def prompt(self) -> str:
+        """The user turn that the model first replied to."""
+        turns = [index for index, message in enumerate(self.messages) if message.role == "assistant"]
+        first_reply = turns[-len(self.replies)] if 0 < len(self.replies) <= len(turns) else None
+        return Request(self.messages[:first_reply]).prompt
+
+    @property
+    def text(self) -> str:
+        """The last reply without its reasoning: the only part that a scorer should read."""
+        return without_reasoning(self.reply.text, self.reasoning_tags).strip()
+
+    async def ask(
+        self,
+        content: str | None = None,
+        *,
+        tools: Sequence[Tool] = (),
+        continuations: Sequence[str] = (),
+        **settings: Any,
+    ) -> Reply:
+        """Add `content` as a user turn, if given, then add and return the model's reply."""
+        if content is not None:
+            self.messages.append(Message("user", content))
+        merged = {**self.settings, **settings} if settings else self.settings
+        request = Request(tuple(self.messages), merged, tools, continuations, self.item.id, self.sample, self.branch)
+        reply = await self._caller().call(self.model, request)
+        self.messages.append(reply.message)
+        self.replies.append(reply)
+        return reply
+
+    async def consult(self, model: str, messages: Sequence[Message], *, place: str = "", **settings: Any) -> Reply:
+        """Call another model, such as a judge, outside the conversation. Each `place` is its own draw."""
+        request = Request(messages, settings, item=self.item.id, sample=self.sample, place=f"{self.branch}#{place}")
+        return await self._caller().call(model, request)
+
+    def fork(self, branch: str) -> Episode:
+        """A copy that goes on from here with its own draws."""
+        return replace(
+            self,
+            messages=list(self.messages),
+            replies=list(self.replies),
+            state=dict(self.state),
+            extra=dict(self.extra),
+            branch=f"{self.branch}/{branch}",
+        )
+
+    def _caller(self) -> Caller:
+        if self.caller is None:
+            raise InputError("This episode is not part of a run, so it cannot call a model.")
+        return self.caller

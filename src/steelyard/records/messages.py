@@ -1,0 +1,174 @@
+"""What goes to a model and what comes back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from steelyard.records.protocols import Caller
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """A tool offered to a model. `parameters` is a JSON schema."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A model's request to run a tool. `arguments` is raw text, which need not be valid JSON."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """A picture shown to a model, as base64 text."""
+
+    data: str
+    media_type: str = "image/png"
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One turn: `system`, `user`, `assistant` or `tool`.
+
+    `opaque` holds what a provider needs back unchanged, such as signed thinking blocks.
+    """
+
+    role: str
+    content: str
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+    opaque: Any = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The stored form. Unset fields are left out, so new fields never change old cache keys."""
+        record = {"role": self.role, "content": self.content}
+        if self.reasoning or self.tool_calls or self.tool_call_id or self.images or self.opaque:
+            return record | _set_fields(self)
+        return record
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> Message:
+        if len(record) == 2:
+            return cls(record["role"], record["content"])
+        nested = {
+            "tool_calls": tuple(ToolCall(**call) for call in record.get("tool_calls", ())),
+            "images": tuple(Image(**image) for image in record.get("images", ())),
+        }
+        return cls(**{**record, **nested})
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts that do not overlap. `output` includes reasoning."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    @property
+    def prompt(self) -> int:
+        """All input tokens, cached or not."""
+        return self.input + self.cache_read + self.cache_write
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.input + other.input,
+            self.output + other.output,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+        )
+
+
+@dataclass(slots=True)
+class Request:
+    """Everything a model is given for one call.
+
+    `item`, `sample` and `place` say which draw this is, so that equal prompts need not share a reply.
+    With `continuations`, the model scores those texts instead of writing one.
+    `caller` is the call path, for models that call other models.
+    """
+
+    messages: Sequence[Message]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    tools: Sequence[Tool] = ()
+    continuations: Sequence[str] = ()
+    item: str = ""
+    sample: int = 0
+    place: str = ""
+    caller: Caller | None = None
+
+    @property
+    def prompt(self) -> str:
+        """The last user turn."""
+        return next((message.content for message in reversed(self.messages) if message.role == "user"), "")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The stored form: all of the request that can change the reply."""
+        record: dict[str, Any] = {
+            "messages": [message.to_dict() for message in self.messages],
+            "settings": self.settings,
+            "draw": (self.item, self.sample, self.place),
+        }
+        if self.tools:
+            record["tools"] = self.tools
+        if self.continuations:
+            record["continuations"] = self.continuations
+        return record
+
+
+@dataclass(slots=True)
+class Reply:
+    """A finished call, even if its text is empty.
+
+    `finish` is `stop`, `length`, `refusal`, `tool_calls`, or the provider's own word.
+    `logprobs` has one {token, logprob, top: {token: logprob}} for each generated token.
+    `loglikelihoods` answers a request's `continuations`, in order.
+    An unknown `usage` or `cost` is None, never 0. A cached reply keeps its first cost and latency.
+    """
+
+    text: str = ""
+    reasoning: str = ""
+    finish: str = "stop"
+    tool_calls: tuple[ToolCall, ...] = ()
+    usage: Usage | None = None
+    logprobs: Sequence[Mapping[str, Any]] | None = None
+    loglikelihoods: Sequence[float] | None = None
+    version: str = ""
+    opaque: Any = None
+    cost: float | None = None
+    latency: float | None = None
+
+    @property
+    def message(self) -> Message:
+        """This reply as the next turn of a conversation."""
+        return Message("assistant", self.text, self.reasoning, self.tool_calls, opaque=self.opaque)
+
+    def to_dict(self) -> dict[str, Any]:
+        return _set_fields(self)
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> Reply:
+        reply = cls(**record)
+        if "usage" in record:
+            reply.usage = Usage(**record["usage"])
+        if "tool_calls" in record:
+            reply.tool_calls = tuple(ToolCall(**call) for call in record["tool_calls"])
+        return reply
+
+
+def _set_fields(record: Message | Reply) -> dict[str, Any]:
+    return {name: value for name in record.__slots__ if (value := getattr(record, name)) or isinstance(value, float)}

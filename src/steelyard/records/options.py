@@ -1,0 +1,120 @@
+"""The options of every command that calls models, and the checks that all options share."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from steelyard.records.errors import InputError, suggest
+from steelyard.records.source_options import DEFAULT_STORE, SourceOptions
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """How to call models.
+
+    Parameters
+    ----------
+    store
+        The store's folder.
+    base_url
+        The server for `openai/` and `anthropic/` models, such as http://127.0.0.1:8000/v1.
+    key_env
+        The name of the environment variable that holds the key for that server.
+    config
+        The file that defines named models. The default is steelyard.toml, here or beside the task.
+    samples
+        Replies to draw for each item.
+    limit
+        Use a seeded sample of this many items. A larger limit contains a smaller one.
+    seed
+        The seed for choosing and ordering items.
+    concurrency
+        The most calls under way at once, for each endpoint.
+    budget
+        Stop before new calls have cost more than this many US dollars.
+    price
+        US dollars for a million input and output tokens, for models with no price of their own.
+    temperature
+        The sampling temperature. Unless it is set, none is sent.
+    max_tokens
+        The most tokens in a reply, reasoning included.
+    system
+        A system prompt, in place of the task's.
+    timeout
+        Seconds to wait for one attempt at a call.
+    retries
+        Further attempts at a call that failed for a passing cause.
+    fresh
+        Draw new replies instead of using stored ones, which are kept.
+    """
+
+    store: Path = DEFAULT_STORE
+    base_url: str | None = None
+    key_env: str | None = None
+    config: Path | None = None
+    samples: int = 1
+    limit: int | None = None
+    seed: int = 0
+    concurrency: int = 16
+    budget: float | None = None
+    price: tuple[float, float] | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    system: str | None = None
+    timeout: float = 600.0
+    retries: int = 4
+    fresh: bool = False
+
+    def __post_init__(self) -> None:
+        whole = {"samples": 1, "limit": 1, "seed": 0, "concurrency": 1, "max_tokens": 1, "retries": 0}
+        for name, least in whole.items():
+            at_least(name, getattr(self, name), least, whole=True)
+        for name, smallest in {"budget": 0.0, "temperature": 0.0, "timeout": 0.001}.items():
+            at_least(name, getattr(self, name), smallest)
+        for price in self.price or ():
+            at_least("price", price, 0)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The generation settings that the user gave."""
+        given = {"temperature": self.temperature, "max_tokens": self.max_tokens}
+        return {name: value for name, value in given.items() if value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceAndRunOptions(SourceOptions, RunOptions):
+    """For commands that read results and may also call models."""
+
+    def __post_init__(self) -> None:
+        SourceOptions.__post_init__(self)
+        RunOptions.__post_init__(self)
+
+
+def at_least(name: str, value: float | None, least: float, *, whole: bool = False) -> None:
+    """Refuse an option that is set and is not a finite number from `least` up."""
+    if value is None:
+        return
+    right_type = hasattr(value, "__index__" if whole else "__float__") and not isinstance(value, bool)
+    if not right_type or not least <= value < math.inf:
+        kind = "a whole number" if whole else "a number"
+        raise InputError(f"--{name.replace('_', '-')} must be {kind} of at least {least:g}, not {value!r}.")
+
+
+def build(kind: type[T], given: Mapping[str, Any]) -> T:
+    """Make an options object from keyword arguments, naming any that is misspelt."""
+    known = [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    for name in given:
+        if name not in known:
+            raise InputError(f"There is no option named {name!r}. {suggest(name, known)}")
+    return kind(**given)
+
+
+def as_list(value: Any) -> list[Any]:
+    """Accept one thing or several."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Sequence) and not isinstance(value, str | bytes) else [value]

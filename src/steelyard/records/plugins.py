@@ -1,0 +1,97 @@
+"""Find a part by name: built in, added by another package, or `module:function`."""
+
+import importlib
+import importlib.metadata
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from steelyard.records.errors import InputError, SteelyardError, suggest
+from steelyard.records.jsonio import digest
+
+
+@dataclass(frozen=True)
+class Registry:
+    """The parts of one kind. Packages add to it through the entry-point group `steelyard.<kind>s`."""
+
+    kind: str
+    built_in: Mapping[str, str]
+
+    def names(self) -> list[str]:
+        return [*self.built_in, *(name for name in self._installed().names if name not in self.built_in)]
+
+    def load(self, name: str, folder: Path | None = None) -> Any:
+        if name in self.built_in:
+            module, attribute = self.built_in[name].split(":")
+            return getattr(importlib.import_module(module), attribute)
+        if ":" in name:
+            return load_object(name, folder)
+        for entry in self._installed().select(name=name):
+            return entry.load()
+        raise InputError(f"There is no {self.kind} named {name!r}. {suggest(name, self.names())}")
+
+    def _installed(self) -> importlib.metadata.EntryPoints:
+        return importlib.metadata.entry_points(group=f"steelyard.{self.kind}s")
+
+
+def load_object(reference: str, folder: Path | None = None) -> Any:
+    """Import `module:name` or `path/file.py:name`, looking in `folder` and the working directory first."""
+    location, _, name = reference.rpartition(":")
+    if not location or not name:
+        raise InputError(f"{reference!r} should have the form module:function.")
+    try:
+        module = _import(location, [*([folder] if folder else []), Path.cwd()])
+    except SteelyardError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"Cannot import {location!r} for {reference!r}: {type(error).__name__}: {error}") from error
+    if not hasattr(module, name):
+        public = [attribute for attribute in vars(module) if not attribute.startswith("_")]
+        raise InputError(f"{location!r} has nothing named {name!r}. {suggest(name, public)}")
+    return getattr(module, name)
+
+
+def with_options(function: Callable[..., Any], options: Mapping[str, Any], label: str) -> Callable[..., Any]:
+    """Bind options to a function of one positional argument, refusing unknown and missing ones now."""
+    if not callable(function):
+        raise InputError(f"{label} is not a function.")
+    signature = inspect.signature(function)
+    try:
+        signature.bind(None, **options)
+    except TypeError as error:
+        known = list(signature.parameters)[1:]
+        offer = f"Its options are: {', '.join(known)}." if known else "It must take one argument, and has no options."
+        raise InputError(f"{label}: {error}. {offer}") from error
+    return partial(function, **options) if options else function
+
+
+def _import(location: str, folders: list[Path]) -> ModuleType:
+    relative = location if location.endswith(".py") else location.replace(".", "/") + ".py"
+    for folder in folders:
+        path = (folder / relative).resolve()
+        if path.is_file() and ("." not in location or location.endswith(".py")):
+            return _import_file(path)
+    sys.path.extend(str(folder) for folder in folders if str(folder) not in sys.path)
+    return importlib.import_module(location)
+
+
+def _import_file(path: Path) -> ModuleType:
+    # Named by path and content: two projects may both have a `scorers.py`, and a notebook user may edit one.
+    source = path.read_bytes()
+    name = f"{path.stem}_{digest([str(path), source.hex()]).hex()[:12]}"
+    if name not in sys.modules:
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

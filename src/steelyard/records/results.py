@@ -1,0 +1,89 @@
+"""The base of every result: it prints, turns into JSON and draws."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cache
+from typing import Any
+
+from steelyard.records.display import Block
+from steelyard.records.errors import InputError
+
+SCHEMA_VERSION = 1
+
+# Field metadata for what Python callers get and JSON does not, such as a table of scores.
+NOT_IN_JSON = {"json": False}
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning: a stable `code` for programs and a `message` for people."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """Subclasses add fields, and give `conclusion` and `blocks`; every view follows from those."""
+
+    method: str
+    alpha: float = 0.05
+    warnings: tuple[Notice, ...] = ()
+
+    @property
+    def conclusion(self) -> str:
+        """What the evidence supports, in a plain sentence or two."""
+        raise NotImplementedError
+
+    def blocks(self) -> list[Block]:
+        """The tables, charts and notes that back the conclusion."""
+        return []
+
+    @property
+    def exit_status(self) -> int:
+        """0 done, 1 a gate did not pass, 3 calls are missing."""
+        return 0
+
+    def to_dict(self) -> dict[str, Any]:
+        """Exactly what `--json` prints."""
+        return {"schema_version": SCHEMA_VERSION, "conclusion": self.conclusion, **_record(self)}
+
+    def __str__(self) -> str:
+        from steelyard.views.terminal import as_text
+
+        return as_text(self)
+
+
+def check_alpha(alpha: float) -> None:
+    if not 0 < alpha < 1:
+        raise InputError(f"--alpha must lie between 0 and 1, such as 0.05; it is {alpha}.")
+
+
+def finite(value: Any) -> float | None:
+    """A plain float, or None for NaN and infinity."""
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def jsonable(value: Any) -> Any:
+    """Strict JSON data from dataclasses, arrays and containers, with null for what is not finite."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return finite(value)
+    if is_dataclass(value):
+        return _record(value)
+    if isinstance(value, Mapping):
+        return {str(key): jsonable(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(inner) for inner in value]
+    return jsonable(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+def _record(value: Any) -> dict[str, Any]:
+    return {name: jsonable(getattr(value, name)) for name in _json_fields(value.__class__)}
+
+
+@cache
+def _json_fields(kind: Any) -> list[str]:
+    return [field.name for field in fields(kind) if field.metadata.get("json", True)]

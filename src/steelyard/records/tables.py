@@ -1,0 +1,30 @@
+"""The three tables that every source becomes and every analysis reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import polars as pl
+
+from steelyard.records.results import Notice
+
+TableKind: TypeAlias = Literal["scores", "votes", "ratings"]
+
+REQUIRED: Mapping[TableKind, tuple[str, ...]] = {
+    "scores": ("model", "item", "score"),
+    "votes": ("model_a", "model_b", "winner"),
+    "ratings": ("item", "model", "rater", "rating"),
+}
+
+# Every other known column is text: `007` and `7` are two items.
+NUMERIC = ("score", "rating", "cost", "latency", "confidence", "scale_low", "scale_high")
+
+WINNERS = ("model_a", "model_b", "tie", "both_bad")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A table, with the warnings that came up in reading it."""
+
+    table: pl.DataFrame
+    notices: tuple[Notice, ...] = ()

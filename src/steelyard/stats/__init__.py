@@ -1,0 +1,1 @@
+"""Estimators on arrays. Nothing here reads, writes or prints."""

@@ -1,0 +1,124 @@
+"""Paired differences between models on the items that each pair shares."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from steelyard.stats.means import Bounds, Codes, Design, Floats, spread, t_quantile, z_quantile
+
+# With fewer differing items than this, their spread says too little to rest an interval on.
+FEW_DIFFERING = 10
+
+
+@dataclass(frozen=True)
+class Differences:
+    """Row `a` minus row `b`, for every a < b. What cannot be estimated is NaN."""
+
+    a: Codes
+    b: Codes
+    n: Floats
+    differing: Floats
+    diff: Floats
+    se: Floats
+    low: Floats
+    high: Floats
+    p: Floats
+    exact: bool
+
+
+@dataclass(frozen=True)
+class _Moments:
+    n: Floats
+    differing: Floats
+    diff: Floats
+    variance: Floats
+    df: Floats
+    largest: Floats
+
+
+def paired_differences(
+    scores: Floats, *, design: Design | None = None, bounds: Bounds | None = None, alpha: float = 0.05
+) -> Differences:
+    """Compare all rows of a models-by-items matrix, in which NaN is absent.
+
+    Independent right-or-wrong scores get the exact McNemar test and the interval of Bonett and Price (2012).
+    Others get a t test on the differences, with jackknife errors for clusters and strata. Its p is never
+    below that of the sign test when every differing item agrees, which is all that so many items can show.
+    """
+    design = design or Design()
+    a, b = np.triu_indices(len(scores), 1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if design.simple and bounds and np.all((scores == bounds[0]) | (scores == bounds[1]) | np.isnan(scores)):
+            return _mcnemar(scores, a, b, bounds, alpha)
+        moments = _simple_moments(scores) if design.simple else _design_moments(scores, a, b, design)
+        return _t_tests(moments, a, b, bounds, alpha)
+
+
+def _mcnemar(scores: Floats, a: Codes, b: Codes, bounds: Bounds, alpha: float) -> Differences:
+    counter = np.float32 if scores.shape[1] < 2**24 else np.float64  # exact for counts, and twice as fast
+    wrong, right = ((scores == bound).astype(counter) for bound in bounds)
+    present = right + wrong
+    only = (right @ wrong.T).astype(float)
+    n, wins, losses = (present @ present.T)[a, b].astype(float), only[a, b], only[b, a]
+    differing, width = wins + losses, bounds[1] - bounds[0]
+    fewer = np.minimum(wins, losses)
+    p = np.where(wins == losses, 1, np.minimum(2 * special.betainc(differing - fewer, fewer + 1, 0.5), 1))
+    diff, centre = (wins - losses) / n, (wins - losses) / (n + 2)
+    reach = z_quantile(alpha) * np.sqrt(((differing + 2) / (n + 2) - centre**2) / (n + 2))
+    se = np.sqrt(np.maximum(differing / n - diff**2, 0) / (n - 1))
+    low, high = np.clip(centre - reach, -1, diff), np.clip(centre + reach, diff, 1)
+    return Differences(
+        a, b, n, differing, width * diff, width * se, width * low, width * high, np.where(n > 0, p, np.nan), True
+    )
+
+
+def _simple_moments(scores: Floats) -> _Moments:
+    present = ~np.isnan(scores)
+    complete = bool(present.all())
+    columns = [np.empty((5, 0))]
+    for row in range(len(scores) - 1):
+        d = scores[row] - scores[row + 1 :]
+        n = np.full(len(d), d.shape[1])
+        if not complete:
+            shared = present[row] & present[row + 1 :]
+            n, d = np.count_nonzero(shared, axis=1), np.where(shared, d, 0)
+        differing = np.count_nonzero(d, axis=1)
+        diff = d.sum(axis=1) / n
+        variance = np.maximum(np.einsum("ij,ij->i", d, d) - n * diff**2, 0) / (n * (n - 1))
+        largest = np.abs(diff)
+        few = differing < FEW_DIFFERING
+        largest[few] = np.abs(d[few]).max(axis=1, initial=0)
+        columns.append(np.array([n, differing, diff, variance, largest]))
+    n, differing, diff, variance, largest = np.concatenate(columns, axis=1)
+    return _Moments(n, differing, diff, variance, n - 1, largest)
+
+
+def _design_moments(scores: Floats, a: Codes, b: Codes, design: Design) -> _Moments:
+    table = np.full((6, len(a)), np.nan)
+    table[:2] = 0
+    for pair, (first, second) in enumerate(zip(a, b, strict=True)):
+        d = scores[first] - scores[second]
+        shared = ~np.isnan(d)
+        if shared.any():
+            d = d[shared]
+            found = spread(d, design.select(shared))
+            table[:, pair] = len(d), np.count_nonzero(d), found.mean, found.variance, found.df, np.abs(d).max()
+    return _Moments(*table)
+
+
+def _t_tests(moments: _Moments, a: Codes, b: Codes, bounds: Bounds | None, alpha: float) -> Differences:
+    n, diff, se = moments.n, moments.diff, np.sqrt(moments.variance)
+    p = 2 * special.stdtr(moments.df, -np.abs(np.where(diff == 0, 0, diff / se)))
+    flat = se <= 1e-7 * np.abs(diff)
+    # With no spread at all, the evidence is one agreeing sign for each independent unit.
+    signs = np.where(flat, np.minimum(moments.differing, moments.df + 1), moments.differing)
+    p = np.where(np.isnan(se), np.nan, np.minimum(np.maximum(p, 2.0 ** (1 - signs)), 1))
+
+    # As Bonett and Price do for right-or-wrong scores, add one made-up item at each extreme.
+    width = bounds[1] - bounds[0] if bounds else np.inf
+    extreme = width if bounds else np.where(moments.largest > 0, moments.largest, np.nan)
+    padding = np.where(flat | (moments.differing < FEW_DIFFERING), 2 * (extreme / (n + 2)) ** 2, 0)
+    reach = t_quantile(alpha, moments.df) * np.sqrt(moments.variance + padding)
+    low, high = np.maximum(diff - reach, -width), np.minimum(diff + reach, width)
+    return Differences(a, b, n, moments.differing, diff, se, low, high, p, False)

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from statsmodels.stats.multitest import multipletests
+
+from steelyard.stats.means import Design
+from steelyard.stats.multiplicity import holm
+from steelyard.stats.paired import paired_differences
+
+
+def disagreeing(wins, losses, ties=10):
+    return np.repeat([[1.0, 0, 1], [0, 1, 1]], [wins, losses, ties], axis=1)
+
+
+@given(st.integers(0, 300), st.integers(1, 300))
+def test_right_or_wrong_scores_get_the_exact_mcnemar_test(wins, losses):
+    found = paired_differences(disagreeing(wins, losses), bounds=(0, 1))
+    assert found.p[0] == pytest.approx(stats.binomtest(wins, wins + losses).pvalue)
+    assert -1 <= found.low[0] <= found.diff[0] <= found.high[0] <= 1
+
+
+def test_graded_scores_get_the_paired_t_test_on_shared_items():
+    scores = np.random.default_rng(0).random((2, 60))
+    scores[0, :7] = np.nan
+    found, reference = paired_differences(scores, bounds=(0, 1)), stats.ttest_rel(*scores[:, 7:])
+    assert (found.n[0], found.p[0]) == (53, pytest.approx(reference.pvalue))
+    assert (found.low[0], found.high[0]) == pytest.approx(reference.confidence_interval())
+
+
+@pytest.mark.parametrize("design", [Design(), Design(np.arange(20) % 5)])
+@pytest.mark.parametrize("row", [np.ones(20), np.linspace(0, 1, 20)])
+def test_identical_models_are_not_different_and_not_certainly_equal(design, row):
+    found = paired_differences(np.array([row, row]), design=design, bounds=(0, 1))
+    assert found.p[0] == 1
+    assert found.low[0] < -0.05 and found.high[0] > 0.05
+
+
+def test_three_agreeing_items_are_not_proof():
+    assert paired_differences(np.array([[0.75] * 3, [0.5] * 3]), bounds=(0, 1)).p[0] == 0.25
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=12))
+def test_holm_matches_statsmodels(p):
+    assert holm(np.array([*p, np.nan]))[:-1] == pytest.approx(multipletests(p, method="holm")[1])
+
+
+@pytest.mark.parametrize(("samples", "clusters", "tables"), [(1, None, 5000), (4, None, 5000), (1, 8, 300)])
+def test_ten_equal_models_are_rarely_called_different(samples, clusters, tables):
+    rng, alarms = np.random.default_rng(2), 0
+    design = Design(np.arange(200) % clusters if clusters else None)
+    for _ in range(tables):
+        chance = rng.beta(2, 1, 200) * (rng.uniform(0.5, 1, (10, clusters))[:, design.clusters] if clusters else 1)
+        scores = rng.binomial(samples, chance, (10, 200)) / samples
+        alarms += holm(paired_differences(scores, design=design, bounds=(0, 1)).p).min() <= 0.05
+    assert alarms / tables <= 0.06
+
+
+def test_a_ten_point_gap_on_a_thousand_items_is_found_and_covered():
+    rng = np.random.default_rng(3)
+    draws = [paired_differences((rng.random((2, 1000)) < [[0.55], [0.45]]) * 1.0, bounds=(0, 1)) for _ in range(1000)]
+    assert np.mean([found.p[0] <= 0.05 for found in draws]) >= 0.9
+    assert 0.93 <= np.mean([found.low[0] <= 0.1 <= found.high[0] for found in draws]) <= 0.975
