@@ -1,0 +1,110 @@
+"""What a reader of a comparison must be told about its data, and the method in words."""
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.analysis.scores import Scores
+from steelyard.records.display import counted, level, percent
+from steelyard.records.errors import listing
+from steelyard.records.results import Notice
+from steelyard.stats.adjustment import linked_groups
+
+UNUSABLE = ("unparsed", "truncated", "refused")
+FEW_CLUSTERS = 5
+MANY_UNUSABLE = 0.2
+
+
+def reply_counts(scores: Scores) -> dict[str, dict[str, int]]:
+    """For each model, the replies that were scored and how many of them had each unusable status."""
+    status = pl.col("status") if "status" in scores.table.columns else pl.lit("")
+    counts = scores.table.group_by("model").agg(
+        pl.col("score").count().alias("replies"), *((status == name).sum().alias(name) for name in UNUSABLE)
+    )
+    return {row.pop("model"): row for row in counts.iter_rows(named=True)}
+
+
+def data_notices(scores: Scores, matrix: ScoreMatrix) -> tuple[Notice, ...]:
+    checks = (_failed, _unusable, _different_items, _few_clusters, _no_scale)
+    return (*scores.notices, *(notice for check in checks if (notice := check(scores, matrix))))
+
+
+def describe_method(scores: Scores, matrix: ScoreMatrix, *, exact: bool, alpha: float) -> str:
+    design = matrix.design
+    test = "exact McNemar tests" if exact else "paired t tests"
+    clustered = f", clustered by {scores.cluster}" if design.clusters is not None else ""
+    weighted = " Each task has the same weight." if design.strata is not None else ""
+    repeats = " Repeats of an item are averaged first." if matrix.scored.max() > 1 else ""
+    return (
+        f"{level(alpha)} intervals for the wider population of items like these{clustered}; "
+        f"differences by {test} on shared items.{weighted}{repeats}"
+    )
+
+
+def _failed(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+    failed = matrix.failed.sum(axis=1)
+    if not failed.any():
+        return None
+    names = listing(f"{model} {count:,}" for model, count in zip(matrix.models, failed, strict=True) if count)
+    message = f"Scores are missing, and are not counted as wrong: {names}."
+    if "reason" in scores.table.columns:
+        reasons = scores.table.filter(pl.col("score").is_null())["reason"].drop_nulls()
+        if len(reasons):
+            message += f" Most common reason: {reasons.mode().sort()[0].rstrip('.')}."
+    return Notice("missing_scores", message)
+
+
+def _unusable(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+    if "status" not in scores.table.columns:
+        return None
+    shares = {
+        model: sum(counts[name] for name in UNUSABLE) / max(counts["replies"], 1)
+        for model, counts in sorted(reply_counts(scores).items())
+    }
+    if not (many := [f"{model} {percent(share)}" for model, share in shares.items() if share >= MANY_UNUSABLE]):
+        return None
+    return Notice(
+        "unusable_replies",
+        f"Many replies were unreadable, cut off or refused: {listing(many)}. Those with no answer score 0, so this "
+        "may measure the prompt or --max-tokens more than the model.",
+    )
+
+
+def _different_items(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+    present = matrix.scored[matrix.scored.any(axis=1)] > 0
+    if (present == present[:1]).all():
+        return None
+    if len(set(linked_groups(matrix.values[matrix.scored.any(axis=1)]))) > 1:
+        return Notice(
+            "no_shared_items",
+            "Some models share no item with the others, so their order rests on different questions and is untested.",
+        )
+    return Notice(
+        "different_items",
+        f"Only {int(present.all(axis=0).sum()):,} of {counted(present.shape[1], 'item')} have a score from every "
+        "model. Each pair is compared on the items that both have, and the order allows for how hard each model's "
+        "items were.",
+    )
+
+
+def _few_clusters(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+    if matrix.design.clusters is None:
+        return None
+    shares = np.bincount(matrix.design.clusters, matrix.weights)
+    if (effective := 1 / float(shares @ shares)) >= FEW_CLUSTERS - 1e-9:
+        return None
+    outcome = "no interval can be given" if len(shares) == 1 else "intervals are wide and rough"
+    return Notice(
+        "few_clusters",
+        f"The column {scores.cluster} has {counted(len(shares), 'cluster')}, worth {effective:.1f} of equal size, so "
+        f"{outcome}. More clusters help more than more items in each.",
+    )
+
+
+def _no_scale(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+    if matrix.bounds is not None:
+        return None
+    return Notice(
+        "unknown_scale",
+        "The scores' scale is unknown, so intervals assume no rare extremes. Declare it with --bounds LOW HIGH.",
+    )

@@ -1,0 +1,35 @@
+"""Write results to a file that other tools can read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from steelyard.analysis.listing import load_run
+from steelyard.analysis.sources import Source, load, narrow
+from steelyard.formats.writing import write_table
+from steelyard.records.display import counted
+from steelyard.records.options import build
+from steelyard.records.results import Result
+from steelyard.records.source_options import SourceOptions
+from steelyard.records.tables import TableKind
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export(Result):
+    path: str
+    rows: int
+
+    @property
+    def conclusion(self) -> str:
+        return f"Wrote {counted(self.rows, 'row')} to {self.path}."
+
+
+def export(
+    source: Source, output: Path | str, *, table: TableKind = "scores", run: int | str | None = None, **options: Any
+) -> Export:
+    """Write a source's rows to `output`, whose name sets the format. A source of None is the store."""
+    chosen = build(SourceOptions, options)
+    loaded = load_run(source, run, chosen) if table == "scores" else load(source, table, chosen)
+    rows = narrow(loaded.table, chosen)
+    losses = write_table(rows, Path(output))
+    return Export(method=f"The {table} table.", warnings=(*loaded.notices, *losses), path=str(output), rows=len(rows))

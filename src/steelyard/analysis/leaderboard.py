@@ -1,0 +1,128 @@
+"""A leaderboard as a result: its rows, its conclusion and how it is shown."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from steelyard.analysis.pairs import Pair, pair_table, sentence
+from steelyard.records import display
+from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, number
+from steelyard.records.errors import listing
+from steelyard.records.results import Result
+
+MOST_MODELS_WITH_ALL_PAIRS_SHOWN = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """One model's row.
+
+    `mean` is over its own `n` scored items, and `missing` counts the table's other items. `adjusted_mean` allows
+    for which items it lacks, and sets the order. `worst_case` and `best_case` give every absent score the
+    scale's extremes. `unparsed`, `truncated` and `refused` count among its `replies`.
+    """
+
+    model: str
+    n: int
+    missing: int
+    mean: float | None
+    low: float | None
+    high: float | None
+    se: float | None
+    rank_low: int
+    rank_high: int
+    adjusted_mean: float | None
+    worst_case: float | None
+    best_case: float | None
+    replies: int
+    unparsed: int
+    truncated: int
+    refused: int
+
+    @property
+    def ranks(self) -> str:
+        return str(self.rank_low) if self.rank_low == self.rank_high else f"{self.rank_low}-{self.rank_high}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Board:
+    """Models, best first, and their pairs."""
+
+    models: Sequence[Standing]
+    pairs: Sequence[Pair]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ranking(Board, Result):
+    """`by_task` and `slices` each correct for all of their pairs together, as one family."""
+
+    metric: str | None = None
+    lower_is_better: bool = False
+    by_task: Mapping[str, Board] = field(default_factory=dict)
+    by: str | None = None
+    slices: Mapping[str, Board] = field(default_factory=dict)
+
+    @property
+    def conclusion(self) -> str:
+        scored = [row for row in self.models if row.mean is not None]
+        if not scored:
+            return "No item has a score, so there is nothing to rank."
+        top = scored[0]
+        if len(scored) == 1 or not self.pairs:
+            span = "" if top.low is None else f" ({display.level(self.alpha)} interval {interval(top.low, top.high)})"
+            return f"{top.model} scores {number(top.mean)}{span} on {counted(top.n, 'item')}."
+        first = sentence(self.pairs[0], self.alpha)
+        rivals = [row.model for row in scored if row.rank_low == 1]
+        if len(scored) == 2:
+            return first
+        if rivals == [top.model]:
+            return f"{top.model} is the best of the {len(scored)} models. {first}"
+        return f"{len(rivals)} of the {len(scored)} models could be the best: {listing(rivals, 4)}. {first}"
+
+    def blocks(self) -> list[Block]:
+        axis = f"{self.metric or 'score'}{' (lower is better)' if self.lower_is_better else ''}"
+        estimates = [
+            Estimate(row.model, row.mean, row.low, row.high, f"rank {row.ranks}", row.rank_low == 1)
+            for row in self.models
+        ]
+        blocks: list[Block] = [IntervalChart("Leaderboard", estimates, axis), self._standings(axis)]
+        if len(self.models) > 2 and self.pairs:
+            blocks.append(self._pairs())
+        if self.slices or self.by_task:
+            blocks.append(self._parts(self.slices or self.by_task, self.by or "task"))
+        return [*blocks, Paragraph(self.method, aside=True)]
+
+    def _standings(self, axis: str) -> Table:
+        rows = self.models
+        columns = {
+            "rank": [row.ranks for row in rows],
+            "model": [row.model for row in rows],
+            axis: [number(row.mean) for row in rows],
+            f"{display.level(self.alpha)} interval": [interval(row.low, row.high) for row in rows],
+            "items": [f"{row.n:,}" for row in rows],
+        }
+        if any(row.missing or row.worst_case != row.best_case for row in rows):
+            columns["missing"] = [f"{row.missing:,}" for row in rows]
+            columns["worst to best"] = [interval(row.worst_case, row.best_case) for row in rows]
+        if any(number(row.adjusted_mean) != number(row.mean) for row in rows):
+            columns["adjusted"] = [number(row.adjusted_mean) for row in rows]
+        for status in ("unparsed", "truncated", "refused"):
+            if any(getattr(row, status) for row in rows):
+                columns[status] = [display.percent(getattr(row, status) / max(row.replies, 1)) for row in rows]
+        return Table(list(columns), list(zip(*columns.values(), strict=True)))
+
+    def _pairs(self) -> Table:
+        if len(self.models) <= MOST_MODELS_WITH_ALL_PAIRS_SHOWN:
+            return pair_table(self.pairs, self.alpha, "Pairs")
+        neighbours = set(pairwise(row.model for row in self.models[:6]))
+        shown = [pair for pair in self.pairs if (pair.a, pair.b) in neighbours]
+        return pair_table(shown, self.alpha, "The leaders, each against the next")
+
+    def _parts(self, parts: Mapping[str, Board], column: str) -> Table:
+        rows = []
+        for name, board in parts.items():
+            top, rivals = board.models[0], sum(row.rank_low == 1 for row in board.models)
+            lead = "-" if len(board.models) == 1 else "settled" if rivals == 1 else f"open among {rivals}"
+            rows.append((name, f"{top.n:,}", top.model, number(top.mean), interval(top.low, top.high), lead))
+        header = (column, "items", "leader", "mean", f"{display.level(self.alpha)} interval", "lead")
+        return Table(header, rows, f"By {column}")

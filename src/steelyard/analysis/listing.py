@@ -1,0 +1,128 @@
+"""Look at what is stored: the runs, or the replies behind a score."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from steelyard.analysis.sources import Source, load, narrow, store_folder
+from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, counted, dollars
+from steelyard.records.errors import InputError, suggest
+from steelyard.records.options import as_list, at_least, build
+from steelyard.records.results import Result
+from steelyard.records.source_options import SourceOptions
+from steelyard.records.tables import Loaded
+from steelyard.store.database import Store
+from steelyard.store.runs import RunRecord, list_runs
+from steelyard.store.scores import read_runs
+
+_STATUS_FILTERS = {"missing": pl.col("score").is_null(), "wrong": pl.col("score") < pl.col("score").max().clip(1)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunList(Result):
+    runs: Sequence[RunRecord]
+
+    @property
+    def conclusion(self) -> str:
+        return f"The store holds {counted(len(self.runs), 'run')}."
+
+    def blocks(self) -> list[Block]:
+        rows = [
+            (
+                str(run.id),
+                run.started[:16].replace("T", " "),
+                run.task if run.kind == "run" else f"{run.task} ({run.kind})",
+                run.fingerprint[:8],
+                ", ".join(run.models),
+                f"{run.items:,}",
+                dollars(run.summary.get("cost")),
+                _state(run),
+            )
+            for run in self.runs
+        ]
+        header = ("run", "started (UTC)", "task", "fingerprint", "models", "items", "cost", "state")
+        hint = "Read replies with --run, --model, --item or --status (wrong, missing, unparsed, truncated, refused)."
+        return [Table(header, rows), Paragraph(hint, aside=True)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowList(Result):
+    """The first `rows` of the `total` that match."""
+
+    rows: Sequence[Mapping[str, Any]]
+    total: int
+
+    @property
+    def conclusion(self) -> str:
+        rest = f"; these are the first {len(self.rows):,} (see --limit)" if len(self.rows) < self.total else ""
+        return f"{counted(self.total, 'row')} {'matches' if self.total == 1 else 'match'}{rest}."
+
+    def blocks(self) -> list[Block]:
+        blocks: list[Block] = []
+        for row in self.rows:
+            blocks.append(Heading(f"{row['model']}, item {row['item']}"))
+            blocks += [Verbatim(str(row[name]), name) for name in ("prompt", "reasoning", "output") if row.get(name)]
+            facts = ("target", "answer", "metric", "score", "status", "reason")
+            blocks.append(Paragraph("; ".join(f"{name}: {row[name]}" for name in facts if row.get(name) is not None)))
+        return blocks
+
+
+def show(
+    source: Source = None,
+    *,
+    run: int | str | None = None,
+    model: str | None = None,
+    item: str | None = None,
+    status: str | None = None,
+    limit: int = 10,
+    **options: Any,
+) -> RunList | RowList:
+    """List the store's runs. Given a file or any filter, list the matching rows with their prompts and replies."""
+    at_least("limit", limit, 1, whole=True)
+    chosen = build(SourceOptions, options)
+    filtered = any(value is not None for value in (run, model, item, status, chosen.task, chosen.metric))
+    if not filtered and (folder := store_folder(next(iter(as_list(source)), None), chosen)):
+        with Store(folder) as store:
+            return RunList(method="The runs in the store.", runs=list_runs(store))
+    loaded = load_run(source, run, chosen, names=[model] if model else [])
+    table = narrow(loaded.table, chosen)
+    for column, wanted in (("model", model), ("item", item)):
+        if wanted is not None:
+            if not (table[column] == wanted).any():
+                raise InputError(f"There is no {column} {wanted!r}. {suggest(wanted, table[column].unique().sort())}")
+            table = table.filter(pl.col(column) == wanted)
+    if status is not None:
+        table = table.filter(_status_filter(table, status))
+    return RowList(
+        method="Rows as stored.", warnings=loaded.notices, rows=table.head(limit).to_dicts(), total=len(table)
+    )
+
+
+def load_run(source: Source, run: int | str | None, options: SourceOptions, names: Sequence[str] = ()) -> Loaded:
+    """Scores with their texts: those of one run, if it is named."""
+    if run is not None and (folder := store_folder(next(iter(as_list(source)), None), options)):
+        with Store(folder) as store:
+            return read_runs(store, [run], texts=True)
+    loaded = load(source, "scores", options, names=names, texts=True)
+    if run is None:
+        return loaded
+    runs = loaded.table["run"].drop_nulls().unique().sort().to_list() if "run" in loaded.table.columns else []
+    if str(run) not in runs:
+        raise InputError(f"There is no run {run} in these results. {suggest('', runs)}")
+    return Loaded(loaded.table.filter(run=str(run)), loaded.notices)
+
+
+def _status_filter(table: pl.DataFrame, status: str) -> pl.Expr:
+    known = [*_STATUS_FILTERS, "ok", "unparsed", "truncated", "refused", "failed"]
+    if status not in known:
+        raise InputError(f"There is no status {status!r}. {suggest(status, known)}")
+    return _STATUS_FILTERS.get(status, pl.col("status") == status if "status" in table.columns else pl.lit(False))
+
+
+def _state(run: RunRecord) -> str:
+    if run.finished is None:
+        return "unfinished"
+    missing = run.summary.get("failed", 0) + run.summary.get("skipped", 0)
+    return f"{missing:,} missing" if missing else "complete"

@@ -1,0 +1,151 @@
+"""Rank models, and say which of the differences are real."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import combinations, pairwise
+from typing import Any
+
+import numpy as np
+
+from steelyard.analysis.caveats import data_notices, describe_method, reply_counts
+from steelyard.analysis.leaderboard import Board, Ranking, Standing
+from steelyard.analysis.matrix import ScoreMatrix, Weight
+from steelyard.analysis.pairs import PairReader
+from steelyard.analysis.scores import Scores, load_scores
+from steelyard.analysis.sources import Source, column_named
+from steelyard.records.options import build
+from steelyard.records.results import Notice, check_alpha, finite
+from steelyard.records.source_options import SourceOptions
+from steelyard.stats.adjustment import adjusted_means
+from steelyard.stats.means import Floats, mean_interval
+from steelyard.stats.multiplicity import holm, rank_ranges
+from steelyard.stats.paired import Differences, paired_differences
+
+MOST_MODELS_WITH_ALL_PAIRS = 50
+
+_RACED = Notice(
+    "raced",
+    "These scores come from a race, which stops models for doing badly. Their means are biased and ordinary "
+    "intervals do not hold, so none are given. The race's own result stands; `run` completes the table.",
+)
+
+
+def rank(
+    source: Source = None,
+    *,
+    by: str | None = None,
+    weight: Weight = "items",
+    all_pairs: bool = False,
+    alpha: float = 0.05,
+    **options: Any,
+) -> Ranking:
+    """Rank the models in a source, with intervals, rank ranges and Holm-corrected paired tests.
+
+    `by` also ranks within each value of a column. `weight="tasks"` averages over tasks instead of items.
+    Other options are those of `SourceOptions`.
+    """
+    check_alpha(alpha)
+    scores = load_scores(source, build(SourceOptions, options))
+    return rank_scores(scores, by=by, weight=weight, all_pairs=all_pairs, alpha=alpha)
+
+
+def rank_scores(
+    scores: Scores, *, by: str | None = None, weight: Weight = "items", all_pairs: bool = False, alpha: float = 0.05
+) -> Ranking:
+    """`rank`, for scores that are already loaded."""
+    matrix = ScoreMatrix.of(scores, weight)
+    tests = _test(matrix, alpha)
+    board = _board(scores, matrix, tests, holm(tests.p), len(tests.p), alpha, all_pairs)
+    by = by and column_named(scores.table, by, "--by")
+    by_task = _family(scores.split("task"), "items", alpha, all_pairs) if matrix.items["task"].n_unique() > 1 else {}
+    slices = by_task if by == "task" and by_task else _family(scores.split(by), weight, alpha, all_pairs) if by else {}
+    method = describe_method(scores, matrix, exact=tests.exact, alpha=alpha)
+    if len(tests.p) > 1:
+        method += f" Verdicts and rank ranges allow for all {len(tests.p):,} pairs (Holm)."
+    return Ranking(
+        method="Plain means of a raced run." if scores.raced else method,
+        alpha=alpha,
+        warnings=(_RACED, *scores.notices) if scores.raced else data_notices(scores, matrix),
+        models=board.models,
+        pairs=board.pairs,
+        metric=scores.metric,
+        lower_is_better=scores.lower_is_better,
+        by_task=by_task,
+        by=by,
+        slices=slices,
+    )
+
+
+def _test(matrix: ScoreMatrix, alpha: float) -> Differences:
+    return paired_differences(matrix.values, design=matrix.design, bounds=matrix.bounds, alpha=alpha)
+
+
+def _family(parts: Mapping[str, Scores], weight: Weight, alpha: float, all_pairs: bool) -> dict[str, Board]:
+    matrices = [ScoreMatrix.of(part, weight) for part in parts.values()]
+    tests = [_test(matrix, alpha) for matrix in matrices]
+    together = holm(np.concatenate([test.p for test in tests]))
+    adjusted = np.split(together, np.cumsum([len(test.p) for test in tests])[:-1])
+    return {
+        name: _board(part, matrix, test, p, len(together), alpha, all_pairs)
+        for (name, part), matrix, test, p in zip(parts.items(), matrices, tests, adjusted, strict=True)
+    }
+
+
+def _board(
+    scores: Scores,
+    matrix: ScoreMatrix,
+    tests: Differences,
+    adjusted: Floats,
+    family: int,
+    alpha: float,
+    all_pairs: bool,
+) -> Board:
+    count = len(matrix.models)
+    settled, a_won = adjusted <= alpha, tests.diff * matrix.sign > 0
+    best, worst = rank_ranges(
+        count, np.where(a_won, tests.a, tests.b)[settled], np.where(a_won, tests.b, tests.a)[settled]
+    )
+    same_items = bool(((matrix.scored > 0) == (matrix.scored[0] > 0)).all())
+    means = None if same_items else adjusted_means(matrix.values, matrix.weights)
+    replies = reply_counts(scores)
+    rows = [
+        _standing(matrix, row, alpha, means, rank_low=int(best[row]), rank_high=int(worst[row]), **replies[model])
+        for row, model in enumerate(matrix.models)
+    ]
+    keys = np.array([np.inf if row.adjusted_mean is None else -matrix.sign * row.adjusted_mean for row in rows])
+    # Rounded, so that equal models fall back on their names whatever the order of summing.
+    order = sorted(range(count), key=lambda row: float(f"{keys[row]:.12g}"))
+    if scores.raced:
+        return Board(models=[_without_inference(rows[row], count) for row in order], pairs=[])
+    reader = PairReader(matrix, tests, adjusted, alpha, family)
+    chosen = combinations(order, 2) if all_pairs or count <= MOST_MODELS_WITH_ALL_PAIRS else pairwise(order)
+    return Board(models=[rows[row] for row in order], pairs=[reader.pair(a, b) for a, b in chosen])
+
+
+def _standing(matrix: ScoreMatrix, row: int, alpha: float, adjusted: Floats | None, **counts: int) -> Standing:
+    present = matrix.scored[row] > 0
+    design = matrix.design.select(present)
+    estimate = mean_interval(matrix.values[row, present], design=design, bounds=matrix.bounds, alpha=alpha)
+    worst = best = estimate.mean
+    if not present.all() or matrix.failed[row].any():
+        worst, best = (
+            float(np.nan_to_num(matrix.filled(row, best=end), nan=matrix.extreme(best=end)) @ matrix.weights)
+            for end in (False, True)
+        )
+    return Standing(
+        model=matrix.models[row],
+        n=int(present.sum()),
+        missing=int((~present).sum()),
+        mean=finite(estimate.mean),
+        low=finite(estimate.low),
+        high=finite(estimate.high),
+        se=finite(estimate.se),
+        adjusted_mean=finite(estimate.mean if adjusted is None else adjusted[row]),
+        worst_case=finite(worst),
+        best_case=finite(best),
+        **counts,
+    )
+
+
+def _without_inference(row: Standing, count: int) -> Standing:
+    return replace(row, low=None, high=None, se=None, rank_low=1, rank_high=count)

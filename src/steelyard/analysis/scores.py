@@ -1,0 +1,153 @@
+"""The scores that an analysis works on: one metric, one run for each model, a known scale."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from steelyard.analysis.sources import Source, column_named, load, narrow
+from steelyard.records.display import counted
+from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.results import Notice
+from steelyard.records.source_options import SourceOptions
+from steelyard.stats.means import Bounds
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Rows with `model`, `task`, `item` and `score`. `cluster` names the column of sampled units, if any."""
+
+    table: pl.DataFrame
+    metric: str | None = None
+    bounds: Bounds | None = None
+    lower_is_better: bool = False
+    cluster: str | None = None
+    notices: tuple[Notice, ...] = ()
+
+    @property
+    def raced(self) -> bool:
+        """Whether models were stopped for their scores, which biases their means."""
+        return "design" in self.table.columns and bool((self.table["design"].cast(pl.String) == "raced").any())
+
+    def split(self, column: str) -> dict[str, "Scores"]:
+        """The rows for each value of a column, in the values' order. Blanks go under '(blank)'."""
+        label = pl.col(column).cast(pl.String).replace("", None).fill_null("(blank)").alias("__slice")
+        parts = self.table.with_columns(label).partition_by("__slice", as_dict=True, include_key=False)
+        cluster = None if column == self.cluster else self.cluster  # within one cluster, the items are the units
+        return {
+            key[0]: replace(self, table=parts[key], cluster=cluster)
+            for key in sorted(parts, key=lambda key: natural(key[0]))
+        }
+
+
+def load_scores(source: Source, options: SourceOptions, *, names: Sequence[str] = (), texts: bool = False) -> Scores:
+    """Read a source for analysis. With `names`, only those models are kept; MODEL@RUN names an earlier run."""
+    loaded = load(source, "scores", options, names=names, texts=texts)
+    notices = list(loaded.notices)
+    table = narrow(loaded.table, options)
+    table = table.with_columns(pl.col("task").fill_null("") if "task" in table.columns else pl.lit("").alias("task"))
+    if names:
+        table = pl.concat(_named(table, name) for name in names)
+    table, metric = _one_metric(table, notices)
+    table = _latest_runs(table, notices)
+    notices += _caveats(table)
+    declared = "lower_is_better" in table.columns and table["lower_is_better"].cast(pl.String).eq("true").any()
+    return Scores(
+        table,
+        metric,
+        _bounds(table, options),
+        options.lower_is_better or declared,
+        _cluster(table, options),
+        (*notices,),
+    )
+
+
+def natural(text: str) -> list[tuple[int, str]]:
+    """A sort key under which '9' comes before '10'."""
+    return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"(\d+)", text)]
+
+
+def _named(table: pl.DataFrame, name: str) -> pl.DataFrame:
+    rows = table.filter(pl.col("model") == name)
+    model, _, run = name.rpartition("@")
+    if rows.is_empty() and model and "run" in table.columns:
+        rows = table.filter(model=model, run=run).with_columns(model=pl.lit(name))
+    if rows.is_empty():
+        raise InputError(f"There is no model named {name!r}. {suggest(name, table['model'].unique().sort())}")
+    return rows
+
+
+def _one_metric(table: pl.DataFrame, notices: list[Notice]) -> tuple[pl.DataFrame, str | None]:
+    if "metric" not in table.columns:
+        return table, None
+    metrics = table["metric"].unique(maintain_order=True).to_list()
+    if len(metrics) == 1:
+        return table, metrics[0]
+    kept = table.filter(pl.col("metric").eq_missing(metrics[0]))
+    others = listing((metric or "score" for metric in metrics[1:]), 10)
+    message = f"Using the metric {metrics[0] or 'score'}. --metric picks another: {others}."
+    for column in ("model", "task"):
+        if left_out := sorted(set(table[column].unique()) - set(kept[column].unique())):
+            message += f" Left out for not having it: {listing(left_out)}."
+    notices.append(Notice("several_metrics", message))
+    return kept, metrics[0]
+
+
+def _latest_runs(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
+    """Where runs of a model repeat items or differ in fingerprint, keep the last. Disjoint runs all stay."""
+    if "run" not in table.columns or len(table.select("model", "task", "run").unique()) == table.n_unique(
+        ["model", "task"]
+    ):
+        return table
+    order = {run: place for place, run in enumerate(sorted(table["run"].drop_nulls().unique(), key=natural))}
+    place = pl.col("run").replace_strict(order, default=-1, return_dtype=pl.Int64)
+    clash = pl.col("run").n_unique().over("model", "task", "item") > 1
+    if "fingerprint" in table.columns:
+        clash |= pl.col("fingerprint").n_unique().over("model", "task") > 1
+    marked = table.with_columns(__clash=clash, __place=place)
+    earlier = pl.col("__clash").any().over("model", "task") & (
+        pl.col("__place") < pl.col("__place").max().over("model", "task")
+    )
+    if not (dropped := marked.filter(earlier)).is_empty():
+        names = listing(
+            f"{model}@{run}" for model, run in dropped.select("model", "run").unique().sort("model", "run").rows()
+        )
+        message = (
+            f"Using each model's latest run, which leaves out {counted(len(dropped), 'row')} of {names}. "
+            "If the runs are repeats to be averaged, name the column `sample` instead of `run`."
+        )
+        notices.append(Notice("earlier_runs", message))
+    return marked.filter(~earlier).drop("__clash", "__place")
+
+
+def _caveats(table: pl.DataFrame) -> list[Notice]:
+    """A `caveat` column holds 'code: message' for what readers of a score must know, such as an unchecked judge."""
+    if "caveat" not in table.columns:
+        return []
+    texts = table["caveat"].cast(pl.String).drop_nulls().unique().sort()
+    return [Notice(*found.groups()) for text in texts if (found := re.fullmatch(r"([a-z_]+): (.+)", text, re.S))]
+
+
+def _bounds(table: pl.DataFrame, options: SourceOptions) -> Bounds | None:
+    score, bounds = table["score"], options.bounds
+    if bounds is None and {"scale_low", "scale_high"} <= set(table.columns):
+        scales = table.select("scale_low", "scale_high").unique().rows()
+        bounds = scales[0] if len(scales) == 1 and None not in scales[0] else None
+    if bounds is None:
+        return (0.0, 1.0) if score.is_between(0, 1).all() else None
+    if not (outside := table.filter(~score.is_between(*bounds))).is_empty():
+        row = outside.row(0, named=True)
+        raise InputError(
+            f"The score {row['score']:g} of {row['model']} on item {row['item']} lies outside the scale "
+            f"{bounds[0]:g} to {bounds[1]:g}. Correct the score or --bounds; leave a failed call blank."
+        )
+    return float(bounds[0]), float(bounds[1])
+
+
+def _cluster(table: pl.DataFrame, options: SourceOptions) -> str | None:
+    if options.cluster is None:
+        return "cluster" if "cluster" in table.columns and table["cluster"].null_count() < len(table) else None
+    if options.cluster == "none" and "none" not in table.columns:
+        return None
+    return column_named(table, options.cluster, "--cluster")

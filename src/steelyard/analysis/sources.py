@@ -1,0 +1,110 @@
+"""Any mix of files, frames, runs and stores becomes one table."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from steelyard.formats.reading import read_table
+from steelyard.records.errors import InputError, suggest
+from steelyard.records.options import as_list, build
+from steelyard.records.source_options import SourceOptions
+from steelyard.records.tables import REQUIRED, Loaded, TableKind
+from steelyard.store.database import Store, is_store
+from steelyard.store.judgements import read_judgements
+from steelyard.store.scores import read_scores
+
+# A path, a pandas or Polars frame, a finished run, or a list of those. None is the store.
+Source: TypeAlias = Any
+
+
+def read(source: Source = None, *, table: TableKind = "scores", **options: Any) -> pl.DataFrame:
+    """Read results as a plain Polars frame of `scores`, `votes` or `ratings`. With no source, read the store."""
+    if table not in REQUIRED:
+        raise InputError(f"There is no table named {table!r}. {suggest(table, REQUIRED)}")
+    chosen = build(SourceOptions, options)
+    loaded = load(source, table, chosen, texts=True)
+    for notice in loaded.notices:
+        warnings.warn(notice.message, stacklevel=2)
+    return narrow(loaded.table, chosen)
+
+
+def load(
+    source: Source,
+    kind: TableKind,
+    options: SourceOptions,
+    *,
+    names: Sequence[str] = (),
+    texts: bool = False,
+    replies: bool = False,
+) -> Loaded:
+    """Read every source and stack the rows.
+
+    `names` are the models wanted, which may have the form MODEL@RUN. `texts` asks a store for prompts and
+    replies too. `replies` reads files for their replies, which then need no scores.
+    """
+    parts = []
+    for one in as_list(source) or [None]:
+        if isinstance(one, Loaded):
+            parts.append(one)
+        elif (folder := store_folder(one, options)) is not None:
+            parts.append(_from_store(folder, kind, names, texts or replies))
+        else:
+            frame = one.scores if isinstance(getattr(type(one), "scores", None), property) else one
+            parts.append(read_table(frame, kind, options, replies=replies))
+    table = parts[0].table if len(parts) == 1 else pl.concat([part.table for part in parts], how="diagonal_relaxed")
+    return Loaded(table, tuple(notice for part in parts for notice in part.notices))
+
+
+def store_folder(source: Source, options: SourceOptions) -> Path | None:
+    """The store that a single source stands for, if it is one."""
+    if source is None:
+        return Path(options.store)
+    return Path(source) if isinstance(source, str | Path) and is_store(Path(source)) else None
+
+
+def narrow(table: pl.DataFrame, options: SourceOptions) -> pl.DataFrame:
+    """Keep the rows of the task and the metric that were asked for."""
+    if options.task is not None:
+        task = _text(table, "task")
+        table = _matching(table, (task == options.task) | task.str.starts_with(f"{options.task}/"), task, options.task)
+    if options.metric is not None:
+        metric = _text(table, "metric")
+        named = metric == options.metric
+        table = _matching(
+            table, named if named.any() else _text(table, "scorer") == options.metric, metric, options.metric
+        )
+    return table
+
+
+def column_named(table: pl.DataFrame, name: str, flag: str) -> str:
+    """The column that a flag names, whatever its letter case."""
+    for column in sorted(table.columns, key=lambda column: column != name):
+        if column.casefold() == name.strip().casefold():
+            return column
+    raise InputError(f"{flag}: there is no column named {name!r}. {suggest(name, table.columns)}")
+
+
+def _text(table: pl.DataFrame, name: str) -> pl.Series:
+    return (
+        table[name] if name in table.columns else pl.repeat(None, len(table), dtype=pl.String, eager=True).alias(name)
+    )
+
+
+def _matching(table: pl.DataFrame, kept: pl.Series, column: pl.Series, wanted: str) -> pl.DataFrame:
+    if not kept.any():
+        known = column.drop_nulls().unique(maintain_order=True)
+        raise InputError(f"There is no {column.name} named {wanted!r} in these results. {suggest(wanted, known)}")
+    return table.filter(kept)
+
+
+def _from_store(folder: Path, kind: TableKind, names: Sequence[str], texts: bool) -> Loaded:
+    with Store(folder) as store:
+        if kind == "scores":
+            return read_scores(store, names=names, texts=texts)
+        table = read_judgements(store, kind)
+    if table.is_empty():
+        raise InputError(f"The store in {folder} holds no {kind}. Name a file of {kind} instead.")
+    return Loaded(table)

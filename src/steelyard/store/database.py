@@ -1,0 +1,148 @@
+"""Open the store's SQLite file, and write to it one process at a time."""
+
+import sqlite3
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO, Any, Self
+
+from steelyard.records.errors import StoreError
+from steelyard.store.schema import APPLICATION_ID, FORMAT_VERSION, MIGRATIONS
+
+if sys.platform != "win32":
+    import fcntl
+
+FILE_NAME = "store.db"
+BUSY_SECONDS = 60
+
+
+def is_store(path: Path) -> bool:
+    return (path / FILE_NAME).is_file()
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Store:
+    """A connection to the store in `folder`. Only a `writable` one creates or changes it."""
+
+    def __init__(self, folder: Path | str, *, writable: bool = False) -> None:
+        self.folder = Path(folder)
+        self._lock: IO[bytes] | None = None
+        if not writable and not is_store(self.folder):
+            raise StoreError(
+                f"There is no store in {self.folder}. Run a task first, name a results file, or give --store DIR."
+            )
+        with self._explaining():
+            # Looked at before anything is opened for writing, so that a newer store stays untouched.
+            version = self._version_on_disk()
+            outdated = version < FORMAT_VERSION
+            self.connection = self._open_for_writing() if writable or outdated else self._connect("ro")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._exclusive():  # closing checkpoints
+            self.connection.close()
+        if self._lock:
+            self._lock.close()
+            self._lock = None
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        try:
+            return self.connection.execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+
+    def batches(self, sql: str, parameters: Sequence[Any] = (), size: int = 20_000) -> Iterator[list[Any]]:
+        """A large result, a part at a time."""
+        with self._explaining():
+            cursor = self.connection.execute(sql, parameters)
+            while rows := cursor.fetchmany(size):
+                yield rows
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """All of the writes inside are kept, or none."""
+        with self._explaining(), self._exclusive():
+            self.connection.execute("BEGIN IMMEDIATE")
+            try:
+                yield self.connection
+                self.connection.execute("COMMIT")
+            finally:
+                if self.connection.in_transaction:
+                    self.connection.execute("ROLLBACK")
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        address = f"{(self.folder / FILE_NAME).resolve().as_uri()}?mode={mode}"
+        return sqlite3.connect(address, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+
+    def _version_on_disk(self) -> int:
+        if not is_store(self.folder):
+            return 0
+        with closing(self._connect("ro")) as connection:
+            version, owner, tables = connection.execute(
+                "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
+            ).fetchone()
+        if version > FORMAT_VERSION:
+            raise StoreError(
+                f"The store in {self.folder} has format version {version}, and this steelyard reads up to "
+                f"{FORMAT_VERSION}. Upgrade steelyard; the store was not changed."
+            )
+        if tables and owner != APPLICATION_ID:
+            raise StoreError(f"{self.folder / FILE_NAME} is another program's database. Choose another --store.")
+        return int(version)
+
+    def _open_for_writing(self) -> sqlite3.Connection:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._lock = (self.folder / "write.lock").open("ab")
+        self.connection = connection = self._connect("rwc")
+        with self._exclusive():
+            if connection.execute("PRAGMA journal_mode = WAL").fetchone()[0] != "wal":
+                raise sqlite3.OperationalError("locking protocol")
+        # NORMAL survives a killed process; a power cut may lose the last commits, but not the file.
+        connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -65536;")
+        with self.transaction():
+            version = connection.execute("PRAGMA user_version").fetchone()[0]
+            for number, statements in enumerate(MIGRATIONS[version:], version + 1):
+                for statement in statements:
+                    connection.execute(statement)
+                connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                connection.execute(f"PRAGMA user_version = {number}")
+        return connection
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        # SQLite before 3.51.3 can lose commits when one connection writes while another checkpoints.
+        if self._lock is None or sys.platform == "win32":
+            yield
+            return
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise self._explain(error) from error
+
+    def _explain(self, error: Exception) -> StoreError:
+        cause = str(error)
+        if any(sign in cause for sign in ("full", "I/O", "No space", "too large", "quota")):
+            advice = "The disk may be full. Free some space and run again: stored replies are kept."
+        elif "lock" in cause:
+            advice = "Its file system may not support locking, as network drives often don't. Use a local --store."
+        else:
+            advice = "Check the folder, or choose another with --store."
+        return StoreError(f"Cannot use the store in {self.folder}: {cause}. {advice}")

@@ -1,0 +1,64 @@
+"""Episodes as the store keeps them."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from steelyard.records.episodes import Episode
+from steelyard.records.items import Item
+from steelyard.records.jsonio import dumps
+from steelyard.records.messages import Message, Reply
+from steelyard.store.database import Store
+
+_OPTIONAL = ("settings", "state", "extra", "branch", "error")
+
+
+def transcript(episode: Episode) -> str:
+    record: dict[str, Any] = {
+        "messages": [message.to_dict() for message in episode.messages],
+        "replies": [reply.to_dict() for reply in episode.replies],
+    }
+    for name in _OPTIONAL:
+        if value := getattr(episode, name):
+            record[name] = value
+    return dumps(record).decode()
+
+
+def episode_totals(episode: Episode) -> tuple[float | None, float | None, int | None, int | None]:
+    """Cost, latency, input tokens and output tokens. A total with an unknown part is unknown."""
+    if not episode.replies:
+        return None, None, None, None
+    parts = [
+        (reply.cost, reply.latency, reply.usage and reply.usage.prompt, reply.usage and reply.usage.output)
+        for reply in episode.replies
+    ]
+    totals: Any = parts[0] if len(parts) == 1 else [_total(column) for column in zip(*parts, strict=True)]
+    return totals[0], totals[1], totals[2], totals[3]
+
+
+def restore(item_record: str, model: str, sample: int, stored: str) -> Episode:
+    """An episode from its row and its item's."""
+    record = json.loads(stored)
+    return Episode(
+        Item.from_dict(json.loads(item_record)),
+        model,
+        sample,
+        [Message.from_dict(message) for message in record["messages"]],
+        [Reply.from_dict(reply) for reply in record["replies"]],
+        **{name: record[name] for name in _OPTIONAL if name in record},
+    )
+
+
+def read_episodes(store: Store, run: int, model: str) -> Iterator[tuple[int, Episode]]:
+    """One model's episodes in a run, each with its item's position."""
+    sql = """SELECT e.position, i.record, e.model, e.sample, e.transcript
+             FROM episodes e JOIN runs r ON r.id = e.run
+             JOIN items i ON i.item_set = r.item_set AND i.position = e.position
+             WHERE e.run = ? AND e.model = ? ORDER BY e.position, e.sample"""
+    for rows in store.batches(sql, (run, model), size=1000):
+        for position, *row in rows:
+            yield position, restore(*row)
+
+
+def _total(values: tuple[Any, ...]) -> Any:
+    return None if None in values else sum(values)

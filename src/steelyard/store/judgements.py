@@ -1,0 +1,33 @@
+"""Votes and ratings given by people and by judges."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import polars as pl
+
+from steelyard.records.jsonio import dumps
+from steelyard.records.tables import NUMERIC, REQUIRED
+from steelyard.store.database import Store, now
+
+Kind = Literal["votes", "ratings"]
+
+
+def add_judgements(store: Store, kind: Kind, rows: Mapping[str, Mapping[str, Any]], *, replace: bool = False) -> int:
+    """Commit rows of the votes or ratings table by key, and return how many were written.
+
+    A key that is already there keeps its first row, unless `replace` is set.
+    """
+    sql = f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO judgements VALUES (NULL, ?, ?, ?, ?)"
+    with store.transaction() as db:
+        return db.executemany(sql, [(kind, key, dumps(row).decode(), now()) for key, row in rows.items()]).rowcount
+
+
+def read_judgements(store: Store, kind: Kind) -> pl.DataFrame:
+    """The stored votes or ratings, oldest first."""
+    stored = store.query("SELECT record FROM judgements WHERE kind = ? ORDER BY id", (kind,))
+    rows = [json.loads(record) for (record,) in stored]
+    if not rows:
+        return pl.DataFrame(schema={name: pl.Float64 if name in NUMERIC else pl.String for name in REQUIRED[kind]})
+    table = pl.from_dicts(rows, infer_schema_length=None, strict=False)
+    return table.with_columns(pl.col(name).cast(pl.Float64) for name in NUMERIC if name in table.columns)

@@ -1,0 +1,145 @@
+"""Runs: what was asked for, and which of them an analysis takes by default."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from steelyard.records.errors import InputError, suggest
+from steelyard.records.items import Item
+from steelyard.records.jsonio import dumps
+from steelyard.store.database import Store, now
+
+# Kinds of run whose scores make up the store's leaderboard. Others, such as audits, are read by id.
+RANKED_KINDS = ("run", "race", "import")
+
+# Short values of an item's own columns are kept as columns of the scores table, to slice by.
+LONGEST_TAG = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunPlan:
+    """What a run sets out to do.
+
+    `models` maps each name to its identity and settings. `metrics` maps each metric to its `scorer`,
+    `bounds` and `lower_is_better`. `definition` holds the task file and the options. None holds a secret.
+    """
+
+    task: str
+    fingerprint: str
+    models: Mapping[str, Mapping[str, Any]]
+    metrics: Mapping[str, Mapping[str, Any]]
+    samples: int = 1
+    kind: str = "run"
+    definition: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord(RunPlan):
+    """A stored run. `finished` is None while it is under way, and after it was killed."""
+
+    id: int
+    item_set: int
+    items: int
+    started: str
+    finished: str | None
+    summary: Mapping[str, Any]
+
+
+def start_run(store: Store, plan: RunPlan, items: Sequence[Item]) -> int:
+    """Record a run and its items, and return its id. Episodes refer to an item by its position in `items`."""
+    item_set = _save_items(store, items)
+    documents = (dumps(part).decode() for part in (plan.models, plan.metrics, plan.definition))
+    with store.transaction() as db:
+        cursor = db.execute(
+            "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)",
+            (plan.kind, plan.task, plan.fingerprint, item_set, plan.samples, *documents, now()),
+        )
+    return cursor.lastrowid or 0
+
+
+def finish_run(store: Store, run: int, summary: Mapping[str, Any]) -> None:
+    with store.transaction() as db:
+        db.execute("UPDATE runs SET finished = ?, summary = ? WHERE id = ?", (now(), dumps(summary).decode(), run))
+
+
+def list_runs(store: Store) -> list[RunRecord]:
+    """Every run, oldest first."""
+    plain = ("id", "kind", "task", "fingerprint", "item_set", "samples", "started", "finished")
+    documents = ("models", "metrics", "definition", "summary")
+    columns = ", ".join(f"r.{name}" for name in (*plain, *documents))
+    rows = store.query(f"SELECT s.size, {columns} FROM runs r JOIN item_sets s ON s.id = r.item_set ORDER BY r.id")
+    return [
+        RunRecord(
+            items=size,
+            **dict(zip(plain, values, strict=False)),
+            **{name: json.loads(text or "{}") for name, text in zip(documents, values[len(plain) :], strict=True)},
+        )
+        for size, *values in rows
+    ]
+
+
+def find_run(store: Store, run: int | str) -> RunRecord:
+    runs = {str(record.id): record for record in list_runs(store)}
+    if str(run) not in runs:
+        raise InputError(f"The store in {store.folder} has no run {run}. {suggest('', runs)}")
+    return runs[str(run)]
+
+
+def latest_runs(store: Store) -> list[tuple[RunRecord, str]]:
+    """Each model's latest run of each task. A run that scored nothing does not hide one that did."""
+    latest: dict[tuple[str, str], RunRecord] = {}
+    for run in list_runs(store):
+        for model in run.models if run.kind in RANKED_KINDS else ():
+            if (run.task, model) not in latest or _scored_any(store, run.id, model):
+                latest[run.task, model] = run
+    return [(run, model) for (_, model), run in latest.items()]
+
+
+def read_items(store: Store, item_set: int) -> list[Item]:
+    rows = store.query("SELECT record FROM items WHERE item_set = ? ORDER BY position", (item_set,))
+    return [Item.from_dict(json.loads(record)) for (record,) in rows]
+
+
+def _scored_any(store: Store, run: int, model: str) -> bool:
+    sql = """SELECT 1 FROM episodes e JOIN scores s ON s.episode = e.id
+             WHERE e.run = ? AND e.model = ? AND s.score IS NOT NULL LIMIT 1"""
+    return bool(store.query(sql, (run, model)))
+
+
+def _save_items(store: Store, items: Sequence[Item]) -> int:
+    records = [dumps(item.to_dict()) for item in items]
+    hashed = hashlib.sha256()
+    for record in records:
+        hashed.update(record)
+    with store.transaction() as db:
+        if known := db.execute("SELECT id FROM item_sets WHERE digest = ?", (hashed.digest(),)).fetchone():
+            return int(known[0])
+        tags = _tag_columns(items)
+        item_set = db.execute(
+            "INSERT INTO item_sets VALUES (NULL, ?, ?, ?)", (hashed.digest(), len(items), dumps(tags).decode())
+        ).lastrowid
+        db.executemany(
+            "INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                (item_set, position, item.task, item.id, item.variant, item.cluster, _tags(item, tags), record.decode())
+                for position, (item, record) in enumerate(zip(items, records, strict=True))
+            ),
+        )
+    return item_set or 0
+
+
+def _tag_columns(items: Sequence[Item]) -> list[str]:
+    short: dict[str, bool] = {}
+    for item in items:
+        for name, value in item.fields.items():
+            if isinstance(value, list | tuple | dict) or (isinstance(value, str) and len(value) > LONGEST_TAG):
+                short[name] = False
+            elif name not in short:
+                short[name] = True
+    return [name for name, is_short in short.items() if is_short]
+
+
+def _tags(item: Item, names: list[str]) -> str:
+    return dumps([None if (value := item.fields.get(name)) is None else str(value) for name in names]).decode()

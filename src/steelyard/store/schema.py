@@ -1,0 +1,38 @@
+"""The store's tables. Migrations are only ever appended; the format version is their count."""
+
+APPLICATION_ID = 0x53544C59  # "STLY"
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        # Every reply ever paid for. `key` is a digest of the model's identity and the request.
+        """CREATE TABLE calls (
+            id INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, model TEXT NOT NULL,
+            request TEXT NOT NULL, reply TEXT NOT NULL, created REAL NOT NULL)""",
+        # `--fresh` moves a model and task on to a new generation of cache keys.
+        "CREATE TABLE generations (scope BLOB PRIMARY KEY, generation INTEGER NOT NULL)",
+        """CREATE TABLE runs (
+            id INTEGER PRIMARY KEY, kind TEXT NOT NULL, task TEXT NOT NULL, fingerprint TEXT NOT NULL,
+            item_set INTEGER NOT NULL, samples INTEGER NOT NULL, models TEXT NOT NULL, metrics TEXT NOT NULL,
+            definition TEXT NOT NULL, started TEXT NOT NULL, finished TEXT, summary TEXT)""",
+        # Runs over the same items share one copy of them.
+        """CREATE TABLE item_sets (
+            id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, size INTEGER NOT NULL, tags TEXT NOT NULL)""",
+        """CREATE TABLE items (
+            item_set INTEGER NOT NULL, position INTEGER NOT NULL, task TEXT NOT NULL, item TEXT NOT NULL,
+            variant TEXT, cluster TEXT, tags TEXT, record TEXT NOT NULL, PRIMARY KEY (item_set, position))""",
+        """CREATE TABLE episodes (
+            id INTEGER PRIMARY KEY, run INTEGER NOT NULL, model TEXT NOT NULL, position INTEGER NOT NULL,
+            sample INTEGER NOT NULL, cost REAL, latency REAL, input_tokens INTEGER, output_tokens INTEGER,
+            transcript TEXT NOT NULL)""",
+        "CREATE INDEX episodes_by_item ON episodes (run, model, position, sample)",
+        """CREATE TABLE scores (
+            episode INTEGER NOT NULL, metric TEXT NOT NULL, score REAL, status TEXT NOT NULL, answer TEXT,
+            reason TEXT, extra TEXT, PRIMARY KEY (episode, metric)) WITHOUT ROWID""",
+        # Rows of the votes and ratings tables. `key` makes a row that is sent twice count once.
+        """CREATE TABLE judgements (
+            id INTEGER PRIMARY KEY, kind TEXT NOT NULL, key TEXT NOT NULL, record TEXT NOT NULL,
+            created TEXT NOT NULL, UNIQUE (kind, key))""",
+    ),
+)
+
+FORMAT_VERSION = len(MIGRATIONS)
