@@ -1,0 +1,1 @@
+"""Providers, one file each, and what it takes to configure and price them."""

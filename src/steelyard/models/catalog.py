@@ -1,0 +1,95 @@
+"""From the name that a user types to a model that can be called."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from steelyard.models.config import ModelConfig, PriceConfig, find_config, read_config, read_environment
+from steelyard.models.function import FunctionProvider
+from steelyard.models.prices import Price
+from steelyard.models.provider import PROVIDERS, Provider, ProviderSetup
+from steelyard.records.errors import InputError, suggest
+from steelyard.records.options import RunOptions, as_list
+from steelyard.records.validation import validated
+
+# A name, a function, or the keys of a [models.NAME] table.
+ModelSpec: TypeAlias = str | Callable[..., Any] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class NamedModel:
+    """A provider under the name that results carry. `price` is None if unknown."""
+
+    name: str
+    provider: Provider
+    config: ModelConfig
+    price: Price | None
+
+
+class Catalog:
+    """Resolves names, each once. `folder` is the task's, which is searched after the working directory."""
+
+    def __init__(self, options: RunOptions, folder: Path) -> None:
+        self._options = options
+        self._path = find_config(options.config, folder)
+        self._defined = read_config(self._path) if self._path else {}
+        self._task_folder = folder
+        self._folder = self._path.parent if self._path else folder
+        self._environment = read_environment(Path.cwd(), self._folder, folder)
+        self.models: dict[str, NamedModel] = {}
+
+    def add_all(self, models: Any) -> list[str]:
+        """Resolve one model, a list, or a mapping from names to models, and return their names."""
+        if isinstance(models, Mapping):
+            named = list(models.items())
+        else:
+            named = [(spec if isinstance(spec, str) else _function_name(spec), spec) for spec in as_list(models)]
+        names = [name for name, _ in named]
+        if not names:
+            raise InputError("Name at least one model, such as -m hf/HuggingFaceTB/SmolLM2-135M-Instruct.")
+        for name, spec in named:
+            if names.count(name) > 1:
+                raise InputError(f"The model {name} is named twice. For repeats, use --samples.")
+            self.models[name] = self._resolve(name, spec)
+        return names
+
+    def get(self, name: str) -> NamedModel:
+        if name not in self.models:
+            self.models[name] = self._resolve(name, name)
+        return self.models[name]
+
+    def _resolve(self, name: str, spec: ModelSpec) -> NamedModel:
+        config = self._config(name, spec)
+        kind, _, rest = config.model.partition("/")
+        if not rest or (kind not in PROVIDERS.built_in and kind not in PROVIDERS.names()):
+            known = [*self._defined, *(f"{provider}/{rest or kind}" for provider in PROVIDERS.names())]
+            raise InputError(
+                f"Unknown model {config.model!r}: write PROVIDER/NAME, or define the name in steelyard.toml. "
+                f"{suggest(config.model, known) if rest or self._defined else suggest('', known)}"
+            )
+        folder = self._folder if name in self._defined else self._task_folder
+        setup = ProviderSetup(rest, config, self._environment, folder, self._options.timeout)
+        provider = FunctionProvider(setup, spec) if callable(spec) else PROVIDERS.load(kind)(setup)
+        price = Price(**config.price.model_dump()) if config.price else provider.price
+        return NamedModel(name, provider, config, price)
+
+    def _config(self, name: str, spec: ModelSpec) -> ModelConfig:
+        if callable(spec):
+            config = ModelConfig.model_construct(model=f"python/{name.removeprefix('python/')}")
+        elif isinstance(spec, str):
+            config = self._defined.get(spec) or ModelConfig.model_construct(model=spec)
+        else:
+            config = validated(ModelConfig, spec, f"The model {name}")
+        options, flags = self._options, dict[str, Any]()
+        if config.base_url is None:  # a model with its own endpoint never gets the key named for --base-url
+            flags = {"base_url": options.base_url, "key_env": config.key_env or options.key_env}
+        if config.price is None and options.price and not config.model.startswith("hf/"):
+            flags["price"] = PriceConfig(input=options.price[0], output=options.price[1])
+        return config.model_copy(update=flags)
+
+
+def _function_name(function: Any) -> str:
+    if not callable(function):
+        raise InputError("Give a model's settings under a name: models={'name': {'model': 'openai/...'}}.")
+    return f"python/{getattr(function, '__name__', type(function).__name__)}"

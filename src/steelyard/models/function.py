@@ -1,0 +1,91 @@
+"""A Python function as a model: it takes a Request and returns text or a Reply."""
+
+import asyncio
+import inspect
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any
+
+from steelyard.models.provider import Provider, ProviderSetup
+from steelyard.models.source_digest import source_digest
+from steelyard.records.errors import CallError, Fault, SteelyardError
+from steelyard.records.jsonio import storable
+from steelyard.records.messages import Reply, Request
+from steelyard.records.plugins import load_object, with_options
+
+
+class FunctionProvider(Provider):
+    """A plain function runs in threads, up to `concurrency` at once; an async one runs on the event loop."""
+
+    scores_continuations = True
+
+    def __init__(self, setup: ProviderSetup, function: Callable[..., Any] | None = None) -> None:
+        super().__init__(setup)
+        found = function or load_object(setup.name, setup.folder)
+        self._function = with_options(found, setup.config.options, f"The model python/{setup.name}")
+        self._is_async = inspect.iscoroutinefunction(found) or inspect.iscoroutinefunction(type(found).__call__)
+        self._threads = _Threads()
+        self.endpoint = f"python/{setup.name}"
+        source = source_digest(found, whole_module=function is None)
+        self.identity = {"provider": "python", "model": setup.name, "source": source, "options": setup.config.options}
+
+    async def complete(self, request: Request) -> Reply:
+        try:
+            async with asyncio.timeout(self.setup.timeout):
+                reply = self._function(request) if self._is_async else await self._threads.run(self._function, request)
+                if inspect.isawaitable(reply):
+                    reply = await reply
+        except SteelyardError:
+            raise
+        except TimeoutError as error:
+            raise CallError(f"no reply within {self.setup.timeout:g} s (see --timeout)") from error
+        except Exception as error:
+            fault = Fault.TRANSIENT if isinstance(error, ConnectionError) else Fault.REJECTED
+            raise CallError(storable(f"{type(error).__name__}: {error}"[:300]), fault) from error
+        if isinstance(reply, Reply):
+            return replace(reply, text=storable(reply.text or ""))
+        if reply is None or isinstance(reply, str | int | float):
+            return Reply("" if reply is None else storable(str(reply)))
+        raise CallError(f"the function returned {type(reply).__name__}, not text or a Reply", Fault.SETUP)
+
+    async def close(self) -> None:
+        self._threads.close()
+
+
+class _Threads:
+    """A pool of daemon threads. The standard pool would make Ctrl-C and time-outs wait for a function that hangs."""
+
+    def __init__(self) -> None:
+        self._idle: list[queue.SimpleQueue[Any]] = []
+
+    def run(self, function: Callable[..., Any], argument: Any) -> "asyncio.Future[Any]":
+        if self._idle:
+            inbox = self._idle.pop()
+        else:
+            inbox = queue.SimpleQueue()
+            threading.Thread(target=self._work, args=(inbox,), daemon=True).start()
+        future: Future[Any] = Future()
+        inbox.put((future, function, argument))
+        return asyncio.wrap_future(future)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().put(None)
+
+    def _work(self, inbox: "queue.SimpleQueue[Any]") -> None:
+        while job := inbox.get():
+            future, function, argument = job
+            if not future.set_running_or_notify_cancel():
+                return
+            try:
+                result = function(argument)
+            except BaseException as error:
+                self._idle.append(inbox)
+                ordinary = isinstance(error, Exception) and not isinstance(error, StopIteration)
+                future.set_exception(error if ordinary else RuntimeError(repr(error)))
+            else:
+                self._idle.append(inbox)
+                future.set_result(result)

@@ -1,0 +1,128 @@
+"""Models that run in this process, through transformers. Calls that wait together run as one batch."""
+
+import asyncio
+import gc
+import importlib.util
+import threading
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from steelyard.models.prices import FREE
+from steelyard.models.provider import Provider, ProviderSetup
+from steelyard.records.errors import CallError, Fault, InputError, missing_extra
+from steelyard.records.jsonio import digest
+from steelyard.records.messages import Reply, Request
+
+if TYPE_CHECKING:
+    from steelyard.models.transformer import Transformer
+
+# Long enough for the calls that one batch's replies set off to join the next batch.
+_GATHER_SECONDS = 0.01
+
+# One batch at a time in the whole process: each already uses every core.
+_COMPUTE = ThreadPoolExecutor(1, "steelyard-local")
+
+
+class LocalProvider(Provider):
+    exclusive = True
+    scores_continuations = True
+    price = FREE
+    endpoint = "local"
+
+    def __init__(self, setup: ProviderSetup) -> None:
+        super().__init__(setup)
+        if not all(importlib.util.find_spec(module) for module in ("torch", "transformers")):
+            raise missing_extra(f"The model hf/{setup.name}", "local")
+        config = setup.config
+        self._location, self._revision, weights = _locate(setup)
+        self.identity = {"provider": "hf", "model": setup.name, "revision": weights}
+        self.identity |= {"dtype": config.dtype, "chat_template": config.chat_template}
+        self._model: Transformer | None = None
+        self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
+        self._server: asyncio.Task[None] | None = None
+        self._halt = threading.Event()
+
+    async def complete(self, request: Request) -> Reply:
+        future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._waiting.append((request, future))
+        if self._server is None or self._server.done():
+            self._server = asyncio.create_task(self._serve())
+        return await future
+
+    async def close(self) -> None:
+        self._halt.set()
+        if self._server:
+            self._server.cancel()
+        self._halt, self._server, self._waiting = threading.Event(), None, []
+        if self._model:
+            self._model = None
+            gc.collect()
+
+    def loaded(self) -> "Transformer":
+        """The model, loaded on first use. This blocks."""
+        if self._model is None:
+            from steelyard.models.transformer import Transformer
+
+            self._model = Transformer(self._location, self._revision, self.setup.config)
+        return self._model
+
+    async def _serve(self) -> None:
+        while self._waiting:
+            await asyncio.sleep(_GATHER_SECONDS)
+            batch = self._take_batch()
+            requests = [request for request, _ in batch]
+            outcomes = await asyncio.get_running_loop().run_in_executor(_COMPUTE, self._compute, requests, self._halt)
+            for (_, future), outcome in zip(batch, outcomes, strict=True):
+                if future.done():
+                    continue
+                if isinstance(outcome, CallError):
+                    future.set_exception(outcome)
+                else:
+                    future.set_result(outcome)
+
+    def _take_batch(self) -> list[tuple[Request, "asyncio.Future[Reply]"]]:
+        kind = _batch_kind(self._waiting[0][0])
+        batch = [entry for entry in self._waiting if _batch_kind(entry[0]) == kind][: self.setup.config.batch_size]
+        taken = {future for _, future in batch}
+        self._waiting = [entry for entry in self._waiting if entry[1] not in taken]
+        return batch
+
+    def _compute(self, requests: list[Request], halt: threading.Event) -> list[Reply | CallError]:
+        try:
+            model = self.loaded()
+        except Exception as error:
+            return [CallError(f"cannot load the model: {_first_line(error)}", Fault.SETUP) for _ in requests]
+        try:
+            return model.answer(requests, halt)
+        except Exception as error:
+            if len(requests) > 1:  # alone, the others may fit in memory
+                return [self._compute([request], halt)[0] for request in requests]
+            return [CallError(_first_line(error), Fault.REJECTED)]
+
+
+def _batch_kind(request: Request) -> tuple[bool, Mapping[str, Any]]:
+    return bool(request.continuations), {name: value for name, value in request.settings.items() if name != "seed"}
+
+
+def _locate(setup: ProviderSetup) -> tuple[str, str | None, str]:
+    """Where to load from, at which revision, and a name for exactly those weights."""
+    for folder in (Path(setup.name).expanduser(), setup.folder / setup.name):
+        if (folder / "config.json").is_file():
+            files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(folder.iterdir())]
+            return str(folder), None, digest(files).hex()
+    from huggingface_hub import hf_hub_download
+
+    try:
+        commit = Path(hf_hub_download(setup.name, "config.json", revision=setup.config.revision)).parent.name
+    except Exception as error:
+        raise InputError(
+            f"hf/{setup.name} is neither a folder with a config.json nor a model that the hub serves "
+            f"({type(error).__name__}). Check its name, your connection and your access."
+        ) from error
+    return setup.name, setup.config.revision, commit
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"[:300]

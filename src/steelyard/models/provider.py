@@ -1,0 +1,65 @@
+"""What the call path needs from a provider, and the table of providers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from steelyard.models.config import ModelConfig
+from steelyard.models.prices import Price
+from steelyard.records.messages import Reply, Request
+from steelyard.records.plugins import Registry
+
+PROVIDERS = Registry(
+    "provider",
+    {
+        "openai": "steelyard.models.openai:OpenAIProvider",
+        "anthropic": "steelyard.models.anthropic:AnthropicProvider",
+        "hf": "steelyard.models.local:LocalProvider",
+        "python": "steelyard.models.function:FunctionProvider",
+    },
+)
+
+
+@dataclass(frozen=True)
+class ProviderSetup:
+    """What a provider is made from. `name` is the part after `provider/`; `environment` includes `.env`."""
+
+    name: str
+    config: ModelConfig
+    environment: Mapping[str, str]
+    folder: Path
+    timeout: float
+
+
+class Provider:
+    """Makes one attempt at one call. Caching, retries and limits belong to the call path.
+
+    Making a provider must be cheap and call nothing: a run whose replies are all stored never uses it.
+    """
+
+    #: All that can change a reply apart from the request, and no secret. It goes into cache keys and the store.
+    identity: Mapping[str, Any]
+    #: Models with the same endpoint share its concurrency and rate limits.
+    endpoint: str
+    #: Dollars for each token, or None if unknown.
+    price: Price | None = None
+    #: Fills the machine, so such models run one after another and are closed in between.
+    exclusive = False
+    #: Answers only by calling other models through `request.caller`, so it is neither cached nor limited itself.
+    composite = False
+    #: Can score a request's `continuations`.
+    scores_continuations = False
+
+    def __init__(self, setup: ProviderSetup) -> None:
+        self.setup = setup
+
+    def check(self, settings: Mapping[str, Any]) -> None:
+        """Raise InputError, before any call, for a setting that cannot be applied."""
+
+    async def complete(self, request: Request) -> Reply:
+        """Return a reply, or raise CallError with the right fault."""
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        """Release connections or memory. The provider may be used again afterwards."""

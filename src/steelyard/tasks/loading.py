@@ -1,0 +1,124 @@
+"""Load a task from a file or a mapping, finding every mistake that can be found before a call."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from steelyard.formats.rows import read_rows
+from steelyard.formats.yaml_file import read_yaml
+from steelyard.records.display import counted
+from steelyard.records.errors import InputError, listing
+from steelyard.records.items import Item
+from steelyard.records.options import as_list
+from steelyard.records.results import Notice
+from steelyard.records.validation import validated
+from steelyard.tasks.definition import TaskDefinition
+from steelyard.tasks.families import FAMILIES
+from steelyard.tasks.rendering import Renderer, Row
+from steelyard.tasks.scoring import load_metrics
+from steelyard.tasks.solvers import load_solver
+from steelyard.tasks.task import Task
+
+# A path to a task file, the same keys as a mapping, or a loaded task.
+TaskSpec: TypeAlias = str | Path | Mapping[str, Any] | Task
+
+
+def load_task(task: TaskSpec) -> Task:
+    if isinstance(task, Task):
+        return task
+    if isinstance(task, Mapping):
+        return build_task(task, origin="The task", folder=Path())
+    family, _, name = str(task).partition(":")
+    if family in FAMILIES.built_in and name:
+        made: Task = FAMILIES.load(family)(name)
+        return made
+    path = Path(task) / "task.yaml" if Path(task).is_dir() else Path(task)
+    if not path.is_file():
+        raise InputError(f"There is no task file {path}. `steelyard init` writes an example.")
+    document = read_yaml(path) if path.suffix.lower() not in (".csv", ".jsonl", ".parquet") else None
+    if not isinstance(document, dict):
+        raise InputError(f"{path} is not a task file: expected YAML with keys such as data, prompt and target.")
+    default_name = path.resolve().parent.name if path.stem == "task" else path.stem
+    return build_task({"name": default_name, **document}, origin=str(path), folder=path.parent)
+
+
+def build_task(document: Mapping[str, Any], *, origin: str, folder: Path) -> Task:
+    """A task from a task file's keys. From Python, `data` may be a frame, and scorers and the solver functions."""
+    definition = validated(TaskDefinition, _declarative(document), origin)
+    name = definition.name or "task"
+    rows = _rows(definition.data, folder, f"{origin}: data")
+    columns = list(dict.fromkeys(column for _, row in rows for column in row))
+    renderer = Renderer(definition, origin, columns, _examples(definition, folder, origin))
+    items, notices = _with_targets(renderer.items(rows, name), rows, definition, origin)
+    stored = definition.model_dump(exclude_unset=True, exclude=None if isinstance(definition.data, str) else {"data"})
+    metrics = load_metrics(definition.scorer or ["choice" if definition.choices else "exact"], folder, items, origin)
+    if "scorer" in stored:
+        stored["scorer"] = [{"name": metric.scorer, **metric.options} for metric in metrics]
+    if definition.solver:
+        stored["solver"] = {key: value for key, value in definition.solver.items() if key != "function"}
+    return Task(
+        name=name,
+        items=items,
+        metrics=metrics,
+        solver=load_solver(definition.solver or {"name": "generate"}, folder, origin),
+        settings=definition.settings.given(),
+        reasoning_tags=tuple(tag.strip("</>") for tag in definition.reasoning_tags),
+        definition=stored,
+        folder=folder,
+        notices=notices,
+        reword=lambda prompt: renderer.reworded(prompt).again,
+    )
+
+
+def _declarative(document: Mapping[str, Any]) -> dict[str, Any]:
+    def part(value: Any) -> Any:
+        return (
+            {"name": getattr(value, "__name__", type(value).__name__), "function": value} if callable(value) else value
+        )
+
+    plain, data = dict(document), document.get("data")
+    if isinstance(data, Path):
+        plain["data"] = str(data)
+    elif data is not None and hasattr(data, "columns"):
+        plain["data"] = data.to_dicts() if hasattr(data, "to_dicts") else data.to_dict("records")
+    if "scorer" in plain:
+        plain["scorer"] = [part(scorer) for scorer in as_list(plain["scorer"])]
+    if "solver" in plain:
+        plain["solver"] = part(plain["solver"])
+    return plain
+
+
+def _rows(data: str | list[dict[str, Any]], folder: Path, label: str) -> Sequence[Row]:
+    if isinstance(data, str):
+        rows: Sequence[Row] = read_rows(folder / Path(data).expanduser())
+    else:
+        rows = [(f"{label}, row {number}", row) for number, row in enumerate(data, 1)]
+    if not rows:
+        raise InputError(f"{label}{f' ({data})' if isinstance(data, str) else ''} has no items.")
+    return rows
+
+
+def _examples(definition: TaskDefinition, folder: Path, origin: str) -> Sequence[Row]:
+    examples = definition.examples
+    if examples is None:
+        return []
+    if examples.data is not None and examples.data == definition.data:
+        raise InputError(
+            f"{origin}: examples drawn from the task's own data would give answers away. Use another file."
+        )
+    rows = _rows(examples.data or examples.rows, folder, f"{origin}: examples")
+    if examples.count and examples.count > len(rows):
+        raise InputError(f"{origin}: examples.count is {examples.count}, but there are only {len(rows)}.")
+    return rows[: examples.count]
+
+
+def _with_targets(
+    items: list[Item], rows: Sequence[Row], definition: TaskDefinition, origin: str
+) -> tuple[list[Item], tuple[Notice, ...]]:
+    blank = [place for (place, _), item in zip(rows, items, strict=True) if definition.target and not item.targets]
+    if not blank:
+        return items, ()
+    if len(blank) == len(items):
+        raise InputError(f"{origin}: the target is blank for every item.")
+    message = f"Left out {counted(len(blank), 'item')} with a blank target: {listing(blank, 3)}."
+    return [item for item in items if item.targets], (Notice("blank_targets", message),)

@@ -1,0 +1,208 @@
+"""Turn a task's data rows into items."""
+
+import ast
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from steelyard.records.errors import InputError, suggest
+from steelyard.records.items import LETTERS, Item
+from steelyard.records.jsonio import digest, storable
+from steelyard.records.messages import Message
+from steelyard.tasks.definition import TaskDefinition
+from steelyard.tasks.templates import Template
+
+# A row, after its place in the data file.
+Row: TypeAlias = tuple[str, Mapping[str, Any]]
+
+_LETTER = re.compile(r"\(?([A-Za-z])[).]?")
+
+
+class Renderer:
+    """Checks a definition against the data's columns when made, so mistakes show before any call."""
+
+    def __init__(
+        self, definition: TaskDefinition, origin: str, columns: Collection[str], examples: Sequence[Row]
+    ) -> None:
+        self._definition, self._origin, self._columns, self._examples = definition, origin, columns, examples
+        for key in ("id", "choices", "history", "cluster", "task", "variant"):
+            value = getattr(definition, key)
+            for name in [value] if isinstance(value, str) else value or ():
+                if name not in columns and name.partition(".")[0] not in columns:
+                    raise InputError(f"{origin}: {key}: the data has no column {name!r}. {suggest(name, columns)}")
+        if definition.prompt is None and definition.history is None:
+            raise InputError(f"{origin}: the key 'prompt' is required, as in prompt: \"{{{{ question }}}}\".")
+        self._prompt = self._template("prompt", definition.prompt)
+        self._system = self._template("system", definition.system)
+        self._targets = [Template(source, f"{origin}: target", columns) for source in definition.target]
+        self._json_targets = any(scorer["name"] == "json" for scorer in definition.scorer)
+        self._shots = tuple(turn for example in examples for turn in self._shot(*example))
+
+    def reworded(self, prompt: str) -> "Renderer":
+        return Renderer(
+            self._definition.model_copy(update={"prompt": prompt}), self._origin, self._columns, self._examples
+        )
+
+    def items(self, rows: Sequence[Row], task: str) -> list[Item]:
+        drafts = [self._item(place, row, name, task) for (place, row), name in zip(rows, self._ids(rows), strict=True)]
+        seen: dict[tuple[str, str, str | None], str] = {}
+        for (place, _), item in zip(rows, drafts, strict=True):
+            if (first := seen.setdefault((item.task, item.id, item.variant), place)) is not place:
+                raise InputError(f"{place}: the id {item.id!r} is also used at {first}. Ids must differ.")
+        if not self._definition.choices:
+            return drafts
+        # Decided for the whole file, since an option's text may itself be a letter.
+        lettered = all(_as_letter(target, item.choices) for item in drafts for target in item.targets)
+        return [_with_letters(item, lettered, place) for (place, _), item in zip(rows, drafts, strict=True)]
+
+    def again(self, item: Item) -> Item:
+        """An item of the same task in this renderer's wording."""
+        worded = self._item(f"Item {item.id}", item.fields, item.id, item.task)
+        return replace(item, question=worded.question, context=worded.context)
+
+    def _template(self, key: str, source: str | None) -> Template | None:
+        return None if source is None else Template(source, f"{self._origin}: {key}", self._columns)
+
+    def _ids(self, rows: Sequence[Row]) -> list[str]:
+        definition = self._definition
+        if definition.id:
+            for place, row in rows:
+                if _label(row, definition.id) is None:
+                    raise InputError(f"{place}: the id column {definition.id!r} is blank.")
+            return [_label(row, definition.id) or "" for _, row in rows]
+        # The columns' values, not the rendered prompt, so that rewording a prompt keeps the ids.
+        inputs = {
+            *definition.choices,
+            *(self._prompt.columns if self._prompt else ()),
+            *filter(None, [definition.history]),
+        }
+        names, repeats, ids = sorted(inputs), Counter[str](), []
+        for _, row in rows:
+            hashed = digest([str(_cell(row, name)) for name in names]).hex()[:12]
+            repeats[hashed] += 1
+            ids.append(hashed if repeats[hashed] == 1 else f"{hashed}-{repeats[hashed]}")
+        return ids
+
+    def _item(self, place: str, row: Mapping[str, Any], name: str, task: str) -> Item:
+        definition = self._definition
+        history = _history(_cell(row, definition.history), place) if definition.history else ()
+        system = tuple(turn for turn in history if turn.role == "system")
+        if self._system:
+            system = (Message("system", storable(self._system.text(row, place))), *system)
+        question = storable(self._prompt.text(row, place)) if self._prompt else ""
+        turns = tuple(turn for turn in history if turn.role != "system")
+        if not self._prompt and turns and turns[-1].role == "user":
+            question, turns = turns[-1].content, turns[:-1]
+        if not question.strip() and not turns:
+            raise InputError(f"{place}: the prompt is blank.")
+        return Item(
+            name,
+            question,
+            self._accepted(row, place),
+            self._choices(row, place),
+            system + self._shots + turns,
+            row,
+            _label(row, definition.task) or task,
+            _label(row, definition.cluster),
+            _label(row, definition.variant),
+        )
+
+    def _accepted(self, row: Mapping[str, Any], place: str) -> tuple[str, ...]:
+        targets: list[Any] = []
+        for template in self._targets:
+            value = template.value(row, place)
+            if not self._json_targets and isinstance(value, str) and value.startswith(('["', "['")):
+                value = _structure(value) or value
+            targets += value if isinstance(value, list | tuple) and not self._json_targets else [value]
+        texts = (json.dumps(value) if isinstance(value, dict | list | bool) else _text(value) for value in targets)
+        return tuple(storable(text) for text in texts if text)
+
+    def _choices(self, row: Mapping[str, Any], place: str) -> tuple[str, ...]:
+        names = self._definition.choices
+        if not names:
+            return ()
+        options = _structure(_cell(row, names[0])) if len(names) == 1 else [_cell(row, name) for name in names]
+        while len(names) > 1 and options and not _text(options[-1]):
+            options.pop()
+        if not isinstance(options, list | tuple) or not 2 <= len(options) <= len(LETTERS):
+            raise InputError(f'{place}: choices must be a list of 2 to 26 options, such as ["red", "blue"].')
+        return tuple(storable(_text(option)) for option in options)
+
+    def _shot(self, place: str, row: Mapping[str, Any]) -> tuple[Message, Message]:
+        examples = self._definition.examples
+        if self._prompt is None:
+            raise InputError(f"{self._origin}: examples need a prompt.")
+        item = Item("", self._prompt.text(row, place), self._accepted(row, place), self._choices(row, place))
+        if examples and examples.reply:
+            reply = Template(examples.reply, f"{self._origin}: examples.reply", list(row)).text(row, place)
+        else:
+            reply = (_with_letters(item, True, place) if item.choices else item).target
+        if not reply:
+            raise InputError(f"{place}: the example has no target. Give it one, or set examples.reply.")
+        return Message("user", item.prompt), Message("assistant", reply)
+
+
+def _cell(row: Mapping[str, Any], name: str) -> Any:
+    """A column, or a field inside one, such as `choices.text`."""
+    if name in row or "." not in name:
+        return row.get(name)
+    outer, _, inner = name.partition(".")
+    holder = _structure(row.get(outer))
+    return _cell(holder, inner) if isinstance(holder, Mapping) else None
+
+
+def _text(value: Any) -> str:
+    return "" if value is None or value != value else str(value).strip()
+
+
+def _label(row: Mapping[str, Any], name: str | None) -> str | None:
+    return storable(_text(_cell(row, name))) or None if name else None
+
+
+def _structure(value: Any) -> Any:
+    """A list or mapping, which a CSV cell holds as JSON or as Python wrote it."""
+    if not isinstance(value, str):
+        return value
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return parse(value)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return None
+
+
+def _history(value: Any, place: str) -> tuple[Message, ...]:
+    turns = _structure(value) if _text(value) else []
+    is_turn = lambda turn: (  # noqa: E731
+        isinstance(turn, Mapping)
+        and turn.get("role") in ("system", "user", "assistant")
+        and isinstance(turn.get("content"), str)
+    )
+    if not isinstance(turns, list) or not all(map(is_turn, turns)):
+        raise InputError(f'{place}: a history is a list of turns such as {{"role": "user", "content": "Hello"}}.')
+    return tuple(Message(turn["role"], storable(turn["content"])) for turn in turns)
+
+
+def _as_letter(target: str, choices: Sequence[str]) -> str | None:
+    found = _LETTER.fullmatch(target)
+    return found[1].upper() if found and found[1].upper() in LETTERS[: len(choices)] else None
+
+
+def _with_letters(item: Item, lettered: bool, place: str) -> Item:
+    letters: list[str] = []
+    for target in item.targets:
+        options = list(zip(LETTERS, item.choices, strict=False))
+        by_text = [letter for letter, option in options if option == target] or [
+            letter for letter, option in options if option.casefold() == target.casefold()
+        ]
+        by_letter = list(_as_letter(target, item.choices) or "")
+        if not (found := (by_letter or by_text) if lettered else (by_text or by_letter)):
+            raise InputError(
+                f"{place}: the target {target!r} is neither a letter from A to {options[-1][0]} nor an option's text. "
+                'For an index from 0, write target: "{{ COLUMN | letter }}".'
+            )
+        letters += found
+    return replace(item, targets=tuple(letters))

@@ -1,0 +1,1 @@
+"""The built-in scorers, and how each finds the final answer in a reply."""

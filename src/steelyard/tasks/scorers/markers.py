@@ -1,0 +1,77 @@
+"""Find the places where a reply says what its answer is."""
+
+import re
+from collections.abc import Iterator
+
+# Answers are short. Looking no further keeps the time linear in a reply that repeats a marker without end.
+_REACH = 400
+_MOST_MARKERS = 20
+
+_MARKER = re.compile(
+    r"""(?P<box>\\(?:boxed|fbox)\s?\{)
+    | <answer>
+    | \b(?:answer|(?:correct|right|best|final)\ (?:option|choice|result|letter|value))
+      (?:\ (?:to|for)\ (?:the|this|your)\ (?:question|problem))?(?:\ here)?[*_"']{0,3}
+      (?:\ ?[:：=]|\ [-–—]\ |\ (?:is|would\ be|should\ be|must\ be|will\ be)\b(?:[*_]{0,3}\ ?:)?)
+    | ^[\#*\ ]{0,8}(?:final\ )?answer[*\ ]{0,4}$
+    | \bI(?:\ would|\ will|'d|'ll)?\ (?:choose|pick|select|go\ with)\b
+    | \#\#\#\#(?=\ ?[^\s\#*]{1,40}\ ?$)
+    | (?P<short>(?-i:^A:))
+    | (?:答案|答え)(?:是|为|は)?[:：]?""",
+    re.I | re.M | re.X,
+)
+_DOUBTED = re.compile(
+    r"\b(?:wrong|incorrect|tempting|naive|previous|earlier|whether the|if the|think the wrong) $", re.I
+)
+_NEXT_QUESTION = re.compile(r"\n\s?(?:Q|Question|Problem): ")
+_SENTENCE_END = re.compile(r"(?<=[.!?])[*_\"')]{0,3}\s|[。\n]|</answer>")
+_TEXT_COMMAND = re.compile(r"\\(?:text|textbf|mathbf|mathrm|textrm|mbox)\{([^{}]*)\}")
+_FILLER = re.compile(
+    r"(?:[\s*_`:,]|(?:therefore|thus|then|clearly|indeed|actually|simply|definitely|probably|most likely)\b){0,30}",
+    re.I,
+)
+
+
+def stated_answers(text: str, *, lettered: bool = False) -> Iterator[str]:
+    """What follows each answer marker, last first: a box's content, or else the rest of the line.
+
+    With `lettered`, a line that starts 'A:' is an option and not a marker.
+    """
+    markers = [found for found in _MARKER.finditer(text) if not (lettered and found["short"])]
+    # A base model often goes on to invent and answer a further question.
+    if markers and (runaway := _NEXT_QUESTION.search(text, markers[0].end())):
+        markers = [found for found in markers if found.start() < runaway.start()]
+    for found in reversed(markers[-_MOST_MARKERS:]):
+        if _DOUBTED.search(text[max(found.start() - 20, 0) : found.start()]):
+            continue
+        rest = text[found.end() : found.end() + (10 * _REACH if found["box"] else _REACH)]
+        stated = _braced(rest) if found["box"] else _first_line(rest)
+        if stated and not re.match(r"not\b", stated, re.I):
+            yield stated
+
+
+def first_sentence(text: str) -> str:
+    return _SENTENCE_END.split(text, maxsplit=1)[0]
+
+
+def sentences(text: str) -> list[str]:
+    return [sentence for sentence in _SENTENCE_END.split(text) if sentence.strip()]
+
+
+def without_text_commands(text: str) -> str:
+    return _TEXT_COMMAND.sub(r"\1", text) if "\\" in text else text
+
+
+def _first_line(rest: str) -> str:
+    filler = _FILLER.match(rest)
+    lines = rest[filler.end() if filler else 0 :].partition("</answer>")[0].split("\n")
+    return next((line.strip() for line in lines if line.strip() not in ("\\[", "$$")), "")
+
+
+def _braced(rest: str) -> str | None:
+    depth = 1
+    for brace in re.finditer(r"\\.|[{}]", rest):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return rest[: brace.start()].strip()
+    return None

@@ -1,0 +1,169 @@
+"""Load scorers, and apply them so that every outcome is a valid score or an absence with a reason."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from steelyard.records.episodes import Episode, Score
+from steelyard.records.errors import CallError, InputError, ScoringError, SteelyardError, StoreError
+from steelyard.records.items import Item
+from steelyard.records.plugins import Registry, with_options
+from steelyard.records.protocols import Scorer
+
+SCORERS = Registry(
+    "scorer",
+    {
+        "exact": "steelyard.tasks.scorers.text:exact",
+        "contains": "steelyard.tasks.scorers.text:contains",
+        "regex": "steelyard.tasks.scorers.text:regex",
+        "f1": "steelyard.tasks.scorers.text:f1",
+        "number": "steelyard.tasks.scorers.number:number",
+        "choice": "steelyard.tasks.scorers.choice:choice",
+        "math": "steelyard.tasks.scorers.maths:math",
+        "json": "steelyard.tasks.scorers.structured:json_value",
+    },
+)
+
+F = TypeVar("F", bound=Callable[..., Any])
+Check = Callable[[Sequence[Item], Mapping[str, Any]], None]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    bounds: tuple[float, float] | None = None
+    lower_is_better: bool = False
+    metric: str | None = None
+    needs_target: bool = False
+    check: Check | None = None
+
+
+def scorer(
+    *,
+    bounds: tuple[float, float] | None = None,
+    lower_is_better: bool = False,
+    metric: str | None = None,
+    needs_target: bool = False,
+    check: Check | None = None,
+) -> Callable[[F], F]:
+    """Declare a scorer's scale and direction. A scorer works without this.
+
+    `metric` names its scores when it is a task's only scorer. `check(items, options)` may raise InputError
+    before the first call.
+    """
+
+    def declare(function: F) -> F:
+        function.declaration = Declaration(bounds, lower_is_better, metric, needs_target, check)  # type: ignore[attr-defined]
+        return function
+
+    return declare
+
+
+def right_or_wrong(check: Check | None = None, *, needs_target: bool = True) -> Callable[[F], F]:
+    """Scorers of 0 or 1 share the metric `accuracy`, so tasks that use different ones can be pooled."""
+    return scorer(bounds=(0, 1), metric="accuracy", needs_target=needs_target, check=check)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A scorer with its options, under the name that its scores carry."""
+
+    name: str
+    scorer: str
+    options: Mapping[str, Any]
+    function: Scorer
+    declaration: Declaration
+
+    def about(self) -> dict[str, Any]:
+        """What the store keeps."""
+        scale = {"bounds": self.declaration.bounds, "lower_is_better": self.declaration.lower_is_better}
+        return {"scorer": self.scorer, "options": self.options, **scale}
+
+
+def load_metrics(parts: Sequence[Any], folder: Path, items: Sequence[Item], origin: str) -> list[Metric]:
+    """Each part is a name, a function, or a mapping of `name`, an optional `metric`, and the scorer's options."""
+    try:
+        metrics = [_load(part, folder, items, alone=len(parts) == 1) for part in parts]
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from error
+    for name, count in Counter(metric.name for metric in metrics).items():
+        if count > 1:
+            raise InputError(f"{origin}: two scorers are named {name!r}. Give each its own `metric:` name.")
+    return metrics
+
+
+async def score_episode(episode: Episode, metrics: Sequence[Metric]) -> dict[str, Score]:
+    """Scores by metric. A scorer that returns a mapping gives the metrics `name.key`."""
+    if episode.error is not None:
+        return {metric.name: Score.absent(episode.error) for metric in metrics}
+    scores = {}
+    for metric in metrics:
+        try:
+            outcome = metric.function(episode)
+            if not isinstance(outcome, Score) and inspect.isawaitable(outcome):
+                outcome = await outcome
+            if isinstance(outcome, Score) or not isinstance(outcome, Mapping):
+                scores[metric.name] = _checked(outcome, episode, metric)
+            else:
+                parts = {f"{metric.name}.{key}": _checked(part, episode, metric) for key, part in outcome.items()}
+                scores |= parts or {metric.name: Score.absent(f"the scorer {metric.scorer} returned no scores")}
+        except (InputError, StoreError):
+            raise
+        except Exception as error:
+            scores[metric.name] = _after_error(error, episode, metric)
+    return scores
+
+
+def _load(part: Any, folder: Path, items: Sequence[Item], *, alone: bool) -> Metric:
+    if not isinstance(part, Mapping):
+        part = {"name": getattr(part, "__name__", "score"), "function": part} if callable(part) else {"name": part}
+    name = part["name"]
+    options = {key: value for key, value in part.items() if key not in ("name", "metric", "function")}
+    function = part.get("function") or SCORERS.load(name, folder)
+    declaration = getattr(function, "declaration", Declaration())
+    bound = with_options(function, options, f"scorer {name}")
+    if declaration.needs_target and (lacking := next((item for item in items if not item.targets), None)):
+        raise InputError(
+            f'the scorer {name} needs a target, as in target: "{{{{ answer }}}}"; item {lacking.id} has none.'
+        )
+    if declaration.check:
+        declaration.check(items, options)
+    metric = part.get("metric") or (alone and declaration.metric) or name.rpartition(":")[2]
+    return Metric(str(metric), name, options, bound, declaration)
+
+
+def _checked(returned: Any, episode: Episode, metric: Metric) -> Score:
+    if not isinstance(returned, Score) and not hasattr(returned, "__float__"):
+        raise ScoringError(f"the scorer {metric.scorer} returned {returned!r:.40}, not a number or a Score")
+    outcome = returned if isinstance(returned, Score) else Score(float(returned))
+    if outcome.value is None:
+        return replace(outcome, status="failed", reason=outcome.reason or "the scorer gave no score")
+    bounds = metric.declaration.bounds
+    if bounds and not bounds[0] <= outcome.value <= bounds[1]:
+        raise ScoringError(f"the scorer {metric.scorer} gave {outcome.value}, outside its scale {bounds}")
+    reply = episode.reply
+    if reply.finish == "length":
+        return replace(outcome, status="truncated", reason=outcome.reason or "the reply hit the token limit")
+    if reply.finish == "refusal":
+        return replace(outcome, status="refused")
+    if _silent(episode):
+        cause = "the reply holds only reasoning" if reply.text.strip() or reply.reasoning else "the reply is empty"
+        return replace(outcome, status="unparsed", reason=cause)
+    return outcome
+
+
+def _after_error(error: Exception, episode: Episode, metric: Metric) -> Score:
+    declared = metric.declaration
+    if _silent(episode) and not isinstance(error, CallError) and (declared.bounds or not declared.lower_is_better):
+        # Dropping an empty reply because it broke the scorer would reward silence.
+        return _checked(declared.bounds[declared.lower_is_better] if declared.bounds else 0, episode, metric)
+    own = isinstance(error, SteelyardError)
+    return Score.absent(
+        str(error) if own else f"the scorer {metric.scorer} failed: {type(error).__name__}: {error}"[:400]
+    )
+
+
+def _silent(episode: Episode) -> bool:
+    return not episode.text and not episode.state and not episode.reply.tool_calls

@@ -1,0 +1,61 @@
+"""Ways to attempt an item. A solver takes an episode and carries its conversation to the end."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from steelyard.records.episodes import Episode
+from steelyard.records.errors import CallError, Fault, InputError
+from steelyard.records.items import LETTERS
+from steelyard.records.messages import Message
+from steelyard.records.plugins import Registry, with_options
+from steelyard.records.protocols import Solver
+
+SOLVERS = Registry(
+    "solver",
+    {
+        "generate": "steelyard.tasks.solvers:generate",
+        "likelihood": "steelyard.tasks.solvers:likelihood",
+    },
+)
+
+
+def load_solver(part: Mapping[str, Any], folder: Path, origin: str) -> Solver:
+    options = {key: value for key, value in part.items() if key not in ("name", "function")}
+    try:
+        function = part.get("function") or SOLVERS.load(part["name"], folder)
+        return with_options(function, options, f"solver {part['name']}")
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from error
+
+
+async def generate(episode: Episode) -> None:
+    """One reply to the item."""
+    await episode.ask()
+
+
+async def likelihood(episode: Episode, *, of: str = "letter", normalize: bool = False) -> None:
+    """Choose the likeliest option, without generating.
+
+    `of="letter"` shows the options and scores their letters. `of="text"` hides them and scores their texts,
+    for each character if `normalize` is set.
+    """
+    item = episode.item
+    if not item.choices or of not in ("letter", "text"):
+        raise InputError("The likelihood solver needs a task with `choices`, and `of` must be 'letter' or 'text'.")
+    options = tuple(LETTERS[: len(item.choices)]) if of == "letter" else item.choices
+    if of == "text":
+        episode.messages[-1] = Message("user", item.question)
+    reply = await episode.ask(continuations=options)
+    if reply.loglikelihoods is None or len(reply.loglikelihoods) != len(options):
+        raise CallError("the model did not return a log-likelihood for each option", Fault.SETUP)
+    scores = [
+        value / max(len(option), 1) if normalize else value
+        for value, option in zip(reply.loglikelihoods, options, strict=True)
+    ]
+    best = max(range(len(scores)), key=scores.__getitem__)
+    episode.replies[-1] = chosen = replace(reply, text=LETTERS[best])
+    episode.messages[-1] = chosen.message
+    episode.extra["confidence"] = 1 / sum(math.exp(score - scores[best]) for score in scores)

@@ -1,0 +1,82 @@
+"""A task that is ready to run: items, a way to attempt them, and scorers."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from steelyard.records.errors import InputError
+from steelyard.records.items import Item
+from steelyard.records.jsonio import dumps
+from steelyard.records.messages import Message
+from steelyard.records.protocols import Solver
+from steelyard.records.reasoning import REASONING_TAGS
+from steelyard.records.results import Notice
+from steelyard.tasks.scoring import Metric
+from steelyard.tasks.solvers import generate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """`definition` is the JSON that the store keeps. `reword` gives a function that puts items in another prompt."""
+
+    name: str
+    items: Sequence[Item]
+    metrics: Sequence[Metric]
+    solver: Solver = generate
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    reasoning_tags: tuple[str, ...] = REASONING_TAGS
+    definition: Mapping[str, Any] = field(default_factory=dict)
+    folder: Path = Path()
+    notices: tuple[Notice, ...] = ()
+    reword: Callable[[str], Callable[[Item], Item]] | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with whatever can change a score, and not with the order of the rows."""
+        total = 0
+        for item in self.items:
+            turns = [message.to_dict() for message in item.messages]
+            total += int.from_bytes(
+                hashlib.sha256(dumps((item.task, item.id, item.variant, turns, item.targets))).digest()
+            )
+        recipe = (str(total), self.settings, self.definition.get("solver"), [metric.about() for metric in self.metrics])
+        return hashlib.sha256(dumps(recipe, sort_keys=True)).hexdigest()[:16]
+
+    def sample(self, limit: int | None, seed: int) -> list[Item]:
+        """The items in a seeded random order, cut to `limit`. An item's variants stay together and count once.
+
+        Any first part is a fair sample, so a run that stops early is not biased by how the file was sorted.
+        """
+        keyed = [
+            (hashlib.blake2b(f"{seed}\0{item.task}\0{item.id}".encode(), digest_size=12).digest(), item)
+            for item in self.items
+        ]
+        keyed.sort(key=lambda pair: pair[0])
+        if limit is None:
+            return [item for _, item in keyed]
+        last = list(dict.fromkeys(key for key, _ in keyed))[:limit][-1]
+        return [item for key, item in keyed if key <= last]
+
+    def adjusted(self, *, system: str | None, settings: Mapping[str, Any]) -> "Task":
+        """This task under a run's flags."""
+        if system is None and not settings:
+            return self
+        items = self.items if system is None else [with_system(item, system) for item in self.items]
+        return replace(self, items=items, settings={**self.settings, **settings})
+
+    def worded(self, items: Sequence[Item], *, system: str | None, prompt: str | None) -> Sequence[Item]:
+        """`items` as one model is to see them."""
+        if prompt is not None:
+            if self.reword is None:
+                raise InputError(f"The task {self.name} has no prompt template for a model's `prompt` to replace.")
+            items = list(map(self.reword(prompt), items))
+        return items if system is None else [with_system(item, system) for item in items]
+
+
+def with_system(item: Item, system: str) -> Item:
+    """The item with this system prompt in place of its own. An empty one removes it."""
+    turns = tuple(message for message in item.context if message.role != "system")
+    return replace(item, context=(Message("system", system), *turns) if system else turns)

@@ -1,0 +1,74 @@
+"""Sandboxed Jinja templates over a data row. A cell's text is never itself read as a template."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import jinja2
+from jinja2 import meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from steelyard.records.errors import InputError, suggest
+from steelyard.records.items import LETTERS
+
+_ENVIRONMENT = ImmutableSandboxedEnvironment(
+    undefined=jinja2.StrictUndefined, finalize=lambda value: "" if value is None else value
+)
+_ENVIRONMENT.filters["letter"] = lambda index: LETTERS[int(index)]
+_ONE_EXPRESSION = re.compile(r"\s*\{\{(?!-)((?:(?!\}\}).)+)(?<!-)\}\}\s*", re.S)
+_PLAIN_FIELD = re.compile(r"\{\{ *([A-Za-z_]\w*) *\}\}")
+
+
+class Template:
+    """`label` says where the template was written. `row["a name"]` reaches a column with an awkward name."""
+
+    def __init__(self, source: str, label: str, columns: Collection[str]) -> None:
+        self._label = label
+        try:
+            self._template = _ENVIRONMENT.from_string(source)
+            variables = meta.find_undeclared_variables(_ENVIRONMENT.parse(source))
+            whole = _ONE_EXPRESSION.fullmatch(source)
+            self._expression = whole and _ENVIRONMENT.compile_expression(whole[1], undefined_to_none=False)
+        except jinja2.TemplateSyntaxError as error:
+            hint = (
+                ' For a column whose name has spaces, write {{ row["the name"] }}.'
+                if "print statement" in str(error)
+                else ""
+            )
+            raise InputError(f"{label}: {str(error.message).rstrip('.')}.{hint}") from error
+        for name in sorted(variables - {"row", *columns}):
+            raise InputError(f"{label}: the data has no column {name!r}. {suggest(name, columns)}")
+        if not variables and (meant := next((c for c in columns if source.strip() == c or f"{{{c}}}" in source), None)):
+            raise InputError(f'{label}: to use the column {meant!r}, write "{{{{ {meant} }}}}".')
+        self.columns = {name for name in columns if name in variables or ("row" in variables and name in source)}
+        # Most templates only splice in columns, which is many times faster without Jinja.
+        pieces = _PLAIN_FIELD.split(source.removesuffix("\n"))
+        is_plain = set(pieces[1::2]) <= self.columns and not re.search(r"\{[{%#]|\r", "\n".join(pieces[::2]))
+        self._pieces = pieces if is_plain else None
+
+    def text(self, row: Mapping[str, Any], place: str) -> str:
+        if self._pieces is None:
+            return str(self._evaluate(self._template.render, row, place))
+        pieces = self._pieces.copy()
+        for index in range(1, len(pieces), 2):
+            value = self._field(row, pieces[index], place)
+            pieces[index] = "" if value is None else str(value)
+        return "".join(pieces)
+
+    def value(self, row: Mapping[str, Any], place: str) -> Any:
+        """Like `text`, but a template that is one expression keeps its type, such as a list."""
+        if not self._expression:
+            return self.text(row, place)
+        return row.get(self._pieces[1]) if self._pieces else self._evaluate(self._expression, row, place)
+
+    def _field(self, row: Mapping[str, Any], name: str, place: str) -> Any:
+        if name not in row:
+            raise InputError(f"{place}: {self._label} needs the field {name!r}, which this row lacks.")
+        return row[name]
+
+    def _evaluate(self, function: Any, row: Mapping[str, Any], place: str) -> Any:
+        try:
+            value = function({"row": row, **row})
+            return str(value) if isinstance(value, jinja2.Undefined) else value
+        except Exception as error:
+            raise InputError(f"{place}: {self._label} failed: {error}.") from error
