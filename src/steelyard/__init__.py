@@ -1,0 +1,41 @@
+"""Run, compare and audit language models, and say what the evidence supports.
+
+The names in `__all__` are the public API. They load on first use, so that importing this is quick.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "init": "tasks.scaffold",
+    "read": "analysis.sources",
+    "run": "engine.running",
+    "rescore": "engine.rescoring",
+    "rank": "analysis.ranking",
+    "compare": "analysis.comparison",
+    "show": "analysis.listing",
+    "export": "analysis.exporting",
+    "scorer": "tasks.scoring",
+    "Episode": "records.episodes",
+    "Score": "records.episodes",
+    "Item": "records.items",
+    "Message": "records.messages",
+    "Request": "records.messages",
+    "Reply": "records.messages",
+    "Usage": "records.messages",
+    "SteelyardError": "records.errors",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'steelyard' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"steelyard.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from steelyard.cli.app import main
+
+main()

@@ -1,0 +1,69 @@
+"""The table of commands, and the one place where errors become exit statuses."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from steelyard import __version__
+from steelyard.records.errors import SteelyardError, printable
+
+# A command's module is imported only when it is used, which keeps `--help` quick.
+COMMANDS = {
+    "Run": {
+        "init": ("init:init", "Write an example task to start from."),
+        "run": ("run:run", "Run models on a task and rank them."),
+        "rescore": ("rescore:rescore", "Score existing replies again, without new calls."),
+    },
+    "Analyse": {
+        "rank": ("rank:rank", "A leaderboard that says which differences are real."),
+        "compare": ("compare:compare", "Is A better than B? Also a gate for CI."),
+    },
+    "Share": {
+        "show": ("show:show", "List runs, or read prompts and replies."),
+        "export": ("export:export", "Write results to a file."),
+    },
+}
+
+BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
+
+
+def build_app() -> App:
+    app = App(
+        name="steelyard",
+        help="Run, compare and audit language models, and say what the evidence supports.",
+        version=__version__,
+        help_format="plaintext",
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    app["--help"].group = app["--version"].group = Group("About", sort_key=len(COMMANDS))
+    for order, (title, commands) in enumerate(COMMANDS.items()):
+        group = Group(title, sort_key=order)
+        for place, (name, (target, summary)) in enumerate(commands.items()):
+            app.command(f"steelyard.cli.{target}", name=name, help=summary, group=group, sort_key=place)
+    return app
+
+
+def run_command(arguments: Sequence[str]) -> int:
+    """Run one command line and return its exit status."""
+    try:
+        return int(build_app()(list(arguments), exit_on_error=False, print_error=False) or 0)
+    except (CycloptsError, SteelyardError) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("\nInterrupted. Finished calls are stored: run the same command to go on.", file=sys.stderr)
+        return INTERRUPTED
+
+
+def main() -> None:
+    try:
+        status = run_command(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = BROKEN_PIPE
+    sys.exit(status)

@@ -1,0 +1,30 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+import steelyard
+from steelyard.cli.output import emit
+from steelyard.cli.parameters import OUTPUT, SOURCE, OutputFlags, SourceFlags, Sources, keywords
+
+
+def export(
+    *sources: Sources,
+    file: Annotated[Path, Parameter(name=["--output", "-o"])],
+    table: Literal["scores", "votes", "ratings"] = "scores",
+    run: str | None = None,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Write results to a file.
+
+    Parameters
+    ----------
+    file
+        The file to write. Its ending sets the format: .csv, .jsonl or .parquet.
+    table
+        Which table to write.
+    run
+        Write this run, instead of each model's latest.
+    """
+    return emit(lambda: steelyard.export(sources, file, table=table, run=run, **keywords(options)), output)

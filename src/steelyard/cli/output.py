@@ -1,0 +1,55 @@
+"""Call the library and show what it returns."""
+
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+
+from steelyard.cli.parameters import OutputOptions
+from steelyard.engine.progress import watching
+from steelyard.records.errors import printable
+from steelyard.records.results import Result
+from steelyard.views.progress import ProgressDisplay
+from steelyard.views.terminal import open_console, print_result, print_warnings
+
+
+def emit(compute: Callable[[], Result], output: OutputOptions) -> int:
+    """Show the result on standard output and all else on standard error, and return the exit status."""
+    result = computed(compute)
+    if output.json:
+        print(json.dumps(result.to_dict(), allow_nan=False))
+    else:
+        print_result(result, open_console())
+    return result.exit_status
+
+
+def computed(compute: Callable[[], Result]) -> Result:
+    """The result, with progress, notes and warnings shown on standard error."""
+    errors = open_console(stderr=True)
+    # A user's model or scorer may print, and standard output is for the result alone.
+    with ProgressDisplay(errors) as display, watching(display), _showing_notes(), redirect_stdout(sys.stderr):
+        result = compute()
+    print_warnings(result.warnings, errors)
+    return result
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(record.getMessage()), file=sys.stderr)
+
+
+@contextmanager
+def _showing_notes() -> Iterator[None]:
+    """The library says how it read a file through the `steelyard` logger."""
+    logger, handler = logging.getLogger("steelyard"), _Notes()
+    level, propagates = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagates

@@ -1,0 +1,1 @@
+"""The call path, and the loops that drive episodes through it."""

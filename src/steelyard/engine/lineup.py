@@ -1,0 +1,76 @@
+"""A task and the models that will attempt it, resolved and checked, with nothing called or stored yet."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from steelyard.models.catalog import Catalog
+from steelyard.records.episodes import Episode
+from steelyard.records.items import Item
+from steelyard.records.options import RunOptions
+from steelyard.records.protocols import Caller
+from steelyard.store.runs import RunPlan
+from steelyard.tasks.loading import TaskSpec, load_task
+from steelyard.tasks.task import Task
+
+# The address is in each model's identity, less any secret; the key's variable may have been given the key itself.
+_UNRECORDED = ("base_url", "key_env", "store", "config")
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """`items` are those chosen, in their seeded order. An index into them is a position."""
+
+    task: Task
+    models: Sequence[str]
+    items: Sequence[Item]
+    options: RunOptions
+    catalog: Catalog
+    worded: Mapping[str, Sequence[Item]]
+    settings: Mapping[str, Mapping[str, Any]]
+    origin: str | None = None
+
+    @classmethod
+    def of(cls, task: TaskSpec, models: Any, options: RunOptions) -> "Lineup":
+        """Flags replace the task's settings and system prompt; a named model's own replace both."""
+        loaded = load_task(task).adjusted(system=options.system, settings=options.settings)
+        catalog = Catalog(options, loaded.folder)
+        names = catalog.add_all(models)
+        items = loaded.sample(options.limit, options.seed)
+        configs = {name: catalog.get(name).config for name in names}
+        worded = {name: loaded.worded(items, system=own.system, prompt=own.prompt) for name, own in configs.items()}
+        settings = {name: {**loaded.settings, **own.settings.given()} for name, own in configs.items()}
+        origin = None if isinstance(task, Task | Mapping) else str(task)
+        return cls(loaded, names, items, options, catalog, worded, settings, origin)
+
+    def episode(self, model: str, position: int, sample: int = 0, caller: Caller | None = None) -> Episode:
+        """An episode that is ready for its first reply."""
+        item = self.worded[model][position]
+        return Episode(
+            item,
+            model,
+            sample,
+            item.messages,
+            [],
+            self.settings[model],
+            reasoning_tags=self.task.reasoning_tags,
+            caller=caller,
+        )
+
+    def plan(self, kind: str = "run", **details: Any) -> RunPlan:
+        """What the store records about a run of this lineup."""
+        models = {}
+        for name in self.models:
+            model = self.catalog.get(name)
+            wording = model.config.model_dump(include={"system", "prompt"}, exclude_none=True)
+            models[name] = {**model.provider.identity, "settings": self.settings[name], **wording}
+        options = {name: value for name, value in asdict(self.options).items() if name not in _UNRECORDED}
+        return RunPlan(
+            kind=kind,
+            task=self.task.name,
+            fingerprint=self.task.fingerprint,
+            models=models,
+            metrics={metric.name: metric.about() for metric in self.task.metrics},
+            samples=self.options.samples,
+            definition={"origin": self.origin, "task": self.task.definition, "options": options, **details},
+        )

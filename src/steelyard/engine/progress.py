@@ -1,0 +1,40 @@
+"""Counts of a session's work, and a way to watch them. The library itself never prints."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+
+@dataclass
+class Tally:
+    """`calls` were sent, not counting `retries`; `cached` were answered from the store.
+
+    Of the episodes with no score, `skipped` were never sent and the rest `failed`. `cost` is for this
+    session's calls, and None if any of them is unknown. `note` says what the work is waiting for.
+    """
+
+    total: int = 0
+    done: int = 0
+    calls: int = 0
+    cached: int = 0
+    retries: int = 0
+    failed: int = 0
+    skipped: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+    note: str = ""
+
+
+WATCHER: ContextVar[Callable[[Tally], None] | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watching(watcher: Callable[[Tally], None]) -> Iterator[None]:
+    """Have `watcher` called several times a second by any session started inside."""
+    token = WATCHER.set(watcher)
+    try:
+        yield
+    finally:
+        WATCHER.reset(token)

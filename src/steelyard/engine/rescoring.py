@@ -1,0 +1,63 @@
+"""Score stored or imported replies again, without asking the models again."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from steelyard.analysis.sources import Source
+from steelyard.engine.blocking import run_blocking
+from steelyard.engine.outcome import Run, summarise
+from steelyard.engine.progress import Tally
+from steelyard.engine.replies import ReplySet, load_replies
+from steelyard.engine.session import Session
+from steelyard.models.catalog import Catalog
+from steelyard.records.episodes import Episode
+from steelyard.records.errors import InputError
+from steelyard.records.jsonio import digest
+from steelyard.records.options import SourceAndRunOptions, as_list, build
+from steelyard.records.results import Notice, check_alpha
+from steelyard.store.runs import start_run
+from steelyard.tasks.scoring import Metric, load_metrics
+
+
+def rescore(source: Source = None, *, scorer: Any, alpha: float = 0.05, **options: Any) -> Run:
+    """Score the replies in a source with `scorer`, store the scores as a new run, and rank them.
+
+    `scorer` is a name, a function, a mapping of `name` and options, or a list of those. A file needs the columns
+    `model`, `item` and `output`, and usually `target`. Other options are those of `SourceOptions` and `RunOptions`.
+    """
+    check_alpha(alpha)
+    chosen = build(SourceAndRunOptions, options)
+    if not as_list(scorer):
+        raise InputError("Name a scorer, such as --scorer number.")
+    work = [
+        (replies, load_metrics(as_list(scorer), Path(), replies.items, replies.plan.task))
+        for replies in load_replies(source, chosen)
+    ]
+    runs, tally, notices = run_blocking(_rescore(work, chosen))
+    return summarise(runs, tally, notices, replace(chosen, metric=None, task=None), alpha)
+
+
+async def _rescore(
+    work: Sequence[tuple[ReplySet, list[Metric]]], options: SourceAndRunOptions
+) -> tuple[list[int], Tally, list[Notice]]:
+    runs = []
+    async with Session(Catalog(options, Path()), options, work[0][0].plan.task) as session:
+        session.tally.total = sum(len(replies.episodes) for replies, _ in work)
+
+        async def score(run: int, metrics: list[Metric], job: tuple[int, Episode]) -> None:
+            position, episode = job
+            episode.caller = session.calls
+            await session.record(run, position, episode, metrics)
+
+        for replies, metrics in work:
+            about = {metric.name: metric.about() for metric in metrics}
+            plan = replace(
+                replies.plan, metrics=about, fingerprint=digest([replies.plan.fingerprint, about]).hex()[:16]
+            )
+            runs.append(start_run(session.store, plan, replies.items))
+            await session.each(replies.episodes, partial(score, runs[-1], metrics))
+            session.finish(runs[-1])
+        return runs, session.tally, [*session.calls.notices(), *(n for replies, _ in work for n in replies.notices)]

@@ -1,0 +1,94 @@
+"""Draw a result as text. Charts are left out: their figures are in the tables."""
+
+import io
+import re
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim
+from steelyard.records.errors import printable
+from steelyard.records.results import Notice, Result
+
+_FIGURE = re.compile(r"[-+<$\[]{0,2}[\d.].*|-|unknown|")
+_PROSE_WIDTH = 100
+_UNLIMITED = 10_000
+
+
+def as_text(result: Result) -> str:
+    """The whole result, warnings first, without colour."""
+    output = io.StringIO()
+    console = Console(file=output, width=_UNLIMITED, force_jupyter=False, color_system=None)
+    print_warnings(result.warnings, console)
+    print_result(result, console)
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+
+
+def open_console(*, stderr: bool = False) -> Console:
+    """A console that never folds a table unless it is a real terminal."""
+    console = Console(stderr=stderr, highlight=False)
+    if not console.is_terminal:
+        console.width = _UNLIMITED
+    return console
+
+
+def print_result(result: Result, console: Console) -> None:
+    _prose(console, result.conclusion, "bold")
+    previous: Block | None = None
+    for block in result.blocks():
+        parts = list(_drawn(block))
+        if parts and not (isinstance(previous, Heading | Verbatim) and isinstance(block, Verbatim | Paragraph)):
+            console.print()
+        for part in parts:
+            console.print(part, soft_wrap=isinstance(part, Text) and not console.is_terminal)
+        previous = block if parts else previous
+
+
+def print_warnings(warnings: tuple[Notice, ...], console: Console) -> None:
+    for notice in warnings:
+        _prose(console, f"warning: {notice.message}", "yellow")
+
+
+def safe(text: str, style: str = "") -> Text:
+    """Text that is shown as it is: neither markup nor control codes take effect."""
+    return Text(printable(text), style)
+
+
+def _prose(console: Console, text: str, style: str) -> None:
+    console.print(safe(text, style), soft_wrap=not console.is_terminal, width=min(console.width, _PROSE_WIDTH))
+
+
+def _drawn(block: Block) -> Iterator[RenderableType]:
+    if isinstance(block, Heading):
+        yield safe(block.text, "bold underline")
+    elif isinstance(block, Paragraph):
+        yield safe(block.text, "dim" if block.aside else "")
+    elif isinstance(block, Verbatim):
+        if block.title:
+            yield safe(block.title, "cyan")
+        yield Padding(safe(block.text), (0, 0, 0, 2), expand=False)
+    elif isinstance(block, Table):
+        if block.title:
+            yield safe(block.title, "bold")
+        yield _table(block)
+
+
+def _table(block: Table) -> RichTable:
+    table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, name in enumerate(block.columns):
+        cells = [row[index] for row in block.rows]
+        figures = all(len(cell) < 32 and _FIGURE.fullmatch(cell) for cell in cells)
+        table.add_column(
+            safe(name),
+            justify="right" if figures else "left",
+            overflow="fold",
+            min_width=max(map(len, cells), default=0) if figures else None,
+            no_wrap=figures,
+        )
+    for row in block.rows:
+        table.add_row(*map(safe, row))
+    return table

@@ -1,0 +1,74 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import steelyard
+from steelyard.cli.app import COMMANDS
+from support.data import sums, table
+
+
+@pytest.mark.parametrize("command", [name for group in COMMANDS.values() for name in group])
+def test_every_command_has_help(cli, command):
+    outcome = cli(command, "--help")
+    assert (outcome.status, f"steelyard {command}" in outcome.out) == (0, True)
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys; from steelyard.cli.app import run_command; run_command(['--help']); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"polars", "numpy", "scipy", "aiohttp", "pydantic", "torch"} & set(loaded)
+
+
+def test_init_gives_a_task_that_runs_and_overwrites_nothing(cli):
+    assert cli("init", "project").status == 0
+    assert steelyard.run("project/task.yaml", lambda request: "Ottawa").models[0].mean == 0.01
+    Path("project/task.yaml").write_text("mine")
+    assert "Left as they were" in cli("init", "project").err
+    assert Path("project/task.yaml").read_text() == "mine"
+
+
+def test_json_is_what_the_library_returns(cli):
+    table({"a": [1, 0, 1], "b": [0, float("nan"), 1]}).write_csv("scores.csv")
+    outcome = cli("rank", "scores.csv", "--json")
+    assert outcome.json == steelyard.rank("scores.csv").to_dict()
+    assert {"schema_version", "method", "alpha", "warnings"} <= outcome.json.keys()
+    assert (outcome.status, "warning: Scores are missing" in outcome.err) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["rank"], "There is no store"),
+        (["rank", "gone.csv"], "gone.csv"),
+        (["rank", "--clustre", "x"], "--cluster"),
+        (["compare", "alpha", "betta", "scores.csv"], "Did you mean 'beta'"),
+        (["run", "task.yaml"], "--model"),
+        (["run", "task.yaml", "-m", "gpt-4o"], "PROVIDER/NAME"),
+        (["run", "task.yaml", "-m", "openai/m", "--samples", "0"], "--samples must be"),
+        (["run", "task.yaml", "-m", "openai/m", "--base-url", "localhost:80"], "must look like http"),
+        (["export", "scores.csv", "-o", "out.doc"], "out.doc"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_status_two(cli, arguments, message):
+    sums(1)
+    table({"alpha": [1], "beta": [0]}).write_csv("scores.csv")
+    outcome = cli(*arguments)
+    assert (outcome.status, outcome.out, outcome.err.count("error:")) == (2, "", 1)
+    assert message in outcome.err
+
+
+def test_show_prints_replies_as_text(cli):
+    steelyard.run(sums(3), {"[bold]m": lambda request: "1000" if request.item == "q0" else "[red]no\x1b[2J"})
+    assert "[bold]m" in cli("show").out
+    shown = cli("show", "--status", "wrong").out
+    assert "2 rows match" in shown and "[red]no" in shown and "\x1b" not in shown
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.parquet"])
+def test_an_export_gives_the_same_leaderboard(cli, name):
+    steelyard.run(sums(9), {"007": lambda request: 'a, "b"\n1003', "7": lambda request: 1 / int(request.item[1:])})
+    assert cli("export", "-o", name).status == 0
+    assert steelyard.rank(name).to_dict() == steelyard.rank().to_dict()
+    assert steelyard.read(name)["output"].to_list() == steelyard.read()["output"].to_list()
