@@ -1,6 +1,7 @@
 """What the benchmarks share. Each `bench_*.py` has a `figures()` that yields its measurements."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -57,6 +58,11 @@ def run_process(command: Sequence[str | Path], cwd: Path | None = None, **enviro
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return Used(usage.ru_utime + usage.ru_stime, time.perf_counter() - started, usage.ru_maxrss / 1024)
+
+
+def peer(program: str) -> str | None:
+    """Where a peer's program is, if it is installed. `benchmarks/run` puts the peers' own environment on the path."""
+    return shutil.which(program, path=os.environ.get("STEELYARD_PEERS"))
 
 
 def report(figures: Iterable[Figure]) -> None:
