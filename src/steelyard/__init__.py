@@ -17,6 +17,8 @@ _HOMES = {
     "compare": "analysis.comparison",
     "show": "analysis.listing",
     "export": "analysis.exporting",
+    "report": "views.report",
+    "view": "views.viewer",
     "scorer": "tasks.scoring",
     "Episode": "records.episodes",
     "Score": "records.episodes",

@@ -23,6 +23,8 @@ COMMANDS = {
     "Share": {
         "show": ("show:show", "List runs, or read prompts and replies."),
         "export": ("export:export", "Write results to a file."),
+        "report": ("report:report", "Write one HTML page to send to a colleague."),
+        "view": ("view:view", "Browse runs and transcripts in a browser."),
     },
 }
 
