@@ -8,6 +8,7 @@ from contextlib import contextmanager, redirect_stdout
 
 from steelyard.cli.parameters import OutputOptions
 from steelyard.engine.progress import watching
+from steelyard.records.display import counted
 from steelyard.records.errors import printable
 from steelyard.records.results import Result
 from steelyard.views.progress import ProgressDisplay
@@ -21,7 +22,19 @@ def emit(compute: Callable[[], Result], output: OutputOptions) -> int:
         print(json.dumps(result.to_dict(), allow_nan=False))
     else:
         print_result(result, open_console())
+    # Files come last, so that a result is never lost to a path that cannot be written.
+    save_files(result, output)
     return result.exit_status
+
+
+def save_files(result: Result, output: OutputOptions) -> None:
+    """Write the page and the charts that `--html` and `--svg` ask for."""
+    if output.html:
+        result.save_html(output.html)
+        print(printable(f"Wrote {output.html}."), file=sys.stderr)
+    if output.svg:
+        charts = counted(len(result.save_charts(output.svg)), "chart")
+        print(printable(f"Wrote {charts} to {output.svg}."), file=sys.stderr)
 
 
 def computed(compute: Callable[[], Result]) -> Result:

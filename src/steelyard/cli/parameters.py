@@ -1,6 +1,7 @@
 """Flags that many commands share."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
@@ -17,9 +18,15 @@ class OutputOptions:
     ----------
     json
         Print one JSON object instead of text.
+    html
+        Also write the result to this file, as one page that opens offline.
+    svg
+        Also write each chart to this folder, as an SVG file.
     """
 
     json: bool = False
+    html: Path | None = None
+    svg: Path | None = None
 
 
 Sources = Annotated[

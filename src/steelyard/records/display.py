@@ -1,8 +1,11 @@
 """What a result shows, as data. Each view (terminal, HTML, Markdown) draws these same few blocks."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
+
+_FIGURE = re.compile(r"[-+<$\[]{0,2}[\d.].*|-|unknown|")
 
 
 @dataclass(frozen=True)
@@ -94,9 +97,28 @@ class Heatmap:
     legend: str = ""
 
 
+@dataclass(frozen=True)
+class Folded:
+    """Detail that a page keeps closed until it is asked for."""
+
+    title: str
+    blocks: "Sequence[Block]"
+
+
 # The terminal leaves charts out, so a chart never holds a finding that no table or sentence gives.
 Chart: TypeAlias = IntervalChart | XYChart | Heatmap
-Block: TypeAlias = Heading | Paragraph | Verbatim | Table | Chart
+Block: TypeAlias = Heading | Paragraph | Verbatim | Table | Chart | Folded
+
+
+def unfolded(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Every block in order, with folded ones opened."""
+    for block in blocks:
+        yield from unfolded(block.blocks) if isinstance(block, Folded) else (block,)
+
+
+def holds_figures(cells: Iterable[str]) -> bool:
+    """Whether a column should be aligned right."""
+    return all(len(cell) < 32 and _FIGURE.fullmatch(cell) for cell in cells)
 
 
 def number(value: float | None, *, signed: bool = False) -> str:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from steelyard.records.display import Block
@@ -53,6 +54,23 @@ class Result:
         from steelyard.views.terminal import as_text
 
         return as_text(self)
+
+    def save_html(self, path: Path | str) -> None:
+        """Write one page that needs no other file and no network."""
+        from steelyard.views.html import save_page
+
+        save_page(self, Path(path))
+
+    def save_charts(self, folder: Path | str) -> list[Path]:
+        """Write each chart as an SVG file, and return the files."""
+        from steelyard.views.charts import save_charts
+
+        return save_charts(self.blocks(), Path(folder))
+
+    def _repr_html_(self) -> str:
+        from steelyard.views.html import notebook_html
+
+        return notebook_html(self)
 
 
 def check_alpha(alpha: float) -> None:

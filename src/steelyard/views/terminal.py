@@ -1,7 +1,6 @@
 """Draw a result as text. Charts are left out: their figures are in the tables."""
 
 import io
-import re
 from collections.abc import Iterator
 
 from rich import box
@@ -10,11 +9,10 @@ from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim
+from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, holds_figures, unfolded
 from steelyard.records.errors import printable
 from steelyard.records.results import Notice, Result
 
-_FIGURE = re.compile(r"[-+<$\[]{0,2}[\d.].*|-|unknown|")
 _PROSE_WIDTH = 100
 _UNLIMITED = 10_000
 
@@ -39,7 +37,7 @@ def open_console(*, stderr: bool = False) -> Console:
 def print_result(result: Result, console: Console) -> None:
     _prose(console, result.conclusion, "bold")
     previous: Block | None = None
-    for block in result.blocks():
+    for block in unfolded(result.blocks()):
         parts = list(_drawn(block))
         if parts and not (isinstance(previous, Heading | Verbatim) and isinstance(block, Verbatim | Paragraph)):
             console.print()
@@ -81,7 +79,7 @@ def _table(block: Table) -> RichTable:
     table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, name in enumerate(block.columns):
         cells = [row[index] for row in block.rows]
-        figures = all(len(cell) < 32 and _FIGURE.fullmatch(cell) for cell in cells)
+        figures = holds_figures(cells)
         table.add_column(
             safe(name),
             justify="right" if figures else "left",

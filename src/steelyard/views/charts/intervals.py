@@ -1,0 +1,71 @@
+"""Estimates and their intervals on one axis."""
+
+from collections.abc import Iterator
+
+from steelyard.records.display import Estimate, IntervalChart, interval, number
+from steelyard.views.charts import svg
+from steelyard.views.charts.scales import Scale
+from steelyard.views.charts.svg import SMALL, element, known, line, text
+
+_STACKED_BELOW = 520
+_ROWS_WITH_ONE_AXIS = 12
+
+
+def draw_intervals(chart: IntervalChart, width: int, shown: int | None = None) -> str:
+    """Draw the first `shown` rows. On a narrow page each label stands above its interval."""
+    rows = list(chart.estimates)[:shown]
+    values = [value for row in rows for value in (row.value, row.low, row.high) if value is not None and known(value)]
+    if not values:
+        return svg.nothing_to_draw(chart.title, width)
+    stacked = width < _STACKED_BELOW
+    notes = min(svg.widest((row.note for row in rows), SMALL), width * 0.24)
+    figures_end = width - notes - (14 if notes else 0)
+    figures_start = figures_end - svg.widest(number(row.value) for row in rows) - 16
+    room = figures_start if stacked else min(svg.widest(row.label for row in rows) * 1.06, width * 0.36)
+    labels = svg.shorten_all([row.label for row in rows], room / 1.06)
+    references = [chart.reference] if chart.reference is not None and known(chart.reference) else []
+    scale = Scale.over([*values, *references], *((12, width - 12) if stacked else (room + 20, figures_start - 4)))
+    pitch, top = 36 if stacked else 26 if len(rows) <= 16 else 22, 22 if len(rows) > _ROWS_WITH_ONE_AXIS else 4
+    bottom = top + pitch * len(rows)
+    # On a narrow page, lines from top to bottom would run through the labels.
+    spans = [(y + 19, y + 33) for y in range(top, bottom, pitch)] if stacked else [(top, bottom)]
+    parts = [*_axis(chart, scale, top, bottom, spans)]
+    parts += [_rule(scale(value), spans, "muted", stroke_dasharray="3 3") for value in references]
+    any_marked = any(row.highlight for row in chart.estimates)
+    for index, (row, label) in enumerate(zip(rows, labels, strict=True)):
+        y = top + pitch * index + (10 if stacked else pitch / 2)
+        weight = "bold" if row.highlight else None
+        pieces = [
+            element("rect", y=top + pitch * index, width=width, height=pitch, fill="grid", fill_opacity=0),
+            text(label, 0, y, font_weight=weight)
+            if stacked
+            else text(label, room, y, anchor="end", font_weight=weight),
+            *_marks(row, scale, y + 16 * stacked, "c0" if row.highlight or not any_marked else "plain"),
+            text(number(row.value), figures_end, y, anchor="end", font_weight=weight),
+            text(svg.shorten(row.note, notes, SMALL), width - notes, y, size=SMALL, fill="muted"),
+        ]
+        tip = f"{row.label}: {number(row.value)} {interval(row.low, row.high).strip('-')} {row.note}"
+        parts.append(element("g", "".join(pieces), tip=tip.strip(), data_row=index))
+    return svg.document(chart.title, width, bottom + (44 if chart.axis else 24), parts)
+
+
+def _axis(chart: IntervalChart, scale: Scale, top: int, bottom: int, spans: list[tuple[int, int]]) -> Iterator[str]:
+    for x, label in scale.ticks(64):
+        yield _rule(x, spans, "grid")
+        for y in (bottom + 12, top - 12) if top > 12 else (bottom + 12,):
+            yield text(label, x, y, anchor="middle", size=SMALL, fill="muted")
+    name = svg.shorten(chart.axis, scale.end - scale.start, SMALL)
+    yield text(name, (scale.start + scale.end) / 2, bottom + 32, anchor="middle", size=SMALL, fill="muted")
+
+
+def _rule(x: float, spans: list[tuple[int, int]], colour: str, **more: object) -> str:
+    return element("path", d="".join(f"M{x:.1f} {start}V{end}" for start, end in spans), stroke=colour, **more)
+
+
+def _marks(row: Estimate, scale: Scale, y: float, colour: str) -> Iterator[str]:
+    # An infinite bound runs to the edge of the plot.
+    if row.low is not None and row.high is not None and row.low <= row.high:
+        ends = scale(row.low), y, scale(row.high), y
+        yield line(*ends, colour, stroke_width=5, stroke_opacity=0.38, stroke_linecap="round")
+    if row.value is not None and known(row.value):
+        yield element("circle", cx=scale(row.value), cy=y, r=3.8, fill=colour)

@@ -1,0 +1,1 @@
+"""Local web apps: one guarded server, and the pages of the viewer."""
