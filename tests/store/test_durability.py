@@ -65,10 +65,10 @@ def test_a_newer_store_is_refused_untouched(cli, command):
     connection = sqlite3.connect(".steelyard/store.db")
     connection.execute("PRAGMA user_version = 999")
     connection.close()
-    before = Path(".steelyard/store.db").read_bytes()
+    before = {path: path.read_bytes() for path in Path(".steelyard").iterdir()}
     outcome = cli(*command)
     assert (outcome.status, "format version 999" in outcome.err) == (2, True)
-    assert Path(".steelyard/store.db").read_bytes() == before
+    assert {path: path.read_bytes() for path in Path(".steelyard").iterdir()} == before
 
 
 def test_a_damaged_store_or_one_that_cannot_lock_gets_a_plain_message(cli, monkeypatch):
