@@ -1,5 +1,6 @@
 """The table of commands, and the one place where errors become exit statuses."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -62,6 +63,7 @@ def run_command(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(50_000, 20, 100)  # a run keeps many small objects, and makes few cycles
     try:
         status = run_command(sys.argv[1:])
         sys.stdout.flush()
