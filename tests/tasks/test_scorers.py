@@ -60,6 +60,10 @@ def score(name, reply, target, choices=(), finish="stop", question="", **options
         ("The answer is forty-two.", "42"),
         ("Answer: 25%", "25"),
         ("Answer: 25%", "0.25"),
+        ("The answer is 20. Wait, that's wrong. It should be 25.", "25"),
+        ("Answer: 12\nWait, let me check: 3 rows of 4. Yes.", "12"),
+        ("Answer: - 5", "-5"),
+        ("答案是４２。", "42"),
         ("Maybe 5.</think>It is 6.", "6"),
     ],
 )
@@ -81,6 +85,12 @@ def test_number_reads_the_final_answer(reply, value):
         "Answer: 6:30",
         "Answer: 6 + 2",
         "It is not 6.",
+        "Maybe 8, maybe 6.",
+        "Answer: 6, 8",
+        "Answer: 6x",
+        "\\boxed{8} or \\boxed{6}",
+        "Answer: unknown\nThe text mentions 6 cats.",
+        "I cannot determine it from the 6 facts given.",
         "<think>The answer is 6. But",
     ],
 )
@@ -136,6 +146,8 @@ def test_any_written_number_is_read_back(digits, places, form):
         ("A) no, too red\nB) yes\n\nSo the best choice is B.", "B"),
         ("The yellow one is the banana.", "B"),
         ("dried fig.", "D"),
+        ("The answer is A. Wait, no. B.", "B"),
+        ("A. Too red.\nB. Too long.\nC. Small.\n\nTherefore C.", "C"),
         ("A. Apple\nB. Banana\nC. Cherry\nD. Dried fig", None),
         ("Answer: A and B", None),
         ("Answer: (A) or (B)", None),
@@ -191,6 +203,8 @@ def test_choice_reads_the_one_option_picked(reply, letter):
         ("math", "\\boxed{2^{-50}}", "2^{-51}", 0),
         ("math", "\\boxed{0.0000001}", "0.0000002", 0),
         ("math", "\\boxed{3\\pi}", "3", 0),
+        ("math", "\\boxed{1} or \\boxed{2}", "2", 0),
+        ("math", "So \\boxed{5", "5", 0),
     ],
 )
 def test_scorers(name, reply, target, value):

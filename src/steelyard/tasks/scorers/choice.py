@@ -7,7 +7,7 @@ from typing import Any
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import InputError
 from steelyard.records.items import LETTERS, Item
-from steelyard.tasks.scorers.markers import first_sentence, sentences, stated_answers, without_text_commands
+from steelyard.tasks.scorers.markers import first_sentence, sentences, standing, stated_answers, without_text_commands
 from steelyard.tasks.scorers.text import normalized, phrase_pattern
 from steelyard.tasks.scoring import right_or_wrong
 
@@ -73,7 +73,7 @@ def chosen_letter(text: str, choices: Sequence[str] = (), *, complete: bool = Tr
     letters = LETTERS[: len(choices) or len(LETTERS)]
     if len(text) == 1 and text in letters:
         return text
-    picked = None
+    text, picked = standing(text), None
     for stated in stated_answers(text, lettered=True):
         stated = without_text_commands(stated)
         if picked := _opening(stated, letters, choices, marked=True) or _mentioned(
@@ -178,7 +178,9 @@ def _mentioned(sentence: str, letters: str, choices: Sequence[str]) -> str | Non
         # A lone capital is a choice only where a sentence ends on it or weighs it against another.
         lone = found[5] and not (
             re.search(
-                r"(?:\b(?:is|be|it's|with|say|so|or|either|choose|pick)|[:,]) $", sentence[: found.start()][-12:], re.I
+                r"(?:\b(?:is|be|it's|with|say|so|therefore|thus|hence|or|either|choose|pick)|[:,]) $",
+                sentence[: found.start()][-12:],
+                re.I,
             )
             and re.match(r"\W*$|,| or | because", sentence[found.end() :])
         )

@@ -23,6 +23,14 @@ _MARKER = re.compile(
 _DOUBTED = re.compile(
     r"\b(?:wrong|incorrect|tempting|naive|previous|earlier|whether the|if the|think the wrong) $", re.I
 )
+_RETRACTION = re.compile(
+    r"\b(?:wait|actually|oops|sorry|on reflection)[,.!]? "
+    r"(?:no\b|that(?:'s| is| was) (?:wrong|incorrect|mistaken|not right)"
+    r"|I (?:made a mistake|was wrong|miscounted)|(?=it(?:'s| is| should be) ))|\bcorrection:",
+    re.I,
+)
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF10, 0xFF5B) if chr(code).isalnum()}
+_OTHER_BOX = re.compile(r"\\boxed\{([^\n]{1,80})\}(?:\$|\\\))?,? or (?:\$|\\\()?$")
 _NEXT_QUESTION = re.compile(r"\n\s?(?:Q|Question|Problem): ")
 _SENTENCE_END = re.compile(r"(?<=[.!?])[*_\"')]{0,3}\s|[。\n]|</answer>")
 _TEXT_COMMAND = re.compile(r"\\(?:text|textbf|mathbf|mathrm|textrm|mbox)\{([^{}]*)\}")
@@ -30,6 +38,20 @@ _FILLER = re.compile(
     r"(?:[\s*_`:,]|(?:therefore|thus|then|clearly|indeed|actually|simply|definitely|probably|most likely)\b){0,30}",
     re.I,
 )
+
+
+def standing(text: str) -> str:
+    """The part of a reply that still stands: what follows "Wait, that's wrong", if that comes after its last answer."""
+    text = narrow(text)
+    retractions = list(_RETRACTION.finditer(text))
+    if retractions and _MARKER.search(text, 0, retractions[-1].start()):
+        return text[retractions[-1].end() :].lstrip(" ,.!:;-\n")
+    return text
+
+
+def narrow(text: str) -> str:
+    """Full-width letters and digits as ordinary ones."""
+    return text if text.isascii() else text.translate(_FULL_WIDTH)
 
 
 def stated_answers(text: str, *, lettered: bool = False) -> Iterator[str]:
@@ -46,6 +68,9 @@ def stated_answers(text: str, *, lettered: bool = False) -> Iterator[str]:
             continue
         rest = text[found.end() : found.end() + (10 * _REACH if found["box"] else _REACH)]
         stated = _braced(rest) if found["box"] else _first_line(rest)
+        other = _OTHER_BOX.search(text[max(found.start() - _REACH, 0) : found.start()]) if found["box"] else None
+        if other and other[1] != stated:
+            stated = f"either {other[1]} or {stated}"
         if stated and not re.match(r"not\b", stated, re.I):
             yield stated
 

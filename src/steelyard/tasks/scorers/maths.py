@@ -15,7 +15,7 @@ from typing import Any
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import ScoringError, missing_extra
 from steelyard.records.items import Item
-from steelyard.tasks.scorers.markers import first_sentence, sentences, stated_answers
+from steelyard.tasks.scorers.markers import first_sentence, sentences, standing, stated_answers
 from steelyard.tasks.scorers.number import final_number
 from steelyard.tasks.scoring import right_or_wrong
 
@@ -52,9 +52,14 @@ async def math(episode: Episode, *, seconds: float = 10) -> Score:
 
 def final_expression(text: str, *, complete: bool = True) -> str | None:
     """The last marked answer, or else the mathematics in the last sentence."""
+    text = standing(text)
+    if text.rfind("\\boxed{") > text.rfind("}"):
+        return None  # cut off inside its box
     for stated in stated_answers(text):
+        if re.search(r"\b(?:either|or maybe|or perhaps)\b", stated):
+            return None
         if expression := _expression(first_sentence(stated) if _PROSE.search(stated) else stated, marked=True):
-            return None if re.search(r"\b(?:either|maybe|perhaps)\b", stated) else expression
+            return expression
     parts = sentences(text.replace("\\[\n", "\\[").replace("\n\\]", "\\]"))
     return _expression(parts[-1][-1000:], marked=False) if parts and complete else None
 

@@ -11,14 +11,16 @@ from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import InputError
 from steelyard.records.items import Item
 from steelyard.records.options import at_least
-from steelyard.tasks.scorers.markers import first_sentence, sentences, stated_answers
+from steelyard.tasks.scorers.markers import first_sentence, sentences, standing, stated_answers
 from steelyard.tasks.scorers.numerals import Numeral, numerals, plain, spelled
 from steelyard.tasks.scoring import right_or_wrong
 
 _UNREAD = Numeral("", None, 0, 0)
 _INTEGER = re.compile(r"-?[0-9]{1,100}")
 _LEAD_IN = re.compile(r"(?:[\s*_\"'`$€£¥₹(\[{~≈\\]|[a-z] ?=|about|approximately|roughly|exactly|either|between)*", re.I)
-_ALTERNATIVE = re.compile(r"[^\d=]{0,14}\b(?:or|or maybe|or perhaps)\b[\s*$€£]*|-\$?| to \$?", re.I)
+_ALTERNATIVE = re.compile(
+    r"[^\d=]{0,14}\b(?:or|or maybe|or perhaps)\b[\s*$€£]*|, (?:maybe|perhaps|possibly) \$?|-\$?| to \$?", re.I
+)
 _WORKING = re.compile(r"(?:[\d\s.,$%()]|[-+*/×÷x^]|\\[a-z]+|\{|\}){1,120}=[\s*$€£\\(]*")
 _REJECTED = re.compile(r"(?:\bnot|n't(?: be)?|rather than|instead of|cannot be)[\s*$€£]*$", re.I)
 _CIRCUMSTANCE = re.compile(
@@ -26,6 +28,11 @@ _CIRCUMSTANCE = re.compile(
 )
 _ASIDE = re.compile(r"\([^()]{0,200}\)|<<[^<>]{0,200}>>|,? \b(?:because|since|which is)\b.*", re.I)
 _AFTERWORD = re.compile(r"\W{0,4}(?:check|to check|let me know|verif|note\b|\(note|confidence)", re.I)
+_DECLINED = re.compile(
+    r"\W*(?:unknown|unclear|undetermined|not enough|cannot be|(?:sorry, |but )?I(?: am|'m)? "
+    r"(?:do not|don't|cannot|can't|unable to|not) (?:know|tell|say|sure|determine|answer|help|solve))",
+    re.I,
+)
 _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
 _LONGEST_SENTENCE = 1000
 
@@ -60,8 +67,11 @@ def final_number(text: str, *, question: str = "", complete: bool = True) -> Num
     """
     if _INTEGER.fullmatch(text):
         return Numeral(text, Fraction(int(text)), 0, len(text))
+    text = standing(text)
     for stated in stated_answers(text):
-        if answer := _stated_number(first_sentence(plain(stated)), question):
+        if _DECLINED.match(stated):
+            return None
+        if answer := _stated_number(first_sentence(re.sub(r"^- (?=\d+\W*$)", "-", plain(stated))), question):
             return answer
     text = plain(text)
     first, last = text.partition("\n")[0], text.rpartition("\n")[2]
@@ -101,6 +111,8 @@ def _stated_number(sentence: str, question: str) -> Numeral | None:
     if not _LEAD_IN.fullmatch(sentence[: found[0].start]):
         return _in_sentence(sentence, question)
     answer = found[0]
+    if re.fullmatch(r"[-\d.]+(?:, [-\d.]+)+", sentence) and len({one.value for one in found}) > 1:
+        return _UNREAD
     for later in found[1:]:
         if _WORKING.fullmatch(sentence[answer.end : later.start]):
             answer = later
@@ -117,6 +129,8 @@ def _closing_number(text: str, question: str) -> Numeral | None:
     recent = [sentence[-_LONGEST_SENTENCE:] for sentence in sentences(text)[-50:]]
     body = [sentence for sentence in recent if not _AFTERWORD.match(sentence)] or recent
     for sentence in reversed(body):
+        if _DECLINED.match(sentence):
+            return None
         if answer := _in_sentence(sentence, question):
             return answer
     words = spelled(body[-1]) if body else []

@@ -23,7 +23,8 @@ _NUMERAL = re.compile(
     (?:(?:e|\ ?[x×*]\ ?10\^\{{?)(?P<power>[-+]?\d{{1,3}})(?!\d)\}}?)?
     (?:\ (?P<scale>{"|".join(_SCALES)})\b)?
     (?P<percent>\ ?%|\ per\ ?cent\b)?
-    (?P<more>\ ?(?:\\sqrt|\\pi|√|π|\^(?!\{{?\\circ))|[²³]|(?:[:./]\d+){{1,9}}|(?:,\d+){{1,40}})?""",
+    (?P<more>\ ?(?:\\sqrt|\\pi|√|π|\^(?!\{{?\\circ))|[²³]|[kxy]\b|(?:_\d+){{1,9}}
+        |(?:[:./]\d+){{1,9}}|(?:,\d+){{1,40}})?""",
     re.I | re.X,
 )
 _UNDER_A_FUNCTION = re.compile(r"(?:sqrt|√|\\log|\\ln|\\sin|\\cos|\\tan) ?[({]?$")

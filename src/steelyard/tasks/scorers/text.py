@@ -10,7 +10,7 @@ from typing import Any
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import InputError
 from steelyard.records.items import Item
-from steelyard.tasks.scorers.markers import first_sentence, stated_answers, without_text_commands
+from steelyard.tasks.scorers.markers import first_sentence, narrow, stated_answers, without_text_commands
 from steelyard.tasks.scoring import right_or_wrong, scorer
 
 _PAIRS = {"(": ")", "[": "]", '"': '"', "'": "'", "$": "$", "「": "」", "«": "»", "_": "_", "*": "*", "`": "`"}
@@ -99,7 +99,7 @@ def normalized(text: str, *, fold: bool = True) -> str:
     """Drop what never carries meaning. Signs, points, inner punctuation and every script are kept."""
     text = _tidy(text, fold=fold)
     for _ in range(8):
-        shorter = text.rstrip(".!。！ ").removeprefix("**").removesuffix("**").strip()
+        shorter = text.rstrip(".,!。！ ").removeprefix("**").removesuffix("**").strip()
         inner = shorter[1:-1]
         if (
             inner
@@ -126,7 +126,7 @@ def phrase_pattern(phrase: str) -> re.Pattern[str]:
 
 
 def _tidy(text: str, *, fold: bool) -> str:
-    text = " ".join(unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY).split())
+    text = " ".join(unicodedata.normalize("NFC", narrow(text)).translate(_TYPOGRAPHY).split())
     return text.casefold() if fold else text
 
 
