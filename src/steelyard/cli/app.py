@@ -12,8 +12,11 @@ from steelyard.records.errors import SteelyardError, printable
 
 # A command's module is imported only when it is used, which keeps `--help` quick.
 COMMANDS = {
-    "Run": {
+    "Set up": {
         "init": ("init:init", "Write an example task to start from."),
+        "completion": ("completion:completion", "Print a completion script for bash, zsh or fish."),
+    },
+    "Run": {
         "run": ("run:run", "Run models on a task and rank them."),
         "rescore": ("rescore:rescore", "Score existing replies again, without new calls."),
     },

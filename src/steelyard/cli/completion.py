@@ -1,0 +1,15 @@
+from typing import Literal
+
+from steelyard.cli.app import build_app
+
+
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> int:
+    """Print a script that completes commands and flags in your shell.
+
+    Parameters
+    ----------
+    shell
+        For bash: steelyard completion bash > ~/.local/share/bash-completion/completions/steelyard
+    """
+    print(build_app().generate_completion(shell=shell))
+    return 0

@@ -1,0 +1,56 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import steelyard
+from support.data import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^<!-- run -->\n```(sh|python)\n(.*?)^```", re.M | re.S)
+
+
+def write_scores():
+    """The scores.csv that examples read: made-up results of three models."""
+    rng, count = np.random.default_rng(0), 300
+    ease = rng.normal(0, 1.5, count)
+    parts = [
+        pl.DataFrame(
+            {
+                "model": model,
+                "task": [("maths", "reading", "code")[i % 3] for i in range(count)],
+                "item": [f"q{i}" for i in range(count)],
+                "score": (rng.random(count) < 1 / (1 + np.exp(-ease - skill))).astype(int),
+                "topic": [f"topic-{i % 20}" for i in range(count)],
+                "cost": (price * rng.uniform(0.5, 1.5, count)).round(6),
+                "latency": (seconds * rng.lognormal(0, 0.3, count)).round(3),
+            }
+        )
+        for model, skill, price, seconds in [
+            ("alpha", 1.5, 0.01, 3),
+            ("beta", 1.3, 0.002, 1.5),
+            ("gamma", 0.2, 0.0005, 0.5),
+        ]
+    ]
+    pl.concat(parts).write_csv("scores.csv")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
+)
+def test_examples_run(page):
+    steelyard.init()
+    write_scores()
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for language, code in EXAMPLE.findall(page.read_text()):
+        Path("example.py").write_text(code if language == "python" else "")
+        command = ["bash", "-euo", "pipefail", "-c", code] if language == "sh" else [sys.executable, "example.py"]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        assert done.returncode == 0, f"{code}\n{done.stdout[-1000:]}\n{done.stderr[-2000:]}"
