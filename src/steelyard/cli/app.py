@@ -19,6 +19,7 @@ COMMANDS = {
     "Run": {
         "run": ("run:run", "Run models on a task and rank them."),
         "rescore": ("rescore:rescore", "Score existing replies again, without new calls."),
+        "agent": ("agent:app", "Environments, reliability, ablations and routers for agents."),
     },
     "Analyse": {
         "rank": ("rank:rank", "A leaderboard that says which differences are real."),

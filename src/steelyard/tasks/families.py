@@ -3,6 +3,7 @@
 from steelyard.records.plugins import Registry
 
 _LOADERS: dict[str, str] = {
+    "env": "steelyard.agents.catalog:environment_task",
     # family: module:function
 }
 

@@ -23,6 +23,8 @@ SCORERS = Registry(
         "number": "steelyard.tasks.scorers.number:number",
         "choice": "steelyard.tasks.scorers.choice:choice",
         "math": "steelyard.tasks.scorers.maths:math",
+        "code": "steelyard.agents.scorers:code",
+        "sql": "steelyard.agents.scorers:sql",
         "json": "steelyard.tasks.scorers.structured:json_value",
     },
 )
