@@ -1,0 +1,47 @@
+"""What generated tasks share: seeded random streams, and names of the form `NAME,knob=value`."""
+
+import hashlib
+import random
+from collections.abc import Iterable
+
+from pydantic import Field
+
+from steelyard.models.config import Whole
+from steelyard.records.errors import InputError
+from steelyard.records.jsonio import dumps
+from steelyard.records.validation import Section
+
+MOST_ITEMS = 100_000
+
+
+class Knobs(Section):
+    """A generator's settings. Subclass it, and read a user's with `records.validation.validated`."""
+
+    items: Whole = Field(default=50, ge=1, le=MOST_ITEMS)
+    seed: Whole = Field(default=0, ge=0)
+
+
+def stream(*key: object) -> random.Random:
+    """The random stream for a key such as (name, version, seed, index, part).
+
+    It is the same in every process, so item 7 does not depend on how many items are drawn, or where.
+    """
+    return random.Random(int.from_bytes(hashlib.sha256(dumps(key)).digest()))
+
+
+def parse_name(text: str) -> tuple[str, dict[str, str]]:
+    """Split `NAME,knob=value,...`. The values stay text, for a `Knobs` class to read."""
+    name, *settings = text.split(",")
+    return name.strip(), parse_knobs(settings, text)
+
+
+def parse_knobs(settings: Iterable[str], place: str) -> dict[str, str]:
+    knobs: dict[str, str] = {}
+    for setting in settings:
+        key, _, value = (part.strip() for part in setting.partition("="))
+        if not key or not value:
+            raise InputError(f"{place}: write each setting as knob=value, such as items=50, not {setting!r}.")
+        if (key := key.replace("-", "_")) in knobs:
+            raise InputError(f"{place}: {key} is given twice.")
+        knobs[key] = value
+    return knobs
