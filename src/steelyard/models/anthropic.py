@@ -1,6 +1,6 @@
 """Anthropic's messages API."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from yarl import URL
@@ -47,7 +47,7 @@ class AnthropicProvider(HttpProvider):
             body["stop_sequences"] = body.pop("stop")
         if system := "\n\n".join(message.content for message in request.messages if message.role == "system"):
             body["system"] = system
-        body["messages"] = [_message(message) for message in request.messages if message.role != "system"]
+        body["messages"] = _turns(request.messages)
         if request.tools:
             body["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
@@ -69,6 +69,17 @@ class AnthropicProvider(HttpProvider):
             version=str(body.get("model") or ""),
             opaque=[block for block in blocks if block["type"] in ("thinking", "redacted_thinking")] or None,
         )
+
+
+def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    """The results of one reply's calls all go in one user turn."""
+    turns: list[dict[str, Any]] = []
+    for previous, message in zip([None, *messages], messages, strict=False):
+        if previous and previous.role == message.role == "tool":
+            turns[-1]["content"] += _message(message)["content"]
+        elif message.role != "system":
+            turns.append(_message(message))
+    return turns
 
 
 def _message(message: Message) -> dict[str, Any]:

@@ -27,7 +27,7 @@ class FunctionProvider(Provider):
         found = function or load_object(setup.name, setup.folder)
         self._function = with_options(found, setup.config.options, f"The model python/{setup.name}")
         self._is_async = inspect.iscoroutinefunction(found) or inspect.iscoroutinefunction(type(found).__call__)
-        self._threads = _Threads()
+        self._threads = Threads()
         self.endpoint = f"python/{setup.name}"
         source = source_digest(found, whole_module=function is None)
         self.identity = {"provider": "python", "model": setup.name, "source": source, "options": setup.config.options}
@@ -55,7 +55,7 @@ class FunctionProvider(Provider):
         self._threads.close()
 
 
-class _Threads:
+class Threads:
     """A pool of daemon threads. The standard pool would make Ctrl-C and time-outs wait for a function that hangs."""
 
     def __init__(self) -> None:

@@ -1,12 +1,13 @@
 """What the call path needs from a provider, and the table of providers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from steelyard.models.config import ModelConfig
 from steelyard.models.prices import Price
+from steelyard.records.episodes import Episode
 from steelyard.records.messages import Reply, Request
 from steelyard.records.plugins import Registry
 
@@ -30,6 +31,20 @@ class ProviderSetup:
     environment: Mapping[str, str]
     folder: Path
     timeout: float
+
+
+@dataclass
+class CountedReply(Reply):
+    """A composite model's reply, with counts of what went on inside it, such as a team's messages."""
+
+    counts: Mapping[str, float] = field(default_factory=dict)
+
+
+def add_counts(episode: Episode, reply: Reply) -> None:
+    """Add a reply's counts, if it has any, to the columns of the episode's scores."""
+    if isinstance(reply, CountedReply):
+        for name, count in reply.counts.items():
+            episode.extra[name] = float(episode.extra.get(name) or 0) + count
 
 
 class Provider:

@@ -1,5 +1,6 @@
 """A loaded causal language model: prompts in, batched replies or log-likelihoods out."""
 
+import re
 import threading
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from steelyard.models.config import ModelConfig
 from steelyard.models.decoding import Decoding, generate
 from steelyard.models.likelihood import loglikelihoods
 from steelyard.models.loading import quiet_loading
+from steelyard.models.tool_text import as_plain_turns, native_tools, native_turns, read_calls
 from steelyard.records.errors import CallError, Fault
 from steelyard.records.jsonio import digest
 from steelyard.records.messages import Reply, Request, Usage
@@ -28,15 +30,19 @@ class Transformer:
             self.model = transformers.AutoModelForCausalLM.from_pretrained(location, revision=revision, dtype=dtype)
         self.model.to(device).eval()
         self.chat = config.chat_template and bool(self.tokenizer.chat_template)
+        self.knows_tools = self.chat and bool(re.search(r"\btools\b", str(self.tokenizer.chat_template)))
         self.context: int = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or 2**31
 
     def prompt_text(self, request: Request) -> str:
         """The conversation as the model reads it: through its chat template, or else as plain paragraphs."""
+        native = self.knows_tools and bool(request.tools)
+        messages = request.messages if native else as_plain_turns(request.messages, request.tools)
         if not self.chat:
-            return "\n\n".join(message.content for message in request.messages)
-        turns = [{"role": message.role, "content": message.content} for message in request.messages]
+            return "\n\n".join(message.content for message in messages)
+        turns = native_turns(messages)
         ending = "continue_final_message" if turns[-1]["role"] == "assistant" else "add_generation_prompt"
-        return str(self.tokenizer.apply_chat_template(turns, tokenize=False, **{ending: True}))
+        tools = native_tools(request.tools) if native else None
+        return str(self.tokenizer.apply_chat_template(turns, tools=tools, tokenize=False, **{ending: True}))
 
     def encode(self, text: str) -> list[int]:
         return list(self.tokenizer(text, add_special_tokens=not self.chat, verbose=False)["input_ids"])
@@ -47,8 +53,8 @@ class Transformer:
         prompts = [self.encode(text) for text in texts]
         outcomes: dict[int, Reply | CallError] = {}
         for row, (request, prompt) in enumerate(zip(requests, prompts, strict=True)):
-            if request.tools or any(message.images for message in request.messages):
-                outcomes[row] = CallError("local models take neither tools nor images", Fault.SETUP)
+            if any(message.images for message in request.messages):
+                outcomes[row] = CallError("local models take no images", Fault.SETUP)
             elif not 0 < len(prompt) < self.context:
                 message = f"the prompt has {len(prompt):,} tokens, and the model's context holds {self.context:,}"
                 outcomes[row] = CallError(message, Fault.ITEM)
@@ -60,7 +66,9 @@ class Transformer:
                     replies = generate(
                         self.model, self.tokenizer, [self._start(requests[r], prompts[r]) for r in rows], halt
                     )
-            outcomes.update(zip(rows, replies, strict=True))
+            for row, reply in zip(rows, replies, strict=True):
+                tools = requests[row].tools
+                outcomes[row] = read_calls(reply, tools, len(requests[row].messages)) if tools else reply
         return [outcomes[row] for row in range(len(requests))]
 
     def _start(self, request: Request, prompt: list[int]) -> Decoding:

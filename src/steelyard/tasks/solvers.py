@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from steelyard.models.provider import add_counts
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import CallError, Fault, InputError
 from steelyard.records.items import LETTERS
@@ -18,6 +19,7 @@ SOLVERS = Registry(
     {
         "generate": "steelyard.tasks.solvers:generate",
         "likelihood": "steelyard.tasks.solvers:likelihood",
+        "tools": "steelyard.agents.solver:ToolSolver",
     },
 )
 
@@ -26,14 +28,29 @@ def load_solver(part: Mapping[str, Any], folder: Path, origin: str) -> Solver:
     options = {key: value for key, value in part.items() if key not in ("name", "function")}
     try:
         function = part.get("function") or SOLVERS.load(part["name"], folder)
+        if isinstance(function, type):  # made once from its options, which it checks before any call
+            made: Solver = function(options, folder)
+            return made
         return with_options(function, options, f"solver {part['name']}")
     except InputError as error:
         raise InputError(f"{origin}: {error}") from error
 
 
+def describe_solver(part: Mapping[str, Any], solver: Solver) -> dict[str, Any]:
+    """What the store keeps of a solver: functions by their names, and the hashes of its `sources()` if it has any."""
+
+    def named(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [named(inner) for inner in value]
+        return getattr(value, "__name__", type(value).__name__) if callable(value) else value
+
+    described = {key: named(value) for key, value in part.items() if key != "function"}
+    return described | ({"sources": solver.sources()} if hasattr(solver, "sources") else {})
+
+
 async def generate(episode: Episode) -> None:
     """One reply to the item."""
-    await episode.ask()
+    add_counts(episode, await episode.ask())
 
 
 async def likelihood(episode: Episode, *, of: str = "letter", normalize: bool = False) -> None:

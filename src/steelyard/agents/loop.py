@@ -1,0 +1,110 @@
+"""The tool loop: ask, run the calls, answer each, and ask again, within limits."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from typing import Any
+
+from pydantic import Field
+
+from steelyard.agents.toolbox import Toolbox
+from steelyard.models.config import Real, Whole
+from steelyard.models.provider import add_counts
+from steelyard.records.episodes import Episode
+from steelyard.records.errors import InputError, ScoringError
+from steelyard.records.messages import Message, Reply, ToolCall
+from steelyard.records.validation import Section
+
+MOST_CALLS_IN_A_STEP = 64
+
+
+class LoopLimits(Section):
+    """Limits for one episode. A step is one reply of the model's. `max_output` is a tool result's characters."""
+
+    max_steps: Whole = Field(default=30, ge=1, le=10_000)
+    max_total_tokens: Whole | None = Field(default=None, ge=1)
+    max_seconds: Real | None = Field(default=None, gt=0)
+    max_cost: Real | None = Field(default=None, gt=0)
+    max_output: Whole = Field(default=16_000, ge=1)
+    tool_timeout: Real = Field(default=120, gt=0)
+
+
+class Loop:
+    """One episode's loop. An episode that reaches a limit is scored as it stands.
+
+    Time is the replies' own latency plus the tools', so waiting in a queue is free and a resumed run stops alike.
+    """
+
+    def __init__(self, episode: Episode, toolbox: Toolbox, limits: LoopLimits) -> None:
+        self.episode, self.toolbox, self.limits = episode, toolbox, limits
+        self.steps = self.calls = self.errors = self.tokens = 0
+        self.seconds = self.cost = 0.0
+        self.limit = ""
+
+    async def turn(self) -> bool:
+        """Go on until the model replies without a call. False if a limit came first."""
+        while not self._at_limit():
+            reply = await self.episode.ask(tools=self.toolbox.tools)
+            self._meter(reply)
+            if not reply.tool_calls:
+                return True
+            for number, call in enumerate(reply.tool_calls):
+                text, is_error = await self._answer(call, number)
+                self.calls += 1
+                self.errors += is_error
+                if len(text) > self.limits.max_output:
+                    text = f"{text[: self.limits.max_output]}\n[cut: {len(text):,} characters in all]"
+                self.episode.messages.append(Message("tool", text, tool_call_id=call.id, is_error=is_error))
+        return False
+
+    def record(self) -> None:
+        """Add the counts to the episode's score rows."""
+        counts = {"steps": self.steps, "tool_calls": self.calls, "tool_errors": self.errors}
+        self.episode.extra.update(counts, limit=self.limit or "none")
+
+    async def _answer(self, call: ToolCall, number: int) -> tuple[str, bool]:
+        if number >= MOST_CALLS_IN_A_STEP:
+            return f"Error: not run; make at most {MOST_CALLS_IN_A_STEP} calls in one reply.", True
+        if self.limits.max_seconds and self.seconds >= self.limits.max_seconds:
+            return "Error: not run; the time is up.", True
+        return await self.toolbox.answer(call, self._wait)
+
+    async def _wait(self, work: Awaitable[Any]) -> Any:
+        left = (self.limits.max_seconds or float("inf")) - self.seconds
+        started = time.perf_counter()
+        try:
+            async with asyncio.timeout(min(left, self.limits.tool_timeout)) as timer:
+                return await work
+        except TimeoutError:
+            if not timer.expired():
+                raise
+            if left > self.limits.tool_timeout:
+                raise ScoringError(f"a tool gave no result within {self.limits.tool_timeout:g} s") from None
+            self.limit = "time"
+            raise ValueError("the time is up") from None
+        finally:
+            self.seconds += time.perf_counter() - started
+
+    def _meter(self, reply: Reply) -> None:
+        self.steps += 1
+        self.seconds += reply.latency or 0
+        self.cost += reply.cost or 0
+        add_counts(self.episode, reply)
+        if reply.usage:
+            self.tokens += reply.usage.prompt + reply.usage.output
+        elif self.limits.max_total_tokens:
+            raise InputError(f"{self.episode.model} does not count its tokens, so max_total_tokens cannot be kept.")
+        if reply.cost is None and self.limits.max_cost:
+            raise InputError(f"The cost of {self.episode.model} is unknown, so max_cost cannot be kept. Give --price.")
+
+    def _at_limit(self) -> bool:
+        limits = self.limits
+        for name, used, most in (
+            ("time", self.seconds, limits.max_seconds),
+            ("cost", self.cost, limits.max_cost),
+            ("tokens", self.tokens, limits.max_total_tokens),
+            ("steps", self.steps, limits.max_steps),
+        ):
+            if most and used >= most:
+                self.limit = self.limit or name
+        return bool(self.limit)

@@ -1,0 +1,92 @@
+"""Run a model's SQL, and compare its rows with a reference query's."""
+
+import asyncio
+import re
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from steelyard.agents import sql_guest
+from steelyard.agents.extraction import code_blocks
+from steelyard.agents.sandbox.backends import Backend, Limits
+from steelyard.agents.sandbox.running import Job, run_job
+from steelyard.records.errors import ScoringError
+
+# {"file": path} or {"script": SQL}
+Database: TypeAlias = dict[str, str]
+
+_SOURCE = Path(sql_guest.__file__).read_text()
+_DRIVER = "result = [rows_of(connect(database), given['query'], given['most']) for database in given['databases']]"
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?(?:\*/|\Z)""", re.S)
+_START = re.compile(r"^\s*(?i:select|with|values)\b|(?:^|(?<=: ))(?i:select)\b|\bSELECT\b|\bWITH\b", re.M)
+_MEGABYTES_OF_ROWS = 64
+
+
+def query_in(text: str) -> str:
+    """The last fenced block of SQL, or else the text from where a query starts to its semicolon."""
+    block = "".join(code_blocks(text, ("sql", "sqlite"))[-1:]).strip()
+    if "```" in text or not (start := _START.search(block)):
+        return block
+    query = block[start.start() :]
+    if block[: start.start()].endswith("`"):
+        return query.partition("`")[0]
+    end = _QUOTED.sub(lambda quoted: " " * len(quoted[0]), query).find(";")
+    return query if end < 0 else query[:end]
+
+
+def asks_for_order(query: str) -> bool:
+    """Whether the outermost query has an ORDER BY."""
+    depth = 0
+    for token in re.findall(r"[()]|\border\s+by\b", _QUOTED.sub(" ", query), re.I):
+        if token not in "()" and depth == 0:
+            return True
+        depth += {"(": 1, ")": -1}.get(token, 0)
+    return False
+
+
+async def run_query(query: str, databases: Sequence[Database], most: int, seconds: float = 10) -> list[dict[str, Any]]:
+    """Each database's `columns` and `rows`, or `error`.
+
+    SQLite's authorizer keeps the query from writing or opening anything, and a child process bounds its appetite.
+    """
+    job = Job({"reader": _SOURCE, "query": _DRIVER}, {"query": query, "databases": databases, "most": most})
+    outcome = await run_job(job, Limits(seconds=seconds, output=_MEGABYTES_OF_ROWS), Backend())
+    return [{"error": outcome.error}] * len(databases) if outcome.error else list(outcome.result)
+
+
+def reference_rows(query: str, database: Database, seconds: float = 60) -> list[list[Any]]:
+    """The rows of a query that the task's author wrote. If it fails, no reply can be scored."""
+    deadline = time.monotonic() + seconds
+    try:
+        with closing(sql_guest.connect(database)) as connection:
+            connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
+            found = sql_guest.rows_of(connection, query, sql_guest.MOST_ROWS + 1)
+    except sqlite3.Error as error:
+        raise ScoringError(f"the database cannot be read: {error}") from error
+    if "error" in found:
+        raise ScoringError(f"the reference query failed: {found['error']}")
+    if len(found["rows"]) > sql_guest.MOST_ROWS:
+        raise ScoringError(f"the reference query gives more than {sql_guest.MOST_ROWS:,} rows")
+    return list(found["rows"])
+
+
+async def mismatch(
+    query: str, reference: str, databases: Sequence[Database], *, ordered: bool | None = None, seconds: float = 10
+) -> str:
+    """Why `query` does not give the reference's rows on every database, or "" if it does. Repeated rows count."""
+    expected = await asyncio.to_thread(lambda: [reference_rows(reference, database) for database in databases])
+    in_order = asks_for_order(reference) if ordered is None else ordered
+    for wanted, found in zip(
+        expected, await run_query(query, databases, max(map(len, expected)) + 1, seconds), strict=True
+    ):
+        if "error" in found:
+            return f"the query failed: {found['error']}"
+        if Counter(map(tuple, found["rows"])) != Counter(map(tuple, wanted)):
+            return "the rows differ from the reference's"
+        if in_order and found["rows"] != wanted:
+            return "the rows are in another order"
+    return ""

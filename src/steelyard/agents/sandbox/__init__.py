@@ -1,0 +1,1 @@
+"""Run model-written code with no network, a scratch folder and limits."""

@@ -1,0 +1,126 @@
+"""The command lines that start Python in isolation."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+MEGABYTE = 2**20
+SCRATCH = "/scratch"
+DEFAULT_IMAGE = "python:3.12-slim"
+
+_NOBODY = "65534"
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+_SETTINGS = ("/etc/ld.so.cache", "/etc/alternatives", "/etc/fonts")
+# A fixed hash seed keeps a program's output, and so a resumed conversation, the same.
+_VARIABLES = {"LANG": "C.UTF-8", "PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+_VARIABLES |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """`seconds` is wall time; `memory`, `output` and `disk` are megabytes; `processes` counts threads too.
+
+    `reserves_addresses` lifts the cap on address space, for a browser. `readable` are more paths to show, read-only.
+    """
+
+    seconds: float = 10
+    memory: int = 1024
+    processes: int = 32
+    output: float = 1
+    disk: int = 64
+    reserves_addresses: bool = False
+    readable: Sequence[str] = ()
+
+
+class Backend:
+    """A plain child process. It stops runaways, and nothing else."""
+
+    name = "none"
+    #: Whether the kernel counts this job's processes apart from the user's others.
+    counts_processes = False
+    #: Whether the job starts in a temporary folder of the host's.
+    needs_folder = True
+
+    def command(self, limits: Limits, label: str) -> list[str]:
+        """The words that start Python."""
+        return [sys.executable, "-s"]
+
+    def variables(self, folder: str | None) -> dict[str, str]:
+        scratch = folder or SCRATCH
+        return {**_VARIABLES, "PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": scratch, "TMPDIR": scratch}
+
+    def stop_command(self, label: str) -> list[str]:
+        """What ends the job, if killing the process that we started does not."""
+        return []
+
+
+class Bubblewrap(Backend):
+    name = "bubblewrap"
+    counts_processes = True
+    needs_folder = False
+
+    def command(self, limits: Limits, label: str) -> list[str]:
+        bwrap, mounts = shutil.which("bwrap") or "bwrap", _mounts(limits.readable)
+        isolated = [
+            *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
+            *("--die-with-parent", "--new-session", *mounts, "--proc", "/proc", "--dev", "/dev"),
+            *("--size", str(limits.disk * MEGABYTE), "--tmpfs", SCRATCH, "--chdir", SCRATCH),
+            *("--remount-ro", "/", "--remount-ro", "/dev", sys.executable, "-s"),
+        ]
+        if os.geteuid() != 0:
+            return [bwrap, *isolated]
+        # The kernel does not hold root to a process limit. So an outer sandbox first shows the interpreter, which
+        # may lie in root's home, and becomes nobody, who then builds the real one.
+        return [
+            *(bwrap, "--unshare-pid", "--die-with-parent", "--cap-drop", "ALL"),
+            *("--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", *mounts, "--ro-bind", bwrap, "/bwrap"),
+            *("--bind", "/proc", "/proc", "--dev", "/dev", "--dir", "/tmp"),
+            *("setpriv", "--reuid", _NOBODY, "--regid", _NOBODY, "--clear-groups", "/bwrap", *isolated),
+        ]
+
+
+class Container(Backend):
+    """Docker or Podman. The image must be present already, and supplies its own Python."""
+
+    needs_folder = False
+
+    def __init__(self, engine: str) -> None:
+        self.name = engine
+
+    def command(self, limits: Limits, label: str) -> list[str]:
+        variables = {**_VARIABLES, "HOME": SCRATCH, "TMPDIR": SCRATCH}
+        return [
+            *(self.name, "run", "--rm", "--interactive", "--pull=never", f"--name={label}", "--network=none"),
+            *("--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges", f"--user={_NOBODY}:{_NOBODY}"),
+            *(f"--memory={limits.memory}m", f"--memory-swap={limits.memory}m", f"--pids-limit={limits.processes}"),
+            *(f"--tmpfs={SCRATCH}:size={limits.disk}m,mode=1777", f"--workdir={SCRATCH}"),
+            *(f"--env={name}={value}" for name, value in variables.items()),
+            *(os.environ.get("STEELYARD_SANDBOX_IMAGE") or DEFAULT_IMAGE, "python3", "-s"),
+        ]
+
+    def variables(self, folder: str | None) -> dict[str, str]:
+        return dict(os.environ)  # for the engine's client; none of them enters the container
+
+    def stop_command(self, label: str) -> list[str]:
+        return [self.name, "rm", "--force", label]
+
+
+def _mounts(readable: Sequence[str]) -> list[str]:
+    """The system's programs and this Python, read-only. Never a whole prefix, which may be a project or a home."""
+    words: list[str] = []
+    for path in _SYSTEM:
+        words += ["--symlink", os.readlink(path), path] if os.path.islink(path) else ["--ro-bind-try", path, path]
+    prefixes = [sys.prefix, sys.base_prefix, os.path.realpath(sys.base_prefix)]
+    python = [os.path.join(prefix, part) for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg")]
+    made: set[Path] = set()
+    for shown in map(Path, dict.fromkeys([*_SETTINGS, *python, *readable])):
+        if shown.exists() and not any(shown.is_relative_to(system) for system in _SYSTEM):
+            # Folders that bubblewrap makes unasked are closed to all but their owner.
+            for parent in [parent for parent in reversed(shown.parents[:-1]) if parent not in made]:
+                words += ["--dir", str(parent)]
+                made.add(parent)
+            words += ["--ro-bind", str(shown), str(shown)]
+    return words

@@ -1,0 +1,136 @@
+"""Scorers that run what a model wrote, or read the state in which it left an environment."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from steelyard.agents.extraction import completed, python_program, written
+from steelyard.agents.queries import Database, mismatch, query_in, reference_rows
+from steelyard.agents.sandbox.backends import Limits
+from steelyard.agents.sandbox.choosing import caveat, run_sandboxed, sandbox
+from steelyard.agents.sandbox.running import Job
+from steelyard.models.config import Real, Whole
+from steelyard.records.episodes import Episode, Score
+from steelyard.records.errors import InputError, ScoringError, suggest
+from steelyard.records.items import Item
+from steelyard.records.validation import Section, validated
+from steelyard.tasks.scoring import right_or_wrong, scorer
+
+_SCRIPT = re.compile(r"\bcreate\s+(?:table|view)\b", re.I)
+_LONGEST_ANSWER = 2000
+
+
+class _CodeOptions(Section):
+    prefix: str | None = None
+    timeout: Real = Field(default=10, gt=0, le=86_400)
+    memory: Whole = Field(default=1024, ge=64, le=2**20)
+    processes: Whole = Field(default=32, ge=2, le=4096)
+    output: Real = Field(default=1, ge=0.01, le=1024)
+
+
+class _SqlOptions(Section):
+    database: str = "database"
+    ordered: bool | None = None
+    timeout: Real = Field(default=10, gt=0, le=86_400)
+    folder: Path = Path()
+
+
+def _check_code(items: Sequence[Item], options: Mapping[str, Any]) -> None:
+    prefix = validated(_CodeOptions, options, "scorer code").prefix
+    for item in items:
+        if prefix and not isinstance(item.fields.get(prefix), str):
+            hint = suggest(prefix, item.fields)
+            raise InputError(f"scorer code: prefix: item {item.id} has no text in a column {prefix!r}. {hint}")
+        try:
+            compile("\n".join(item.targets), "target", "exec", dont_inherit=True)
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            raise InputError(f"scorer code: the target of item {item.id} is not Python: {error}.") from error
+    sandbox()
+
+
+@right_or_wrong(_check_code)
+async def code(
+    episode: Episode,
+    *,
+    prefix: str | None = None,
+    timeout: float = 10,
+    memory: int = 1024,
+    processes: int = 32,
+    output: float = 1,
+) -> Score:
+    """1 if the reply's Python program, and then the target's checks, run to their end in the sandbox.
+
+    `prefix` names a column whose text goes before a reply that is only a function's body.
+    `timeout` is in seconds, and `memory` and `output` in megabytes.
+    """
+    program = python_program(written(episode))
+    if not program.strip():
+        return Score(0, status="unparsed", reason="the reply holds no program")
+    parts = completed(episode.item.fields[prefix], program) if prefix else {"program": program}
+    limits = Limits(seconds=float(timeout), memory=int(memory), processes=int(processes), output=float(output))
+    outcome = await run_sandboxed(Job({**parts, "checks": "\n".join(episode.item.targets)}), limits)
+    return Score(float(not outcome.error), reason=outcome.error or None, extra=caveat())
+
+
+def _check_sql(items: Sequence[Item], options: Mapping[str, Any]) -> None:
+    given = validated(_SqlOptions, options, "scorer sql")
+    readable: list[Database] = []
+    for item in items:
+        if (database := _database(item, given.database, given.folder)) not in readable[-8:]:
+            try:
+                reference_rows("SELECT count(*) FROM sqlite_master", database)
+            except ScoringError as error:
+                raise InputError(f"scorer sql: the database of item {item.id} cannot be used: {error}.") from error
+            readable.append(database)
+
+
+@right_or_wrong(_check_sql)
+async def sql(
+    episode: Episode,
+    *,
+    database: str = "database",
+    ordered: bool | None = None,
+    timeout: float = 10,
+    folder: Path = Path(),
+) -> Score:
+    """1 if the reply's query gives the same rows as a target query.
+
+    `database` is a SQLite file, a `.sql` file, or a column that holds the name of one or its SQL.
+    Order counts if the target has an ORDER BY, unless `ordered` says otherwise.
+    """
+    query = query_in(episode.text)
+    if not query:
+        return Score(0, status="unparsed", reason="the reply holds no query")
+    databases, reason = [_database(episode.item, database, Path(folder))], ""
+    for target in episode.item.targets:
+        if not (reason := await mismatch(query, target, databases, ordered=ordered, seconds=float(timeout))):
+            break
+    return Score(float(not reason), answer=query[:_LONGEST_ANSWER], reason=reason or None)
+
+
+@scorer(bounds=(0, 1), metric="success")
+def goals(episode: Episode, *, measure: str = "success") -> Score:
+    """What the environment made of its final state: `success` is 1 if every goal holds."""
+    measures = episode.state.get("measures", {})
+    if measure not in measures:
+        raise ScoringError(f"the episode has no environment that measures {measure!r}")
+    return Score(measures[measure], reason=episode.state.get("reason") or None)
+
+
+def _database(item: Item, name: str, folder: Path) -> Database:
+    text = str(item.fields.get(name) or name)
+    if _SCRIPT.search(text):
+        return {"script": text}
+    path = (folder / Path(text).expanduser()).resolve()
+    try:
+        if path.is_file():
+            return {"script": path.read_text("utf-8-sig")} if path.suffix == ".sql" else {"file": str(path)}
+    except (OSError, ValueError) as error:
+        raise InputError(f"scorer sql: cannot read the database {text[:200]}: {error}.") from error
+    raise InputError(
+        f"scorer sql: item {item.id} has no database: there is no file {path}. Name a SQLite file, a .sql file "
+        "or a column, as in scorer: {name: sql, database: shop.db}."
+    )

@@ -1,0 +1,88 @@
+"""The `tools` solver of a task file: the loop, with the user's functions, environment and MCP servers."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from steelyard.agents.environment import Environment
+from steelyard.agents.loop import Loop, LoopLimits
+from steelyard.agents.mcp_tools import McpServer, connect
+from steelyard.agents.playing import finish, opened
+from steelyard.agents.sandbox.choosing import run_sandboxed, sandbox
+from steelyard.agents.sandbox.running import Job
+from steelyard.agents.toolbox import Toolbox, function_tool
+from steelyard.models.source_digest import source_digest
+from steelyard.records.episodes import Episode
+from steelyard.records.errors import InputError
+from steelyard.records.options import as_list
+from steelyard.records.plugins import load_object
+from steelyard.records.validation import validated
+
+
+def _servers(given: Any) -> list[Any]:
+    return [{"command": one} if isinstance(one, str) else one for one in as_list(given)]
+
+
+class _Options(LoopLimits):
+    tools: Annotated[list[Any], BeforeValidator(as_list)] = []  # noqa: RUF012
+    environment: Any = None
+    mcp: Annotated[list[McpServer], BeforeValidator(_servers)] = []  # noqa: RUF012
+
+
+async def python(code: str) -> str:
+    """Run a Python program and return what it prints. It has no network, and nothing is kept between calls."""
+    outcome = await run_sandboxed(Job({"program": code}))
+    if outcome.error:
+        raise ValueError(f"{outcome.error}\n{outcome.output}".strip())
+    return outcome.output or "The program printed nothing."
+
+
+class ToolSolver:
+    """Checks its options when made, and opens nothing until an episode starts."""
+
+    def __init__(self, options: Mapping[str, Any], folder: Path) -> None:
+        self._options = given = validated(_Options, options, "solver tools")
+        self._functions = [function for one in given.tools for function in as_list(_found(one, folder))]
+        self._environment = given.environment and _found(given.environment, folder)
+        self._servers = [server.target(folder) for server in given.mcp]
+        if not (self._functions or self._environment or self._servers):
+            raise InputError("solver tools: give it `tools`, an `environment` or an `mcp` server.")
+        if self._environment and not (
+            isinstance(self._environment, type) and issubclass(self._environment, Environment)
+        ):
+            raise InputError("solver tools: environment must name a subclass of steelyard.Environment.")
+        if python in self._functions:
+            sandbox()
+        Toolbox(map(function_tool, self._functions))
+
+    def sources(self) -> list[str]:
+        """Hashes of the user's code, so that the task's fingerprint changes with it."""
+        classes = self._environment.__mro__[:-2] if self._environment else ()
+        methods = [member for kind in classes for member in vars(kind).values() if callable(member)]
+        own = [function for function in [*self._functions, *methods] if function is not python]
+        return [source_digest(function, whole_module=True) for function in own]
+
+    async def __call__(self, episode: Episode) -> None:
+        stack = AsyncExitStack()
+        try:
+            handlers = [function_tool(function, threaded=True, episode=episode) for function in self._functions]
+            environment = self._environment and stack.enter_context(opened(self._environment, episode.item))
+            handlers += environment.tools() if environment else []
+            for server in self._servers:
+                handlers += await connect(server, stack, self._options.tool_timeout)
+            loop = Loop(episode, Toolbox(handlers), self._options)
+            await loop.turn()
+            loop.record()
+            if environment:
+                await finish(episode, environment)
+        finally:
+            await stack.aclose()  # not `async with`: the SDK would wrap our errors in groups
+
+
+def _found(reference: str | Callable[..., Any], folder: Path) -> Any:
+    if not isinstance(reference, str):
+        return reference
+    return python if reference == "python" else load_object(reference, folder)
