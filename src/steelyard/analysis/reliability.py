@@ -1,0 +1,190 @@
+"""pass@k and pass^k: can a model ever do an item, and can it do it every time?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.analysis.scores import Scores, load_scores
+from steelyard.analysis.sources import Source
+from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, interval, level, number
+from steelyard.records.errors import InputError
+from steelyard.records.options import as_list, at_least, build
+from steelyard.records.results import Notice, Result, check_alpha, finite
+from steelyard.records.source_options import SourceOptions
+from steelyard.stats.means import Floats, mean_interval
+from steelyard.stats.reliability import best_of_k
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tries:
+    """One model at one k, on the `n` items with k scored samples. `pass_hat_k` is pass^k."""
+
+    model: str
+    k: int
+    n: int
+    pass_at_k: float | None
+    low: float | None
+    high: float | None
+    pass_hat_k: float | None
+    hat_low: float | None
+    hat_high: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reliability(Result):
+    """With `graded` scores, pass@k is the expected best of k tries and pass^k the expected worst."""
+
+    metric: str | None
+    graded: bool
+    models: Sequence[Tries]
+
+    @property
+    def _names(self) -> tuple[str, str]:
+        if self.metric == "progress":
+            return "MaxProgressRate@k", "MinProgressRate@k"
+        return ("best of k", "worst of k") if self.graded else ("pass@k", "pass^k")
+
+    @property
+    def conclusion(self) -> str:
+        top = next(row for row in self.models if row.n)
+        last = max((row for row in self.models if row.model == top.model and row.n), key=lambda row: row.k)
+        if last.k == 1:
+            return f"{last.model} scores {number(last.pass_at_k)} in one try. To measure more tries, use --samples."
+        return (
+            f"Over {last.k} tries at an item, {last.model} has {self._names[0]} {number(last.pass_at_k)} "
+            f"{interval(last.low, last.high)} and {self._names[1]} {number(last.pass_hat_k)} "
+            f"{interval(last.hat_low, last.hat_high)}. The first needs a perfect way to pick the best try."
+        )
+
+    def blocks(self) -> list[Block]:
+        best, worst = self._names
+        span = f"{level(self.alpha)} interval"
+        rows = [
+            (
+                *(row.model, str(row.k), number(row.pass_at_k), interval(row.low, row.high)),
+                *(number(row.pass_hat_k), interval(row.hat_low, row.hat_high), f"{row.n:,}"),
+            )
+            for row in self.models
+        ]
+        return [
+            Table(("model", "k", best, span, worst, span, "items"), rows),
+            self._chart(best, "pass_at_k", "low", "high"),
+            self._chart(worst, "pass_hat_k", "hat_low", "hat_high"),
+            Paragraph(self.method, aside=True),
+        ]
+
+    def _chart(self, title: str, *names: str) -> XYChart:
+        series = []
+        for model in dict.fromkeys(row.model for row in self.models):
+            rows = [row for row in self.models if row.model == model and row.low is not None]
+            y, low, high = ([getattr(row, name) for row in rows] for name in names)
+            series.append(Series(model, [row.k for row in rows], y, low, high))
+        return XYChart(title, series, "tries (k)", title)
+
+
+def pass_at_k(
+    source: Source = None, *, k: int | Sequence[int] | None = None, alpha: float = 0.05, **options: Any
+) -> Reliability:
+    """Unbiased pass@k and pass^k from repeated samples of each item, with intervals over items.
+
+    `k` is one number of tries or several; the default is 1, 2, 4 and so on up to the samples that there are.
+    Other options are those of `SourceOptions`.
+    """
+    check_alpha(alpha)
+    scores = load_scores(source, build(SourceOptions, options))
+    if scores.raced:
+        raise InputError("A race chose which items each model got, so pass@k would be biased. Use `run --samples`.")
+    samples = _Samples(scores)
+    tries = _tries(as_list(k), samples)
+    best, worst = ({one: samples.matrix(one, best=best) for one in tries} for best in (True, False))
+    first = best[tries[0]]
+    rows = {
+        model: [_row(model, index, one, best[one], worst[one], alpha) for one in tries]
+        for index, model in enumerate(first.models)
+    }
+    order = sorted(rows, key=lambda model: (not rows[model][0].n, -first.sign * (rows[model][0].pass_at_k or 0)))
+    return Reliability(
+        method="Each item's mean over all subsets of k samples, averaged over items. "
+        "Intervals are for the wider population of such items, and samples are taken to be independent.",
+        alpha=alpha,
+        warnings=(*scores.notices, *_gaps(samples, best[tries[-1]], tries[-1])),
+        metric=scores.metric,
+        graded=not scores.table["score"].drop_nulls().is_in([0.0, 1.0]).all(),
+        models=[row for model in order for row in rows[model]],
+    )
+
+
+class _Samples:
+    """Rows grouped into tries at one thing: a model, an item and a variant."""
+
+    def __init__(self, scores: Scores) -> None:
+        keys = [name for name in ("model", "task", "item", "variant") if name in scores.table.columns]
+        table = scores.table.sort(keys)
+        self.scores, self.values = scores, table["score"].to_numpy()
+        self.units = table.select(pl.struct(keys).rle_id()).to_series().to_numpy().astype(np.int64)
+        self._firsts = table[np.flatnonzero(np.diff(self.units, prepend=-1))]
+        self.sizes = np.bincount(self.units[~np.isnan(self.values)], minlength=len(self._firsts))
+
+    def matrix(self, k: int, *, best: bool, values: Floats | None = None) -> ScoreMatrix:
+        sign = 1 if best != self.scores.lower_is_better else -1
+        values = self.values if values is None else values
+        found = sign * best_of_k(sign * values, self.units, len(self._firsts), k) + 0.0
+        table = self._firsts.with_columns(score=pl.Series(found).fill_nan(None))
+        return ScoreMatrix.of(replace(self.scores, table=table))
+
+
+def _tries(given: list[int], samples: _Samples) -> list[int]:
+    most = int(samples.sizes.max())
+    if most == 0:
+        raise InputError("Every score is missing, so there is nothing to estimate from.")
+    for k in given:
+        at_least("k", k, 1, whole=True)
+        if k > most:
+            raise InputError(
+                f"--k is {k}, but no item has more than {counted(most, 'scored sample')}. Use --samples {k}."
+            )
+    usual = max(int(np.median(samples.sizes)), 1)
+    return sorted(set(given) or {*(2**power for power in range(usual.bit_length())), usual})
+
+
+def _row(model: str, index: int, k: int, best: ScoreMatrix, worst: ScoreMatrix, alpha: float) -> Tries:
+    kept = ~np.isnan(best.values[index])
+    at, hat = (
+        mean_interval(matrix.values[index, kept], design=matrix.design.select(kept), bounds=matrix.bounds, alpha=alpha)
+        for matrix in (best, worst)
+    )
+    return Tries(
+        model=model,
+        k=k,
+        n=int(kept.sum()),
+        pass_at_k=finite(at.mean),
+        low=finite(at.low),
+        high=finite(at.high),
+        pass_hat_k=finite(hat.mean),
+        hat_low=finite(hat.low),
+        hat_high=finite(hat.high),
+    )
+
+
+def _gaps(samples: _Samples, matrix: ScoreMatrix, k: int) -> list[Notice]:
+    notices = []
+    if short := int((samples.sizes < k).sum()):
+        message = f"At k = {k}, {counted(short, 'pair')} of model and item had too few scored samples to count."
+        notices.append(Notice("too_few_samples", message))
+    if missing := int(np.isnan(samples.values).sum()):
+        message = f"{counted(missing, 'sample has', 'samples have')} no score, and failures are seldom random."
+        if matrix.bounds:
+            low, high = (
+                samples.matrix(k, best=True, values=np.nan_to_num(samples.values, nan=end)) for end in matrix.bounds
+            )
+            for model, lowest, highest in zip(matrix.models, low.values, high.values, strict=True):
+                if np.nansum(highest - lowest) > 0:
+                    message += (
+                        f" {model}'s pass@{k} could be from {np.nanmean(lowest):.3f} to {np.nanmean(highest):.3f}."
+                    )
+        notices.append(Notice("missing_scores", message))
+    return notices

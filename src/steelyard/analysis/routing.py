@@ -1,0 +1,188 @@
+"""Score routers step by step: was the chosen tier enough, and what did it save?"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.scores import load_scores
+from steelyard.analysis.sources import Source
+from steelyard.formats.rows import read_frame
+from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, percent
+from steelyard.records.errors import InputError, listing
+from steelyard.records.options import as_list, build
+from steelyard.records.results import Notice, Result, check_alpha, finite
+from steelyard.records.source_options import SourceOptions
+from steelyard.stats.means import Design, Floats, Interval, mean_interval
+
+# Relative prices of a token, cheapest first. They are those that env:routing states in its prompt.
+DEFAULT_TIERS = {"small": 1.0, "medium": 5.0, "large": 25.0}
+
+_COLUMNS = ("model", "trajectory", "step", "tier", "target_tier")
+
+
+@dataclass(frozen=True)
+class Figure:
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RouterScore:
+    """`random_pass` is the share of trajectories that would pass if the router's own choices were shuffled."""
+
+    model: str
+    steps: int
+    trajectories: int
+    step_pass: Figure
+    exact: Figure
+    trajectory_pass: Figure
+    saving: Figure
+    random_pass: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Routing(Result):
+    tiers: Mapping[str, float]
+    models: Sequence[RouterScore]
+
+    @property
+    def conclusion(self) -> str:
+        best = self.models[0]
+        return (
+            f"{best.model} saves {percent(best.saving.value)} {interval(best.saving.low, best.saving.high)} of the "
+            f"cost of always using {list(self.tiers)[-1]}, and passes {percent(best.trajectory_pass.value)} of "
+            f"{counted(best.trajectories, 'trajectory', 'trajectories')}; its choices at random would pass "
+            f"{percent(best.random_pass)}."
+        )
+
+    def blocks(self) -> list[Block]:
+        rows = [
+            (
+                *(row.model, percent(row.step_pass.value), percent(row.exact.value)),
+                *(percent(row.trajectory_pass.value), interval(row.trajectory_pass.low, row.trajectory_pass.high)),
+                *(percent(row.random_pass), percent(row.saving.value), interval(row.saving.low, row.saving.high)),
+            )
+            for row in self.models
+        ]
+        header = ("router", "steps pass", "exact tier", "all pass", "interval", "at random", "saving", "interval")
+        savings = [Estimate(row.model, row.saving.value, row.saving.low, row.saving.high) for row in self.models]
+        chart = IntervalChart("Saving against the top tier", savings, "share of its cost", 0)
+        return [Table(header, rows), chart, Paragraph(self.method, aside=True)]
+
+
+def score_routers(
+    source: Source = None, *, tiers: Mapping[str, float] | None = None, alpha: float = 0.05, **options: Any
+) -> Routing:
+    """Score the `tier` that each router (`model`) chose for each `step` of a `trajectory` against its `target_tier`.
+
+    `tiers` gives each tier's price, weakest first. An optional column `step_tokens` weighs the steps.
+    """
+    check_alpha(alpha)
+    prices = dict(tiers or DEFAULT_TIERS)
+    if len(prices) < 2 or not all(0 <= price < math.inf for price in prices.values()) or not [*prices.values()][-1]:
+        raise InputError("Give at least two tiers with their prices, weakest first: --tier small=1 --tier large=25.")
+    table, notices = _read(source, build(SourceOptions, options))
+    steps = _numbered(table, list(prices), notices)
+    scored = [_score(str(name), rows, np.array([*prices.values()]), alpha) for (name,), rows in steps.group_by("model")]
+    return Routing(
+        method="A step passes if its tier is at least the target, and a trajectory if all its steps do. One that fails "
+        "saves nothing and wastes what it spent. Intervals treat trajectories as the sampled units.",
+        alpha=alpha,
+        warnings=tuple(notices),
+        tiers=prices,
+        models=sorted(scored, key=lambda row: (-(row.saving.value or 0), row.model)),
+    )
+
+
+def _read(source: Any, options: SourceOptions) -> tuple[pl.DataFrame, list[Notice]]:
+    """A table of choices needs no score, so it is read as it is. Anything else is read as scores."""
+    given = [source] if hasattr(source, "columns") else as_list(source)
+    frames = [read_frame(Path(one)) if isinstance(one, str | Path) and Path(one).is_file() else one for one in given]
+    notices: list[Notice] = []
+    if frames and all(isinstance(frame, pl.DataFrame) and "score" not in frame.columns for frame in frames):
+        table = pl.concat(frames, how="diagonal_relaxed")
+    else:
+        scores = load_scores(source, options)
+        table, notices = scores.table, [notice for notice in scores.notices if notice.code != "several_metrics"]
+    if lacking := [name for name in _COLUMNS if name not in table.columns]:
+        raise InputError(f"Scoring routers needs the columns {listing(lacking)}, as a run of env:routing has.")
+    return table, notices
+
+
+def _numbered(table: pl.DataFrame, tiers: Sequence[str], notices: list[Notice]) -> pl.DataFrame:
+    """One row for each choice, with tiers as numbers. A choice that names no tier is -1, which always fails."""
+    sample = pl.col("sample") if "sample" in table.columns else pl.lit(0).alias("sample")
+    weight = pl.col("step_tokens").cast(pl.Float64, strict=False) if "step_tokens" in table.columns else pl.lit(1.0)
+    failed = pl.col("score").is_null() if "score" in table.columns else pl.lit(False)
+    ranks = {name: rank for rank, name in enumerate(tiers)}
+    steps = table.select(pl.col(*_COLUMNS).cast(pl.String), sample, weight=weight, failed=failed)
+    steps = steps.filter(pl.col("trajectory").is_not_null()).with_columns(
+        chosen=pl.col("tier").replace_strict(ranks, default=-1).fill_null(-1),
+        target=pl.col("target_tier").replace_strict(ranks, default=None),
+    )
+    for wrong, cause in (
+        (
+            pl.col("target").is_null(),
+            f"its target_tier is not one of {listing(tiers)}. Name each with --tier NAME=PRICE",
+        ),
+        (~(pl.col("weight").is_finite() & (pl.col("weight") > 0)).fill_null(False), "step_tokens must be above 0"),
+        (pl.struct("model", "trajectory", "step", "sample").is_duplicated(), "it is listed twice"),
+    ):
+        for row in steps.filter(wrong).head(1).iter_rows(named=True):
+            raise InputError(f"Step {row['step']} of trajectory {row['trajectory']} for {row['model']}: {cause}.")
+    whole = steps.filter(~pl.col("failed").any().over("model", "trajectory", "sample"))
+    if whole.is_empty():
+        raise InputError("There is no trajectory with a choice for every step.")
+    if len(whole) < len(steps):
+        message = f"Left out {counted(len(steps) - len(whole), 'step')} of trajectories in which a call failed."
+        notices.append(Notice("missing_scores", message))
+    if unread := int((whole["chosen"] < 0).sum()):
+        notices.append(Notice("unknown_tier", f"{counted(unread, 'choice')} named no known tier, and failed."))
+    return whole
+
+
+def _score(model: str, rows: pl.DataFrame, prices: Floats, alpha: float) -> RouterScore:
+    chosen, target, weight = (rows[name].to_numpy() for name in ("chosen", "target", "weight"))
+    cluster, attempt = (
+        rows.select(pl.struct(names).rank("dense")).to_series().to_numpy().astype(np.int64) - 1
+        for names in (["trajectory"], ["trajectory", "sample"])
+    )
+    clusters = cluster[np.unique(attempt, return_index=True)[1]]
+    by_step, by_attempt = Design(cluster), Design(clusters if len(clusters) > clusters.max() + 1 else None)
+    passed = np.bincount(attempt, chosen < target) == 0
+    spent = np.bincount(attempt, weight * np.where(chosen < 0, 0, prices[chosen]))
+    top = np.bincount(attempt, weight * prices[-1]).astype(float)
+    enough = np.array([(chosen >= tier).mean() for tier in range(len(prices))])
+    with np.errstate(divide="ignore"):
+        at_random = np.exp(np.bincount(attempt, np.log(enough[target]))).mean()
+
+    def share(holds: Any, design: Design) -> Figure:
+        return _figure(mean_interval(holds.astype(float), design=design, bounds=(0, 1), alpha=alpha))
+
+    return RouterScore(
+        model=model,
+        steps=len(rows),
+        trajectories=int(cluster.max()) + 1,
+        step_pass=share(chosen >= target, by_step),
+        exact=share(chosen == target, by_step),
+        trajectory_pass=share(passed, by_attempt),
+        saving=_figure(_ratio(top * passed - spent, top, by_attempt, alpha)),
+        random_pass=float(at_random),
+    )
+
+
+def _ratio(above: Floats, below: Floats, design: Design, alpha: float) -> Interval:
+    """A ratio of totals, with the interval of its linearisation."""
+    ratio = float(above.sum() / below.sum())
+    linear = (ratio + (above - ratio * below) / below.mean()).round(12)
+    return replace(mean_interval(linear, design=design, alpha=alpha), mean=ratio)
+
+
+def _figure(found: Interval) -> Figure:
+    return Figure(finite(found.mean), finite(found.low), finite(found.high))
