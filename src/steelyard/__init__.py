@@ -29,6 +29,7 @@ _HOMES = {
     "Message": "records.messages",
     "Request": "records.messages",
     "Reply": "records.messages",
+    "ToolCall": "records.messages",
     "Usage": "records.messages",
     "SteelyardError": "records.errors",
 }

@@ -56,8 +56,10 @@ def build_app() -> App:
 
 def run_command(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit status."""
+    # The parser would take a lone dash for a flag.
+    tokens = ["<stdin>" if argument == "-" else argument for argument in arguments]
     try:
-        return int(build_app()(list(arguments), exit_on_error=False, print_error=False) or 0)
+        return int(build_app()(tokens, exit_on_error=False, print_error=False) or 0)
     except (CycloptsError, SteelyardError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return BAD_INPUT

@@ -65,7 +65,7 @@ class CallPath:
         self.tally = Tally()
         self.budget = None if options.budget is None else Budget(options.budget)
         self.gates: dict[str, Gate] = {}
-        self._store, self._writer, self._catalog, self._options, self._scope = store, writer, catalog, options, scope
+        self.store, self._writer, self._catalog, self._options, self._scope = store, writer, catalog, options, scope
         self._routes: dict[str, Route] = {}
         self._successes = 0
 
@@ -74,7 +74,7 @@ class CallPath:
         if name not in self._routes:
             model = self._catalog.get(name)
             check_callable(model, self._options, model.config.settings.given())
-            prefix = key_prefix(self._store, self._catalog, name, self._scope, fresh=self._options.fresh)
+            prefix = key_prefix(self.store, self._catalog, name, self._scope, fresh=self._options.fresh)
             self._routes[name] = Route(model, self._gate(model), Health(name), model.config.settings.given(), prefix)
         return self._routes[name]
 

@@ -25,6 +25,7 @@ SCORERS = Registry(
         "math": "steelyard.tasks.scorers.maths:math",
         "code": "steelyard.agents.scorers:code",
         "sql": "steelyard.agents.scorers:sql",
+        "goals": "steelyard.agents.scorers:goals",
         "json": "steelyard.tasks.scorers.structured:json_value",
     },
 )
@@ -125,13 +126,16 @@ def _load(part: Any, folder: Path, items: Sequence[Item], *, alone: bool) -> Met
     options = {key: value for key, value in part.items() if key not in ("name", "metric", "function")}
     function = part.get("function") or SCORERS.load(name, folder)
     declaration = getattr(function, "declaration", Declaration())
-    bound = with_options(function, options, f"scorer {name}")
+    # A scorer that reads files is told the task's folder. That is not an option of the task, so it is not stored.
+    takes_folder = callable(function) and "folder" in inspect.signature(function).parameters
+    given = {"folder": folder, **options} if takes_folder else options
+    bound = with_options(function, given, f"scorer {name}")
     if declaration.needs_target and (lacking := next((item for item in items if not item.targets), None)):
         raise InputError(
             f'the scorer {name} needs a target, as in target: "{{{{ answer }}}}"; item {lacking.id} has none.'
         )
     if declaration.check:
-        declaration.check(items, options)
+        declaration.check(items, given)
     metric = part.get("metric") or (alone and declaration.metric) or name.rpartition(":")[2]
     return Metric(str(metric), name, options, bound, declaration)
 
