@@ -24,6 +24,13 @@ COMMANDS = {
     "Analyse": {
         "rank": ("rank:rank", "A leaderboard that says which differences are real."),
         "compare": ("compare:compare", "Is A better than B? Also a gate for CI."),
+        "plan": ("plan:plan", "How many items it takes to detect a difference."),
+        "diagnose": ("diagnose:diagnose", "What a benchmark can and cannot show."),
+        "rerank": ("rerank:app", "Other rankings: by difficulty, item cost, deadline or price."),
+        "winner": ("winner:winner", "The honest score of the winner of a search."),
+        "cluster": ("cluster:cluster", "Find dependent prompts, and allow for them."),
+        "claims": ("claims:claims", "Check a file of statements against the results."),
+        "forecast": ("forecast:app", "Project scores over compute, people or a shift."),
     },
     "Share": {
         "show": ("show:show", "List runs, or read prompts and replies."),
