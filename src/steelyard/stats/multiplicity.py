@@ -17,3 +17,9 @@ def holm(p: Floats) -> Floats:
 def rank_ranges(count: int, winners: Codes, losers: Codes) -> tuple[Codes, Codes]:
     """The best and worst rank that each of `count` models could hold, given the pairs that are settled."""
     return 1 + np.bincount(losers, minlength=count), count - np.bincount(winners, minlength=count)
+
+
+def settled_ranks(count: int, a: Codes, b: Codes, lead: Floats, p: Floats, alpha: float) -> tuple[Codes, Codes]:
+    """`rank_ranges` from the tests of pairs in which a leads b by `lead`, after Holm's adjustment."""
+    settled = holm(p) <= alpha
+    return rank_ranges(count, np.where(lead > 0, a, b)[settled], np.where(lead > 0, b, a)[settled])

@@ -1,0 +1,160 @@
+"""Check statements about models as one family."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from steelyard.analysis.caveats import data_notices
+from steelyard.analysis.claims.contrasts import Contrast, Slices
+from steelyard.analysis.claims.statements import Statement, parse, read_statements
+from steelyard.analysis.claims.wording import next_measurement, strongest
+from steelyard.analysis.examining import examined
+from steelyard.analysis.sources import Source
+from steelyard.records.display import Block, Estimate, Heading, IntervalChart, Paragraph, counted, p_value
+from steelyard.records.results import Result, check_alpha, finite
+from steelyard.stats.multiplicity import holm
+
+Verdict: TypeAlias = Literal["supported", "refuted", "open"]
+
+_MOST_DRAWN = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    """One contrast of a claim, with an unadjusted interval. Against `b`, a positive estimate favours the subject."""
+
+    where: str
+    b: str | None
+    n: int
+    estimate: float | None
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checked:
+    """`amount` is the claim's margin or threshold on the scores' scale."""
+
+    claim: str
+    verdict: Verdict
+    p: float
+    p_adjusted: float
+    amount: float
+    strongest: str
+    next_measurement: str | None
+    more_items: int | None
+    parts: Sequence[Part]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claims(Result):
+    claims: Sequence[Checked]
+    required: bool = False
+
+    @property
+    def conclusion(self) -> str:
+        counts = Counter(one.verdict for one in self.claims)
+        return (
+            f"Of {counted(len(self.claims), 'claim')}: {counts['supported']} supported, {counts['refuted']} refuted "
+            f"and {counts['open']} open."
+        )
+
+    @property
+    def exit_status(self) -> int:
+        return int(self.required and any(one.verdict != "supported" for one in self.claims))
+
+    def blocks(self) -> list[Block]:
+        blocks: list[Block] = []
+        for one in self.claims:
+            text = f"Adjusted p {p_value(one.p_adjusted)}. What the data support: {one.strongest}"
+            text += f"\nNext: {one.next_measurement}" if one.next_measurement else ""
+            blocks += [Heading(f"{one.verdict.capitalize()}: {one.claim}"), Paragraph(text), _chart(one)]
+        return [*blocks, Paragraph(self.method, aside=True)]
+
+
+def claims(
+    source: Source,
+    statements: str | Path | Sequence[str],
+    *,
+    require: bool = False,
+    alpha: float = 0.05,
+    **options: Any,
+) -> Claims:
+    """Call each of the `statements`, a file or a list of sentences, supported, refuted or open.
+
+    The chance of any wrong verdict is at most `alpha`. With `require`, the exit status is 1 unless all are supported.
+    A source of None is the store. Other options are those of `SourceOptions`.
+    """
+    check_alpha(alpha)
+    sentences = read_statements(statements)
+    scores = examined(source, options)
+    slices = Slices(scores)
+    parsed = [parse(place, text, slices.whole.models, scores.bounds) for place, text in sentences]
+    contrasts = [slices.contrasts(statement) for statement in parsed]
+    p_for = np.array([max(one.p_for for one in parts) for parts in contrasts])
+    p_against = np.array([min(len(parts) * min(one.p_against for one in parts), 1) for parts in contrasts])
+    p = np.minimum(p_for, p_against)
+    adjusted = holm(p)
+    verdicts = np.where(adjusted > alpha, "open", np.where(p_for < p_against, "supported", "refuted")).tolist()
+    return Claims(
+        method=(
+            "A claim is supported if all of its parts pass compare's two-sided test or interval, and refuted if one "
+            f"part fails after allowing for their number. Holm's correction keeps the chance of any wrong verdict at "
+            f"{alpha:g}, for items like these. Open does not mean false."
+        ),
+        alpha=alpha,
+        warnings=data_notices(scores, slices.whole),
+        claims=[
+            _checked(*row, alpha=alpha, family=len(parsed))
+            for row in zip(parsed, contrasts, verdicts, p.tolist(), adjusted.tolist(), strict=True)
+        ],
+        required=require,
+    )
+
+
+def _checked(
+    statement: Statement,
+    contrasts: list[Contrast],
+    verdict: Verdict,
+    p: float,
+    adjusted: float,
+    *,
+    alpha: float,
+    family: int,
+) -> Checked:
+    step, more = next_measurement(contrasts, alpha / family) if verdict == "open" else (None, None)
+    intervals = [one.interval(alpha) for one in contrasts]
+    return Checked(
+        claim=statement.text,
+        verdict=verdict,
+        p=p,
+        p_adjusted=adjusted,
+        amount=statement.amount,
+        strongest=strongest(statement, contrasts, verdict == "supported", max(alpha / family, p * (verdict != "open"))),
+        next_measurement=step,
+        more_items=more,
+        parts=[
+            Part(
+                where=one.where,
+                b=one.b,
+                n=one.n,
+                estimate=finite(span.mean),
+                low=finite(span.low),
+                high=finite(span.high),
+            )
+            for one, span in zip(contrasts, intervals, strict=True)
+        ],
+    )
+
+
+def _chart(checked: Checked) -> IntervalChart:
+    paired = checked.parts[0].b is not None
+    estimates = [
+        Estimate(", ".join(filter(None, (part.b, part.where))) or "all items", part.estimate, part.low, part.high)
+        for part in checked.parts[:_MOST_DRAWN]
+    ]
+    return IntervalChart("", estimates, "lead" if paired else "score", reference=0 if paired else checked.amount)

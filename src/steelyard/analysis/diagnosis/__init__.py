@@ -1,0 +1,200 @@
+"""What a benchmark can and cannot show."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.caveats import data_notices
+from steelyard.analysis.diagnosis.result import Diagnosis, ItemStatistics, SubsetSize
+from steelyard.analysis.diagnosis.shrinking import shrink_to
+from steelyard.analysis.diagnosis.suspects import FEWEST_MODELS, LEAST_RELIABILITY, find_suspects
+from steelyard.analysis.examining import best_first, examined, successes, usable
+from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.analysis.noise import noise_sources
+from steelyard.analysis.planning.basis import pair_noise
+from steelyard.analysis.scores import Scores
+from steelyard.analysis.sources import Source
+from steelyard.formats.writing import write_table
+from steelyard.records.errors import InputError
+from steelyard.records.options import at_least
+from steelyard.records.results import Notice, check_alpha, finite
+from steelyard.stats.irt import ItemResponse, fit_irt
+from steelyard.stats.items import SATURATION_BANDS, item_rest_correlation, reliability, row_means, saturation_index
+from steelyard.stats.means import Floats
+from steelyard.stats.power import Noise, smallest_gap
+from steelyard.stats.subsets import normal_mdad, resampled_mdad
+
+MODELS_FOR_DISCRIMINATION = 30
+_MODELS_FOR_RESAMPLING = 20
+_SIZES = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000)
+_BUCKET, _POWER = 0.005, 0.8
+
+
+def diagnose(
+    source: Source = None,
+    *,
+    sizes: Sequence[int] | None = None,
+    shrink: int | None = None,
+    out: str | Path | None = None,
+    item_table: str | Path | None = None,
+    quick: bool = False,
+    seed: int = 0,
+    alpha: float = 0.05,
+    **options: Any,
+) -> Diagnosis:
+    """Saturation, the gaps that subsets of `sizes` resolve, item statistics, suspect items and sources of noise.
+
+    `shrink` chooses that many items and writes them to `out`. `item_table` is a file for every item's statistics.
+    `quick` skips the item response fit and the resampling. Other options are those of `SourceOptions`.
+    """
+    at_least("shrink", shrink, 1, whole=True)
+    if out is not None and shrink is None:
+        raise InputError("--out is for the smaller benchmark, so give its size with --shrink N.")
+    scores = examined(source, options, texts=True)
+    result = diagnose_scores(scores, sizes=sizes, quick=quick, seed=seed, alpha=alpha)
+    if shrink is not None:
+        path, rng = Path(out) if out else None, np.random.default_rng(seed)
+        subset, notices = shrink_to(scores, ScoreMatrix.of(scores), shrink, path, alpha, rng)
+        result = replace(result, subset=subset, warnings=(*result.warnings, *notices))
+    if item_table is not None:
+        result = replace(result, warnings=(*result.warnings, *write_table(_item_table(result), Path(item_table))))
+    return result
+
+
+def diagnose_scores(
+    scores: Scores, *, sizes: Sequence[int] | None = None, quick: bool = False, seed: int = 0, alpha: float = 0.05
+) -> Diagnosis:
+    """`diagnose`, for scores that are already loaded."""
+    check_alpha(alpha)
+    at_least("seed", seed, 0, whole=True)
+    scores = usable(scores)
+    matrix = ScoreMatrix.of(scores)
+    (models, items), order = matrix.values.shape, best_first(matrix)
+    unit = successes(matrix, "") if matrix.bounds else None
+    enough, reliable = models >= FEWEST_MODELS, reliability(matrix.values)
+    ordered = enough and reliable >= LEAST_RELIABILITY
+    fit = fit_irt(unit) if unit is not None and enough and items > 1 and not quick else None
+    correlation = item_rest_correlation(matrix.values)
+    typical = _typical_noise(matrix, order)
+    saturation = None
+    if unit is not None and enough:
+        best, fifth = row_means(unit[[order[0], order[4]]]).tolist()
+        saturation = saturation_index(best, fifth, items)
+    return Diagnosis(
+        method=(
+            "Gaps found by a test are for new items like these, at 80% power, between typical neighbours in the "
+            "ranking. MDAD is about this benchmark's own order, and is far weaker than significance. Saturation is "
+            "an index, not a test. Suspect items are leads to read, not proof."
+        ),
+        alpha=alpha,
+        warnings=(*data_notices(scores, matrix), *_limits(models, ordered, fit)),
+        n_models=models,
+        n_items=items,
+        saturation=saturation,
+        saturation_band=None
+        if saturation is None
+        else next(b for b, top in SATURATION_BANDS.items() if saturation < top),
+        top_five_gap=float(np.ptp(row_means(matrix.values[order[:5]]))) if enough else None,
+        reliability=finite(reliable),
+        detectable=smallest_gap(typical, items, alpha, _POWER) if typical else None,
+        mdad=_by_size(matrix, order, _sizes(sizes, items), quick, seed, alpha),
+        noise=noise_sources(scores, matrix),
+        items=find_suspects(
+            scores, matrix, unit, correlation, chances=fit.chances() if fit else None, label_alpha=ordered * alpha / 2
+        ),
+        abilities={matrix.models[row]: float(fit.ability[row]) for row in order} if fit else {},
+        item_statistics=_item_statistics(matrix, correlation, fit),
+    )
+
+
+def _typical_noise(matrix: ScoreMatrix, order: list[int]) -> Noise | None:
+    noises = [noise for a, b in pairwise(order) if (noise := pair_noise(matrix, a, b)) and noise.variance > 0]
+    return sorted(noises, key=lambda noise: noise.variance)[len(noises) // 2] if noises else None
+
+
+def _sizes(sizes: Sequence[int] | None, items: int) -> list[int]:
+    for size in sizes or ():
+        at_least("sizes", size, 1, whole=True)
+        if size >= items:
+            raise InputError(f"--sizes must be below the benchmark's {items:,} items, not {size}.")
+    return sorted(set(sizes)) if sizes else [size for size in _SIZES if size < items]
+
+
+def _by_size(
+    matrix: ScoreMatrix, order: list[int], sizes: list[int], quick: bool, seed: int, alpha: float
+) -> list[SubsetSize]:
+    # A subset draws items from every cluster, so whole clusters are not its unit.
+    noise = _typical_noise(replace(matrix, design=type(matrix.design)()), order)
+    if noise is None:
+        return []
+    formulas = found = [normal_mdad(noise.variance**0.5, size, len(matrix.items)) for size in sizes]
+    if resampled := not quick and len(order) >= _MODELS_FOR_RESAMPLING:
+        low, high = matrix.bounds or (np.nanmin(matrix.values), np.nanmax(matrix.values))
+        found = resampled_mdad(matrix.values, sizes, _BUCKET * float(high - low), np.random.default_rng(seed))
+    whole = _typical_noise(matrix, order) if matrix.design.clusters is not None else noise
+    return [
+        SubsetSize(
+            items=size,
+            mdad=finite(gap),
+            resampled=resampled,
+            formula=finite(formula),
+            detectable=smallest_gap(_thinned(whole, noise, size / len(matrix.items)), size, alpha, _POWER)
+            if whole
+            else None,
+        )
+        for size, gap, formula in zip(sizes, found, formulas, strict=True)
+    ]
+
+
+def _thinned(whole: Noise, independent: Noise, share: float) -> Noise:
+    """The noise of a random share of the items: its clusters are smaller, and so is its design effect."""
+    variance = independent.variance + share * (whole.variance - independent.variance)
+    return replace(whole, variance=variance, cluster_size=max(whole.cluster_size * share, 1))
+
+
+def _item_statistics(matrix: ScoreMatrix, correlation: Floats, fit: ItemResponse | None) -> list[ItemStatistics]:
+    unknown = np.full(len(matrix.items), np.nan)
+    slopes = fit.discrimination if fit and len(matrix.models) >= MODELS_FOR_DISCRIMINATION else unknown
+    figures = np.column_stack([row_means(matrix.values.T), correlation, fit.difficulty if fit else unknown, slopes])
+    return [
+        ItemStatistics(
+            item=item,
+            task=task or None,
+            mean=mean,
+            correlation=finite(r),
+            difficulty=finite(b),
+            discrimination=finite(a),
+        )
+        for (task, item), (mean, r, b, a) in zip(matrix.items.rows(), figures.tolist(), strict=True)
+    ]
+
+
+def _item_table(result: Diagnosis) -> pl.DataFrame:
+    reasons: dict[tuple[str | None, str], list[str]] = {}
+    for suspect in result.items:
+        reasons.setdefault((suspect.task, suspect.item), []).append(suspect.reason)
+    rows = [{**vars(one), "suspect": " ".join(reasons.get((one.task, one.item), ()))} for one in result.item_statistics]
+    return pl.DataFrame(rows, infer_schema_length=None)
+
+
+def _limits(models: int, ordered: bool, fit: ItemResponse | None) -> Iterator[Notice]:
+    if models < FEWEST_MODELS:
+        yield Notice(
+            "few_models",
+            f"Saturation, item difficulty and the search for wrong labels need {FEWEST_MODELS} models, and there "
+            f"{'is' if models == 1 else 'are'} {models}. With so few, many sound items are passed or failed by all.",
+        )
+    elif not ordered:
+        yield Notice("similar_models", "The models differ too little, next to the noise, to search for wrong labels.")
+    if fit and models < MODELS_FOR_DISCRIMINATION:
+        yield Notice(
+            "no_discrimination",
+            f"With under {MODELS_FOR_DISCRIMINATION} models discrimination is mostly noise, so it is not given.",
+        )
+    if fit and not fit.converged:
+        yield Notice("not_converged", "The item response fit did not settle, so item difficulties are rough.")

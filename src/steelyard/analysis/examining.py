@@ -1,0 +1,156 @@
+"""What the analyses of a benchmark share: a usable matrix, and other columns lined up with it."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.analysis.scores import Scores, load_scores
+from steelyard.analysis.sources import Source, column_named
+from steelyard.records.display import counted
+from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.options import at_least, build
+from steelyard.records.results import Notice, Result
+from steelyard.records.source_options import SourceOptions
+from steelyard.stats.adjustment import adjusted_means
+from steelyard.stats.means import Bounds, Floats
+
+KEY = ("task", "item")
+
+
+def examined(source: Source, options: dict[str, Any], *, names: Sequence[str] = (), texts: bool = False) -> Scores:
+    return usable(load_scores(source, build(SourceOptions, options), names=names, texts=texts))
+
+
+def usable(scores: Scores) -> Scores:
+    """Refuse raced scores, and drop the models and items that have no score at all."""
+    if scores.raced:
+        raise InputError("These scores come from a race, which stops models early. `run` completes the table.")
+    table = scores.table
+    if not table["score"].has_nulls():
+        return scores
+    if table["score"].null_count() == len(table):
+        raise InputError("No item has a score, so there is nothing to analyse.")
+    scored = pl.col("score").is_not_null().any()
+    kept = table.filter(scored.over("model") & scored.over(KEY))
+    if len(kept) == len(table):
+        return scores
+    message = f"Left out {counted(len(table) - len(kept), 'row')} of models or items that have no score at all."
+    return replace(scores, table=kept, notices=(*scores.notices, Notice("never_scored", message)))
+
+
+def on_shared_items(scores: Scores, *needed: str) -> Scores:
+    """Keep the rows with a score and the `needed` columns, for the items on which every model has such a row."""
+    table = scores.table
+    rows = table.drop_nulls(["score", *needed])
+    kept = rows.filter(pl.col("model").n_unique().over(KEY) == table["model"].n_unique())
+    what = " and ".join(("a score", *(f"a {name}" for name in needed)))
+    left, total = kept.n_unique(KEY) if len(kept) else 0, table.n_unique(KEY)
+    if left < 2:
+        raise InputError(f"It takes at least two items with {what} from every model; there are {left}.")
+    if len(kept) == len(table) and left == total:
+        return scores
+    message = (
+        f"Using {len(kept):,} of {len(table):,} rows, on the {left:,} of {total:,} items with {what} from every "
+        "model. Failures are seldom random, so this can flatter a model."
+    )
+    return replace(scores, table=kept, notices=(*scores.notices, Notice("shared_items", message)))
+
+
+def best_first(matrix: ScoreMatrix) -> list[int]:
+    """The rows in the order that `rank` gives."""
+    values = matrix.values
+    means = adjusted_means(values, matrix.weights) if np.isnan(values).any() else values @ matrix.weights
+    return sorted(range(len(means)), key=lambda row: float(f"{-matrix.sign * means[row]:.12g}"))
+
+
+def scale_of(matrix: ScoreMatrix, purpose: str) -> Bounds:
+    if matrix.bounds is None:
+        raise InputError(f"{purpose} needs the scores' scale. Declare it with --bounds LOW HIGH.")
+    return matrix.bounds
+
+
+def successes(matrix: ScoreMatrix, purpose: str) -> Floats:
+    """The scores from 0, the worst possible, to 1, the best."""
+    low, high = scale_of(matrix, purpose)
+    return (high - matrix.values if matrix.lower_is_better else matrix.values - low) / (high - low)
+
+
+def right_or_wrong(scores: Scores) -> bool:
+    return scores.bounds is not None and bool(scores.table["score"].drop_nulls().is_in(scores.bounds).all())
+
+
+def numbers(table: pl.DataFrame, name: str, flag: str, within: Bounds = (-np.inf, np.inf)) -> pl.Series:
+    """A column as finite numbers `within` a range. Blanks are null."""
+    column = table[column_named(table, name, flag)]
+    text = column.cast(pl.String).str.strip_chars().replace("", None) if not column.dtype.is_numeric() else column
+    values = text.cast(pl.Float64, strict=False)
+    fit = (values.is_finite() & values.is_between(*within)).fill_null(False) | values.is_nan().fill_null(False)
+    if (wrong := text.is_not_null() & ~fit).any():
+        row = wrong.arg_true()[0]
+        place = f"Item {table['item'][row]}" if "item" in table.columns else f"Row {row + 1}"
+        span = f" from {within[0]:g}" + (f" to {within[1]:g}" if within[1] < np.inf else " up")
+        raise InputError(
+            f"{place}: the {column.name} {column[row]!r} is not a finite number{span if within[0] > -np.inf else ''}."
+        )
+    return values.fill_nan(None)
+
+
+def per_item(table: pl.DataFrame, values: pl.Series, matrix: ScoreMatrix) -> pl.Series:
+    """A column that describes items, in the matrix's order. It is null for an item with no value."""
+    known = table.select(KEY).with_columns(value=values).drop_nulls().unique(maintain_order=True)
+    if not (torn := known.filter(pl.struct(KEY).is_duplicated()).sort(KEY)).is_empty():
+        raise InputError(
+            f"Item {torn['item'][0]} has both {torn['value'][0]!r} and {torn['value'][1]!r} in the column "
+            f"{values.name!r}, which must hold one value for each item."
+        )
+    return matrix.items.join(known, on=KEY, how="left", maintain_order="left")["value"].alias(values.name)
+
+
+def first_per_item(table: pl.DataFrame, columns: Sequence[str], matrix: ScoreMatrix) -> pl.DataFrame:
+    """The matrix's items with the first value of each of these columns that the table has."""
+    firsts = (pl.col(name).drop_nulls().first() for name in columns if name in table.columns)
+    return matrix.items.join(table.group_by(KEY).agg(*firsts), on=KEY, how="left", maintain_order="left")
+
+
+def per_cell(scores: Scores, column: str) -> Floats:
+    """Another numeric column as a models-by-items matrix."""
+    return ScoreMatrix.of(replace(scores, table=scores.table.with_columns(score=pl.col(column)))).values
+
+
+def check_share(name: str, value: float | None, low: float = 0, high: float = 1) -> None:
+    if value is not None and not low <= value <= high:
+        raise InputError(f"--{name.replace('_', '-')} must lie from {low:g} to {high:g}, not {value!r}.")
+
+
+def item_label(task: str | None, item: str) -> str:
+    return f"{task}: {item}" if task and not item.startswith(task) else item
+
+
+def chosen_method(
+    methods: Mapping[str, Callable[..., Result]], name: str, options: dict[str, Any]
+) -> Callable[..., Result]:
+    """The method of this name, once it is known to take these options."""
+    if not isinstance(name, str) or name not in methods:
+        raise InputError(f"The first argument is the method's name: one of {listing(methods)}. It is {name!r:.60}.")
+    parameters = inspect.signature(methods[name]).parameters
+    known = [key for key, parameter in parameters.items() if parameter.kind is parameter.KEYWORD_ONLY]
+    known += [field.name for field in fields(SourceOptions)] if "options" in parameters else []
+    if unknown := [key for key in options if key not in known]:
+        raise InputError(f"The method {name} has no option named {unknown[0]!r}. {suggest(unknown[0], known)}")
+    if absent := [
+        key
+        for key in known
+        if key in parameters and parameters[key].default is inspect.Parameter.empty and key not in options
+    ]:
+        raise InputError(f"The method {name} needs the option {absent[0]!r}.")
+    return methods[name]
+
+
+def generator(seed: int) -> np.random.Generator:
+    at_least("seed", seed, 0, whole=True)
+    return np.random.default_rng(seed)

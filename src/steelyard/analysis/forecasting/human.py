@@ -1,0 +1,189 @@
+"""Scores on a scale set by how many people can solve each item."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from steelyard.analysis.caveats import data_notices
+from steelyard.analysis.examining import check_share, examined, numbers, per_item, successes
+from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.analysis.sources import Source, column_named
+from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number, percent
+from steelyard.records.errors import InputError
+from steelyard.records.options import at_least
+from steelyard.records.results import Notice, Result, check_alpha, finite
+from steelyard.stats.curves import half_point
+from steelyard.stats.means import Floats, spread, t_quantile
+
+_LEAST_BASE, _FEWEST_SOLVERS, _FEWEST_ITEMS = 1.2, 5, 5
+_ESTIMATED = Notice("model_labelled", "The human rates are model-labelled estimates, not measurements of people.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HumanLevel:
+    """The model solves half of the items at `level`, which a share `people` of the population solve.
+
+    Where the items do not bracket that point, there is no level and `note` says why.
+    """
+
+    model: str
+    ability: str | None
+    base: float
+    n: int
+    mean: float | None
+    human_mean: float | None
+    level: float | None = None
+    low: float | None = None
+    high: float | None = None
+    people: float | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HumanScale(Result):
+    population: str
+    models: Sequence[HumanLevel]
+
+    @property
+    def conclusion(self) -> str:
+        top = next((row for row in self.models if row.level is not None), None)
+        if top is None:
+            return f"No model can be placed on this scale: for {self.models[0].model}, {self.models[0].note}."
+        unplaced = sum(row.level is None for row in self.models)
+        return (
+            f"{top.model} reaches level {number(top.level)}{f' in {top.ability}' if top.ability else ''} "
+            f"({level(self.alpha)} interval {interval(top.low, top.high)}): it solves half of the items that "
+            f"{percent(top.people)} of {self.population} solve."
+        ) + (f" {unplaced} of the {len(self.models)} rows cannot be placed; see their notes." if unplaced else "")
+
+    def blocks(self) -> list[Block]:
+        labels = [f"{row.model}, {row.ability}" if row.ability else row.model for row in self.models]
+        named = list(zip(labels, self.models, strict=True))
+        rows = [
+            (
+                label,
+                *(number(value) for value in (row.mean, row.human_mean, row.base, row.level)),
+                interval(row.low, row.high),
+                percent(row.people),
+                row.note,
+            )
+            for label, row in named
+        ]
+        header = (
+            "model",
+            "score",
+            "people's score",
+            "base",
+            "level",
+            f"{level(self.alpha)} interval",
+            "people there",
+            "",
+        )
+        chart = IntervalChart("Level", [Estimate(label, row.level, row.low, row.high) for label, row in named], "level")
+        return [chart, Table(header, rows), Paragraph(self.method, aside=True)]
+
+
+def on_human_scale(
+    source: Source = None,
+    *,
+    rate: str = "human_rate",
+    population: str = "people",
+    people: int | None = None,
+    demand: str | None = None,
+    ability: str | None = None,
+    base: float = 10.0,
+    estimated: bool = False,
+    alpha: float = 0.05,
+    **options: Any,
+) -> HumanScale:
+    check_alpha(alpha)
+    at_least("people", people, 1, whole=True)
+    check_share("base", base, _LEAST_BASE, 1e6)
+    scores = examined(source, options)
+    matrix, table = ScoreMatrix.of(scores), scores.table
+    rates = per_item(table, numbers(table, rate, "--rate", (0, 1)), matrix).to_numpy()
+    rates = rates if people is None else (rates * people + 0.5) / (people + 1)
+    demands = per_item(table, numbers(table, demand, "--demand"), matrix).to_numpy() if demand else None
+    abilities = pl.repeat("", len(rates), eager=True)
+    if ability:
+        abilities = per_item(table, table[column_named(table, ability, "--ability")].cast(pl.String), matrix)
+    known, solved, rows = (rates > 0) & abilities.is_not_null().to_numpy(), successes(matrix, "A human scale"), []
+    if np.count_nonzero(known) < _FEWEST_ITEMS:
+        raise InputError(f"A human scale takes at least {_FEWEST_ITEMS} items whose {rate} is above 0.")
+    for name in abilities.filter(known).unique().sort():
+        kept = known & (abilities == name).fill_null(False).to_numpy()
+        own = base if demands is None else _fitted_base(rates[kept], demands[kept], people, name)
+        placed = [_place(matrix, solved, row, kept, rates, own, name, alpha) for row in range(len(solved))]
+        rows += sorted(placed, key=lambda row: (row.level is None, -(row.level or row.mean or 0)))
+    return HumanScale(
+        method=(
+            f"An item's level is -log(share of {population} who solve it), to the base "
+            "shown, and a model's level is where its fitted chance of success is a half. Intervals are for items "
+            "like these, and take the human rates and the base as exact."
+        ),
+        alpha=alpha,
+        warnings=(*data_notices(scores, matrix), *_notices(known, rate, estimated)),
+        population=population,
+        models=rows,
+    )
+
+
+def _fitted_base(rates: Floats, demands: Floats, people: int | None, ability: str) -> float:
+    means = {step: -np.log10(rates[demands == step]).mean() for step in np.unique(demands[~np.isnan(demands)])}
+    # A sample of people cannot tell rare from very rare, which would flatten the line.
+    means = {step: mean for step, mean in means.items() if not people or 10**-mean >= _FEWEST_SOLVERS / people}
+    where = f" for {ability}" if ability else ""
+    if len(means) < 2:
+        raise InputError(
+            f"Fitting a base{where} takes two levels of --demand that enough people solve. Give --base instead."
+        )
+    base = float(10 ** np.polyfit(list(means), list(means.values()), 1)[0])
+    if base < _LEAST_BASE:
+        raise InputError(
+            f"People do about as well at every level of --demand{where} (base {base:.2f}), so it sets no scale."
+        )
+    return base
+
+
+def _place(
+    matrix: ScoreMatrix,
+    solved: Floats,
+    row: int,
+    kept: NDArray[np.bool_],
+    rates: Floats,
+    base: float,
+    ability: str,
+    alpha: float,
+) -> HumanLevel:
+    kept = kept & (matrix.scored[row] > 0)
+    levels, success = -np.log(rates[kept]) / np.log(base), solved[row, kept]
+    mean, human = (float(values.mean()) if kept.any() else None for values in (success, rates[kept]))
+    unplaced = HumanLevel(
+        model=matrix.models[row], ability=ability or None, base=base, n=len(levels), mean=mean, human_mean=human
+    )
+    if len(levels) < _FEWEST_ITEMS or np.ptp(levels) < 1e-9:
+        return replace(unplaced, note="too few items of different levels")
+    crossing = half_point(levels, success)
+    if crossing is None and 0 < success.mean() < 1:
+        return replace(unplaced, note="it does no worse on items that people find hard")
+    if crossing is None or not levels.min() <= crossing.level <= levels.max():
+        return replace(unplaced, note="above the hardest item" if success.mean() > 0.5 else "below the easiest item")
+    error = spread(crossing.influence, matrix.design.select(kept))
+    reach = t_quantile(alpha, error.df) * np.sqrt(error.variance)
+    low, high = finite(crossing.level - reach), finite(crossing.level + reach)
+    return replace(unplaced, level=crossing.level, low=low, high=high, people=base**-crossing.level)
+
+
+def _notices(known: NDArray[np.bool_], rate: str, estimated: bool) -> Iterator[Notice]:
+    if estimated:
+        yield _ESTIMATED
+    if not known.all():
+        yield Notice(
+            "no_human_rate",
+            f"Left out {np.count_nonzero(~known):,} of {len(known):,} items, whose {rate} or ability is blank or whose "
+            "rate is 0. With --people N, a rate of 0 counts as under one in N.",
+        )

@@ -1,0 +1,236 @@
+"""Scores on another mix of items, and their worst case if something unrecorded shifts too."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.caveats import data_notices
+from steelyard.analysis.examining import check_share, examined, numbers, on_shared_items, per_item
+from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.analysis.scores import Scores
+from steelyard.analysis.sources import Source, column_named
+from steelyard.formats.rows import read_frame
+from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number
+from steelyard.records.errors import InputError, listing
+from steelyard.records.results import Result, check_alpha, finite
+from steelyard.stats.means import Codes, Floats
+from steelyard.stats.shift import Shifted, explained, shifted_mean
+
+_PAIRS_SHOWN = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShiftedScore:
+    """`worst_case` and `best_case` widen the interval by `bias`. `reference` is a known variable's strength."""
+
+    model: str
+    source_mean: float
+    mean: float
+    low: float | None
+    high: float | None
+    bias: float
+    worst_case: float | None
+    best_case: float | None
+    reference: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShiftedPair:
+    """`overturned_at` is the strength that could erase `diff`; `unsettled_at` could bring its interval to 0."""
+
+    a: str
+    b: str
+    diff: float
+    low: float | None
+    high: float | None
+    overturned_at: float | None
+    unsettled_at: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shift(Result):
+    strength: float
+    target: Mapping[str, float]
+    n: int
+    models: Sequence[ShiftedScore]
+    pairs: Sequence[ShiftedPair]
+
+    @property
+    def conclusion(self) -> str:
+        top = self.models[0]
+        text = (
+            f"On the target mix, {top.model} scores {number(top.mean)} ({level(self.alpha)} interval "
+            f"{interval(top.low, top.high)}). If a hidden variable of strength {self.strength:g} shifts too, its worst "
+            f"case is {number(top.worst_case)}."
+        )
+        if not self.pairs:
+            return text
+        pair = self.pairs[0]
+        if pair.unsettled_at == 0 or pair.low is None:
+            return f"{text} Its lead over {pair.b} is not settled even with nothing hidden."
+        if pair.unsettled_at is None:
+            return f"{text} It leads {pair.b} by the same amount on every item of a kind."
+        return f"{text} Its lead over {pair.b} stands up to a strength of {pair.unsettled_at:.2f}."
+
+    def blocks(self) -> list[Block]:
+        span = f"{level(self.alpha)} interval"
+        columns = {
+            "model": [row.model for row in self.models],
+            "as measured": [number(row.source_mean) for row in self.models],
+            "on the target": [number(row.mean) for row in self.models],
+            span: [interval(row.low, row.high) for row in self.models],
+            "worst to best": [interval(row.worst_case, row.best_case) for row in self.models],
+        }
+        if any(row.reference is not None for row in self.models):
+            columns["reference strength"] = [number(row.reference) for row in self.models]
+        estimates = [
+            Estimate(row.model, row.mean, low, high)
+            for row in self.models
+            for low, high in [sorted((row.worst_case, row.best_case), key=lambda end: end or 0)]
+        ]
+        pairs = [
+            (
+                p.a,
+                p.b,
+                number(p.diff, signed=True),
+                interval(p.low, p.high, signed=True),
+                number(p.unsettled_at),
+                number(p.overturned_at),
+            )
+            for p in self.pairs[:_PAIRS_SHOWN]
+        ]
+        header = ("A", "B", "A - B", span, "unsettled at", "overturned at")
+        return [
+            IntervalChart("From the worst case to the best", estimates, "score"),
+            Table(list(columns), list(zip(*columns.values(), strict=True))),
+            *([Table(header, pairs, "The hidden strength that each lead withstands")] if pairs else []),
+            Paragraph(self.method, aside=True),
+        ]
+
+
+def under_shift(
+    source: Source = None,
+    *,
+    by: str | None = None,
+    target: str | Path | Mapping[str, float] | None = None,
+    strength: float = 0.2,
+    reference: str | None = None,
+    alpha: float = 0.05,
+    **options: Any,
+) -> Shift:
+    check_alpha(alpha)
+    check_share("strength", strength)
+    if target is not None and by is None:
+        raise InputError("--target gives shares for the values of a column, so name it with --by COLUMN.")
+    scores = on_shared_items(examined(source, options))
+    matrix = ScoreMatrix.of(scores)
+    names, strata = _strata(scores, matrix, by, "--by")
+    shares = np.bincount(strata) / len(strata) if target is None else _shares(target, by or "", names)
+    finer = strata + len(names) * _strata(scores, matrix, reference, "--reference")[1] if reference else None
+    found = [shifted_mean(row, strata, shares, matrix.design, matrix.bounds, alpha) for row in matrix.values]
+    order = sorted(range(len(found)), key=lambda row: -matrix.sign * found[row].estimate.mean)
+    width = matrix.bounds[1] - matrix.bounds[0] if matrix.bounds else None
+    # The data chose which models are neighbours, so their intervals allow for all pairs.
+    each, span = alpha / max(math.comb(len(order), 2), 1), (-width, width) if width else None
+    return Shift(
+        method=(
+            f"Items are reweighted by {by or 'nothing'}. A hidden variable of strength C explains C² of the remaining "
+            "variance of scores, and raises the mean squared weight by C²; it moves a score by at most σνC². The "
+            "strength is an assumption, which the data cannot check. Intervals of leads allow for all pairs."
+        ),
+        alpha=alpha,
+        warnings=data_notices(scores, matrix),
+        strength=strength,
+        target=dict(zip(names, shares.tolist(), strict=True)),
+        n=len(strata),
+        models=[
+            _score(
+                matrix,
+                row,
+                found[row],
+                strength,
+                None if finer is None else explained(matrix.values[row], strata, finer),
+            )
+            for row in order
+        ],
+        pairs=[
+            _pair(
+                matrix,
+                a,
+                b,
+                shifted_mean(matrix.values[a] - matrix.values[b], strata, shares, matrix.design, span, each),
+            )
+            for a, b in pairwise(order)
+        ],
+    )
+
+
+def _strata(scores: Scores, matrix: ScoreMatrix, column: str | None, flag: str) -> tuple[list[str], Codes]:
+    if column is None:
+        return ["all items"], np.zeros(len(matrix.items), dtype=np.intp)
+    values = per_item(scores.table, scores.table[column_named(scores.table, column, flag)].cast(pl.String), matrix)
+    values = values.replace("", None).fill_null("(blank)")
+    return values.unique().sort().to_list(), values.rank("dense").to_numpy().astype(np.intp) - 1
+
+
+def _shares(target: str | Path | Mapping[str, float], by: str, names: list[str]) -> Floats:
+    if isinstance(target, str) and "=" in target and not os.path.isfile(target):
+        parts = [part.rpartition("=") for part in target.split(",")]
+        table = pl.DataFrame({by: [part[0].strip() for part in parts], "share": [part[2] for part in parts]})
+    elif isinstance(target, Mapping):
+        table = pl.DataFrame(
+            {by: list(map(str, target)), "share": list(map(str, target.values()))},
+            dict.fromkeys((by, "share"), pl.String),
+        )
+    else:
+        table = read_frame(Path(target))
+    kinds = table[column_named(table, by, "--target")].cast(pl.String).fill_null("(blank)")
+    given = numbers(table, "share", "--target", (0, np.inf)).fill_null(0) if "share" in table.columns else 1.0
+    totals = dict(kinds.to_frame("kind").with_columns(share=given).group_by("kind").sum().rows())
+    if unseen := sorted(kind for kind, share in totals.items() if share and kind not in names):
+        raise InputError(
+            f"--target: no item has the {by} {listing(map(repr, unseen))}. The items have: {listing(names, 20)}."
+        )
+    shares = np.array([totals.get(name, 0.0) for name in names])
+    if not shares.sum() > 0:
+        raise InputError("--target: the shares add up to 0. Write them like easy=0.3,hard=0.7.")
+    return np.asarray(shares / shares.sum())
+
+
+def _score(matrix: ScoreMatrix, row: int, found: Shifted, strength: float, reference: float | None) -> ShiftedScore:
+    estimate, bias = found.estimate, found.exposure * strength**2
+    ends = np.clip([estimate.low - bias, estimate.high + bias], *(matrix.bounds or (-np.inf, np.inf)))[:: matrix.sign]
+    return ShiftedScore(
+        model=matrix.models[row],
+        source_mean=float(matrix.values[row].mean()),
+        mean=estimate.mean,
+        low=finite(estimate.low),
+        high=finite(estimate.high),
+        bias=bias,
+        worst_case=finite(ends[0]),
+        best_case=finite(ends[1]),
+        reference=finite(reference),
+    )
+
+
+def _pair(matrix: ScoreMatrix, a: int, b: int, found: Shifted) -> ShiftedPair:
+    def strength(room: float) -> float | None:
+        return 0.0 if room <= 0 else finite(math.sqrt(room / found.exposure)) if found.exposure else None
+
+    estimate = found.estimate
+    return ShiftedPair(
+        a=matrix.models[a],
+        b=matrix.models[b],
+        diff=estimate.mean,
+        low=finite(estimate.low),
+        high=finite(estimate.high),
+        overturned_at=strength(abs(estimate.mean)),
+        unsettled_at=strength(estimate.low if matrix.sign > 0 else -estimate.high),
+    )

@@ -1,0 +1,93 @@
+"""How much of a score's uncertainty comes from the items, from sampling replies, and from the prompt's wording."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.examining import KEY
+from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.analysis.scores import Scores
+from steelyard.records.results import finite
+from steelyard.stats.means import spread
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseSource:
+    """A source's part in the variance of a typical model's mean. None where the data cannot separate it."""
+
+    source: str
+    se: float | None
+    share: float | None
+
+
+def noise_sources(scores: Scores, matrix: ScoreMatrix) -> list[NoiseSource]:
+    """Method-of-moments components for items crossed with variants, with samples inside each cell."""
+    variances = [spread(row[kept], matrix.design.select(kept)).variance for row, kept in _rows(matrix)]
+    total = float(np.mean([variance for variance in variances if not math.isnan(variance)] or [np.nan]))
+    samples = wording = None
+    within = 0.0
+    if matrix.scored.max() > 1:
+        cells = _cells(scores)
+        samples = _mean(sampling_noise(scores).select(pl.col("variance") / pl.col("items")).to_series())
+        within = samples or 0.0
+        if (crossed := _crossed(cells)) is not None:
+            main, interaction = crossed
+            within = max(interaction, within)
+            wording = max(main - interaction, 0) + within - (samples or 0)
+    parts = {"items": finite(max(total - within, 0)), "samples": samples, "prompts": wording}
+    whole = sum(part or 0 for part in parts.values())
+    return [
+        NoiseSource(
+            source=source,
+            se=None if part is None else math.sqrt(part),
+            share=part / whole if part is not None and whole else None,
+        )
+        for source, part in parts.items()
+    ]
+
+
+def sampling_noise(scores: Scores) -> pl.DataFrame:
+    """For each model: `items`, `samples` in a cell, and the `variance` that sampling adds to one item's mean."""
+    cells = _cells(scores)
+    pooled = (pl.col("variance") * (pl.col("rows") - 1)).sum() / (pl.col("rows") - 1).sum()
+    models = cells.group_by("model").agg(pooled=pooled.fill_nan(None), samples=1 / (1 / pl.col("rows")).mean())
+    items = cells.group_by("model", *KEY).agg(pl.col("rows").sum())
+    counts = items.group_by("model").agg(items=pl.len(), share=(1 / pl.col("rows")).mean())
+    return models.join(counts, on="model").select(
+        "model", "items", "samples", variance=pl.col("pooled") * pl.col("share")
+    )
+
+
+def _rows(matrix: ScoreMatrix) -> "zip[tuple[np.ndarray, np.ndarray]]":
+    return zip(matrix.values, matrix.scored > 0, strict=True)
+
+
+def _cells(scores: Scores) -> pl.DataFrame:
+    variant = pl.col("variant").fill_null("") if "variant" in scores.table.columns else pl.lit("")
+    score = pl.col("score")
+    rows = scores.table.drop_nulls("score").with_columns(variant=variant)
+    return rows.group_by("model", *KEY, "variant").agg(mean=score.mean(), variance=score.var(), rows=pl.len())
+
+
+def _crossed(cells: pl.DataFrame) -> tuple[float, float] | None:
+    """The mean squares for variants and for items by variants, each divided by the number of cells."""
+    mean, variants = pl.col("mean"), pl.col("variant").n_unique()
+    cells = cells.filter(pl.len().over("model", *KEY) == variants.over("model"))
+    effect = mean.mean().over("model", "variant") - mean.mean().over("model")
+    cells = cells.with_columns(effect=effect, residual=mean - mean.mean().over("model", *KEY) - effect)
+    models = cells.group_by("model").agg(
+        v=variants.cast(pl.Float64),
+        n=pl.len() / variants,
+        main=pl.col("effect").pow(2).mean(),
+        interaction=pl.col("residual").pow(2).mean(),
+    )
+    models = models.filter(pl.col("v") > 1, pl.col("n") > 1)
+    main = _mean(models["main"] / (models["v"] - 1))
+    interaction = _mean(models["interaction"] / ((models["v"] - 1) * (models["n"] - 1)))
+    return None if main is None or interaction is None else (main, interaction)
+
+
+def _mean(values: pl.Series) -> float | None:
+    return finite(values.mean())

@@ -1,0 +1,194 @@
+"""How many items it takes to find a gap that the user declares, and what a given size can find."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from itertools import combinations, pairwise
+from typing import Any
+
+import numpy as np
+
+from steelyard.analysis.caveats import data_notices
+from steelyard.analysis.examining import best_first, check_share, examined
+from steelyard.analysis.matrix import ScoreMatrix, Weight
+from steelyard.analysis.planning.basis import Assumptions, Basis, assumed, from_pilot, pair_noise
+from steelyard.analysis.planning.result import Option, Plan, PlannedPair, PowerPoint
+from steelyard.analysis.ranking import MOST_MODELS_WITH_ALL_PAIRS
+from steelyard.analysis.sources import Source
+from steelyard.records.errors import InputError
+from steelyard.records.options import as_list, at_least, build
+from steelyard.records.results import Notice, check_alpha
+from steelyard.records.source_options import SourceOptions
+from steelyard.stats.power import MOST_ITEMS, Noise, items_for, power_at, smallest_gap
+from steelyard.store.database import is_store
+
+_EXACT_PAIRS = 12
+_GUESSED = Notice(
+    "assumed", "There is no pilot, so this rests on default assumptions. Give results, or --accuracy and --correlation."
+)
+
+
+def plan(
+    source: Source = None,
+    *,
+    detect: float | None = None,
+    items: int | None = None,
+    budget: float | None = None,
+    pair: Sequence[str] | None = None,
+    samples: int | None = None,
+    call_cost: float | None = None,
+    comparisons: int = 1,
+    power: float = 0.8,
+    weight: Weight = "items",
+    alpha: float = 0.05,
+    **options: Any,
+) -> Plan:
+    """The items at which `compare` finds a true gap of `detect`, and the smallest gap that `items` or `budget` finds.
+
+    A pilot gives the spread of differences between `pair`, or its two leaders; its observed gap is never used.
+    Without one, state the fields of `Assumptions`. Other options are those of `SourceOptions`.
+    """
+    _check(detect, items, budget, samples, call_cost, comparisons, power, alpha)
+    given = Assumptions(**{field.name: options.pop(field.name, None) for field in fields(Assumptions)})
+    stored = is_store(build(SourceOptions, options).store)
+    if given.stated and (as_list(source) or pair):
+        raise InputError("A plan rests on a pilot or on stated assumptions. Leave out one of the two.")
+    names: Sequence[str | None] = (None, None)
+    pairs: list[PlannedPair] = []
+    if given.stated or not (as_list(source) or stored or pair):
+        if detect is None and items is None and budget is None:
+            raise InputError("Say what to plan for: --detect GAP, --items N or --budget USD.")
+        basis = replace(assumed(given, min(detect or 0, 1)), notices=() if given.stated else (_GUESSED,))
+    else:
+        basis, matrix, order = _pilot(source, pair, weight, options)
+        names = [matrix.models[row] for row in order[:2]]
+        pairs = _pairs(matrix, order, detect, alpha, power) if detect and detect <= basis.width else []
+    if detect is not None and detect > basis.width:
+        raise InputError(f"--detect {detect:g} is more than the scale's width. Two points of accuracy are 0.02.")
+    if samples is not None and basis.sampling is None and samples != round(basis.samples):
+        raise InputError("To plan for more --samples, give a pilot with repeated samples, or assume a --sample-share.")
+    basis = basis if call_cost is None else replace(basis, call_cost=call_cost)
+    samples, level = samples or round(basis.samples), alpha / comparisons
+    noise, items = basis.at(samples), _affordable(basis, samples, budget) if budget is not None else items
+    items = basis.items if items is None else items
+    chosen = _option(basis, samples, detect, level, power) if detect else None
+    ends = [
+        items_for(replace(noise, variance=variance), detect, level, power) if detect else None
+        for variance in basis.variance_range(noise.variance, alpha)
+    ] or [None, None]
+    counts = sorted({1, 2, 4, 8, samples}) if basis.sampling is not None else [samples]
+    test = "exact McNemar test" if noise.step else "paired t test"
+    family = f", with alpha shared among {comparisons:,} comparisons" if comparisons > 1 else ""
+    return Plan(
+        method=f"The power of compare's two-sided {test} at alpha {alpha:g}{family}. {basis.description}",
+        alpha=alpha,
+        warnings=basis.notices,
+        detect=detect,
+        power=power,
+        comparisons=comparisons,
+        a=names[0],
+        b=names[1],
+        sd=math.sqrt(noise.variance),
+        samples=samples,
+        items_needed=chosen.items if chosen else None,
+        items_low=ends[0],
+        items_high=ends[1],
+        clusters_needed=round(chosen.items / noise.cluster_size) if chosen and noise.cluster_size > 1 else None,
+        calls=chosen.calls if chosen else None,
+        cost=chosen.cost if chosen else None,
+        budget=budget,
+        items=items,
+        detectable=smallest_gap(noise, items, level, power) if items else None,
+        resolution=items / chosen.items if chosen and items is not None else None,
+        options=[_option(basis, count, detect, level, power) for count in counts] if detect else [],
+        curve=_curve(noise, chosen.items, detect, level) if chosen and detect else [],
+        pairs=pairs,
+    )
+
+
+def _check(
+    detect: float | None,
+    items: int | None,
+    budget: float | None,
+    samples: int | None,
+    call_cost: float | None,
+    comparisons: int,
+    power: float,
+    alpha: float,
+) -> None:
+    check_alpha(alpha)
+    if detect is not None and not 0 < detect < math.inf:
+        raise InputError(f"--detect is the smallest gap that matters, above 0, such as 0.02; it is {detect}.")
+    check_share("power", power, 0.5, 0.9999)
+    for name, count in {"items": items, "samples": samples, "comparisons": comparisons}.items():
+        at_least(name, count, 1, whole=True)
+        check_share(name, count, 1, MOST_ITEMS)
+    at_least("budget", budget, 0)
+    at_least("call_cost", call_cost, 0)
+    if items is not None and budget is not None:
+        raise InputError("Give --items or --budget, not both.")
+
+
+def _pilot(
+    source: Source, pair: Sequence[str] | None, weight: Weight, options: dict[str, Any]
+) -> tuple[Basis, ScoreMatrix, list[int]]:
+    if pair is not None and (isinstance(pair, str) or len(pair) != 2 or pair[0] == pair[1]):
+        raise InputError(f"--pair takes two different models, not {pair!r}.")
+    scores = examined(source, options, names=pair or ())
+    matrix = ScoreMatrix.of(scores, weight)
+    if len(matrix.models) < 2:
+        raise InputError(
+            f"A pilot needs two models, and only {matrix.models[0]} has scores. "
+            "Run another, or plan from --accuracy and --correlation."
+        )
+    order = best_first(matrix)
+    basis = from_pilot(scores, matrix, *order[:2])
+    return replace(basis, notices=(*data_notices(scores, matrix), *basis.notices)), matrix, order
+
+
+def _option(basis: Basis, samples: int, detect: float, alpha: float, power: float) -> Option:
+    items = items_for(basis.at(samples), detect, alpha, power)
+    if items is None:
+        raise InputError(f"A gap of {detect:g} would take over {MOST_ITEMS:,} items. Choose a larger --detect.")
+    calls = round(items * samples * basis.calls)
+    return Option(samples=samples, items=items, calls=calls, cost=basis.call_cost and calls * basis.call_cost)
+
+
+def _affordable(basis: Basis, samples: int, budget: float) -> int:
+    if not basis.call_cost:
+        raise InputError("--budget needs a price: give --call-cost USD, or a pilot with a cost column.")
+    return int(min(budget / (basis.call_cost * basis.calls * samples) + 1e-9, MOST_ITEMS))
+
+
+def _curve(noise: Noise, needed: int, detect: float, alpha: float) -> list[PowerPoint]:
+    sizes = sorted({math.ceil(needed * share) for share in (0.25, 0.5, 0.75, 1, 1.5, 2)})
+    return [PowerPoint(size, power_at(noise, size, detect, alpha)) for size in sizes]
+
+
+def _pairs(matrix: ScoreMatrix, order: list[int], detect: float, alpha: float, power: float) -> list[PlannedPair]:
+    level = alpha / math.comb(len(order), 2)
+    rows = list(pairwise(order))
+    if len(order) <= MOST_MODELS_WITH_ALL_PAIRS:
+        rows += sorted(set(combinations(order, 2)) - set(rows), key=lambda row: tuple(map(order.index, row)))
+    noises = [pair_noise(matrix, a, b) for a, b in rows]
+    needed = _items_for_each([noise for noise in noises if noise], detect, level, power)
+    planned = []
+    for (a, b), noise in zip(rows, noises, strict=True):
+        n, count = int(np.count_nonzero(matrix.scored[a] * matrix.scored[b])), needed[noise] if noise else None
+        planned.append(
+            PlannedPair(a=matrix.models[a], b=matrix.models[b], n=n, items_needed=count, resolution=count and n / count)
+        )
+    return planned
+
+
+def _items_for_each(noises: list[Noise], detect: float, alpha: float, power: float) -> dict[Noise, int | None]:
+    """The exact sum is slow and nearly linear in the variance, so among many pairs it is interpolated."""
+    exact = sorted({noise for noise in noises if noise.step}, key=lambda noise: noise.variance)
+    anchors = exact[:: len(exact) // _EXACT_PAIRS + 1] + exact[-1:]
+    solved = [*anchors, *(noise for noise in noises if not noise.step)]
+    needed = {noise: items_for(noise, detect, alpha, power) for noise in solved}
+    known = [noise.variance for noise in anchors], [needed[noise] or np.nan for noise in anchors]
+    for noise in set(exact) - set(anchors):
+        count = float(np.interp(noise.variance, *known))
+        needed[noise] = None if math.isnan(count) else math.ceil(count)
+    return needed

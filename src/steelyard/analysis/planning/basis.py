@@ -1,0 +1,189 @@
+"""What a plan rests on: a pilot's two models, or stated assumptions."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from steelyard.analysis.examining import KEY, check_share, numbers, right_or_wrong
+from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.analysis.noise import sampling_noise
+from steelyard.analysis.scores import Scores
+from steelyard.records.display import counted
+from steelyard.records.errors import InputError
+from steelyard.records.options import at_least
+from steelyard.records.results import Notice, finite
+from steelyard.stats.means import Floats, spread
+from steelyard.stats.power import Noise, binary_variance
+
+_FEW_DIFFERING = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assumptions:
+    """What to plan from when there is no pilot.
+
+    Parameters
+    ----------
+    accuracy
+        The weaker model's share of right answers. The default is 0.5, which needs the most items.
+    correlation
+        The correlation between the two models' right-or-wrong scores. The default is 0.5.
+    disagreement
+        The share of items that just one of the two gets right, in place of accuracy and correlation.
+    sd
+        For graded scores: the standard deviation of the difference on one item.
+    cluster_size
+        Items in each cluster, such as questions on one passage.
+    icc
+        The correlation between differences within a cluster.
+    sample_share
+        The share of the difference's variance that comes from sampling replies, and so shrinks with --samples.
+    """
+
+    accuracy: float | None = None
+    correlation: float | None = None
+    disagreement: float | None = None
+    sd: float | None = None
+    cluster_size: float | None = None
+    icc: float | None = None
+    sample_share: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("accuracy", "disagreement", "icc", "sample_share"):
+            check_share(name, getattr(self, name))
+        check_share("correlation", self.correlation, -1)
+        check_share("sd", self.sd, 1e-100, 1e100)
+        at_least("cluster_size", self.cluster_size, 1)
+        if (self.cluster_size is None) != (self.icc is None):
+            raise InputError("--cluster-size and --icc go together: give both.")
+        ways = (self.accuracy is not None or self.correlation is not None, self.disagreement is not None, self.sd)
+        if sum(map(bool, ways)) > 1:
+            raise InputError("Give just one of --accuracy (with --correlation), --disagreement and --sd.")
+
+    @property
+    def stated(self) -> bool:
+        return any(value is not None for value in vars(self).values())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Basis:
+    """`noise` holds at `samples` replies for each item; `sampling` is the part of its variance that they cause.
+
+    `step` is the scale's width if one reply for each item gets the exact test. `df` measures how well the variance
+    is known. One sample of one item takes `calls` calls over both models, at `call_cost` each.
+    """
+
+    noise: Noise
+    description: str
+    samples: float = 1
+    sampling: float | None = None
+    step: float | None = None
+    width: float = np.inf
+    df: float | None = None
+    calls: float = 2
+    call_cost: float | None = None
+    items: int | None = None
+    notices: tuple[Notice, ...] = ()
+
+    def at(self, samples: int) -> Noise:
+        """The noise with this many replies for each item."""
+        if self.sampling is None:
+            return self.noise
+        variance = self.noise.variance + self.sampling * (self.samples / samples - 1)
+        return replace(self.noise, variance=variance, step=self.step if samples == 1 else None)
+
+    def variance_range(self, variance: float, alpha: float) -> list[float]:
+        if not self.df:
+            return []
+        return [variance * self.df / float(special.chdtri(self.df, tail)) for tail in (alpha / 2, 1 - alpha / 2)]
+
+
+def assumed(given: Assumptions, gap: float) -> Basis:
+    if given.sd is not None:
+        variance, words = given.sd**2, f"graded scores whose differences have a deviation of {given.sd:g}"
+    elif given.disagreement is not None:
+        if given.disagreement < gap:
+            raise InputError(f"Models that disagree on {given.disagreement:g} of the items cannot differ by {gap:g}.")
+        variance, words = (
+            given.disagreement - gap**2,
+            f"that the models disagree on {given.disagreement:g} of the items",
+        )
+    else:
+        accuracy, correlation = (0.5 if value is None else value for value in (given.accuracy, given.correlation))
+        if given.accuracy is not None and accuracy + gap > 1 + 1e-12:
+            raise InputError(f"An accuracy of {accuracy:g} leaves no room for a model that is {gap:g} better.")
+        accuracy = max(min(accuracy, 1 - gap), 0)
+        variance = binary_variance(accuracy, min(accuracy + gap, 1), correlation)
+        words = f"an accuracy of {accuracy:g} and a correlation of {correlation:g} between the models"
+    binary, size = given.sd is None, given.cluster_size or 1
+    variance = max(variance, gap * (1 - gap) if binary else 0)
+    step = 1.0 if binary and size == 1 else None
+    words += f", in clusters of {size:g} with an ICC of {given.icc:g}" if size > 1 else ""
+    if given.sample_share is not None and given.sample_share + (given.icc or 0) > 1:
+        raise InputError("--sample-share and --icc are shares of one variance, so together they cannot exceed 1.")
+    return Basis(
+        noise=Noise(variance * (1 + (size - 1) * (given.icc or 0)), step, size),
+        description=f"Assumes {words}.",
+        sampling=None if given.sample_share is None else given.sample_share * variance,
+        step=step,
+        width=1 if binary else np.inf,
+    )
+
+
+def from_pilot(scores: Scores, matrix: ScoreMatrix, a: int, b: int) -> Basis:
+    names = [matrix.models[a], matrix.models[b]]
+    noise = pair_noise(matrix, a, b)
+    if noise is None:
+        raise InputError(f"{names[0]} and {names[1]} share fewer than two items or clusters, which is no pilot.")
+    both = replace(scores, table=scores.table.filter(pl.col("model").is_in(names)).drop_nulls("score"))
+    d = matrix.values[a] - matrix.values[b]
+    d = d[~np.isnan(d)]
+    sampled = sampling_noise(both)
+    samples = float(sampled["samples"].to_numpy().mean())
+    calls = 2 * len(both.table) / both.table.n_unique(["model", *KEY]) / samples
+    width = matrix.bounds[1] - matrix.bounds[0] if matrix.bounds else np.inf
+    cost = numbers(both.table, "cost", "cost", (0, np.inf)).mean() if "cost" in both.table.columns else None
+    clustered = f", clustered by {scores.cluster}" if scores.cluster else ""
+    return Basis(
+        noise=noise,
+        description=f"The spread of differences is that of the pilot's {counted(len(d), 'shared item')}{clustered}.",
+        samples=samples,
+        sampling=None if sampled["variance"].has_nulls() else min(float(sampled["variance"].sum()), noise.variance),
+        step=width if right_or_wrong(both) and matrix.design.simple and calls < 2.5 else None,
+        width=width,
+        df=_variance_df(d, noise),
+        calls=calls,
+        call_cost=finite(cost),
+        items=len(d),
+        notices=_thin(int(np.count_nonzero(d))),
+    )
+
+
+def pair_noise(matrix: ScoreMatrix, a: int, b: int) -> Noise | None:
+    """The noise that `compare` sees between two rows, or None if it can make no test."""
+    d = matrix.values[a] - matrix.values[b]
+    shared = ~np.isnan(d)
+    d, design = d[shared], matrix.design.select(shared)
+    if len(d) < 2 or np.isnan((found := spread(d, design)).variance):
+        return None
+    rows = matrix.values[[a, b]]
+    exact = design.simple and matrix.bounds and (np.isin(rows, matrix.bounds) | np.isnan(rows)).all()
+    units = len(d) if design.clusters is None else np.count_nonzero(np.bincount(design.clusters))
+    step = matrix.bounds[1] - matrix.bounds[0] if exact and matrix.bounds else None
+    return Noise(found.variance * len(d), step, len(d) / int(units), min((found.df + 1) / int(units), 1))
+
+
+def _variance_df(d: Floats, noise: Noise) -> float | None:
+    if not noise.variance > 0 or not d.var() > 0:
+        return None
+    if noise.cluster_size > 1:
+        return max(len(d) / noise.cluster_size * noise.evenness - 1, 1)
+    kurtosis = float(np.mean(((d - d.mean()) / d.std()) ** 4))
+    return 2 * len(d) / max(kurtosis - (len(d) - 3) / (len(d) - 1), 1e-3)
+
+
+def _thin(differing: int) -> tuple[Notice, ...]:
+    message = f"The two models differ on only {counted(differing, 'pilot item')}, so the plan is rough. Run more first."
+    return (Notice("small_pilot", message),) if differing < _FEW_DIFFERING else ()

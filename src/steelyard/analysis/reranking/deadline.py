@@ -1,0 +1,201 @@
+"""Rankings under time pressure, and the pressures at which the leader changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from steelyard.analysis.caveats import data_notices
+from steelyard.analysis.examining import (
+    KEY,
+    check_share,
+    examined,
+    generator,
+    numbers,
+    on_shared_items,
+    per_cell,
+    successes,
+)
+from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.analysis.reranking.result import DRAWS, Reranking, resampled_standings
+from steelyard.analysis.scores import Scores
+from steelyard.analysis.sources import Source
+from steelyard.records.display import Block, Series, Table, XYChart, number
+from steelyard.records.errors import InputError
+from steelyard.records.results import Notice, check_alpha
+from steelyard.stats.deadlines import decayed, on_stream, within_budget
+from steelyard.stats.means import Codes, Floats
+from steelyard.stats.resampling import resampled_counts
+
+Utility: TypeAlias = Literal["stream", "decay", "budget"]
+
+_RULES = {
+    "stream": "An answer that takes over {:,g} s earns 0, as does an item that arrives while the model is busy",
+    "decay": "An answer's worth falls hyperbolically with its latency, to a half at {:,g} s",
+    "budget": "Items are answered in turn until {:,g} s have passed in all, and the rest earn the fallback",
+}
+_PRESSURES, _CELLS_AT_ONCE, _ORDERED_ITEMS, _CURVES_DRAWN = 25, 4_000_000, 20_000, 8
+_WORTH_LEADING = 0.01
+
+
+@dataclass(frozen=True)
+class Pressure:
+    seconds: float
+    leader: str | None
+    utility: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Change:
+    """From about `seconds` up, `after` leads in place of `before`."""
+
+    seconds: float
+    before: str
+    after: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimedRanking(Reranking):
+    utility: Utility
+    seconds: float
+    sweep: Sequence[Pressure]
+    changes: Sequence[Change]
+
+    @property
+    def conclusion(self) -> str:
+        turns = "; ".join(
+            f"{one.after} overtakes {one.before} at about {_rounded(one.seconds):,g} s" for one in self.changes
+        )
+        swept = f" As time grows, {turns}." if turns else " The leader is the same at every pressure."
+        return f"{_RULES[self.utility].format(self.seconds)}. {super().conclusion}{swept * (len(self.models) > 1)}"
+
+    def _more(self) -> list[Block]:
+        names = [*(point.leader for point in self.sweep if point.leader), *(row.model for row in self.models)]
+        shown, x = list(dict.fromkeys(names))[:_CURVES_DRAWN], [point.seconds for point in self.sweep]
+        curves = [Series(name, x, [point.utility[name] for point in self.sweep]) for name in shown]
+        rows = [
+            (number(point.seconds), point.leader or "-", number(max(point.utility.values())))
+            for point in self.sweep[::3]
+        ]
+        title = "Utility as the time allowed grows"
+        return [
+            XYChart(title, curves, "seconds", "utility", log_x=True),
+            Table(("seconds", "leader", "utility"), rows, title),
+        ]
+
+
+@dataclass(frozen=True)
+class _Clock:
+    """Scores and latencies as items by models, and the rule that values them."""
+
+    score: Floats
+    latency: Floats
+    utility: Utility
+    interval: float | None
+    fallback: float
+
+    def values(self, orders: Codes, seconds: Floats) -> Floats:
+        """Utilities as pressures by orders by models."""
+        parts = np.array_split(orders, min(len(orders) * self.score.size // _CELLS_AT_ONCE + 1, len(orders)))
+        return np.concatenate(
+            [self._values(self.score[part.T], self.latency[part.T], seconds) for part in parts], axis=1
+        )
+
+    def _values(self, score: Floats, latency: Floats, seconds: Floats) -> Floats:
+        if self.utility == "stream":
+            limits = seconds[:, None, None]
+            return on_stream(score, latency, np.full_like(limits, self.interval) if self.interval else limits, limits)
+        if self.utility == "decay":
+            return np.array([decayed(score, latency, limit) for limit in seconds])
+        return np.array([within_budget(score, latency, limit, self.fallback) for limit in seconds])
+
+
+def under_deadline(
+    source: Source = None,
+    *,
+    utility: Utility = "stream",
+    seconds: float | None = None,
+    interval: float | None = None,
+    fallback: float = 0.0,
+    seed: int = 0,
+    alpha: float = 0.05,
+    **options: Any,
+) -> TimedRanking:
+    check_alpha(alpha)
+    if utility not in _RULES:
+        raise InputError(f"--utility is stream, decay or budget, not {utility!r}.")
+    if (interval is not None and utility != "stream") or (fallback and utility != "budget"):
+        raise InputError("--interval goes with --utility stream, and --fallback with --utility budget.")
+    for name, value in {"seconds": seconds, "interval": interval}.items():
+        check_share(name, value, 1e-9, 1e15)
+    check_share("fallback", fallback)
+    scores, rng = _timed(examined(source, options)), generator(seed)
+    matrix = ScoreMatrix.of(scores)
+    clock = _Clock(successes(matrix, "A utility").T, per_cell(scores, "latency").T, utility, interval, fallback)
+    items, timed = len(matrix.items), clock.latency[clock.latency > 0]
+    if not len(timed):
+        raise InputError("Every latency is 0, so time cannot change the ranking.")
+    unit = items if utility == "budget" else 1
+    seconds = seconds or _rounded(unit * float(np.median(timed)))
+    ample = {"stream": timed.max(), "decay": 100 * timed.mean(), "budget": clock.latency.mean(axis=0).max()}[utility]
+    pressures = unit * np.geomspace(np.quantile(timed, 0.05) / 2, 1.01 * ample, _PRESSURES)
+    shuffles = np.array([rng.permutation(items) for _ in range(min(_ORDERED_ITEMS // items + 1, DRAWS))])
+    swept = clock.values(shuffles, np.append(pressures, seconds)).mean(axis=1)
+    counts = resampled_counts(items, matrix.design.clusters, DRAWS, rng)
+    orders = np.array([np.resize(rng.permutation(np.repeat(np.arange(items), row)), items) for row in counts])
+    sweep = [_pressure(matrix.models, float(at), row) for at, row in zip(pressures, swept[:-1], strict=True)]
+    arrivals = f"Items arrive every {interval or seconds:.4g} s. " if utility == "stream" else ""
+    return TimedRanking(
+        method=(
+            f"After Tempora. {arrivals}Utility runs from 0 to 1, over random orders of the items; intervals and rank "
+            "ranges (Holm) come from resampling them. Changes of leader are estimates, not tests. Latencies depend on "
+            "the concurrency and the server that they were recorded with."
+        ),
+        alpha=alpha,
+        warnings=data_notices(scores, matrix),
+        measure="utility",
+        n=items,
+        models=resampled_standings(matrix, swept[-1], clock.values(orders, np.array([seconds]))[0], (0, 1), alpha),
+        utility=utility,
+        seconds=seconds,
+        sweep=sweep,
+        changes=[
+            _change(clock, shuffles, matrix.models, *ends)
+            for ends in pairwise(point for point in sweep if point.leader)
+            if ends[0].leader != ends[1].leader
+        ],
+    )
+
+
+def _rounded(seconds: float) -> float:
+    return float(f"{seconds:.3g}")
+
+
+def _timed(scores: Scores) -> Scores:
+    latency = numbers(scores.table, "latency", "A deadline needs each reply's seconds", (0, np.inf))
+    scores = on_shared_items(replace(scores, table=scores.table.with_columns(latency=latency)), "latency")
+    first = scores.table.unique(["model", *KEY], keep="first", maintain_order=True)
+    if len(first) == len(scores.table):
+        return scores
+    notice = Notice("first_samples", "A stream holds each item once, so only each item's first reply is used.")
+    return replace(scores, table=first, notices=(*scores.notices, notice))
+
+
+def _pressure(models: list[str], seconds: float, values: Floats) -> Pressure:
+    alone = np.count_nonzero(values >= values.max() - 1e-12) == 1 and values.max() >= _WORTH_LEADING
+    return Pressure(
+        seconds, models[int(values.argmax())] if alone else None, dict(zip(models, values.tolist(), strict=True))
+    )
+
+
+def _change(clock: _Clock, shuffles: Codes, models: list[str], earlier: Pressure, later: Pressure) -> Change:
+    both = [models.index(str(point.leader)) for point in (earlier, later)]
+    between = np.geomspace(earlier.seconds, later.seconds, 32)
+    values = (
+        replace(clock, score=clock.score[:, both], latency=clock.latency[:, both])
+        .values(shuffles, between)
+        .mean(axis=1)
+    )
+    return Change(float(between[np.argmax(values[:, 1] > values[:, 0])]), models[both[0]], models[both[1]])

@@ -1,0 +1,116 @@
+"""A ranking by another measure, beside the plain one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number
+from steelyard.records.errors import listing
+from steelyard.records.results import Result, finite
+from steelyard.stats.means import Bounds, Codes, Floats, Interval, spread, t_quantile
+from steelyard.stats.multiplicity import settled_ranks
+from steelyard.stats.resampling import interval_from_error, resampled_p, resampling_error
+
+DRAWS = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reranked:
+    """`value` and the ranks are by the new measure; `mean` and `plain_rank` are by the plain score."""
+
+    model: str
+    value: float
+    low: float | None
+    high: float | None
+    rank: int
+    rank_low: int
+    rank_high: int
+    mean: float
+    plain_rank: int
+
+    @property
+    def ranks(self) -> str:
+        return str(self.rank_low) if self.rank_low == self.rank_high else f"{self.rank_low}-{self.rank_high}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reranking(Result):
+    measure: str
+    n: int
+    models: Sequence[Reranked]
+
+    @property
+    def conclusion(self) -> str:
+        top, rivals = self.models[0], [row.model for row in self.models if row.rank_low == 1]
+        figures = f"{number(top.value)}, {level(self.alpha)} interval {interval(top.low, top.high)}"
+        if len(self.models) == 1:
+            return f"The {self.measure} of {top.model} is {figures}."
+        lead = "and the lead is settled" if len(rivals) == 1 else f"but {listing(rivals[1:], 3)} could be first too"
+        moved = sum(row.rank != row.plain_rank for row in self.models)
+        change = f"{moved} of {len(self.models)} models change place from" if moved else "The order is that of"
+        return f"By {self.measure}, {top.model} leads ({figures}), {lead}. {change} the plain ranking."
+
+    def blocks(self) -> list[Block]:
+        estimates = [
+            Estimate(row.model, row.value, row.low, row.high, f"rank {row.ranks}", row.rank_low == 1)
+            for row in self.models
+        ]
+        header = ("rank", "model", self.measure, f"{level(self.alpha)} interval", "plain score", "plain rank")
+        rows = [
+            (
+                row.ranks,
+                row.model,
+                number(row.value),
+                interval(row.low, row.high),
+                number(row.mean),
+                str(row.plain_rank),
+            )
+            for row in self.models
+        ]
+        chart = IntervalChart(f"By {self.measure}", estimates, self.measure)
+        return [chart, Table(header, rows), *self._more(), Paragraph(self.method, aside=True)]
+
+    def _more(self) -> list[Block]:
+        return []
+
+
+def standings(matrix: ScoreMatrix, estimates: Sequence[Interval], p: Floats, sign: int, alpha: float) -> list[Reranked]:
+    """Rows, best first, from each model's estimate and each pair's p value. Higher is better if `sign` is 1."""
+    values, means = np.array([estimate.mean for estimate in estimates]), matrix.values.mean(axis=1)
+    a, b = np.triu_indices(len(values), 1)
+    best, worst = settled_ranks(len(values), a, b, sign * (values[a] - values[b]), p, alpha)
+    ranks, plain = places(sign * values), places(matrix.sign * means)
+    return [
+        Reranked(
+            model=matrix.models[row],
+            value=float(values[row]),
+            low=finite(estimates[row].low),
+            high=finite(estimates[row].high),
+            rank=int(ranks[row]),
+            rank_low=int(best[row]),
+            rank_high=int(worst[row]),
+            mean=float(means[row]),
+            plain_rank=int(plain[row]),
+        )
+        for row in np.argsort(ranks, kind="stable")
+    ]
+
+
+def resampled_standings(
+    matrix: ScoreMatrix, values: Floats, draws: Floats, bounds: Bounds | None, alpha: float
+) -> list[Reranked]:
+    """`standings` from bootstrap `draws` of the values, as draws by models."""
+    df = spread(matrix.values[0], matrix.design).df
+    quantile, (a, b) = float(t_quantile(alpha, df)), np.triu_indices(len(values), 1)
+    estimates = [
+        interval_from_error(float(value), float(se), quantile, len(matrix.items), bounds)
+        for value, se in zip(values, resampling_error(draws, df), strict=True)
+    ]
+    return standings(matrix, estimates, resampled_p(values[a] - values[b], draws, a, b, df), 1, alpha)
+
+
+def places(merit: Floats) -> Codes:
+    """1 for the highest; equals share a place."""
+    return np.asarray(1 + (merit[None, :] > merit[:, None] + 1e-12 * np.abs(merit).max()).sum(axis=1))

@@ -1,0 +1,160 @@
+"""The honest score of the winner of a search over prompts or models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.caveats import data_notices
+from steelyard.analysis.examining import best_first, examined, generator, on_shared_items
+from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.analysis.scores import Scores
+from steelyard.analysis.sources import Source, column_named
+from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number, percent
+from steelyard.records.errors import InputError
+from steelyard.records.options import as_list, at_least
+from steelyard.records.results import Result, check_alpha, finite
+from steelyard.stats.means import mean_interval, spread
+from steelyard.stats.resampling import interval_from_error
+from steelyard.stats.selection import SPLITS, Selected, joint_quantile, split_scores
+
+_FEWEST_UNITS, _CANDIDATES_SHOWN = 6, 8
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`share` is how much of the choice went to it, over all splits."""
+
+    name: str
+    mean: float
+    share: float
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """The honest score of a search that stopped after this many candidates. The intervals hold jointly."""
+
+    candidates: int
+    mean: float
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Winner(Result):
+    """`mean` is what the search's pick scores on fresh items; `naive_mean` is the winner's on those that chose it."""
+
+    winner: str
+    n: int
+    mean: float
+    low: float | None
+    high: float | None
+    naive_mean: float
+    naive_low: float | None
+    naive_high: float | None
+    optimism: float
+    candidates: Sequence[Candidate]
+    shortlists: Sequence[Shortlist]
+
+    @property
+    def conclusion(self) -> str:
+        return (
+            f"{self.winner} is the best of {len(self.candidates):,} candidates, with {number(self.naive_mean)} on the "
+            f"items that chose it. On fresh items, expect this search's pick to score {number(self.mean)} "
+            f"({level(self.alpha)} interval {interval(self.low, self.high)})."
+        )
+
+    def blocks(self) -> list[Block]:
+        estimates = [
+            Estimate("honest", self.mean, self.low, self.high, highlight=True),
+            Estimate("naive", self.naive_mean, self.naive_low, self.naive_high),
+            *(Estimate(f"first {one.candidates:,}", one.mean, one.low, one.high) for one in self.shortlists),
+        ]
+        figures = [(one.label, number(one.value), interval(one.low, one.high)) for one in estimates]
+        leaders = [(one.name, number(one.mean), percent(one.share)) for one in self.candidates[:_CANDIDATES_SHOWN]]
+        return [
+            IntervalChart("The winner's score", estimates, "score"),
+            Table(("estimate", "score", f"{level(self.alpha)} interval"), figures),
+            Table(("candidate", "score", "chosen"), leaders, "The leading candidates"),
+            Paragraph(self.method, aside=True),
+        ]
+
+
+def winner(
+    source: Source = None,
+    *,
+    candidate: str | Sequence[str] | None = None,
+    shortlists: Sequence[int] | None = None,
+    seed: int = 0,
+    alpha: float = 0.05,
+    **options: Any,
+) -> Winner:
+    """What the best of many candidates will score on fresh items, free of the luck that helped it win.
+
+    `candidate` names the columns that tell candidates apart: by default `model`, and `variant` if there is one.
+    `shortlists` also scores a search of only the first k candidates. Other options are those of `SourceOptions`.
+    """
+    check_alpha(alpha)
+    scores, rng = _as_candidates(examined(source, options), as_list(candidate)), generator(seed)
+    tried = scores.table["model"].unique(maintain_order=True).to_list()
+    scores = on_shared_items(scores)
+    matrix = ScoreMatrix.of(scores)
+    items, clusters = len(matrix.items), matrix.design.clusters
+    units = np.arange(items) if clusters is None else clusters
+    _check(len(tried), int(units.max()) + 1, shortlists or ())
+    rows = {name: row for row, name in enumerate(matrix.models)}
+    values = matrix.sign * matrix.values[[rows[name] for name in tried]]
+    sizes, df = sorted(set(shortlists or ())), spread(values[0], matrix.design).df
+    whole, *parts = split_scores(values, units, [len(tried), *sizes], rng)
+
+    def figures(found: Selected, quantile: float) -> tuple[float, float | None, float | None]:
+        estimate = interval_from_error(matrix.sign * found.mean, found.se, quantile, items, matrix.bounds)
+        return estimate.mean, finite(estimate.low), finite(estimate.high)
+
+    mean, low, high = figures(whole, joint_quantile([whole], alpha, df, rng))
+    order, joint = best_first(matrix), joint_quantile(parts, alpha, df, rng)
+    naive = mean_interval(matrix.values[order[0]], design=matrix.design, bounds=matrix.bounds, alpha=alpha)
+    shares = dict(zip(tried, whole.shares.tolist(), strict=True))
+    return Winner(
+        method=(
+            f"After SIREN: {SPLITS} times, choose softly on half of the {items:,} items and score the choice on the "
+            "other half. Choosing on all the items does a little better than that when candidates truly differ. "
+            "Items that were used to write the candidates still flatter them."
+        ),
+        alpha=alpha,
+        warnings=data_notices(scores, matrix),
+        winner=matrix.models[order[0]],
+        n=items,
+        mean=mean,
+        low=low,
+        high=high,
+        naive_mean=naive.mean,
+        naive_low=finite(naive.low),
+        naive_high=finite(naive.high),
+        optimism=matrix.sign * (naive.mean - mean),
+        candidates=[
+            Candidate(matrix.models[r], float(matrix.values[r].mean()), shares[matrix.models[r]]) for r in order
+        ],
+        shortlists=[Shortlist(size, *figures(part, joint)) for size, part in zip(sizes, parts, strict=True)],
+    )
+
+
+def _as_candidates(scores: Scores, names: Sequence[str]) -> Scores:
+    table = scores.table
+    columns = [column_named(table, name, "--candidate") for name in names]
+    columns = columns or [name for name in ("model", "variant") if name in table.columns and table[name].n_unique() > 1]
+    parts = [pl.col(name).cast(pl.String).fill_null("(blank)") for name in columns or ["model"]]
+    return replace(scores, table=table.with_columns(model=pl.concat_str(parts, separator=" / ")))
+
+
+def _check(candidates: int, units: int, shortlists: Sequence[int]) -> None:
+    if candidates < 2:
+        raise InputError("There is only one candidate, so nothing was selected. --candidate COLUMN tells them apart.")
+    if units < _FEWEST_UNITS:
+        raise InputError(f"Splitting takes at least {_FEWEST_UNITS} independent items or clusters; there are {units}.")
+    for size in shortlists:
+        at_least("shortlists", size, 1, whole=True)
+        if size > candidates:
+            raise InputError(f"--shortlists {size} is more than the {candidates} candidates.")

@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import steelyard
+from steelyard.cli.output import emit
+from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFlags, SourceFlags, Sources, keywords
+
+
+def diagnose(
+    *sources: Sources,
+    sizes: Annotated[list[int] | None, Parameter(consume_multiple=True)] = None,
+    shrink: int | None = None,
+    out: Annotated[Path | None, Parameter(name=["--out", "-o"])] = None,
+    item_table: Path | None = None,
+    quick: bool = False,
+    seed: int = 0,
+    alpha: Alpha = 0.05,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """What a benchmark can and cannot show.
+
+    Parameters
+    ----------
+    sizes
+        The subset sizes for which to give the minimum detectable ability difference (MDAD).
+    shrink
+        Choose this many items as a smaller benchmark, and check them against random ones.
+    out
+        The file for the smaller benchmark's items.
+    item_table
+        A file for every item's difficulty, discrimination and suspicions.
+    quick
+        Skip the item response fit and the resampling.
+    seed
+        The seed for random subsets.
+    """
+    return emit(
+        lambda: steelyard.diagnose(
+            sources,
+            sizes=sizes,
+            shrink=shrink,
+            out=out,
+            item_table=item_table,
+            quick=quick,
+            seed=seed,
+            alpha=alpha,
+            **keywords(options),
+        ),
+        output,
+    )

@@ -1,0 +1,70 @@
+from typing import Annotated, Literal
+
+from cyclopts import Group, Parameter
+
+import steelyard
+from steelyard.analysis.planning.basis import Assumptions
+from steelyard.cli.output import emit
+from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFlags, SourceFlags, Sources, keywords
+
+AssumptionFlags = Annotated[Assumptions, Parameter(name="*", group=Group("Without a pilot", sort_key=0))]
+NO_ASSUMPTIONS = Assumptions()
+
+
+def plan(
+    *sources: Sources,
+    detect: float | None = None,
+    items: int | None = None,
+    budget: float | None = None,
+    pair: tuple[str, str] | None = None,
+    samples: int | None = None,
+    call_cost: float | None = None,
+    comparisons: int = 1,
+    power: float = 0.8,
+    weight: Literal["items", "tasks"] = "items",
+    alpha: Alpha = 0.05,
+    assumptions: AssumptionFlags = NO_ASSUMPTIONS,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """How many items it takes to detect a difference.
+
+    Parameters
+    ----------
+    detect
+        The smallest gap that matters, on the scores' scale: 0.02 is two points of accuracy.
+    items
+        Give the smallest gap that this many items can detect.
+    budget
+        Give the smallest gap that this many US dollars can detect.
+    pair
+        The pilot's two models to plan for. The default is its two leaders.
+    samples
+        Replies to draw for each item. The default is the pilot's.
+    call_cost
+        US dollars for one call. The default is the pilot's mean cost.
+    comparisons
+        How many comparisons will share the error rate.
+    power
+        The chance of finding the gap if it is real.
+    weight
+        Give each item the same weight, or each task.
+    """
+    return emit(
+        lambda: steelyard.plan(
+            sources,
+            detect=detect,
+            items=items,
+            budget=budget,
+            pair=pair,
+            samples=samples,
+            call_cost=call_cost,
+            comparisons=comparisons,
+            power=power,
+            weight=weight,
+            alpha=alpha,
+            **keywords(assumptions),
+            **keywords(options),
+        ),
+        output,
+    )

@@ -1,0 +1,106 @@
+"""The power of the paired tests in `paired`, and the sizes and gaps that follow from it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from steelyard.stats.means import Floats, t_quantile, z_quantile
+
+MOST_ITEMS = 10**12
+# Beyond this many disagreements the exact test and the normal one agree to three places.
+_MOST_EXACT = 10**6
+
+
+@dataclass(frozen=True)
+class Noise:
+    """How the differences between two models vary.
+
+    `variance` is n times the variance of the mean difference, so it includes any design effect. `step` is the
+    scale's width where scores are right or wrong and independent, which is when the exact test applies.
+    Clusters hold `cluster_size` items on average, and each is worth `evenness` of one of equal size.
+    """
+
+    variance: float
+    step: float | None = None
+    cluster_size: float = 1.0
+    evenness: float = 1.0
+
+
+def power_at(noise: Noise, items: float, gap: float, alpha: float) -> float:
+    """The chance that the paired test finds a true `gap`, in the right direction, on this many items."""
+    if noise.step is not None:
+        share = min(gap / noise.step, 1)
+        return mcnemar_power(int(items), min(max(noise.variance / noise.step**2 + share**2, share), 1), share, alpha)
+    units = items / noise.cluster_size
+    df = max(units * noise.evenness - 1, 1)
+    if units < 2 or 2.0 ** (1 - (items if noise.variance > 0 else df + 1)) > alpha:
+        return 0.0  # the test never claims more than agreeing signs can show
+    shift = gap * math.sqrt(items / noise.variance) if noise.variance > 0 else math.inf
+    critical = float(t_quantile(alpha, df))
+    missed = float(special.nctdtr(df, shift, critical)) if shift < 1e4 and df < 1e6 else math.nan
+    return float(special.ndtr(shift - critical)) if math.isnan(missed) else 1 - missed
+
+
+def mcnemar_power(items: int, disagreement: float, gap: float, alpha: float) -> float:
+    """The exact test's power, summed over the number of items on which the two models disagree."""
+    expected = items * disagreement
+    if expected > _MOST_EXACT and disagreement > gap**2:
+        reach = z_quantile(alpha) * math.sqrt(expected)
+        return float(special.ndtr((items * gap - reach) / math.sqrt(items * (disagreement - gap**2))))
+    span = 6 * math.sqrt(expected * (1 - disagreement)) + 6
+    counts = np.arange(max(int(expected - span), 0), min(int(expected + span), items) + 1, dtype=float)
+    chances = np.diff(_at_most(np.append(counts[0] - 1, counts), items, disagreement))
+    most_losses = np.floor((counts - 1 - z_quantile(alpha) * np.sqrt(counts)) / 2)
+    while (room := 2 * _at_most(most_losses + 1, counts, 0.5) <= alpha).any():
+        most_losses += room
+    while (over := 2 * _at_most(most_losses, counts, 0.5) > alpha).any():
+        most_losses -= over
+    return float(chances @ _at_most(most_losses, counts, (disagreement - gap) / (2 * disagreement)))
+
+
+def items_for(noise: Noise, gap: float, alpha: float, power: float) -> int | None:
+    """The fewest items, in whole clusters, that reach this power. None if that is over `MOST_ITEMS`."""
+    size = noise.cluster_size
+    normal = float(z_quantile(alpha) + special.ndtri(power)) ** 2 * noise.variance / gap / gap
+    if normal > MOST_ITEMS:
+        return None
+    low, high = 0, max(math.ceil(normal / size), 2)
+    while power_at(noise, high * size, gap, alpha) < power:
+        low, high = high, 2 * high
+        if low * size > MOST_ITEMS:
+            return None
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if power_at(noise, middle * size, gap, alpha) >= power else (middle, high)
+    return math.ceil(high * size - 1e-9)
+
+
+def smallest_gap(noise: Noise, items: int, alpha: float, power: float) -> float | None:
+    """The smallest true gap that this many items find with this power. None if they can find none."""
+    largest = noise.step or 1000 * math.sqrt(noise.variance)
+
+    def enough(gap: float) -> bool:
+        return power_at(noise, items, gap, alpha) >= power
+
+    return _least(enough, largest * 1e-10, largest) if largest > 0 and enough(largest) else None
+
+
+def binary_variance(first: float, second: float, correlation: float) -> float:
+    """The variance of the difference of two right-or-wrong scores with these means."""
+    a, b = first * (1 - first), second * (1 - second)
+    return a + b - 2 * correlation * math.sqrt(a * b)
+
+
+def _least(enough: Callable[[float], bool], low: float, high: float) -> float:
+    for _ in range(20):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if enough(middle) else (middle, high)
+    return high
+
+
+def _at_most(k: Floats, n: Floats | int, p: float) -> Floats:
+    inside = special.betainc(np.maximum(n - k, 1), np.maximum(k + 1, 1), 1 - p)
+    return np.where(k < 0, 0.0, np.where(k >= n, 1.0, inside))
