@@ -11,6 +11,7 @@ from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
+from steelyard.records.tables import SUMMARY
 from steelyard.stats.means import Bounds
 
 
@@ -30,6 +31,11 @@ class Scores:
         """Whether models were stopped for their scores, which biases their means."""
         return "design" in self.table.columns and bool((self.table["design"].cast(pl.String) == "raced").any())
 
+    @property
+    def summarised(self) -> bool:
+        """Whether each row is a mean over `n` items, with no scores for the items themselves."""
+        return bool(_summary_rows(self.table).any())
+
     def split(self, column: str) -> dict[str, "Scores"]:
         """The rows for each value of a column, in the values' order. Blanks go under '(blank)'."""
         label = pl.col(column).cast(pl.String).replace("", None).fill_null("(blank)").alias("__slice")
@@ -41,14 +47,20 @@ class Scores:
         }
 
 
-def load_scores(source: Source, options: SourceOptions, *, names: Sequence[str] = (), texts: bool = False) -> Scores:
-    """Read a source for analysis. With `names`, only those models are kept; MODEL@RUN names an earlier run."""
+def load_scores(
+    source: Source, options: SourceOptions, *, names: Sequence[str] = (), texts: bool = False, summaries: bool = False
+) -> Scores:
+    """Read a source for analysis. With `names`, only those models are kept; MODEL@RUN names an earlier run.
+
+    A source that has only each model's mean is refused, unless `summaries` says that the analysis can use it.
+    """
     loaded = load(source, "scores", options, names=names, texts=texts)
     notices = list(loaded.notices)
     table = narrow(loaded.table, options)
     table = table.with_columns(pl.col("task").fill_null("") if "task" in table.columns else pl.lit("").alias("task"))
     if names:
         table = pl.concat(_named(table, name) for name in names)
+    table = _one_grain(table, summaries, notices)
     table, metric = _one_metric(table, notices)
     table = _latest_runs(table, notices)
     notices += _caveats(table)
@@ -78,10 +90,33 @@ def _named(table: pl.DataFrame, name: str) -> pl.DataFrame:
     return rows
 
 
+def _summary_rows(table: pl.DataFrame) -> pl.Series:
+    if "design" not in table.columns:
+        return pl.Series([False])
+    return table["design"].cast(pl.String).eq_missing(SUMMARY)
+
+
+def _one_grain(table: pl.DataFrame, summaries: bool, notices: list[Notice]) -> pl.DataFrame:
+    """Items' scores and whole tasks' means are never mixed. The items say more, so they stay."""
+    marked = _summary_rows(table)
+    if marked.all() and not summaries:
+        raise InputError(
+            "These results hold only a mean for each model, and this analysis needs a score for each item. "
+            "`rank` and `compare` can use them."
+        )
+    if marked.all() or not marked.any():
+        return table
+    names = listing(table.filter(marked)["model"].unique().sort())
+    notices.append(Notice("summaries_left_out", f"Left out means that have no items behind them, of {names}."))
+    return table.filter(~marked)
+
+
 def _one_metric(table: pl.DataFrame, notices: list[Notice]) -> tuple[pl.DataFrame, str | None]:
     if "metric" not in table.columns:
         return table, None
     metrics = table["metric"].unique(maintain_order=True).to_list()
+    if None in metrics[:1] and table.filter(pl.col("metric").is_null())["score"].count() == 0:
+        metrics = [*metrics[1:], None]  # a log that was never scored must not hide those that were
     if len(metrics) == 1:
         return table, metrics[0]
     kept = table.filter(pl.col("metric").eq_missing(metrics[0]))

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from steelyard.formats.reading import read_table
+from steelyard.formats.headers import named
+from steelyard.formats.reading import read_table, stack
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.options import as_list, build
 from steelyard.records.source_options import SourceOptions
@@ -45,17 +46,17 @@ def load(
     `names` are the models wanted, which may have the form MODEL@RUN. `texts` asks a store for prompts and
     replies too. `replies` reads files for their replies, which then need no scores.
     """
-    parts = []
-    for one in as_list(source) or [None]:
+    parts, sources = [], as_list(source) or [None]
+    folders = [store_folder(one, options) for one in sources]
+    for one, folder in zip(sources, folders, strict=True):
         if isinstance(one, Loaded):
             parts.append(one)
-        elif (folder := store_folder(one, options)) is not None:
+        elif folder is not None:
             parts.append(_from_store(folder, kind, names, texts or replies))
         else:
             frame = one.scores if isinstance(getattr(type(one), "scores", None), property) else one
             parts.append(read_table(frame, kind, options, replies=replies))
-    table = parts[0].table if len(parts) == 1 else pl.concat([part.table for part in parts], how="diagonal_relaxed")
-    return Loaded(table, tuple(notice for part in parts for notice in part.notices))
+    return stack(parts, "The sources", distinct_rows=kind == "scores" and not replies and not any(folders))
 
 
 def store_folder(source: Source, options: SourceOptions) -> Path | None:
@@ -72,10 +73,7 @@ def narrow(table: pl.DataFrame, options: SourceOptions) -> pl.DataFrame:
         table = _matching(table, (task == options.task) | task.str.starts_with(f"{options.task}/"), task, options.task)
     if options.metric is not None:
         metric = _text(table, "metric")
-        named = metric == options.metric
-        table = _matching(
-            table, named if named.any() else _text(table, "scorer") == options.metric, metric, options.metric
-        )
+        table = _matching(table, _of_metric(table, options.metric), metric, options.metric)
     return table
 
 
@@ -84,7 +82,21 @@ def column_named(table: pl.DataFrame, name: str, flag: str) -> str:
     for column in sorted(table.columns, key=lambda column: column != name):
         if column.casefold() == name.strip().casefold():
             return column
+    # Reading gives a column such as `question_id` or `benchmark` the name of its role.
+    for role in ("item", "task", "sample", "rater", "model"):
+        if role in table.columns and named([name], role):
+            return role
     raise InputError(f"{flag}: there is no column named {name!r}. {suggest(name, table.columns)}")
+
+
+def _of_metric(table: pl.DataFrame, wanted: str) -> pl.Series:
+    """The rows of the metric of this name; or else of its scorer, or with it as a part, as in 'exact_match,strict'."""
+    metric = _text(table, "metric")
+    for rows in (metric == wanted, _text(table, "scorer") == wanted, metric == wanted.removesuffix(",none")):
+        if rows.any():
+            return rows
+    parted = [name for name in metric.drop_nulls().unique() if wanted in (*name.split(","), *name.split("."))]
+    return metric.is_in(parted)
 
 
 def _text(table: pl.DataFrame, name: str) -> pl.Series:

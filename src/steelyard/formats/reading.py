@@ -1,56 +1,147 @@
-"""Read a file or a frame as one of the three tables."""
+"""Read a file, a folder or a frame as one of the three tables."""
 
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from steelyard.formats.rows import read_frame
+from steelyard.formats.columns import distinct
+from steelyard.formats.content import STANDARD_INPUT, SUFFIXES, read_content, stem, suffix
+from steelyard.formats.duplicates import settle_duplicates
+from steelyard.formats.frames import as_text, from_frame
+from steelyard.formats.json_text import JsonFile
+from steelyard.formats.judgement_tables import as_ratings, as_votes
+from steelyard.formats.logs import is_companion, read_log
+from steelyard.formats.rows import read_sheets
+from steelyard.formats.score_table import as_scores
+from steelyard.formats.sheet import ROW, Sheet
+from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing
+from steelyard.records.jsonio import storable
+from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
-from steelyard.records.tables import NUMERIC, REQUIRED, Loaded, TableKind
+from steelyard.records.tables import Loaded, TableKind
 
-_TEXT = (
-    *("model", "item", "task", "cluster", "metric", "variant", "run", "status", "reason"),
-    *("model_a", "model_b", "winner", "rater", "kind", "group", "criterion"),
-)
+# File names that say nothing of the model, which the folder then names.
+_GENERIC = {"results", "result", "scores", "output", "outputs", "predictions", "samples", "eval", "data", "replies"}
+_NOT_RESULTS = ("lacks the columns", "has no rows", "is empty")
+_MOST_NOTES = 12
 
 
 def read_table(source: Any, kind: TableKind, options: SourceOptions, *, replies: bool = False) -> Loaded:
-    """Read a path, or a pandas or Polars frame.
+    """Read a path, `-` for standard input, or a pandas or Polars frame. The `steelyard` logger is told how.
 
     With `replies`, the scores table must hold each reply as `output`, and need not hold scores.
     """
-    is_path = isinstance(source, str | Path)
-    place = str(source) if is_path else "The table"
-    table = read_frame(Path(source)) if is_path else _frame(source)
-    if kind == "votes" and "rater" not in table.columns:
-        table = table.rename({"judge": "rater"}, strict=False)
-    required = ("model", "item", "output") if replies else REQUIRED[kind]
-    if table.is_empty():
-        raise InputError(f"{place} has no rows.")
-    if absent := [name for name in required if name not in table.columns]:
-        raise InputError(f"{place} lacks the columns {listing(absent)}. It has: {listing(table.columns, 20)}.")
-    table = table.with_columns(pl.col(name).cast(pl.String) for name in _TEXT if name in table.columns)
-    for name in ("model", "item") if kind != "votes" else ("model_a", "model_b"):
-        if table[name].has_nulls():
-            raise InputError(f"{place}, row {table[name].is_null().arg_true()[0] + 1}: the {name} is blank.")
-    return Loaded(table.with_columns(_numbers(table[name], place) for name in NUMERIC if name in table.columns))
+    if not isinstance(source, str | os.PathLike):
+        return _loaded(_interpret(from_frame(source), kind, options, "model", replies))
+    path = Path(os.path.expanduser(source))
+    skipped: tuple[Notice, ...] = ()
+    if os.path.isdir(path):
+        sheets, skipped = _read_folder(path, kind, options, replies)
+    else:
+        sheets = _read_file(path, kind, options, _model_name(path), replies)
+    loaded = stack([_loaded(sheet) for sheet in sheets], str(path), distinct_rows=kind == "scores" and not replies)
+    name = "standard input" if str(path) in STANDARD_INPUT else path
+    logging.getLogger("steelyard").info("Read %s: %s", name, _account(sheets, loaded.table, kind))
+    return Loaded(loaded.table, (*loaded.notices, *skipped))
 
 
-def _frame(source: Any) -> pl.DataFrame:
-    if isinstance(source, pl.DataFrame | pl.LazyFrame):
-        return source.lazy().collect()
-    if hasattr(source, "isna") and hasattr(source, "columns"):
-        plain = source.astype(object).where(source.notna(), None)
-        return pl.DataFrame([pl.Series(str(name), plain[name].tolist(), strict=False) for name in source.columns])
-    raise InputError(f"A source is a path or a pandas or Polars frame, not {type(source).__name__}.")
+def stack(parts: Sequence[Loaded], name: str, *, distinct_rows: bool) -> Loaded:
+    """Several tables as one. With `distinct_rows`, a score that two of them hold counts once."""
+    if len(parts) == 1:
+        return parts[0]
+    tables = [part.table for part in parts]
+    types = Counter(column for column, _ in {(one.name, one.dtype) for table in tables for one in table})
+    tables = [
+        table.with_columns(as_text(one) for one in table if types[one.name] > 1 and not one.dtype.is_numeric())
+        for table in tables
+    ]
+    sheet = Sheet(pl.concat(tables, how="diagonal_relaxed").with_row_index(ROW), name, unit="")
+    sheet.notices += dict.fromkeys(notice for part in parts for notice in part.notices)
+    if distinct_rows:
+        settle_duplicates(sheet)
+    if {"item_hash", "task", "item"} <= set(sheet.columns):
+        versions = sheet.frame.group_by("task", "item").agg(pl.col("item_hash").drop_nulls().n_unique())
+        if changed := int((versions["item_hash"] > 1).sum()):
+            message = f"{counted(changed, 'item id')} stand for different questions in different logs"
+            sheet.warn("changed_items", f"{message}, so pairing by id compares unlike with unlike.")
+    return _loaded(sheet)
 
 
-def _numbers(column: pl.Series, place: str) -> pl.Series:
-    values = column.cast(pl.Float64, strict=False)
-    wrong = (values.is_null() & column.is_not_null()) | values.is_infinite().fill_null(False)
-    if wrong.any():
-        row = wrong.arg_true()[0]
-        raise InputError(f"{place}, row {row + 1}: the {column.name} {column[row]!r} is not a finite number.")
-    return values.fill_nan(None)
+def _loaded(sheet: Sheet) -> Loaded:
+    return Loaded(sheet.frame.drop(ROW), tuple(sheet.notices))
+
+
+def _read_file(path: Path, kind: TableKind, options: SourceOptions, model: str, replies: bool) -> list[Sheet]:
+    content = read_content(path)
+    file = JsonFile(content) if content.form == "json" else None
+    if log := read_log(content, file, replies=replies):
+        if kind != "scores":
+            raise InputError(f"{content.name} lacks the columns of {kind}: it is {log.notes[0]}, which holds scores.")
+        return [log]
+    sheets = [file.sheet()] if file else read_sheets(content, options.sheet)
+    del content, file  # a large file's bytes need not outlive its parsing
+    return [_interpret(sheet, kind, options, sheet.title or model, replies) for sheet in sheets]
+
+
+def _interpret(sheet: Sheet, kind: TableKind, options: SourceOptions, model: str, replies: bool) -> Sheet:
+    if sheet.frame.is_empty() or not sheet.columns:
+        raise InputError(f"{sheet.name} has no rows.")
+    if kind == "scores":
+        as_scores(sheet, options, model, replies=replies)
+    else:
+        (as_votes if kind == "votes" else as_ratings)(sheet, options)
+    if sheet.frame.is_empty():
+        raise InputError(f"{sheet.name} has no rows.")
+    return sheet
+
+
+def _read_folder(
+    folder: Path, kind: TableKind, options: SourceOptions, replies: bool
+) -> tuple[list[Sheet], tuple[Notice, ...]]:
+    """Files that hold no results are passed over with a warning. A fault within results is still an error."""
+    paths = [path for path in _files(folder) if not is_companion(path)]
+    names = Counter(map(_model_name, paths))
+    sheets, passed_over = [], {}
+    for path in paths:
+        name = _model_name(path)
+        name = name if names[name] == 1 else storable((path.parent.relative_to(folder) / stem(path)).as_posix())
+        try:
+            sheets += _read_file(path, kind, options, name, replies)
+        except InputError as error:
+            if not any(f"{path} {words}" in str(error) for words in _NOT_RESULTS):
+                raise
+            passed_over[path] = error
+    if not sheets:
+        why = next(iter(passed_over.values()), f"It needs files that end in one of {', '.join(SUFFIXES)}.")
+        raise InputError(f"The folder {folder} holds no {kind}. {why}")
+    message = f"Passed over {counted(len(passed_over), 'file')} with no {kind}: {listing(passed_over)}."
+    return sheets, (Notice("skipped_files", message),) if passed_over else ()
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__")))
+        paths = (Path(parent, name) for name in sorted(names) if not name.startswith((".", "~$")))
+        yield from (path for path in paths if suffix(path) in SUFFIXES and path.is_file())
+
+
+def _model_name(path: Path) -> str:
+    if str(path) in STANDARD_INPUT:
+        return "model"
+    name = stem(path)
+    return storable(path.parent.name if name.lower() in _GENERIC and path.parent.name not in ("", "..") else name)
+
+
+def _account(sheets: list[Sheet], table: pl.DataFrame, kind: TableKind) -> str:
+    notes = list(dict.fromkeys(note for sheet in sheets for note in sheet.notes))
+    how = "; ".join(notes[:_MOST_NOTES]) + ("; ..." if len(notes) > _MOST_NOTES else "")
+    parts = f"{counted(len(sheets), 'table')}; " if len(sheets) > 1 else ""
+    sides = ("model_a", "model_b") if kind == "votes" else ("model",)
+    models = pl.concat(distinct(table[side]).alias("model") for side in sides).n_unique()
+    return f"{counted(len(table), 'row' if kind == 'scores' else kind[:-1])} of {counted(models, 'model')} ({parts}{how})."

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from steelyard.records.errors import InputError
 
@@ -27,6 +28,24 @@ class SourceOptions:
         The lowest and highest possible score. Scores that all lie in [0, 1] are taken to have that scale.
     lower_is_better
         Treat a lower score as the better one.
+    model_column
+        The column of model names.
+    item_column
+        The column of item ids.
+    score_column
+        The column of scores, ratings or winners.
+    sample_column
+        The column that numbers the repeats of an item.
+    rater_column
+        The column that says who gave a vote or a rating.
+    count_column
+        The column of item counts, in a leaderboard that has one score for each model.
+    model_columns
+        The columns that are models, with commas between: each model of a wide table, or the two sides of a vote.
+    sheet
+        The sheet of a workbook to read.
+    decimal_mark
+        Whether 1,234 has a decimal comma, or a decimal point would follow it. Needed only where the file leaves doubt.
     """
 
     store: Path = DEFAULT_STORE
@@ -35,7 +54,18 @@ class SourceOptions:
     cluster: str | None = None
     bounds: tuple[float, float] | None = None
     lower_is_better: bool = False
+    model_column: str | None = None
+    item_column: str | None = None
+    score_column: str | None = None
+    sample_column: str | None = None
+    rater_column: str | None = None
+    count_column: str | None = None
+    model_columns: str | None = None
+    sheet: str | None = None
+    decimal_mark: Literal["comma", "point"] | None = None
 
     def __post_init__(self) -> None:
         if self.bounds and not -math.inf < self.bounds[0] < self.bounds[1] < math.inf:
             raise InputError(f"--bounds takes a finite LOW below a finite HIGH, not {self.bounds}.")
+        if self.decimal_mark not in (None, "comma", "point"):
+            raise InputError(f"--decimal-mark is 'comma' or 'point', not {self.decimal_mark!r}.")

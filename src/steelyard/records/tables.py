@@ -21,6 +21,9 @@ NUMERIC = ("score", "rating", "cost", "latency", "confidence", "scale_low", "sca
 
 WINNERS = ("model_a", "model_b", "tie", "both_bad")
 
+# The `design` of rows that each hold a mean over `n` items, perhaps with its standard error `se`, and no item's score.
+SUMMARY = "summary"
+
 
 @dataclass(frozen=True)
 class Loaded:

@@ -1,0 +1,188 @@
+"""A file's bytes: unpacked, recognised, and turned into UTF-8 if they are text."""
+
+import codecs
+import gzip
+import io
+import re
+import sys
+import zipfile
+import zlib
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, Any, Literal, TypeAlias
+
+import zstandard
+
+from steelyard.formats.limits import MB, check_unpacked
+from steelyard.records.errors import InputError
+
+Form: TypeAlias = Literal["delimited", "json", "parquet", "zip"]
+
+STANDARD_INPUT = ("-", "<stdin>")
+SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm", ".eval")
+
+_ZSTANDARD_METHOD = 93
+_BROKEN_PACKING = (OSError, EOFError, ValueError, RuntimeError, zlib.error, zstandard.ZstdError, zipfile.BadZipFile)
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "UTF-32"),
+    (codecs.BOM_UTF32_BE, "UTF-32"),
+    (codecs.BOM_UTF16_LE, "UTF-16"),
+    (codecs.BOM_UTF16_BE, "UTF-16"),
+)
+_FENCE = re.compile(rb"\s*```[\w ]*(?=\r?\n)")
+_JSON_START = re.compile(rb'(?:\s|//[^\n]*\n)*+(?:\{\s*["}]|\[\s*[\[{\]])')
+
+
+@dataclass(frozen=True)
+class Content:
+    """`name` is for messages, and `notes` say what was undone to get `data`."""
+
+    path: Path
+    name: str
+    form: Form
+    data: bytes
+    notes: tuple[str, ...] = ()
+
+
+def read_content(path: Path) -> Content:
+    """The form follows from the bytes, since names are often wrong and standard input has none."""
+    name = "standard input" if str(path) in STANDARD_INPUT else str(path)
+    data = _bytes(path, name)
+    notes: tuple[str, ...] = ()
+    if data.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd")):
+        data, notes = _unpacked(data, name), ("compressed",)
+    if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or suffix(path) == ".parquet"):
+        return Content(path, name, "parquet", data, notes)
+    if data.startswith(b"PK\x03\x04"):
+        return Content(path, name, "zip", data, notes)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{name} is an old or password-protected Excel file. Save it as plain .xlsx or as CSV.")
+    data, encoding = _utf8(data, name)
+    data = _plain_lines(data)
+    if not data or data.isspace():
+        raise InputError(f"{name} is empty.")
+    if suffix(path) in (".parquet", ".eval"):
+        raise InputError(f"{name} holds text, which its name does not suggest. Was it fully downloaded?")
+    is_json = suffix(path) in (".json", ".jsonl", ".ndjson") or _JSON_START.match(data)
+    return Content(path, name, "json" if is_json else "delimited", data, (*notes, *encoding))
+
+
+def suffix(path: Path) -> str:
+    return Path(_unpacked_name(path)).suffix.lower()
+
+
+def stem(path: Path) -> str:
+    name = _unpacked_name(path)
+    return Path(name).stem if suffix(path) in (*SUFFIXES, ".txt") else name
+
+
+class Archive:
+    """A ZIP file, whose members may also use Zstandard. Of members with one name, the last counts."""
+
+    def __init__(self, content: Content) -> None:
+        self._content = content
+        try:
+            self._zip = zipfile.ZipFile(io.BytesIO(content.data))
+        except _BROKEN_PACKING as error:
+            raise InputError(f"{content.name} is a damaged or unfinished ZIP file: {error}.") from error
+        self.members = {member.filename: member for member in self._zip.infolist()}
+
+    def read(self, name: str) -> bytes:
+        member, data = self.members[name], self._content.data
+        check_unpacked(self._content.name, member.file_size, min(member.compress_size, len(data)))
+        try:
+            if member.compress_type != _ZSTANDARD_METHOD:
+                with self._zip.open(member) as stream:
+                    return stream.read(member.file_size)
+            at = member.header_offset
+            start = at + 30 + sum(int.from_bytes(data[at + field : at + field + 2], "little") for field in (26, 28))
+            return bytes(_zstandard(io.BytesIO(data[start : start + member.compress_size])).read(member.file_size))
+        except _BROKEN_PACKING as error:
+            raise InputError(f"{self._content.name}: cannot unpack {name}: {error}.") from error
+
+
+def _unpacked_name(path: Path) -> str:
+    return re.sub(r"(?i)\.(gz|zst)$", "", path.name)
+
+
+def _bytes(path: Path, name: str) -> bytes:
+    try:
+        return _standard_input(sys.stdin) if str(path) in STANDARD_INPUT else path.read_bytes()
+    except FileNotFoundError as error:
+        raise InputError(f"There is no file {name}.") from error
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+@lru_cache(maxsize=1)
+def _standard_input(stream: Any) -> bytes:
+    """Kept, because a command may read its source more than once."""
+    return bytes(stream.buffer.read() if hasattr(stream, "buffer") else stream.read().encode())
+
+
+def _zstandard(packed: IO[bytes]) -> Any:
+    return zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+
+
+def _unpacked(data: bytes, name: str) -> bytes:
+    packed, unpacked = io.BytesIO(data), io.BytesIO()
+    try:
+        stream = gzip.GzipFile(fileobj=packed) if data.startswith(b"\x1f\x8b") else _zstandard(packed)
+        while piece := stream.read(4 * MB):
+            unpacked.write(piece)
+            check_unpacked(name, unpacked.tell(), packed.tell())
+    except _BROKEN_PACKING as error:
+        raise InputError(f"Cannot unpack {name}: {error}.") from error
+    return unpacked.getvalue()
+
+
+def _utf8(data: bytes, name: str) -> tuple[bytes, tuple[str, ...]]:
+    encoding = _wide_encoding(data[:200])
+    if encoding is None:
+        if len(re.findall(rb"[\x00-\x08\x0e-\x1a]", data[:4096])) > max(8, min(len(data), 4096) // 20):
+            raise InputError(f"{name} is not a table or a log. Use one of {', '.join(SUFFIXES)}.")
+        data = data.removeprefix(codecs.BOM_UTF8)
+        if data.isascii() or (broken := _first_not_utf8(data)) is None:
+            return data, ()
+        # Sequences that are valid UTF-8 hardly ever arise by chance, so a file with more of them is damaged UTF-8.
+        sample = data[: broken + MB].decode(errors="replace")
+        bad = sample.count("\ufffd")
+        if len(sample) - len(sample.encode("ascii", "ignore")) > 2 * bad:
+            line = data.count(b"\n", 0, broken) + 1
+            raise InputError(f"{name}, line {line}: this is not UTF-8, though the rest is. Save the file as UTF-8.")
+        encoding = "Windows-1252"
+    try:
+        return data.decode(encoding).encode(), (encoding,)
+    except UnicodeError as error:
+        raise InputError(f"{name} is neither UTF-8 nor {encoding} text. Save it as UTF-8.") from error
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 20:
+        return "UTF-16-LE" if odd > even else "UTF-16-BE"
+    return None
+
+
+def _first_not_utf8(data: bytes) -> int | None:
+    start, view = 0, memoryview(data)
+    while start < len(data):
+        try:
+            start += codecs.utf_8_decode(view[start : start + MB], "strict", start + MB >= len(data))[1]
+        except UnicodeDecodeError as error:
+            return start + error.start
+    return None
+
+
+def _plain_lines(data: bytes) -> bytes:
+    """Undo old Mac line ends and a Markdown code fence. Lines keep their numbers."""
+    first = data.find(b"\r", 0, MB)
+    if first >= 0 and data.find(b"\n", 0, first + 2) < 0 and data.count(b"\r", 0, MB) > data.count(b"\n", 0, MB):
+        data = data.replace(b"\r", b"\n")
+    if fence := _FENCE.match(data):
+        data = data[fence.end() :].rstrip().removesuffix(b"```")
+    return data

@@ -1,0 +1,164 @@
+"""CSV and its kin. Polars reads regular files; the csv module reads the rest and finds the line at fault."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+
+import polars as pl
+
+from steelyard.formats.content import Content
+from steelyard.formats.headers import is_total
+from steelyard.formats.limits import LONGEST_LINE, MB, MOST_COLUMNS, check_lines, check_shape
+from steelyard.formats.sheet import HEAD_ROWS, ROW, Sheet, column_names, header_index, trim
+from steelyard.records.errors import InputError
+
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
+_BATCH_CELLS = 500_000
+# What a spreadsheet would run as a formula, after any apostrophes. A signed number is harmless.
+_FORMULA, _SIGNED_NUMBER = r"'*[=+\-@\t\r]", r"^'*[-+][\d.,]*([eE][-+]?\d+)?$"
+
+
+def read_delimited(content: Content) -> Sheet:
+    check_lines(content.name, content.data)
+    with _long_cells():
+        separator = _separator(content)
+        head = _head(content.data, separator, spaced=True)
+        at = header_index([cells for _, cells in head])
+        lines, header = head[at] if head else (0, [])
+        check_shape(content.name, 0, len(header))
+        names = column_names(header)
+        # With a space after each separator in the header, the spaces are layout and no part of the cells.
+        plain = next((cells for line, cells in _head(content.data, separator) if line == lines), [])
+        spaced = len(plain) > 1 and all(cell.startswith(" ") for cell in plain[1:])
+        frame = None if spaced else _regular(content.data, separator, lines, names)
+        if frame is None:
+            frame = pl.concat(_irregular(content, separator, lines, names, spaced))
+    if b"'" in content.data:
+        frame = frame.with_columns(_unguarded(frame[name]) for name in names)
+    form = "CSV" if separator == "," else f"text separated by {_SEPARATORS[separator]}"
+    above = sum(any(cells) for _, cells in head[:at])
+    return trim(Sheet(frame, content.name, "line", [form, *content.notes]), above)
+
+
+def guarded(column: pl.Series) -> pl.Series:
+    """Put an apostrophe before text that a spreadsheet would run. Reading takes it off again."""
+    risky = column.str.contains(f"^{_FORMULA}") & ~column.str.contains(_SIGNED_NUMBER)
+    return pl.select(pl.when(risky).then("'" + column).otherwise(column)).to_series().alias(column.name)
+
+
+def _unguarded(column: pl.Series) -> pl.Series:
+    if not column.str.starts_with("'").any():
+        return column
+    marked = column.str.contains(f"^'{_FORMULA}") & ~column.str.contains(_SIGNED_NUMBER)
+    return pl.select(pl.when(marked).then(column.str.slice(1)).otherwise(column)).to_series().alias(column.name)
+
+
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    before = csv.field_size_limit(LONGEST_LINE)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
+
+
+def _lines(data: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", errors="ignore", newline="")
+
+
+def _head(data: bytes, separator: str, *, spaced: bool = False) -> list[tuple[int, list[str]]]:
+    """The first rows, each after the number of its last line."""
+    reader = csv.reader(_lines(data[: 4 * MB]), delimiter=separator, skipinitialspace=spaced)
+    rows = []
+    with suppress(csv.Error):
+        for cells in islice(filter(None, reader), HEAD_ROWS):
+            rows.append((reader.line_num, cells[: MOST_COLUMNS + 1]))
+    return rows
+
+
+def _separator(content: Content) -> str:
+    if declared := re.match(rb'"?sep=([\t;,|])"?\r?\n', content.data):
+        return declared[1].decode()
+
+    def agreement(separator: str) -> tuple[float, bool]:
+        rows = [cells for _, cells in _head(content.data, separator, spaced=True) if "".join(cells).strip()]
+        if not rows:
+            return 0, False
+        at = header_index(rows)
+        width = len(rows[at])
+        alike = Counter(map(len, rows[at:]))[width]
+        # A header of one cell, or rows that mostly disagree with theirs, show that this is not the separator.
+        return (alike if width > 1 and (at == 0 or alike > (len(rows) - at) / 2 >= 1) else 0), at == 0
+
+    scores = {separator: agreement(separator) for separator in _SEPARATORS}
+    best = max(scores, key=lambda separator: (scores[separator][0] > 0 and scores[separator][1], scores[separator]))
+    return best if scores[best][0] else ","
+
+
+def _regular(data: bytes, separator: str, skipped: int, names: list[str]) -> pl.DataFrame | None:
+    """The rows after line `skipped`, if each line is empty or has a cell for every name."""
+    start = 0
+    for _ in range(skipped):
+        start = data.find(b"\n", start) + 1 or len(data)
+    if b"\r" in data[:start].replace(b"\r\n", b"") or (len(names) > 20 and _mostly_short(data, separator, names)):
+        return None
+    try:
+        frame = pl.read_csv(
+            data, has_header=False, separator=separator, skip_lines=skipped, schema=dict.fromkeys(names, pl.String)
+        )
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        return None
+    quoted = data.find(b'"', start) >= 0
+
+    def inside(text: str) -> pl.Series:
+        return frame.select(pl.sum_horizontal(pl.all().str.count_matches(text, literal=True))).to_series()
+
+    if frame[names[-1]].has_nulls():  # Polars pads short rows without a word
+        found = data.count(separator.encode(), start) - (inside(separator).sum() if quoted else 0)
+        empty = frame.select(pl.all_horizontal(pl.all().is_null()).sum()).item()
+        if found not in ((len(names) - 1) * len(frame), (len(names) - 1) * (len(frame) - empty)):
+            return None
+    lines = pl.int_range(skipped + 1, skipped + 1 + len(frame), dtype=pl.UInt32, eager=True)
+    if quoted and data.count(b"\n", start) + (not data.endswith(b"\n")) != len(frame):
+        lines += inside("\n").cum_sum().shift(fill_value=0).cast(pl.UInt32)
+    return frame.with_columns(lines.alias(ROW))
+
+
+def _mostly_short(data: bytes, separator: str, names: list[str]) -> bool:
+    """Padding many short lines to a wide header could take far more memory than the file."""
+    return data.count(b"\n") * len(names) > 4 * data.count(separator.encode()) + MB
+
+
+def _irregular(
+    content: Content, separator: str, skipped: int, names: list[str], spaced: bool
+) -> Iterator[pl.DataFrame]:
+    lines = islice(_lines(content.data), skipped, None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
+    schema = {**dict.fromkeys(names, pl.String), ROW: pl.UInt32}
+    rows: list[list[str | int | None]] = []
+    line = skipped + 1
+    try:
+        for cells in reader:
+            if "".join(cells).strip() and not (len(cells) < len(names) and cells[0].startswith("#")):
+                fitted = cells if len(cells) == len(names) else _fitted(cells, names, f"{content.name}, line {line}")
+                rows.append([*(cell or None for cell in fitted), line])
+            line = skipped + reader.line_num + 1
+            if len(rows) * len(names) > _BATCH_CELLS:
+                yield pl.DataFrame(rows, schema, orient="row")
+                rows = []
+    except csv.Error as error:
+        raise InputError(f"{content.name}, line {line}: a quoted cell is not closed properly ({error}).") from error
+    yield pl.DataFrame(rows, schema, orient="row")
+
+
+def _fitted(cells: list[str], names: list[str], place: str) -> list[str]:
+    if len(cells) > len(names) and not "".join(cells[len(names) :]).strip():
+        return cells[: len(names)]
+    if len(cells) < len(names) and (is_total(cells[0]) or names[len(cells) :] == [f"column {len(names)}"]):
+        return cells + [""] * (len(names) - len(cells))
+    advice = "Quote cells with commas." if len(cells) > len(names) else "Is the line cut short?"
+    raise InputError(f"{place}: {len(cells)} cells under {len(names)} headers. {advice}")

@@ -1,0 +1,65 @@
+"""Rows that give one model two scores for one item."""
+
+import numpy as np
+import polars as pl
+
+from steelyard.formats.frames import as_text
+from steelyard.formats.sheet import ROW, Sheet
+from steelyard.records.display import counted
+from steelyard.records.errors import InputError, listing
+from steelyard.records.tables import NUMERIC
+
+_IDENTITY = ("model", "item", "task", "metric", "variant", "sample", "run")
+_OUTCOMES = (*NUMERIC, "status", "reason", "answer", "output", "reasoning", "input_tokens", "output_tokens")
+
+
+def has_repeats(frame: pl.DataFrame) -> bool:
+    """Whether two rows may share an identity. Sorting hashes takes a fraction of the time and memory of grouping."""
+    hashes = np.sort(frame.select(name for name in _IDENTITY if name in frame.columns).hash_rows().to_numpy())
+    return bool((hashes[1:] == hashes[:-1]).any())
+
+
+def settle_duplicates(sheet: Sheet) -> None:
+    """Drop copies, accept repeats that some column tells apart, and refuse rows that contradict each other."""
+    if not has_repeats(sheet.frame):
+        return
+    keys = [name for name in _IDENTITY if name in sheet.columns]
+    clashing = sheet.frame.filter(pl.struct(keys).is_duplicated())
+    if clashing.is_empty():
+        return
+    if (column := _separating(clashing, keys)) is not None:
+        message = (
+            f"In {sheet.name}, rows of one model and item differ in the column {column!r}. They are averaged as "
+            f"repeats; --sample-column {column} confirms that, and --by {column} ranks each apart."
+        )
+        return sheet.warn("repeated_items", message)
+    first = pl.col("score").first().over(keys)
+    conflicts = clashing.with_columns(__first=first, __at=pl.col(ROW).first().over(keys)).filter(
+        pl.col("score").ne_missing(pl.col("__first"))
+    )
+    if not conflicts.is_empty():
+        row = conflicts.row(0, named=True)
+        now, before = ("blank" if row[name] is None else f"{row[name]:g}" for name in ("score", "__first"))
+        places = f", {sheet.unit} {row[ROW]}", f" at {sheet.unit} {row['__at']}"
+        here, there = places if sheet.unit else ("", " elsewhere")
+        raise InputError(
+            f"{sheet.name}{here}: a conflicting duplicate row. The score of {row['model']} on item {row['item']} is "
+            f"{now} here and {before}{there}. Remove one; if they are repeats, number them in a column `sample`."
+        )
+    kept = sheet.frame.select(pl.struct(keys).is_first_distinct()).to_series()
+    where = f" ({sheet.unit} {listing(sheet.frame.filter(~kept)[ROW].head(1000), 3)})" if sheet.unit else ""
+    dropped = counted(len(kept) - int(kept.sum()), "duplicate row")
+    sheet.warn("duplicate_rows", f"Left out {dropped} of {sheet.name}{where}, with the same model, item and score.")
+    sheet.frame = sheet.frame.filter(kept)
+    return None
+
+
+def _separating(clashing: pl.DataFrame, keys: list[str]) -> str | None:
+    """A column of conditions, such as a rater or a temperature, under which the rows are all distinct."""
+    for name in clashing.columns:
+        if name not in (*keys, *_OUTCOMES, ROW):
+            column = as_text(clashing[name])
+            is_row_number = column.n_unique() == len(column)
+            if not is_row_number and not clashing.select(*keys, column).is_duplicated().any():
+                return name
+    return None

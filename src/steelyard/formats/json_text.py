@@ -1,0 +1,168 @@
+"""JSON and JSON Lines."""
+
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import orjson
+import polars as pl
+
+from steelyard.formats.content import Content
+from steelyard.formats.limits import check_lines, check_nesting, check_shape, too_deep
+from steelyard.formats.sheet import ROW, Sheet, column_names
+from steelyard.records.errors import InputError
+from steelyard.records.jsonio import dumps, storable
+
+_BATCH = 20_000
+_LONG_INTEGER = re.compile(rb"\d{20}")
+
+
+def parse(data: bytes, name: str, line: int = 1) -> Any:
+    """Decode JSON that starts at `line`. Logs hold bare NaN, which the standard lacks."""
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return _parse_leniently(data, name, line)
+
+
+def _parse_leniently(data: bytes, name: str, line: int) -> Any:
+    try:
+        return json.loads(data)
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        raise InputError(f"{name}, line {line + error.lineno - 1}: not valid JSON ({cause}).") from error
+    except RecursionError as error:
+        raise too_deep(f"{name}, line {line}") from error
+    except ValueError as error:
+        raise InputError(f"{name}, line {line}: not valid JSON ({error}).") from error
+
+
+def cell(value: Any) -> str | None:
+    """Any JSON value as text. A whole number has no point, so that the ids 7 and 7.0 agree."""
+    if value is None or isinstance(value, str):
+        return value and storable(value)
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() and abs(value) < 1e16 else repr(value)
+    return dumps(value).decode()
+
+
+class JsonFile:
+    """One JSON document, or one on each line."""
+
+    def __init__(self, content: Content) -> None:
+        self.content = content
+        lines = list(islice(self._lines(), 2))
+        self.is_lines = len(lines) > 1 and lines[0][1].startswith(b"{") and lines[0][1].endswith(b"}")
+        self.is_lines |= len(lines) > 1 and lines[1][1].startswith(b"{") and lines[0][1].startswith(b'{"')
+        if self.is_lines and not (content.path.suffix == ".json" and not lines[0][1].endswith(b"}")):
+            check_lines(content.name, content.data)
+        else:
+            self.is_lines = False
+        self.unit = "line" if self.is_lines else "row"
+
+    @cached_property
+    def document(self) -> Any:
+        """The whole file's value, or the first line's."""
+        line, text = next(self._lines(), (1, b""))
+        if not self.is_lines:
+            text = self.content.data[self.content.data.find(text) :]
+        return parse(text, self.content.name, line)
+
+    @property
+    def first(self) -> dict[str, Any]:
+        """The object by which to recognise the file."""
+        value = self.document[0] if isinstance(self.document, list) and self.document else self.document
+        return value if isinstance(value, dict) else {}
+
+    def objects(self) -> Iterator[Any]:
+        """The top-level values, for a log's reader."""
+        if self.is_lines:
+            return (parse(text, self.content.name, line) for line, text in self._lines())
+        return iter(self.document if isinstance(self.document, list) else [self.document])
+
+    def records(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The rows of a table, each after its number."""
+        name = self.content.name
+        rows: Iterable[tuple[int, Any]]
+        if self.is_lines:
+            # orjson would round an id of 20 digits.
+            decode = _parse_leniently if _LONG_INTEGER.search(self.content.data) else parse
+            rows = ((line, decode(text, name, line)) for line, text in self._lines())
+        else:
+            is_one_row = self.content.path.suffix.lower() in (".jsonl", ".ndjson") and isinstance(self.document, dict)
+            rows = enumerate([self.document] if is_one_row else _rows_of(self.document), 1)
+        for number, row in rows:
+            if not isinstance(row, dict):
+                raise InputError(f"{name}, {self.unit} {number}: expected a JSON object with named fields.")
+            if not {dict, list}.isdisjoint(map(type, row.values())):
+                check_nesting(f"{name}, {self.unit} {number}", row)
+            yield number, row
+
+    def sheet(self) -> Sheet:
+        frame = self._flat() if self.is_lines else None
+        if frame is None:
+            frame = self._general()
+        names = [name for name in frame.columns if name != ROW]
+        frame = frame.rename(dict(zip(names, column_names(names), strict=True)))
+        return Sheet(frame, self.content.name, self.unit, ["JSONL" if self.is_lines else "JSON", *self.content.notes])
+
+    def _lines(self) -> Iterator[tuple[int, bytes]]:
+        for number, line in enumerate(io.BytesIO(self.content.data), 1):
+            if (text := line.strip()) and not text.startswith(b"//"):
+                yield number, text
+
+    def _flat(self) -> pl.DataFrame | None:
+        """Polars drops keys that it was not told of, so it gets only files in which counting can show none was lost."""
+        data, keys = self.content.data, list(self.first)
+        if b"[" in data or b"\\" in data or not 0 < len(keys) < 100 or ROW in keys:
+            return None
+        rows = data.count(b"\n") + (not data.endswith(b"\n"))
+        if data.count(b"{") != rows:
+            return None
+        try:
+            frame = pl.read_ndjson(data, schema=dict.fromkeys(keys, pl.String))
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+            return None
+        values = frame.height * frame.width - sum(frame.null_count().row(0))
+        if values < rows * len(keys):
+            values += data.count(b'":null') + data.count(b'": null')
+        is_whole = len(frame) == rows and (data.count(b":") == values or data.count(b'":') == values)
+        return frame.with_row_index(ROW, 1) if is_whole else None
+
+    def _general(self) -> pl.DataFrame:
+        parts, records, rows = [], self.records(), 0
+        names: dict[str, None] = {}
+        while batch := list(islice(records, _BATCH)):
+            names |= dict.fromkeys(name for _, row in batch for name in row if name != ROW)
+            check_shape(self.content.name, rows := rows + len(batch), len(names), max(10**6, len(self.content.data)))
+            columns = [pl.Series(storable(name), [cell(row.get(name)) for _, row in batch], pl.String) for name in names]
+            parts.append(pl.DataFrame([*columns, pl.Series(ROW, [number for number, _ in batch], pl.UInt32)]))
+        return pl.concat(parts, how="diagonal") if parts else pl.DataFrame(schema={ROW: pl.UInt32})
+
+
+def _rows_of(document: Any) -> list[Any]:
+    """The rows of a list, of an object that wraps a list, or of an object of columns as pandas writes it."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    if isinstance(names := document.get("columns"), list) and isinstance(document.get("data"), list):
+        rows = document["data"]
+        return [dict(zip(map(str, names), row, strict=False)) if isinstance(row, list) else row for row in rows]
+    values = list(document.values())
+    lists = {name: rows for name, rows in document.items() if isinstance(rows, list) and rows}
+    tables = {name: rows for name, rows in lists.items() if all(isinstance(row, dict) for row in rows)}
+    if len(tables) == 1:
+        shared = {"model": document["model"]} if isinstance(document.get("model"), str) else {}
+        return [shared | row for rows in tables.values() for row in rows]
+    if values and len(lists) == len(values) and not tables and len(set(map(len, values))) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    if values and all(isinstance(column, dict) for column in values):
+        by_index: dict[str, dict[str, Any]] = {}
+        for name, column in document.items():
+            for index, value in column.items():
+                by_index.setdefault(index, {"index": index})[name] = value
+        return list(by_index.values())
+    return [document]

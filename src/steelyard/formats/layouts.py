@@ -1,0 +1,158 @@
+"""The shapes in which people lay out scores, each turned into a row for every model and item."""
+
+import re
+
+import polars as pl
+
+from steelyard.formats.columns import assign, flagged, labels
+from steelyard.formats.frames import as_text
+from steelyard.formats.headers import KNOWN, is_total, key, named
+from steelyard.formats.numbers import numeric_share, read_numbers
+from steelyard.formats.sheet import ROW, UNNAMED, Sheet
+from steelyard.records.errors import InputError, listing
+from steelyard.records.source_options import SourceOptions
+from steelyard.records.tables import SUMMARY
+
+WHOLE_TASK = "(all items)"
+
+# Columns of numbers that describe an item or a row, and are no model's scores.
+_DESCRIPTIVE = re.compile(
+    r"(?i)(.*[_ ])?(id|idx|index|no\.?|nr|number|count|tokens|length|len|year|date|time|seconds|ms|cost|latency)"
+    r"|(n|num|max)[_ ].*|#|row|rank|difficulty|level|weight|label|gold|split|fold|temperature|grade level|parsed"
+    r"|topic|category|subject|notes?|comments?|remarks?|min|max|median|std|diff|difference|delta"
+)
+_ITEM_HEADER = re.compile(r"(?i)(q|question|item|i|p|problem|task|test|t|case)?[ _#/-]?\d+")
+
+
+def value_columns(sheet: Sheet) -> list[str]:
+    """The columns that hold scores under some name of their own."""
+    free = [name for name in sheet.columns if name not in KNOWN and not UNNAMED.fullmatch(name)]
+    free = [name for name in free if not _DESCRIPTIVE.fullmatch(name) and not is_total(name)]
+    return [name for name in free if numeric_share(sheet.frame[name]) >= 0.5 and not named([name], "target")]
+
+
+def unpivot(sheet: Sheet, columns: list[str], role: str, value: str = "score") -> None:
+    """Stack `columns` into one of values, with their names under `role`."""
+    frame = sheet.frame
+    if not all(frame[name].dtype.is_numeric() for name in columns):
+        frame = frame.with_columns(as_text(frame[name]) for name in columns)
+    rest = [name for name in frame.columns if name not in (*columns, role, value)]
+    stacked = frame.unpivot(columns, index=rest, variable_name="__name", value_name="__value")
+    sheet.frame = stacked.rename({"__name": role, "__value": value})
+
+
+def from_wide(sheet: Sheet, options: SourceOptions) -> None:
+    """A row for each item and a column for each model."""
+    if options.model_columns is not None:
+        models = list(dict.fromkeys(flagged(sheet, one, "--model-columns") for one in options.model_columns.split(",")))
+    elif _from_answer_sheet(sheet):
+        return
+    else:
+        models = _without_strays(sheet, value_columns(sheet))
+        if not models or (len(models) == 1 and len(sheet.columns) > 2):
+            raise InputError(
+                f"{sheet.name} lacks the columns model, score. It has: {listing(sheet.columns, 20)}. Name them with "
+                "--model-column and --score-column, or with --model-columns if each model has a column."
+            )
+    _find_items(sheet, models)
+    others = [name for name in sheet.columns if name not in (*models, "item")]
+    sheet.notes.append(f"a column for each model ({listing(models)})" + (f", not {listing(others)}" if others else ""))
+    unpivot(sheet, models, "model")
+
+
+def from_row_per_model(sheet: Sheet, options: SourceOptions) -> None:
+    """A row for each model, and a column for each item or for each benchmark."""
+    columns = value_columns(sheet)
+    if not columns:
+        return
+    numbered = all(_ITEM_HEADER.fullmatch(name) for name in columns)
+    if len(columns) > 1 and "n" not in sheet.columns and (numbered or all(_is_binary(sheet, one) for one in columns)):
+        sheet.notes.append("a row for each model and a column for each item")
+        return unpivot(sheet, columns, "item")
+    # Shares come first, so that a column of model sizes is not the default metric.
+    columns.sort(key=lambda name: not sheet.frame[name].cast(pl.Float64, strict=False).is_between(0, 1).all())
+    unpivot(sheet, columns, "metric")
+    sheet.frame = sheet.frame.filter(labels(sheet.frame["score"]).is_not_null())
+    return as_summary(sheet, options, "")
+
+
+def as_summary(sheet: Sheet, options: SourceOptions, header: str) -> None:
+    """Mark rows that each hold a model's mean. `header` is the score column's name in the file."""
+    score = read_numbers(sheet, "score", options.decimal_mark)
+    sheet.frame = frame = sheet.frame.with_columns(score, item=pl.lit(WHOLE_TASK), design=pl.lit(SUMMARY))
+    set_summary_types(sheet, options)
+    sheet.notes.append("one mean for each model, with no items")
+    if "n" in frame.columns and key(header) in ("correct", "passed", "solved", "resolved") and "%" not in header:
+        counts = sheet.frame["n"]
+        if (score == score.round()).all() and (score <= counts).all() and (score > 1).any():
+            sheet.notes.append("score as a count out of n")
+            sheet.frame = sheet.frame.with_columns(score / counts)
+            return
+    is_percent = re.search(r"(?i)%|acc|percent|rate|pass", header) or (score > 10).any()
+    if is_percent and score.is_between(0, 100).all() and (score > 1).any() and "metric" not in frame.columns:
+        sheet.notes.append("scores taken as percentages (see --bounds)")
+        sheet.frame = sheet.frame.with_columns(scale_low=0.0, scale_high=100.0)
+
+
+def set_summary_types(sheet: Sheet, options: SourceOptions) -> None:
+    if "n" in sheet.columns:
+        # A count has no decimals, so here 1,319 and 1.319 can only be thousands.
+        plain = labels(sheet.frame["n"]).str.replace_all(r"[.,](\d{3})\b", "$1")
+        sheet.frame = sheet.frame.with_columns(plain)
+        counts = read_numbers(sheet, "n", label="item count")
+        if (wrong := (counts < 1) | (counts != counts.round()) | (counts > 1e15)).any():
+            raise sheet.error(wrong, f"the item count {plain.filter(wrong)[0]!r} is not a whole number from 1 up.")
+        sheet.frame = sheet.frame.with_columns(counts.cast(pl.Int64))
+    if "se" in sheet.columns:
+        sheet.frame = sheet.frame.with_columns(read_numbers(sheet, "se", options.decimal_mark, "standard error"))
+
+
+def _is_binary(sheet: Sheet, name: str) -> bool:
+    values = sheet.frame[name].cast(pl.Float64, strict=False)
+    return bool(values.is_in([0.0, 1.0]).all()) and not as_text(sheet.frame[name]).str.contains("[%,]").any()
+
+
+def _without_strays(sheet: Sheet, columns: list[str]) -> list[str]:
+    """Beside scores from 0 to 1, a column that lies mostly above 1 is something else."""
+    above = {name: (sheet.frame[name].cast(pl.Float64, strict=False) > 1).sum() for name in columns}
+    strays = [name for name in columns if above[name] > sheet.frame[name].count() / 2]
+    if not strays or sum(not count for count in above.values()) < max(2, len(strays)):
+        return columns
+    message = f"In {sheet.name}, {listing(strays)} is on another scale than the rest, so it is not taken for a model."
+    sheet.warn("ignored_columns", f"{message} --model-columns names the models.")
+    return [name for name in columns if name not in strays]
+
+
+def _find_items(sheet: Sheet, models: list[str]) -> None:
+    if "item" in sheet.columns:
+        return
+    others = [name for name in sheet.columns if name not in models]
+    if unique := next((name for name in others if labels(sheet.frame[name]).drop_nulls().n_unique() == len(sheet.frame)), None):
+        return assign(sheet, "item", unique)
+    sheet.notes.append("each row an item")
+    sheet.frame = sheet.frame.with_columns(item=pl.col(ROW).rank("dense").cast(pl.String))
+    return None
+
+
+def _from_answer_sheet(sheet: Sheet) -> bool:
+    """A column with the right letter, and a column for each model with the letter that it chose."""
+
+    def is_letters(name: str) -> bool:
+        column = labels(sheet.frame[name]).drop_nulls()
+        return len(column) > 0 and bool(column.str.contains("^[A-Z]$").all())
+
+    answers = next(iter(named(sheet.columns, "target") + named(sheet.columns, "answer")), None)
+    if answers is None or not is_letters(answers) or len(value_columns(sheet)) > 1:
+        return False
+    models = [name for name in sheet.columns if name != answers and name not in KNOWN and is_letters(name)]
+    if len(models) < 2:
+        return False
+    assign(sheet, "target", answers)
+    _find_items(sheet, models)
+    unpivot(sheet, models, "model", "output")
+    chosen = labels(sheet.frame["output"])
+    status = pl.when(chosen.is_null()).then(pl.lit("unparsed")).otherwise(pl.lit("ok"))
+    score = (chosen == labels(sheet.frame["target"])).fill_null(False).cast(pl.Float64)
+    sheet.frame = sheet.frame.with_columns(score=score, status=status)
+    sheet.notes.append("a column of chosen letters for each model, scored against the target")
+    return True

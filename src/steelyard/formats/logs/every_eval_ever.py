@@ -1,0 +1,107 @@
+"""Every Eval Ever's records: an aggregate JSON file, and perhaps a JSONL file of its instances."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from steelyard.formats.content import stem, suffix
+from steelyard.formats.json_text import JsonFile
+from steelyard.formats.logs.log import Log, dig, is_number, json_beside, lettered, message_text, tags, targets
+
+NAME = "an Every Eval Ever record"
+
+# Columns that the schema has no field for, which an export keeps in each instance's metadata.
+IN_METADATA = ("status", "variant", "run", "caveat", "design", "fingerprint")
+
+
+def recognises(file: JsonFile) -> bool:
+    keys = set(file.first)
+    return {"model_info", "evaluation_results"} <= keys or {"model_id", "sample_id", "evaluation"} <= keys
+
+
+def is_companion(path: Path) -> bool:
+    return suffix(path) == ".json" and path.with_name(f"{stem(path)}_samples.jsonl").is_file()
+
+
+def read(file: JsonFile, log: Log) -> None:
+    path = file.content.path
+    if "sample_id" in file.first:
+        beside = stem(path).endswith("_samples") and json_beside(path, f"{stem(path).removesuffix('_samples')}.json")
+        return _read_instances(file, beside.first if beside else {}, log)
+    for aggregate in file.objects():
+        named = dig(aggregate, "detailed_evaluation_results", "file_path")
+        # Only the name is used: a record must not send the reader to another folder.
+        if instances := json_beside(path, Path(named).name if named else f"{stem(path)}_samples.jsonl"):
+            _read_instances(instances, aggregate, log)
+        else:
+            _read_aggregate(aggregate, log)
+    return None
+
+
+def _scale(result: Any) -> dict[str, Any]:
+    config = dig(result, "metric_config") or {}
+    low, high = config.get("min_score"), config.get("max_score")
+    scale = {"scale_low": low, "scale_high": high} if is_number(low) and is_number(high) and low < high else {}
+    return scale | {"lower_is_better": config.get("lower_is_better") or None}
+
+
+def _metric(result: Any) -> Any:
+    return dig(result, "metric_config", "metric_name") or dig(result, "metric_config", "metric_id")
+
+
+def _read_aggregate(aggregate: dict[str, Any], log: Log) -> None:
+    """Results overlap (an overall figure, then its parts), so each is a metric of its own and none are pooled."""
+    model = dig(aggregate, "model_info", "id") or aggregate["model_info"]["name"]
+    results = aggregate["evaluation_results"]
+    names = Counter(result["evaluation_name"] for result in results)
+    for number, result in enumerate(results, 1):
+        log.at = f"result {number}"
+        name, details = result["evaluation_name"], result["score_details"]
+        metric = name if names[name] == 1 else f"{name},{_metric(result) or number}"
+        n = dig(details, "uncertainty", "num_samples") or dig(result, "source_data", "samples_number")
+        row = {"model": model, "task": name, "run": aggregate.get("retrieved_timestamp"), **_scale(result)}
+        unknown = details["score"] == -1 and dig(result, "metric_config", "min_score") == 0
+        se = dig(details, "uncertainty", "standard_error", "value")
+        log.add_summary(row, metric, None if unknown else details["score"], n, se)
+
+
+def _read_instances(file: JsonFile, aggregate: dict[str, Any], log: Log) -> None:
+    results = {one.get("evaluation_result_id"): one for one in aggregate.get("evaluation_results", ())}
+    drawn = Counter[Any]()
+    for number, instance in enumerate(file.objects(), 1):
+        log.at = f"instance {number}"
+        result_id, error = instance.get("evaluation_result_id"), instance.get("error")
+        result = results.get(result_id) if result_id else None
+        metadata = dict(instance.get("metadata") or {})
+        row = {"model": instance["model_id"], "task": instance.get("evaluation_name"), "item": instance["sample_id"]}
+        row |= {"status": "failed" if error else "ok", "reason": error, "run": aggregate.get("retrieved_timestamp")}
+        row |= {name: metadata.pop(name) for name in IN_METADATA if name in metadata}
+        identity = (row["model"], row["task"], row["item"], row.get("variant"), result_id)
+        row |= {"sample": drawn[identity], **_texts(instance), **_scale(result), **tags(metadata)}
+        drawn[identity] += 1
+        score = instance["evaluation"].get("score", instance["evaluation"].get("is_correct"))
+        log.add(row, {_metric(result) or result_id: None if error else score})
+    log.at = ""
+    if (total := dig(aggregate, "detailed_evaluation_results", "total_rows")) not in (None, drawn.total()):
+        log.warn("summary_mismatch", f"its summary states {total} rows, but it has {drawn.total():,}. The rows count.")
+    elif first := next((result for result_id, result in results.items() if result_id), None):
+        where = {"task": first["evaluation_name"], "metric": _metric(first) or first["evaluation_result_id"]}
+        log.check(dig(first, "score_details", "score"), None, **where)
+
+
+def _texts(instance: dict[str, Any]) -> dict[str, Any]:
+    said = [turn.get("content") for turn in instance.get("messages") or () if turn.get("role") == "assistant"]
+    output, choices = dig(instance, "output", "raw"), dig(instance, "input", "choices")
+    reference, took = dig(instance, "input", "reference"), dig(instance, "performance", "latency_ms")
+    references = reference if isinstance(reference, list) else [reference]
+    return {
+        "answer": dig(instance, "answer_attribution", -1, "extracted_value"),
+        "latency": took / 1000 if is_number(took) else None,
+        "input_tokens": dig(instance, "token_usage", "input_tokens"),
+        "output_tokens": dig(instance, "token_usage", "output_tokens"),
+        "prompt": dig(instance, "input", "raw") or None,
+        "output": (dig(output, 0) if isinstance(output, list) else output) if output else dig(said, -1),
+        "reasoning": message_text(dig(instance, "output", "reasoning_trace")) or None,
+        "target": targets(lettered(references, choices)),
+        "choices": choices or None,
+    }

@@ -1,0 +1,161 @@
+"""lm-evaluation-harness's logs: `samples_<task>_<time>.jsonl`, beside `results_<time>.json`."""
+
+import glob
+import json
+import re
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from steelyard.formats.content import read_content, stem
+from steelyard.formats.json_text import JsonFile, cell
+from steelyard.formats.logs.log import Log, dig, is_number, json_beside, message_text, reply_status, tags, targets
+from steelyard.records.errors import InputError, listing
+from steelyard.records.items import LETTERS
+
+NAME = "an lm-evaluation-harness log"
+
+_SAMPLES = re.compile(r"samples_(.+?)(?:_(\d{4}-\d\d-\d\dT[\d.:-]+))?")
+_NOT_METRICS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "metrics"}
+
+
+def recognises(file: JsonFile) -> bool:
+    first = file.first
+    if "doc_id" in first and ("resps" in first or "filtered_resps" in first):
+        return True
+    return isinstance(first.get("results"), dict) and ("versions" in first or "configs" in first)
+
+
+def is_companion(path: Path) -> bool:
+    return path.name.startswith("results") and bool(_samples_of(path))
+
+
+def read(file: JsonFile, log: Log) -> None:
+    path = file.content.path
+    if "doc_id" in file.first:
+        named = _SAMPLES.fullmatch(stem(path))
+        results = json_beside(path, f"results_{named[2]}.json" if named and named[2] else "results.json")
+        return _read_samples(file, results.first if results else {}, log)
+    if not (samples := _samples_of(path)):
+        return _read_results(file.first, path, log)
+    for one in samples:
+        _read_samples(JsonFile(read_content(one)), file.first, log)
+    return None
+
+
+def _samples_of(results: Path) -> list[Path]:
+    time = stem(results).removeprefix("results")
+    if time:
+        return sorted(results.parent.glob(f"samples_*{glob.escape(time)}.jsonl*"))
+    # Before version 0.4.3 there was no time, and a file was named after the model's arguments and the task.
+    return sorted({*results.parent.glob("samples_*.jsonl"), *results.parent.glob("pretrained__*.jsonl")})
+
+
+def _model(results: dict[str, Any], path: Path) -> str:
+    arguments = dig(results, "config", "model_args")
+    if isinstance(arguments, str):
+        arguments = dict(pair.partition("=")[::2] for pair in arguments.split(","))
+    named = results.get("model_name") or dig(arguments, "pretrained") or dig(arguments, "model")
+    return str(named or path.resolve().parent.name.replace("__", "/"))
+
+
+def _measure(metric: str, answer_filter: str) -> str:
+    return metric if answer_filter in ("none", "") else f"{metric},{answer_filter}"
+
+
+def _stated(results: dict[str, Any], task: str) -> dict[str, tuple[Any, Any]]:
+    """Each measure's mean and standard error."""
+    figures, found = dig(results, "results", task) or {}, {}
+    for name, mean in figures.items():
+        metric, comma, answer_filter = name.partition(",")
+        if is_number(mean) and not metric.endswith("_stderr") and metric not in ("sample_len", "samples"):
+            found[_measure(metric, answer_filter)] = mean, figures.get(f"{metric}_stderr{comma}{answer_filter}")
+    return found
+
+
+def _lower_is_better(results: dict[str, Any], task: str, measure: str) -> bool | None:
+    return dig(results, "higher_is_better", task, measure.partition(",")[0]) is False or None
+
+
+def _read_results(results: dict[str, Any], path: Path, log: Log) -> None:
+    shared = {"model": _model(results, path), "run": stem(path).removeprefix("results").strip("_") or None}
+    for task in results["results"]:
+        if not dig(results, "group_subtasks", task):  # a group's figure repeats those of its tasks
+            for measure, (mean, se) in _stated(results, task).items():
+                row = {**shared, "task": task, "lower_is_better": _lower_is_better(results, task, measure)}
+                log.add_summary(row, measure, mean, dig(results, "n-samples", task, "effective"), se)
+
+
+def _read_samples(file: JsonFile, results: dict[str, Any], log: Log) -> None:
+    path = file.content.path
+    named = _SAMPLES.fullmatch(stem(path))
+    endings = [task for task in results.get("results", ()) if stem(path).endswith(task)]
+    task = named[1] if named else max(endings, key=len, default=stem(path))
+    shared = {"model": _model(results, path), "task": task, "run": named[2] if named else None}
+    if not results:
+        log.warn("no_results_file", f"no results file is beside it, so its folder names the model {shared['model']}.")
+    filters = [one["name"] for one in dig(results, "configs", task, "filter_list") or ()]
+    seen, corpus, own_ids, start = Counter[Any](), set(), {}, len(log.rows)
+    for number, sample in enumerate(file.objects(), 1):
+        log.at = f"{file.unit} {number}"
+        # Old versions repeat a document for each filter, in order, without naming the filter.
+        turn = seen[sample["doc_id"]]
+        seen[sample["doc_id"]] += 1
+        answer_filter = sample.get("filter") or dig(filters, turn) or (f"filter {turn + 1}" if turn else "none")
+        own_ids[sample["doc_id"]] = cell(dig(sample, "doc", "id"))
+        row = shared | _row(sample)
+        for metric in sample.get("metrics") or [k for k in sample if k not in _NOT_METRICS and k[-5:] != "_hash"]:
+            if isinstance(value := sample.get(metric), int | float | None):
+                lower = {"lower_is_better": _lower_is_better(results, task, metric)}
+                log.add(row | lower, {_measure(metric, answer_filter): value})
+            else:
+                corpus.add(metric)
+    log.at = ""
+    # A multi-process run pads its last batch with copies.
+    rows = log.rows[start:] = list({(row["item"], row["metric"]): row for row in log.rows[start:]}.values())
+    if corpus:
+        cause = f"{listing(sorted(corpus))} is computed over the whole corpus, and has no score for each document"
+        if not rows:
+            raise InputError(f"{file.content.name} has no rows to rank: {cause}.")
+        log.warn("unread_metrics", f"{cause}.")
+    if None not in own_ids.values() and len(set(own_ids.values())) == len(own_ids):
+        for row in rows:
+            row["doc_id"], row["item"] = row["item"], own_ids[row["item"]]
+    if rows and results:
+        measure = rows[0]["metric"]
+        mean = _stated(results, task).get(measure, [None])[0]
+        log.check(mean, dig(results, "n-samples", task, "effective"), task=task, metric=measure)
+
+
+def _row(sample: dict[str, Any]) -> dict[str, Any]:
+    arguments = sample.get("arguments") or ()
+    requests = [list(one.values()) for one in arguments.values()] if isinstance(arguments, dict) else arguments
+    reply, target = dig(sample, "resps", 0, 0), sample.get("target")
+    if isinstance(target, str) and "\n#### " in target:  # GSM8K's target is the whole worked solution
+        target = target.rpartition("\n#### ")[2]
+    row = {"item": sample["doc_id"], "prompt": _prompt(dig(requests, 0, 0)), "target": targets(target)}
+    if isinstance(reply, str):
+        answer = dig(sample, "filtered_resps", 0)
+        status = "unparsed" if answer == "[invalid]" else reply_status(None, reply)
+        row |= {"status": status, "answer": answer if answer != reply else None, "output": reply}
+    elif 1 < len(requests) <= len(LETTERS):
+        with suppress(TypeError, ValueError, LookupError):
+            row |= _choice(sample, requests)
+    return row | {"item_hash": sample.get("doc_hash")} | tags({**(sample.get("doc") or {}), "id": None})
+
+
+def _choice(sample: dict[str, Any], requests: Any) -> dict[str, Any]:
+    """Options that were ranked by likelihood: nothing was generated."""
+    likelihoods = [float(one[0]) for one in sample["filtered_resps"]]
+    row = {"choices": [str(one[1]).strip() for one in requests], "answer": LETTERS[likelihoods.index(max(likelihoods))]}
+    index = str(sample.get("target"))
+    return row | ({"target": LETTERS[int(index)]} if index.isdigit() and int(index) < len(requests) else {})
+
+
+def _prompt(value: Any) -> str | None:
+    text = value[0] if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str) else value
+    if isinstance(text, str) and text.startswith('[{"role"'):
+        with suppress(ValueError):
+            text = json.loads(text)
+    return message_text(text)

@@ -1,0 +1,154 @@
+"""What the readers of logs share: collecting rows, and checking them against the log's own summary."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from steelyard.formats.content import read_content
+from steelyard.formats.headers import KNOWN
+from steelyard.formats.json_text import JsonFile, cell
+from steelyard.formats.layouts import WHOLE_TASK
+from steelyard.formats.sheet import ROW, Sheet
+from steelyard.records.errors import InputError
+from steelyard.records.items import LETTERS
+from steelyard.records.results import Notice
+from steelyard.records.tables import NUMERIC, SUMMARY
+
+_LEADING = ("model", "task", "item", "sample", "metric", "score")
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys((*NUMERIC, "se"), pl.Float64),
+    **dict.fromkeys(("sample", "input_tokens", "output_tokens", "n"), pl.Int64),
+    "lower_is_better": pl.Boolean,
+}
+_STATUSES = {
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "truncated"),
+    **dict.fromkeys(("content_filter", "refusal"), "refused"),
+}
+_LONGEST_TAG, _MOST_TAGS = 100, 30
+
+
+class Log:
+    """`at` is the record being read, for errors."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.kind, self.at = name, "a log", ""
+        self.rows: list[dict[str, Any]] = []
+        self.notices: list[Notice] = []
+
+    @property
+    def place(self) -> str:
+        return f"{self.name}, {self.at}" if self.at else self.name
+
+    def warn(self, code: str, message: str) -> None:
+        self.notices.append(Notice(code, f"{self.name}: {message}"))
+
+    def add(self, row: Mapping[str, Any], scores: Mapping[str | None, Any]) -> None:
+        """One reply, with its score under each metric."""
+        for metric, score in scores.items():
+            if score is not None and math.isinf(score):
+                raise InputError(f"{self.place}: the score {score} of {metric} is not a finite number.")
+            self.rows.append({**row, "metric": metric, "score": None if score is None or score != score else score})
+
+    def add_summary(self, row: Mapping[str, Any], metric: str, mean: Any, n: Any = None, se: Any = None) -> None:
+        """A mean that has no rows behind it."""
+        figures = {"n": int(n) if is_number(n) and n >= 1 else None, "se": se if is_number(se) else None}
+        self.add({**row, "item": WHOLE_TASK, "design": SUMMARY, **figures}, {metric: mean})
+
+    def check(self, stated: Any, items: Any, **where: Any) -> None:
+        """Warn if the rows that match `where` give another mean or number of items than the log states."""
+        by_item: dict[Any, list[float]] = {}
+        rows = [row for row in self.rows if all(row.get(name) == value for name, value in where.items())]
+        for row in rows:
+            if row["score"] is not None:
+                by_item.setdefault(row["item"], []).append(row["score"])
+        mean = sum(sum(scores) / len(scores) for scores in by_item.values()) / len(by_item) if by_item else None
+        count = len({row["item"] for row in rows})
+        other_mean = is_number(stated) and mean is not None and not math.isclose(mean, stated, abs_tol=5e-4)
+        if other_mean or (is_number(items) and items != count):
+            says = [f"{stated:.4g}"] * is_number(stated) + ([f"{items:,} items"] if is_number(items) else [])
+            gives = f"{count:,} items" if mean is None else f"{mean:.4g} on {count:,} items"
+            about = f" for {where['metric']}" if where.get("metric") else ""
+            self.warn("summary_mismatch", f"its summary states {' on '.join(says)}{about}, but its rows give {gives}. The rows count.")
+
+    def sheet(self, *, replies: bool) -> Sheet:
+        if not self.rows:
+            raise InputError(f"{self.name} has no rows: it is {self.kind} with no samples in it.")
+        self.at = ""
+        filled = dict.fromkeys(name for row in self.rows for name, value in row.items() if value is not None)
+        if replies and "output" not in filled:
+            raise InputError(f"{self.name} holds no generated replies, so there is nothing to score again.")
+        names = [name for name in _LEADING if name in filled or name in ("model", "item", "score")]
+        frame = pl.DataFrame([self._column(name) for name in dict.fromkeys([*names, *filled])])
+        for name in ("model", "item"):
+            if frame[name].has_nulls():
+                raise KeyError(name)
+        return Sheet(frame.with_row_index(ROW, 1), self.name, notes=[self.kind], notices=self.notices)
+
+    def _column(self, name: str) -> pl.Series:
+        values = [row.get(name) for row in self.rows]
+        if name in _TYPES:
+            return pl.Series(name, [value if is_number(value) else None for value in values], _TYPES[name], strict=False)
+        return pl.Series(name, [cell(value) for value in values], pl.String)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """The value at a path, or None if any step is absent. Fields come and go between versions of a tool."""
+    for step in path:
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and isinstance(step, int) and -len(value) <= step < len(value):
+            value = value[step]
+        else:
+            return None
+    return value
+
+
+def tags(fields: Any) -> dict[str, Any]:
+    """An item's short fields, to slice or cluster by. One whose name has a meaning here gets the prefix `item_`."""
+    short = [
+        (f"item_{name}" if name in (*KNOWN, ROW) and name != "cluster" else name, value)
+        for name, value in (fields.items() if isinstance(fields, dict) else ())
+        if isinstance(value, int | float) or (isinstance(value, str) and 0 < len(value) <= _LONGEST_TAG)
+    ]
+    return dict(short[:_MOST_TAGS])
+
+
+def reply_status(finish: Any, output: Any) -> str:
+    return _STATUSES.get(str(finish), "unparsed" if output == "" else "ok")
+
+
+def targets(value: Any) -> Any:
+    """One target as itself, and several as a list of text."""
+    if not isinstance(value, list):
+        return None if value == "" else value
+    return [cell(one) for one in value] if len(value) > 1 else dig(value, 0)
+
+
+def lettered(answers: list[Any], choices: Any) -> list[Any]:
+    """Targets given as an option's text, as that option's letter."""
+    letters = dict(zip(map(cell, choices or ()), LETTERS, strict=False))
+    return [letters.get(cell(answer), answer) for answer in answers]
+
+
+def message_text(content: Any) -> str | None:
+    """The text of a chat message's content, or of the last user turn of a conversation."""
+    if not isinstance(content, list):
+        return cell(content)
+    if turns := [part for part in content if dig(part, "role") == "user"]:
+        return message_text(turns[-1].get("content"))
+    texts = (part if isinstance(part, str) else dig(part, "text") for part in content)
+    return "\n".join(text for text in texts if text)
+
+
+def json_beside(path: Path, name: str) -> JsonFile | None:
+    for candidate in (path.parent / name, path.parent / f"{name}.gz"):
+        if candidate.is_file():
+            return JsonFile(read_content(candidate))
+    return None

@@ -1,0 +1,149 @@
+"""promptfoo's output files: JSON, JSONL and CSV."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from steelyard.formats.content import Content, read_content, suffix
+from steelyard.formats.delimited import read_delimited
+from steelyard.formats.json_text import JsonFile, cell
+from steelyard.formats.logs.log import Log, dig, is_number, reply_status, tags
+from steelyard.formats.sheet import ROW
+from steelyard.records.jsonio import digest
+
+NAME = "promptfoo's output"
+
+_ERROR = 2
+_SYSTEM = re.compile(r"\[([^\]]+)\] (.*)", re.S)
+_VERDICT = re.compile(r"\[(PASS|FAIL|ERROR)\] ?(?:\([^)]*\) ?)?(.*)", re.S)
+_TARGETS = ("expected", "answer", "target", "reference")
+
+
+def recognises(file: JsonFile) -> bool:
+    first = dig(_summary(file.first), "results", 0) or file.first
+    return isinstance(first, dict) and {"success", "prompt"} <= set(first) and isinstance(first.get("provider"), dict)
+
+
+def is_csv(content: Content) -> bool:
+    head = content.data[:200_000] if content.form == "delimited" else b""
+    has_verdicts = b",Status,Score," in head or re.search(rb',"?\[(PASS|FAIL|ERROR)\]', head)
+    return bool(has_verdicts and re.match(rb'([^\n]*,)?"?\[[^\]\n]{1,300}\] ', head))
+
+
+def is_companion(path: Path) -> bool:
+    """The CSV says less than the JSON of the same run."""
+    return suffix(path) == ".csv" and path.with_suffix(".json").is_file() and is_csv(read_content(path))
+
+
+def read(file: JsonFile, log: Log) -> None:
+    summary = _summary(file.first)
+    results = list(summary["results"] if "results" in summary else file.objects())
+    results.sort(key=lambda result: (result.get("promptIdx") or 0, result.get("testIdx") or 0))
+    systems = [_system(result) for result in results]
+    names, drawn = _names(systems), Counter[Any]()
+    checks: dict[str, dict[bytes, int]] = {}
+    named = dict.fromkeys(name for result in results for name in result.get("namedScores") or ())
+    for number, (result, system) in enumerate(zip(results, systems, strict=True), 1):
+        log.at = f"result {number}"
+        variables = result.get("vars") or dig(result, "testCase", "vars") or {}
+        # Each repeat has its own testIdx, so a test is known by its variables, and then by its assertions.
+        item = _item(variables)
+        seen = checks.setdefault(item, {})
+        if version := seen.setdefault(digest(dig(result, "testCase", "assert")), len(seen)):
+            item += f"-{version + 1}"
+        row = {"model": names[system], "item": item, "sample": drawn[system, item], "run": summary.get("timestamp")}
+        row |= _reply(result, variables)
+        drawn[system, item] += 1
+        scores = {"pass": float(result["success"]), "score": result.get("score")}
+        scores |= {name: dig(result, "namedScores", name) for name in named if name not in scores}
+        log.add(row, dict.fromkeys(scores) if row["status"] == "failed" else {**scores})
+    log.at = ""
+    stated = [dig(summary, "stats", name) or 0 for name in ("successes", "failures", "errors")]
+    passed = sum(bool(result["success"]) for result in results)
+    if sum(stated) and (stated[0], sum(stated)) != (passed, len(results)):
+        counts = f"{stated[0]:,} passes of {sum(stated):,}, but its rows give {passed:,} of {len(results):,}"
+        log.warn("summary_mismatch", f"its summary states {counts}. The rows count.")
+    if unchecked := sum(dig(result, "gradingResult", "reason") == "No assertions" for result in results):
+        log.warn("no_assertions", f"{unchecked:,} of {len(results):,} results pass only as they have no assertions.")
+
+
+def read_csv(content: Content, log: Log) -> None:
+    sheet = read_delimited(content)
+    columns = sheet.columns
+    systems = {name: (found[1], found[2], name) for name in columns if (found := _SYSTEM.fullmatch(name))}
+    names, drawn = _names(list(systems.values())), Counter[str]()
+    inputs = [name for name in columns[: columns.index(next(iter(systems)))] if name != "Description"]
+    for cells in sheet.frame.iter_rows(named=True):
+        log.at = f"line {cells[ROW]}"
+        variables = {name: cells[name] for name in inputs if cells[name]}
+        item = _item(variables)
+        for name, system in systems.items():
+            after = [cells[column] for column in columns[columns.index(name) :][:3]]
+            joined = _VERDICT.fullmatch(after[0] or "")
+            output, verdict, score = (joined[2], joined[1], None) if joined else after
+            failed = verdict not in ("PASS", "FAIL")
+            row = {"model": names[system], "item": item, "sample": drawn[item], "target": _target(variables, None)}
+            row |= {"status": "failed" if failed else "ok", "output": None if failed else output or ""}
+            scores = {"pass": float(verdict == "PASS")} | ({} if joined else {"score": float(score or "nan")})
+            log.add(row | tags(variables), dict.fromkeys(scores) if failed else {**scores})
+        drawn[item] += 1
+    if any(row["status"] == "failed" for row in log.rows):
+        log.warn("errors_unexplained", "ERROR may be a failed call or an empty reply; the JSON output tells them apart.")
+
+
+def _summary(document: dict[str, Any]) -> dict[str, Any]:
+    inner = document.get("results")
+    return inner if isinstance(inner, dict) else document
+
+
+def _system(result: dict[str, Any]) -> tuple[str, str, Any]:
+    provider, prompt = result["provider"], result["prompt"]
+    wording = dig(prompt, "label") or dig(prompt, "display") or ""
+    return provider.get("label") or provider["id"], wording, result.get("promptIdx")
+
+
+def _names(systems: list[tuple[str, str, Any]]) -> dict[tuple[str, str, Any], str]:
+    """A system is a provider with a prompt. The prompt is named only for a provider that has several."""
+    distinct = dict.fromkeys(systems)
+    prompts, taken, names = Counter(provider for provider, _, _ in distinct), Counter[str](), {}
+    for system in distinct:
+        provider, wording, _ = system
+        name = provider if prompts[provider] == 1 else f"{provider} [{' '.join(wording.split())[:50].strip()}]"
+        taken[name] += 1
+        names[system] = name if taken[name] == 1 else f"{name} {taken[name]}"
+    return names
+
+
+def _item(variables: dict[str, Any]) -> str:
+    own = {name: cell(value) for name, value in variables.items() if not name.startswith("__") and name != "sessionId"}
+    return digest(own).hex()[:12]
+
+
+def _target(variables: dict[str, Any], assertions: Any) -> Any:
+    for assertion in assertions or ():
+        if dig(assertion, "type") in ("equals", "contains", "icontains"):
+            text = cell(assertion.get("value")) or ""
+            return re.sub(r"\{\{\s*(\w+)\s*\}\}", lambda found: cell(variables.get(found[1])) or "", text) or None
+    return next((variables[name] for name in _TARGETS if name in variables), None)
+
+
+def _reply(result: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
+    output, error = cell(dig(result, "response", "output")), result.get("error")
+    # `error` also explains a wrong answer. Old versions have no failureReason, but never grade a failed call.
+    ungraded = bool(error) and not result.get("gradingResult") and error != "No output" and output is None
+    failed = result.get("failureReason") == _ERROR or ungraded
+    latency = result.get("latencyMs")
+    return {
+        "status": "failed" if failed else reply_status(dig(result, "response", "finishReason"), output or ""),
+        "reason": error and str(error)[:300],
+        "cost": result.get("cost") or None,
+        "latency": latency / 1000 if latency and is_number(latency) and not dig(result, "response", "cached") else None,
+        "input_tokens": dig(result, "response", "tokenUsage", "prompt"),
+        "output_tokens": dig(result, "response", "tokenUsage", "completion"),
+        "prompt": dig(result, "prompt", "raw"),
+        "output": None if failed else output or "",
+        "target": _target(variables, dig(result, "testCase", "assert")),
+        **tags(dig(result, "testCase", "metadata")),
+        **tags(variables),
+    }

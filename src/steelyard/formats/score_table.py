@@ -1,0 +1,154 @@
+"""Read a sheet as a scores table."""
+
+import polars as pl
+
+from steelyard.formats import layouts
+from steelyard.formats.columns import (
+    assign,
+    assign_flags,
+    assign_names,
+    assign_own_names,
+    distinct,
+    require,
+    set_types,
+    warn_of_similar_names,
+)
+from steelyard.formats.duplicates import settle_duplicates
+from steelyard.formats.headers import is_total, key, named
+from steelyard.formats.numbers import numeric_share
+from steelyard.formats.sheet import Sheet
+from steelyard.records.display import counted
+from steelyard.records.errors import InputError, listing
+from steelyard.records.source_options import SourceOptions
+from steelyard.records.tables import SUMMARY
+
+_ADVICE = "Name them with --model-column, --item-column and --score-column."
+_OPTIONAL = ("task", "sample", "run", "metric", "confidence", "cost", "latency", "prompt", "output", "target")
+
+
+def as_scores(sheet: Sheet, options: SourceOptions, model: str, *, replies: bool = False) -> None:
+    """`model` names the rows of a file that has no column for it. With `replies`, outputs stand in for scores."""
+    header = options.score_column or next(iter(named(sheet.columns, "score")), "")
+    assign_flags(sheet, options, "score")
+    if "model" not in sheet.columns and named(sheet.columns, "winner") and named(sheet.columns, "model_a"):
+        raise InputError(f"{sheet.name} holds votes between pairs of models. Rank those with `steelyard arena rank`.")
+    assign_names(sheet, ("item",) if options.model_columns else ("model", "item"))
+    if replies:
+        _lay_out_replies(sheet, options, model)
+    else:
+        _lay_out_scores(sheet, options, model, header)
+    require(sheet, ("model", "item", "output" if replies else "score"), _ADVICE)
+    set_types(sheet, options, filled=("model", "item"))
+    if "design" in sheet.columns and (sheet.frame["design"].cast(pl.String) == SUMMARY).any():
+        layouts.set_summary_types(sheet, options)
+    if not replies:
+        _drop_subtotals(sheet)
+        settle_duplicates(sheet)
+    for name in ("model", "task"):
+        warn_of_similar_names(sheet, name)
+
+
+def _lay_out_replies(sheet: Sheet, options: SourceOptions, model: str) -> None:
+    assign_names(sheet, _OPTIONAL)
+    assign_own_names(sheet)
+    if "output" in sheet.columns and "target" not in sheet.columns and "answer" in sheet.columns:
+        assign(sheet, "target", "answer")
+    if "model" not in sheet.columns:
+        if "output" in sheet.columns:
+            _name_model(sheet, model)
+        else:
+            layouts.from_wide(sheet, options)
+            if options.model_columns:
+                assign(sheet, "output", "score")
+    if "item" not in sheet.columns and "prompt" in sheet.columns:
+        sheet.frame = sheet.frame.with_columns(item="prompt")
+
+
+def _lay_out_scores(sheet: Sheet, options: SourceOptions, model: str, header: str) -> None:
+    scores = _score_columns(sheet)
+    if "model" not in sheet.columns:
+        # Beside several models' columns, one called 'average' or 'result' sums them up.
+        others = [name for name in layouts.value_columns(sheet) if name not in scores]
+        if options.model_columns or not scores or (len(others) > 1 and is_total(scores[0])):
+            assign_names(sheet, ("task", "sample"))
+            assign_own_names(sheet)
+            return layouts.from_wide(sheet, options)
+        _name_model(sheet, model)
+    _choose_scores(sheet, scores)
+    assign_names(sheet, _OPTIONAL)
+    if "item" not in sheet.columns:
+        assign_names(sheet, ("n", "se"))
+    assign_own_names(sheet)
+    if "item" not in sheet.columns:
+        return _without_items(sheet, options, header)
+    if "score" not in sheet.columns:
+        found = layouts.value_columns(sheet)
+        if len(found) > 1:
+            raise InputError(f"{sheet.name}: any of {listing(found, 10)} could be the score. Pick with --score-column.")
+        if found:
+            assign(sheet, "score", found[0])
+        elif "output" in sheet.columns:
+            raise InputError(f"{sheet.name} holds replies but no scores. Score them with `steelyard rescore`.")
+    return None
+
+
+def _score_columns(sheet: Sheet) -> list[str]:
+    found = named(sheet.columns, "score")
+    if found and key(found[0]) == "score":
+        return found[:1]
+    # 'result' or 'value' may as well hold the reply.
+    return [name for name in found if numeric_share(sheet.frame[name]) >= 0.5] or found[:1]
+
+
+def _choose_scores(sheet: Sheet, scores: list[str]) -> None:
+    if len(scores) > 1 and not named(sheet.columns, "metric"):
+        sheet.notes.append(f"a column for each metric ({listing(scores)})")
+        layouts.unpivot(sheet, sorted(scores, key=sheet.columns.index), "metric")
+    elif scores and key(scores[0]) == "score":
+        assign_names(sheet, ("score",))
+    elif scores:
+        assign(sheet, "score", scores[0])
+        if key(scores[0]) == "rating" and not named(sheet.columns, "metric"):
+            for criterion in named(sheet.columns, "criterion")[:1]:
+                assign(sheet, "metric", criterion)
+
+
+def _name_model(sheet: Sheet, model: str) -> None:
+    sheet.notes.append(f"no model column, so the model is {model!r}")
+    sheet.frame = sheet.frame.select(pl.lit(model).alias("model"), pl.all())
+
+
+def _without_items(sheet: Sheet, options: SourceOptions, header: str) -> None:
+    if "score" not in sheet.columns:
+        return layouts.from_row_per_model(sheet, options)
+    parts = [name for name in ("model", "metric", "run") if name in sheet.columns]
+    one_each = not sheet.frame.select(parts).is_duplicated().any()
+    if "n" in sheet.columns or (one_each and not sheet.frame["model"].has_nulls()):
+        return layouts.as_summary(sheet, options, header)
+    if "prompt" in sheet.columns:
+        sheet.notes.append("item from 'prompt'")
+        sheet.frame = sheet.frame.with_columns(item="prompt")
+    elif "task" in sheet.columns and not sheet.frame.select(*parts, "task").is_duplicated().any():
+        assign(sheet, "item", "task")
+    return None
+
+
+def _drop_subtotals(sheet: Sheet) -> None:
+    """An item called 'Total' or 'Average' goes if it is, for every model, the sum or the mean of the rest."""
+    items = distinct(sheet.frame["item"])
+    words = [text for text in items.filter(items.str.contains(r"(?i)^[a-z .:]{3,24}$")) if is_total(text)]
+    if not words:
+        return
+    marked, score = pl.col("item").is_in(words), pl.col("score")
+    rest = score.filter(~marked)
+    sums_up = pl.any_horizontal(
+        (score.filter(marked) - total).abs() <= 0.0051 * pl.max_horizontal(total.abs(), 1)
+        for total in (rest.sum(), rest.mean(), 100 * rest.mean())
+    )
+    if sheet.frame.group_by("model").agg(sums_up.all().alias("all"))["all"].all() and len(items) > len(words) + 1:
+        kept = sheet.frame.filter(~marked)
+        sheet.notes.append(f"{counted(len(sheet.frame) - len(kept), 'row')} of totals skipped")
+        sheet.frame = kept
+    else:
+        place = sheet.place(sheet.frame["item"].is_in(words).arg_true()[0])
+        sheet.warn("possible_total", f"{place}: {words[0]!r} is read as an item. If it is a total, remove it.")

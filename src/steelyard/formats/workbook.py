@@ -1,0 +1,91 @@
+"""Read and write xlsx workbooks."""
+
+import re
+from pathlib import Path
+
+import polars as pl
+
+from steelyard.formats.content import Archive, Content
+from steelyard.formats.headers import familiar, matching
+from steelyard.formats.limits import MOST_SHEET_CELLS, check_shape, check_unpacked
+from steelyard.formats.sheet import HEAD_ROWS, ROW, Sheet, column_names, header_index, trim
+from steelyard.records.display import counted
+from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.results import Notice
+
+MOST_ROWS, MOST_COLUMNS, LONGEST_CELL = 1_048_575, 16_384, 32_767
+
+
+def read_workbook(content: Content, wanted: str | None = None) -> list[Sheet]:
+    """The sheet that is `wanted`, or else the likeliest one and any others with the same columns."""
+    import fastexcel
+
+    _check_size(content)
+    try:
+        book = fastexcel.read_excel(content.data)
+        titles = book.sheet_names
+        if wanted is not None:
+            if (title := matching(titles, wanted)) is None:
+                raise InputError(f"{content.name} has no sheet {wanted!r}. {suggest(wanted, titles)}")
+            titles = [title]
+        loaded = [book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string") for title in titles]
+        grids = {one.name: one.to_polars() for one in loaded if one.height and (wanted or one.visible == "visible")}
+    except (fastexcel.FastExcelError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"Cannot read {content.name} as a workbook: {str(error).splitlines()[0]}.") from error
+    sheets = [_sheet(grid, content.name, title, len(grids) > 1) for title, grid in grids.items()]
+    if not sheets:
+        raise InputError(f"{content.name} is empty.")
+    best = max(sheets, key=lambda one: (len(one.frame) > 0, min(familiar(one.columns), 2), len(one.frame)))
+    alike = [sheet for sheet in sheets if sheet.columns == best.columns and (len(sheet.frame) or sheet is best)]
+    if others := [sheet.title for sheet in sheets if sheet.title not in {one.title for one in alike}]:
+        alike[0].notes.append(f"not {listing(map(repr, others))} (see --sheet)")
+    return alike
+
+
+def write_workbook(table: pl.DataFrame, path: Path) -> tuple[Notice, ...]:
+    """Text is written as text, so a reply that starts with = is never a formula."""
+    import xlsxwriter
+
+    if len(table) > MOST_ROWS or table.width > MOST_COLUMNS:
+        raise InputError(f"A sheet holds {MOST_ROWS:,} rows by {MOST_COLUMNS:,} columns. Use .csv or .parquet.")
+    with path.open("wb") as file, xlsxwriter.Workbook(file, {"nan_inf_to_errors": True}) as book:
+        page = book.add_worksheet("results")
+        page.freeze_panes(1, 0)
+        bold = book.add_format({"bold": True})
+        for across, column in enumerate(table):
+            page.write_string(0, across, column.name, bold)
+            numeric, boolean = column.dtype.is_numeric(), column.dtype == pl.Boolean
+            write = page.write_number if numeric else page.write_boolean if boolean else page.write_string
+            for down, value in enumerate(column if numeric or boolean else column.cast(pl.String), 1):
+                if value is not None:
+                    write(down, across, value)
+    cut = sum((column.str.len_chars() > LONGEST_CELL).sum() for column in table if column.dtype == pl.String)
+    message = "A workbook keeps about 15 digits of a number and does not tell empty text from none"
+    message += f"; {counted(int(cut), 'cell')} had to be cut to {LONGEST_CELL:,} characters" if cut else ""
+    return (Notice("lossy_format", f"{message}. CSV, JSONL and Parquet lose nothing."),)
+
+
+def _check_size(content: Content) -> None:
+    archive = Archive(content)
+    if "xl/workbook.xml" not in archive.members:
+        raise InputError(f"{content.name} is a ZIP file but not an xlsx workbook. Unpack it, or save it as .xlsx.")
+    check_unpacked(content.name, sum(member.file_size for member in archive.members.values()), len(content.data))
+    for name in archive.members:
+        xml = archive.read(name)
+        if name.startswith("xl/worksheets/"):
+            # A sheet is loaded as a full grid, however few of its cells are filled.
+            rows, letters = 0, b"A"
+            for found in re.finditer(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>', xml):
+                rows = max(rows, int(found[2]))
+                letters = max(letters, found[1].rjust(3), key=lambda column: column.rjust(3))
+            columns = sum((code - 64) * 26**power for power, code in enumerate(reversed(letters.strip())))
+            check_shape(content.name, rows, columns, MOST_SHEET_CELLS)
+
+
+def _sheet(grid: pl.DataFrame, name: str, title: str, several: bool) -> Sheet:
+    head = [[cell or "" for cell in row] for row in grid.head(HEAD_ROWS).rows()]
+    at = header_index(head)
+    frame = grid.rename(dict(zip(grid.columns, column_names(head[at]), strict=True))).with_row_index(ROW, 1)[at + 1 :]
+    sheet = Sheet(frame, f"{name}, sheet {title!r}" if several else name, "row", [f"sheet {title!r}"])
+    sheet.title = title if several else ""
+    return trim(sheet, sum(map(any, head[:at]))) if any(head[at]) else sheet
