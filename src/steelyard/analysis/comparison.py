@@ -11,6 +11,7 @@ from steelyard.analysis.matrix import ScoreMatrix, Weight
 from steelyard.analysis.pairs import Pair, PairReader, sentence
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source
+from steelyard.analysis.summaries import Summary, describe_unpaired
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number, p_value
 from steelyard.records.errors import InputError
 from steelyard.records.options import at_least, build
@@ -19,6 +20,7 @@ from steelyard.records.source_options import SourceOptions
 from steelyard.stats.means import spread
 from steelyard.stats.multiplicity import holm
 from steelyard.stats.paired import Differences, paired_differences
+from steelyard.stats.unpaired import unpaired_differences
 
 Requirement: TypeAlias = Literal["better", "no-worse"]
 
@@ -46,11 +48,14 @@ class Comparison(Pair, Result):
     gate: Gate | None = None
     metric: str | None = None
     lower_is_better: bool = False
+    paired: bool = True
     by_task: Mapping[str, Pair] = field(default_factory=dict)
 
     @property
     def conclusion(self) -> str:
         verdict = sentence(self, self.alpha, self.margin)
+        if not self.paired and self.p is None:
+            verdict = f"The difference is {number(self.diff, signed=True)}, but means alone cannot show if it is real."
         if self.gate is None:
             return verdict
         return f"The gate {'passed' if self.gate.passed else 'did not pass'}: {self.gate.reason}. {verdict}"
@@ -78,7 +83,7 @@ class Comparison(Pair, Result):
             for name, pair in parts.items()
         ]
         blocks: list[Block] = [
-            Table(("model", f"{self.metric or 'score'} on shared items"), means),
+            Table(("model", f"{self.metric or 'score'}{' on shared items' if self.paired else ''}"), means),
             IntervalChart("Difference", estimates, f"{self.a} minus {self.b}", reference=0),
             Table(("", "items", "difference", f"{level(self.alpha)} interval", "p", "verdict"), rows),
         ]
@@ -110,13 +115,15 @@ def compare(
         raise InputError(f"--require is 'better' or 'no-worse', not {require!r}.")
     if a == b:
         raise InputError(f"Both models are {a!r}. To compare two runs of it, write {a}@RUN; `show` lists the runs.")
-    scores = load_scores(source, build(SourceOptions, options), names=(a, b))
+    scores = load_scores(source, build(SourceOptions, options), names=(a, b), summaries=True)
     if scores.raced:
         raise InputError("These scores come from a race, so an ordinary test does not hold. `run` completes the table.")
     matrix = ScoreMatrix.of(scores, weight)
     if len(matrix.models) < 2:
         raise InputError(f"Only {matrix.models[0]} has the metric {scores.metric}. Choose another with --metric.")
     first, second = matrix.models.index(a), matrix.models.index(b)
+    if scores.summarised:
+        return _unpaired(scores, Summary.of(scores, weight), first, margin, require, alpha)
     pair, tests = _pair(matrix, first, margin, alpha)
     worst, best = (_pair(_with_failures(matrix, first, best=end), first, margin, alpha)[0] for end in (False, True))
     shared = (matrix.scored[0] > 0) & (matrix.scored[1] > 0)
@@ -137,6 +144,29 @@ def compare(
         metric=scores.metric,
         lower_is_better=scores.lower_is_better,
         by_task=_by_task(scores, a, margin, alpha) if matrix.items["task"].n_unique() > 1 else {},
+    )
+
+
+def _unpaired(
+    scores: Scores, summary: Summary, first: int, margin: float | None, require: Requirement | None, alpha: float
+) -> Comparison:
+    tests = unpaired_differences(summary.means, alpha)
+    pair = PairReader(summary.matrix, tests, tests.p, alpha, 1).pair(first, 1 - first, margin)
+    return Comparison(
+        **vars(pair),
+        method=describe_unpaired(alpha),
+        alpha=alpha,
+        warnings=(*scores.notices, *summary.notices),
+        mean_a=finite(summary.means.mean[first]),
+        mean_b=finite(summary.means.mean[1 - first]),
+        unpaired=sum(summary.items),
+        worst_case=pair.diff,
+        best_case=pair.diff,
+        margin=margin,
+        gate=_gate(require, pair, pair, margin or 0, summary.matrix.sign) if require else None,
+        metric=scores.metric,
+        lower_is_better=scores.lower_is_better,
+        paired=False,
     )
 
 

@@ -58,6 +58,7 @@ class Ranking(Board, Result):
 
     metric: str | None = None
     lower_is_better: bool = False
+    paired: bool = True
     by_task: Mapping[str, Board] = field(default_factory=dict)
     by: str | None = None
     slices: Mapping[str, Board] = field(default_factory=dict)
@@ -70,7 +71,9 @@ class Ranking(Board, Result):
         top = scored[0]
         if len(scored) == 1 or not self.pairs:
             span = "" if top.low is None else f" ({display.level(self.alpha)} interval {interval(top.low, top.high)})"
-            return f"{top.model} scores {number(top.mean)}{span} on {counted(top.n, 'item')}."
+            return f"{top.model} scores {number(top.mean)}{span}" + (f" on {counted(top.n, 'item')}." if top.n else ".")
+        if not self.paired and self.pairs[0].p is None:
+            return f"{top.model} leads with {number(top.mean)}, but means alone cannot show whether the gaps are real."
         first = sentence(self.pairs[0], self.alpha)
         rivals = [row.model for row in scored if row.rank_low == 1]
         if len(scored) == 2:
@@ -98,8 +101,10 @@ class Ranking(Board, Result):
             "rank": [row.ranks for row in rows],
             "model": [row.model for row in rows],
             axis: [number(row.mean) for row in rows],
-            f"{display.level(self.alpha)} interval": [interval(row.low, row.high) for row in rows],
-            "items": [f"{row.n:,}" for row in rows],
+            f"{display.level(self.alpha)} interval{'' if self.paired else ' (unpaired)'}": [
+                interval(row.low, row.high) for row in rows
+            ],
+            "items": [f"{row.n:,}" if row.n or self.paired else "-" for row in rows],
         }
         if any(row.missing or row.worst_case != row.best_case for row in rows):
             columns["missing"] = [f"{row.missing:,}" for row in rows]

@@ -1,7 +1,7 @@
 """Rank models, and say which of the differences are real."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -13,6 +13,7 @@ from steelyard.analysis.matrix import ScoreMatrix, Weight
 from steelyard.analysis.pairs import PairReader
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source, column_named
+from steelyard.analysis.summaries import Summary, describe_unpaired
 from steelyard.records.options import build
 from steelyard.records.results import Notice, check_alpha, finite
 from steelyard.records.source_options import SourceOptions
@@ -20,6 +21,7 @@ from steelyard.stats.adjustment import adjusted_means
 from steelyard.stats.means import Floats, mean_interval
 from steelyard.stats.multiplicity import holm, rank_ranges
 from steelyard.stats.paired import Differences, paired_differences
+from steelyard.stats.unpaired import unpaired_differences
 
 MOST_MODELS_WITH_ALL_PAIRS = 50
 
@@ -45,7 +47,7 @@ def rank(
     Other options are those of `SourceOptions`.
     """
     check_alpha(alpha)
-    scores = load_scores(source, build(SourceOptions, options))
+    scores = load_scores(source, build(SourceOptions, options), summaries=True)
     return rank_scores(scores, by=by, weight=weight, all_pairs=all_pairs, alpha=alpha)
 
 
@@ -53,64 +55,82 @@ def rank_scores(
     scores: Scores, *, by: str | None = None, weight: Weight = "items", all_pairs: bool = False, alpha: float = 0.05
 ) -> Ranking:
     """`rank`, for scores that are already loaded."""
-    matrix = ScoreMatrix.of(scores, weight)
-    tests = _test(matrix, alpha)
-    board = _board(scores, matrix, tests, holm(tests.p), len(tests.p), alpha, all_pairs)
+    whole = _Tested.of(scores, weight, alpha)
+    matrix, tests, summary = whole.matrix, whole.tests, whole.summary
+    board = _board(whole, holm(tests.p), len(tests.p), alpha, all_pairs)
     by = by and column_named(scores.table, by, "--by")
     by_task = _family(scores.split("task"), "items", alpha, all_pairs) if matrix.items["task"].n_unique() > 1 else {}
     slices = by_task if by == "task" and by_task else _family(scores.split(by), weight, alpha, all_pairs) if by else {}
-    method = describe_method(scores, matrix, exact=tests.exact, alpha=alpha)
+    method = describe_unpaired(alpha) if summary else describe_method(scores, matrix, exact=tests.exact, alpha=alpha)
+    notices = (*scores.notices, *summary.notices) if summary else data_notices(scores, matrix)
     if len(tests.p) > 1:
         method += f" Verdicts and rank ranges allow for all {len(tests.p):,} pairs (Holm)."
     return Ranking(
         method="Plain means of a raced run." if scores.raced else method,
         alpha=alpha,
-        warnings=(_RACED, *scores.notices) if scores.raced else data_notices(scores, matrix),
+        warnings=(_RACED, *scores.notices) if scores.raced else notices,
         models=board.models,
         pairs=board.pairs,
         metric=scores.metric,
         lower_is_better=scores.lower_is_better,
+        paired=summary is None,
         by_task=by_task,
         by=by,
         slices=slices,
     )
 
 
-def _test(matrix: ScoreMatrix, alpha: float) -> Differences:
-    return paired_differences(matrix.values, design=matrix.design, bounds=matrix.bounds, alpha=alpha)
+@dataclass(frozen=True)
+class _Tested:
+    """Scores with the tests of all their pairs. `summary` is set where there are only means."""
+
+    scores: Scores
+    matrix: ScoreMatrix
+    tests: Differences
+    summary: Summary | None = None
+
+    @classmethod
+    def of(cls, scores: Scores, weight: Weight, alpha: float) -> "_Tested":
+        if scores.summarised:
+            summary = Summary.of(scores, weight)
+            return cls(scores, summary.matrix, unpaired_differences(summary.means, alpha), summary)
+        matrix = ScoreMatrix.of(scores, weight)
+        tests = paired_differences(matrix.values, design=matrix.design, bounds=matrix.bounds, alpha=alpha)
+        return cls(scores, matrix, tests)
+
+    def standings(self, alpha: float) -> list[Standing]:
+        """In the matrix's order, with every rank still open."""
+        if self.summary:
+            return self.summary.standings(alpha)
+        matrix, replies = self.matrix, reply_counts(self.scores)
+        same_items = bool(((matrix.scored > 0) == (matrix.scored[0] > 0)).all())
+        means = None if same_items else adjusted_means(matrix.values, matrix.weights)
+        return [
+            _standing(matrix, row, alpha, means, rank_low=1, rank_high=len(matrix.models), **replies[model])
+            for row, model in enumerate(matrix.models)
+        ]
 
 
 def _family(parts: Mapping[str, Scores], weight: Weight, alpha: float, all_pairs: bool) -> dict[str, Board]:
-    matrices = [ScoreMatrix.of(part, weight) for part in parts.values()]
-    tests = [_test(matrix, alpha) for matrix in matrices]
-    together = holm(np.concatenate([test.p for test in tests]))
-    adjusted = np.split(together, np.cumsum([len(test.p) for test in tests])[:-1])
+    tested = [_Tested.of(part, weight, alpha) for part in parts.values()]
+    together = holm(np.concatenate([one.tests.p for one in tested]))
+    adjusted = np.split(together, np.cumsum([len(one.tests.p) for one in tested])[:-1])
     return {
-        name: _board(part, matrix, test, p, len(together), alpha, all_pairs)
-        for (name, part), matrix, test, p in zip(parts.items(), matrices, tests, adjusted, strict=True)
+        name: _board(one, p, len(together), alpha, all_pairs)
+        for name, one, p in zip(parts, tested, adjusted, strict=True)
     }
 
 
-def _board(
-    scores: Scores,
-    matrix: ScoreMatrix,
-    tests: Differences,
-    adjusted: Floats,
-    family: int,
-    alpha: float,
-    all_pairs: bool,
-) -> Board:
+def _board(tested: _Tested, adjusted: Floats, family: int, alpha: float, all_pairs: bool) -> Board:
+    scores, matrix, tests = tested.scores, tested.matrix, tested.tests
     count = len(matrix.models)
     settled, a_won = adjusted <= alpha, tests.diff * matrix.sign > 0
     best, worst = rank_ranges(
         count, np.where(a_won, tests.a, tests.b)[settled], np.where(a_won, tests.b, tests.a)[settled]
     )
-    same_items = bool(((matrix.scored > 0) == (matrix.scored[0] > 0)).all())
-    means = None if same_items else adjusted_means(matrix.values, matrix.weights)
-    replies = reply_counts(scores)
     rows = [
-        _standing(matrix, row, alpha, means, rank_low=int(best[row]), rank_high=int(worst[row]), **replies[model])
-        for row, model in enumerate(matrix.models)
+        replace(row, rank_low=int(low), rank_high=int(high))
+        for row, low, high in zip(tested.standings(alpha), best, worst, strict=True)
     ]
     keys = np.array([np.inf if row.adjusted_mean is None else -matrix.sign * row.adjusted_mean for row in rows])
     # Rounded, so that equal models fall back on their names whatever the order of summing.

@@ -62,7 +62,7 @@ def load_scores(
         table = pl.concat(_named(table, name) for name in names)
     table = _one_grain(table, summaries, notices)
     table, metric = _one_metric(table, notices)
-    table = _latest_runs(table, notices)
+    table = latest_rows(table, notices)
     notices += _caveats(table)
     declared = "lower_is_better" in table.columns and table["lower_is_better"].cast(pl.String).eq("true").any()
     return Scores(
@@ -115,21 +115,22 @@ def _one_metric(table: pl.DataFrame, notices: list[Notice]) -> tuple[pl.DataFram
     if "metric" not in table.columns:
         return table, None
     metrics = table["metric"].unique(maintain_order=True).to_list()
-    if None in metrics[:1] and table.filter(pl.col("metric").is_null())["score"].count() == 0:
-        metrics = [*metrics[1:], None]  # a log that was never scored must not hide those that were
     if len(metrics) == 1:
         return table, metrics[0]
+    # In a folder of mixed logs, the first may be one that was never scored or whose metric has no name.
+    scored = set(table["metric"].filter(table["score"].is_not_null()).unique())
+    metrics.sort(key=lambda metric: (metric not in scored, metric is None))
     kept = table.filter(pl.col("metric").eq_missing(metrics[0]))
     others = listing((metric or "score" for metric in metrics[1:]), 10)
     message = f"Using the metric {metrics[0] or 'score'}. --metric picks another: {others}."
-    for column in ("model", "task"):
-        if left_out := sorted(set(table[column].unique()) - set(kept[column].unique())):
-            message += f" Left out for not having it: {listing(left_out)}."
+    for column in ("model",) if _summary_rows(table).all() else ("model", "task"):
+        if left_out := sorted(set(table[column].unique()) - {"", *kept[column].unique()}):
+            message += f" {column.title()}s left out for not having it: {listing(left_out)}."
     notices.append(Notice("several_metrics", message))
     return kept, metrics[0]
 
 
-def _latest_runs(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
+def latest_rows(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     """Where runs of a model repeat items or differ in fingerprint, keep the last. Disjoint runs all stay."""
     if "run" not in table.columns or len(table.select("model", "task", "run").unique()) == table.n_unique(
         ["model", "task"]

@@ -1,7 +1,7 @@
 from typing import Literal
 
 import steelyard
-from steelyard.cli.output import emit
+from steelyard.cli.formatted import emit_as
 from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFlags, SourceFlags, Sources, keywords
 
 
@@ -14,6 +14,7 @@ def compare(
     require: Literal["better", "no-worse"] | None = None,
     weight: Literal["items", "tasks"] = "items",
     alpha: Alpha = 0.05,
+    format: Literal["text", "markdown", "comment", "junit"] = "text",
     options: SourceFlags = SOURCE,
     output: OutputFlags = OUTPUT,
 ) -> int:
@@ -31,6 +32,8 @@ def compare(
         Exit with status 1 unless A is shown to be better, or no worse than the margin.
     weight
         Give each item the same weight, or each task.
+    format
+        Print text, Markdown, a pull-request comment or JUnit XML.
     """
     settings = {"margin": margin, "require": require, "weight": weight, "alpha": alpha, **keywords(options)}
-    return emit(lambda: steelyard.compare(sources, a, b, **settings), output)
+    return emit_as(format, lambda: steelyard.compare(sources, a, b, **settings), output)

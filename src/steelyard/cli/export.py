@@ -13,6 +13,7 @@ def export(
     file: Annotated[Path, Parameter(name=["--output", "-o"])],
     table: Literal["scores", "votes", "ratings"] = "scores",
     run: str | None = None,
+    format: Literal["eee"] | None = None,
     options: SourceFlags = SOURCE,
     output: OutputFlags = OUTPUT,
 ) -> int:
@@ -21,10 +22,14 @@ def export(
     Parameters
     ----------
     file
-        The file to write. Its ending sets the format: .csv, .jsonl or .parquet.
+        The file to write. Its ending sets the format: .csv, .tsv, .json, .jsonl, .parquet or .xlsx.
     table
         Which table to write.
     run
         Write this run, instead of each model's latest.
+    format
+        eee writes Every Eval Ever records into the folder that --output names.
     """
-    return emit(lambda: steelyard.export(sources, file, table=table, run=run, **keywords(options)), output)
+    return emit(
+        lambda: steelyard.export(sources, file, table=table, run=run, format=format, **keywords(options)), output
+    )

@@ -1,7 +1,7 @@
 from typing import Literal
 
 import steelyard
-from steelyard.cli.output import emit
+from steelyard.cli.formatted import emit_as
 from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFlags, SourceFlags, Sources, keywords
 
 
@@ -11,6 +11,7 @@ def rank(
     weight: Literal["items", "tasks"] = "items",
     all_pairs: bool = False,
     alpha: Alpha = 0.05,
+    format: Literal["text", "markdown", "latex"] = "text",
     options: SourceFlags = SOURCE,
     output: OutputFlags = OUTPUT,
 ) -> int:
@@ -24,8 +25,11 @@ def rank(
         Give each item the same weight, or each task.
     all_pairs
         Put every pair in the JSON, even beyond 50 models.
+    format
+        Print the leaderboard as text, Markdown or a LaTeX table.
     """
-    return emit(
+    return emit_as(
+        format,
         lambda: steelyard.rank(sources, by=by, weight=weight, all_pairs=all_pairs, alpha=alpha, **keywords(options)),
         output,
     )

@@ -9,7 +9,9 @@ from typing import Any
 
 import polars as pl
 
+from steelyard.analysis.scores import latest_rows
 from steelyard.analysis.sources import Source, load, narrow, store_folder
+from steelyard.formats.content import STANDARD_INPUT
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError
 from steelyard.records.items import Item
@@ -28,6 +30,7 @@ _NOT_ITEM_FIELDS = {
     *("model", "task", "item", "sample", "variant", "cluster", "run", "fingerprint", "metric", "scorer", "score"),
     *("status", "answer", "reason", "cost", "latency", "input_tokens", "output_tokens", "prompt", "output", "target"),
     *("reasoning", "choices", "scale_low", "scale_high", "lower_is_better", "confidence", "caveat", "design"),
+    *("item_hash", "doc_id"),
 }
 
 
@@ -77,8 +80,13 @@ def _from_files(files: list[Any], options: SourceOptions) -> ReplySet:
     loaded = load(files, "scores", options, replies=True)
     table = narrow(loaded.table, options)
     if "metric" in table.columns:  # each metric's rows repeat the same replies
-        table = table.filter(pl.col("metric").eq_missing(pl.col("metric").first().over("model", "item")))
-    name = Path(files[0]).name.partition(".")[0] if isinstance(files[0], str | Path) else "replies"
+        keys = [name for name in ("model", "task", "item", "run") if name in table.columns]
+        table = table.filter(pl.col("metric").eq_missing(pl.col("metric").first().over(*keys)))
+    notices = list(loaded.notices)
+    if {"run", "task"} <= set(table.columns):
+        table = latest_rows(table, notices)
+    is_named = isinstance(files[0], str | Path) and str(files[0]) not in STANDARD_INPUT
+    name = Path(files[0]).name.partition(".")[0] if is_named else "replies"
     positions: dict[tuple[str, str, str | None], int] = {}
     items: list[Item] = []
     episodes, drawn = [], Counter[tuple[str, int]]()
@@ -98,7 +106,7 @@ def _from_files(files: list[Any], options: SourceOptions) -> ReplySet:
         samples=max(drawn.values()),
         definition={"replies_from": [str(file) if isinstance(file, str | Path) else "a frame" for file in files]},
     )
-    return ReplySet(plan, items, episodes, loaded.notices)
+    return ReplySet(plan, items, episodes, tuple(notices))
 
 
 def _item(row: dict[str, Any], task: str) -> Item:

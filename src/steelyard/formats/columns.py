@@ -131,11 +131,15 @@ def warn_of_similar_names(sheet: Sheet, *columns: str) -> None:
     for text in seen:
         groups.setdefault(unicodedata.normalize("NFKC", text).casefold().rstrip("."), []).append(text)
     for group in [group for group in groups.values() if len(group) > 1][:5]:
-        where = {text: pl.select(pl.any_horizontal(sheet.frame[n] == text for n in names)).to_series() for text in group}
+        where = {
+            text: pl.select(pl.any_horizontal(sheet.frame[n] == text for n in names)).to_series() for text in group
+        }
         rare, *_, common = sorted(group, key=lambda text: where[text].sum())
         if where[rare].sum() < where[common].sum() or where[rare].sum() == 1:
             place = sheet.place(where[rare].arg_true()[0])
-            sheet.warn("similar_names", f"{place}: {rare!r} is kept apart from {common!r}. If they are one, correct it.")
+            sheet.warn(
+                "similar_names", f"{place}: {rare!r} is kept apart from {common!r}. If they are one, correct it."
+            )
 
 
 def _set_numbers(sheet: Sheet, name: str, mark: str | None) -> None:

@@ -30,7 +30,7 @@ def read_delimited(content: Content) -> Sheet:
         at = header_index([cells for _, cells in head])
         lines, header = head[at] if head else (0, [])
         check_shape(content.name, 0, len(header))
-        names = column_names(header)
+        names = column_names(_unguarded(pl.Series(header, dtype=pl.String)).to_list())
         # With a space after each separator in the header, the spaces are layout and no part of the cells.
         plain = next((cells for line, cells in _head(content.data, separator) if line == lines), [])
         spaced = len(plain) > 1 and all(cell.startswith(" ") for cell in plain[1:])

@@ -32,7 +32,8 @@ def settle_duplicates(sheet: Sheet) -> None:
             f"In {sheet.name}, rows of one model and item differ in the column {column!r}. They are averaged as "
             f"repeats; --sample-column {column} confirms that, and --by {column} ranks each apart."
         )
-        return sheet.warn("repeated_items", message)
+        sheet.warn("repeated_items", message)
+        return
     first = pl.col("score").first().over(keys)
     conflicts = clashing.with_columns(__first=first, __at=pl.col(ROW).first().over(keys)).filter(
         pl.col("score").ne_missing(pl.col("__first"))
@@ -51,7 +52,6 @@ def settle_duplicates(sheet: Sheet) -> None:
     dropped = counted(len(kept) - int(kept.sum()), "duplicate row")
     sheet.warn("duplicate_rows", f"Left out {dropped} of {sheet.name}{where}, with the same model, item and score.")
     sheet.frame = sheet.frame.filter(kept)
-    return None
 
 
 def _separating(clashing: pl.DataFrame, keys: list[str]) -> str | None:

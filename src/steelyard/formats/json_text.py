@@ -139,7 +139,9 @@ class JsonFile:
         while batch := list(islice(records, _BATCH)):
             names |= dict.fromkeys(name for _, row in batch for name in row if name != ROW)
             check_shape(self.content.name, rows := rows + len(batch), len(names), max(10**6, len(self.content.data)))
-            columns = [pl.Series(storable(name), [cell(row.get(name)) for _, row in batch], pl.String) for name in names]
+            columns = [
+                pl.Series(storable(name), [cell(row.get(name)) for _, row in batch], pl.String) for name in names
+            ]
             parts.append(pl.DataFrame([*columns, pl.Series(ROW, [number for number, _ in batch], pl.UInt32)]))
         return pl.concat(parts, how="diagonal") if parts else pl.DataFrame(schema={ROW: pl.UInt32})
 

@@ -131,6 +131,9 @@ def _from_both_orders(sheet: Sheet) -> None:
         return
     frame = sheet.frame.drop(named(sheet.columns, "winner"))
     back = pl.col("g2_winner").replace({"model_1": "model_2", "model_2": "model_1"})
-    games = frame.with_columns(winner="g1_winner"), frame.with_columns(winner=back, model_a="model_b", model_b="model_a")
+    games = (
+        frame.with_columns(winner="g1_winner"),
+        frame.with_columns(winner=back, model_a="model_b", model_b="model_a"),
+    )
     sheet.frame = pl.concat(games).drop("g1_winner", "g2_winner")
     sheet.notes.append("a vote for each of the two orders")

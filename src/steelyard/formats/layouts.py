@@ -68,12 +68,13 @@ def from_row_per_model(sheet: Sheet, options: SourceOptions) -> None:
     numbered = all(_ITEM_HEADER.fullmatch(name) for name in columns)
     if len(columns) > 1 and "n" not in sheet.columns and (numbered or all(_is_binary(sheet, one) for one in columns)):
         sheet.notes.append("a row for each model and a column for each item")
-        return unpivot(sheet, columns, "item")
+        unpivot(sheet, columns, "item")
+        return
     # Shares come first, so that a column of model sizes is not the default metric.
     columns.sort(key=lambda name: not sheet.frame[name].cast(pl.Float64, strict=False).is_between(0, 1).all())
     unpivot(sheet, columns, "metric")
     sheet.frame = sheet.frame.filter(labels(sheet.frame["score"]).is_not_null())
-    return as_summary(sheet, options, "")
+    as_summary(sheet, options, "")
 
 
 def as_summary(sheet: Sheet, options: SourceOptions, header: str) -> None:
@@ -127,11 +128,13 @@ def _find_items(sheet: Sheet, models: list[str]) -> None:
     if "item" in sheet.columns:
         return
     others = [name for name in sheet.columns if name not in models]
-    if unique := next((name for name in others if labels(sheet.frame[name]).drop_nulls().n_unique() == len(sheet.frame)), None):
-        return assign(sheet, "item", unique)
+    if unique := next(
+        (name for name in others if labels(sheet.frame[name]).drop_nulls().n_unique() == len(sheet.frame)), None
+    ):
+        assign(sheet, "item", unique)
+        return
     sheet.notes.append("each row an item")
     sheet.frame = sheet.frame.with_columns(item=pl.col(ROW).rank("dense").cast(pl.String))
-    return None
 
 
 def _from_answer_sheet(sheet: Sheet) -> bool:

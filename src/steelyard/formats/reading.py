@@ -144,4 +144,6 @@ def _account(sheets: list[Sheet], table: pl.DataFrame, kind: TableKind) -> str:
     parts = f"{counted(len(sheets), 'table')}; " if len(sheets) > 1 else ""
     sides = ("model_a", "model_b") if kind == "votes" else ("model",)
     models = pl.concat(distinct(table[side]).alias("model") for side in sides).n_unique()
-    return f"{counted(len(table), 'row' if kind == 'scores' else kind[:-1])} of {counted(models, 'model')} ({parts}{how})."
+    return (
+        f"{counted(len(table), 'row' if kind == 'scores' else kind[:-1])} of {counted(models, 'model')} ({parts}{how})."
+    )

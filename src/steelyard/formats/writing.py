@@ -1,30 +1,67 @@
 """Write a table to a file, in the format that its name asks for."""
 
+import gzip
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from steelyard.records.errors import InputError
+from steelyard.formats.content import suffix
+from steelyard.formats.delimited import guarded
+from steelyard.formats.frames import as_text
+from steelyard.formats.workbook import write_workbook
+from steelyard.records.errors import InputError, listing
 from steelyard.records.results import Notice
 
-_WRITERS: dict[str, Callable[[pl.DataFrame, Path], object]] = {
-    ".csv": lambda table, path: table.write_csv(path),
-    ".jsonl": lambda table, path: table.write_ndjson(path),
-    ".parquet": lambda table, path: table.write_parquet(path),
+
+def _delimited(separator: str) -> Callable[[pl.DataFrame, Any], object]:
+    def write(table: pl.DataFrame, file: Any) -> None:
+        table = table.with_columns(guarded(column) for column in table if column.dtype == pl.String)
+        table.columns = guarded(pl.Series(table.columns, dtype=pl.String)).to_list()
+        table.write_csv(file, separator=separator)
+
+    return write
+
+
+_WRITERS: dict[str, Callable[[pl.DataFrame, Any], object]] = {
+    ".csv": _delimited(","),
+    ".tsv": _delimited("\t"),
+    ".json": lambda table, file: table.write_json(file),
+    ".jsonl": lambda table, file: table.write_ndjson(file),
+    ".parquet": lambda table, file: table.write_parquet(file),
 }
+_FLAT = (".csv", ".tsv", ".xlsx")
 
 
 def write_table(table: pl.DataFrame, path: Path) -> tuple[Notice, ...]:
-    """Write `table`, and return warnings about anything that the format loses."""
-    writer = _WRITERS.get(path.suffix.lower())
-    if writer is None:
-        raise InputError(f"Cannot tell a format from the name {path}. End it with one of {', '.join(_WRITERS)}.")
+    """Write `table`, and return warnings about anything that the format loses. A further `.gz` compresses it."""
+    is_packed = path.suffix.lower() == ".gz"
+    form = suffix(path) if is_packed else path.suffix.lower()
+    if form not in _WRITERS and path.suffix.lower() != ".xlsx":
+        raise InputError(f"Cannot tell a format from the name {path}. End it with one of {', '.join(_WRITERS)}, .xlsx.")
+    losses: tuple[Notice, ...] = ()
+    if form in _FLAT:
+        if nested := [column.name for column in table if column.dtype.is_nested()]:
+            losses = (Notice("lossy_format", f"The lists or objects in {listing(nested)} are written as JSON text."),)
+        table = table.with_columns(
+            as_text(one) for one in table if not (one.dtype.is_numeric() or one.dtype == pl.Boolean)
+        )
     with replacing(path) as draft:
-        writer(table, draft)
-    return ()
+        if form == ".xlsx":
+            return (*losses, *write_workbook(table, draft))
+        with gzip.open(draft, "wb") if is_packed else draft.open("wb") as file:
+            _WRITERS[form](table, _WriteOnly(file) if is_packed else file)
+    return losses
+
+
+class _WriteOnly:
+    """Polars writes straight to a file's descriptor if it can find one, which would skip the compression."""
+
+    def __init__(self, file: Any) -> None:
+        self.write, self.flush = file.write, file.flush
 
 
 @contextmanager

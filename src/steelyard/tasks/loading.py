@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from steelyard.formats import hub
+from steelyard.formats.frames import from_frame
 from steelyard.formats.rows import read_rows
+from steelyard.formats.sheet import ROW
 from steelyard.formats.yaml_file import read_yaml
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing
@@ -12,6 +15,7 @@ from steelyard.records.items import Item
 from steelyard.records.options import as_list
 from steelyard.records.results import Notice
 from steelyard.records.validation import validated
+from steelyard.tasks.column_names import respelt, used_names
 from steelyard.tasks.definition import TaskDefinition
 from steelyard.tasks.families import FAMILIES
 from steelyard.tasks.rendering import Renderer, Row
@@ -46,9 +50,10 @@ def build_task(document: Mapping[str, Any], *, origin: str, folder: Path) -> Tas
     """A task from a task file's keys. From Python, `data` may be a frame, and scorers and the solver functions."""
     definition = validated(TaskDefinition, _declarative(document), origin)
     name = definition.name or "task"
-    rows = _rows(definition.data, folder, f"{origin}: data")
+    used = used_names(definition)
+    rows = respelt(_rows(definition.data, folder, f"{origin}: data"), used)
     columns = list(dict.fromkeys(column for _, row in rows for column in row))
-    renderer = Renderer(definition, origin, columns, _examples(definition, folder, origin))
+    renderer = Renderer(definition, origin, columns, respelt(_examples(definition, folder, origin), used))
     items, notices = _with_targets(renderer.items(rows, name), rows, definition, origin)
     stored = definition.model_dump(exclude_unset=True, exclude=None if isinstance(definition.data, str) else {"data"})
     metrics = load_metrics(definition.scorer or ["choice" if definition.choices else "exact"], folder, items, origin)
@@ -80,7 +85,7 @@ def _declarative(document: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(data, Path):
         plain["data"] = str(data)
     elif data is not None and hasattr(data, "columns"):
-        plain["data"] = data.to_dicts() if hasattr(data, "to_dicts") else data.to_dict("records")
+        plain["data"] = from_frame(data).frame.drop(ROW).to_dicts()
     if "scorer" in plain:
         plain["scorer"] = [part(scorer) for scorer in as_list(plain["scorer"])]
     if "solver" in plain:
@@ -89,8 +94,10 @@ def _declarative(document: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _rows(data: str | list[dict[str, Any]], folder: Path, label: str) -> Sequence[Row]:
-    if isinstance(data, str):
-        rows: Sequence[Row] = read_rows(folder / Path(data).expanduser())
+    if isinstance(data, str) and data.startswith(hub.PREFIX):
+        rows: Sequence[Row] = hub.read_dataset(data, folder)
+    elif isinstance(data, str):
+        rows = read_rows(folder / Path(data).expanduser())
     else:
         rows = [(f"{label}, row {number}", row) for number, row in enumerate(data, 1)]
     if not rows:

@@ -19,6 +19,14 @@ _ONE_EXPRESSION = re.compile(r"\s*\{\{(?!-)((?:(?!\}\}).)+)(?<!-)\}\}\s*", re.S)
 _PLAIN_FIELD = re.compile(r"\{\{ *([A-Za-z_]\w*) *\}\}")
 
 
+def variables_of(source: str) -> set[str]:
+    """The names that a template needs. A broken one needs none: `Template` reports the mistake."""
+    try:
+        return meta.find_undeclared_variables(_ENVIRONMENT.parse(source))
+    except jinja2.TemplateSyntaxError:
+        return set()
+
+
 class Template:
     """`label` says where the template was written. `row["a name"]` reaches a column with an awkward name."""
 

@@ -77,7 +77,9 @@ def _document(path: Path, name: str) -> Any:
 
 def _identity(item: Any, instance: dict[str, Any], trial: dict[str, Any]) -> tuple[Any, str | None, int]:
     change = instance.get("perturbation") or {}
-    details = [f"{k}={cell(v)}" for k, v in change.items() if k not in ("name", "robustness", "fairness", "computed_on")]
+    details = [
+        f"{k}={cell(v)}" for k, v in change.items() if k not in ("name", "robustness", "fairness", "computed_on")
+    ]
     return item, ",".join([change["name"], *sorted(details)]) if change else None, trial.get("train_trial_index", 0)
 
 

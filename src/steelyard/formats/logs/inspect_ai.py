@@ -7,7 +7,7 @@ from typing import Any
 
 from steelyard.formats.content import Archive, Content
 from steelyard.formats.json_text import JsonFile, parse
-from steelyard.formats.logs.log import Log, dig, message_text, reply_status, tags, targets
+from steelyard.formats.logs.log import Log, brief, dig, message_text, reply_status, tags, targets
 from steelyard.records.errors import InputError, listing
 
 NAME = "an Inspect log"
@@ -81,7 +81,9 @@ def _read(header: dict[str, Any], samples: Iterable[dict[str, Any]], log: Log) -
 
 def _check(header: Any, stated: dict[str, Any], metrics: list[str], shared: dict[str, Any], log: Log) -> None:
     means = {
-        name: dig(one, "metrics", "accuracy", "value") if dig(one, "metrics", "accuracy") else dig(one, "metrics", "mean", "value")
+        name: dig(one, "metrics", "accuracy", "value")
+        if dig(one, "metrics", "accuracy")
+        else dig(one, "metrics", "mean", "value")
         for name, one in reversed(stated.items())
     }
     total, epochs = dig(header, "results", "total_samples"), dig(header, "eval", "config", "epochs") or 1
@@ -93,7 +95,9 @@ def _check(header: Any, stated: dict[str, Any], metrics: list[str], shared: dict
     if (status := header.get("status", "started")) != "success":
         done = len({row["item"] for row in log.rows})
         planned = f" of the {items:,} planned" if items and items > done else ""
-        log.warn("unfinished_log", f"the run did not finish (status: {status}). Its rows count: {done:,} items{planned}.")
+        log.warn(
+            "unfinished_log", f"the run did not finish (status: {status}). Its rows count: {done:,} items{planned}."
+        )
         items = None
     if metrics:
         log.check(means.get(metrics[0]), items, metric=metrics[0])
@@ -136,7 +140,7 @@ def _row(sample: dict[str, Any]) -> dict[str, Any]:
         "item": sample["id"],
         "sample": sample.get("epoch", 1) - 1,
         "status": "failed" if failed else reply_status(dig(choice, "stop_reason"), output),
-        "reason": str(error)[:300] if error else dig(score, "reason"),
+        "reason": brief(error) or dig(score, "reason"),
         "answer": resolved(message_text(dig(score, "answer"))) or None,
         "cost": sum(costs) if costs else None,
         "latency": dig(sample, "output", "time"),

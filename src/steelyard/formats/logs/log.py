@@ -71,7 +71,10 @@ class Log:
             says = [f"{stated:.4g}"] * is_number(stated) + ([f"{items:,} items"] if is_number(items) else [])
             gives = f"{count:,} items" if mean is None else f"{mean:.4g} on {count:,} items"
             about = f" for {where['metric']}" if where.get("metric") else ""
-            self.warn("summary_mismatch", f"its summary states {' on '.join(says)}{about}, but its rows give {gives}. The rows count.")
+            self.warn(
+                "summary_mismatch",
+                f"its summary states {' on '.join(says)}{about}, but its rows give {gives}. The rows count.",
+            )
 
     def sheet(self, *, replies: bool) -> Sheet:
         if not self.rows:
@@ -90,7 +93,9 @@ class Log:
     def _column(self, name: str) -> pl.Series:
         values = [row.get(name) for row in self.rows]
         if name in _TYPES:
-            return pl.Series(name, [value if is_number(value) else None for value in values], _TYPES[name], strict=False)
+            return pl.Series(
+                name, [value if is_number(value) else None for value in values], _TYPES[name], strict=False
+            )
         return pl.Series(name, [cell(value) for value in values], pl.String)
 
 
@@ -118,6 +123,12 @@ def tags(fields: Any) -> dict[str, Any]:
         if isinstance(value, int | float) or (isinstance(value, str) and 0 < len(value) <= _LONGEST_TAG)
     ]
     return dict(short[:_MOST_TAGS])
+
+
+def brief(error: Any) -> str | None:
+    """An error on one line. A long one often quotes the whole request first, and gives the cause last."""
+    text = " ".join(str(error or "").split())
+    return text if len(text) <= 300 and text else f"{text[:60]} ... {text[-235:]}" if text else None
 
 
 def reply_status(finish: Any, output: Any) -> str:

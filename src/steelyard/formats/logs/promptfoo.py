@@ -8,7 +8,7 @@ from typing import Any
 from steelyard.formats.content import Content, read_content, suffix
 from steelyard.formats.delimited import read_delimited
 from steelyard.formats.json_text import JsonFile, cell
-from steelyard.formats.logs.log import Log, dig, is_number, reply_status, tags
+from steelyard.formats.logs.log import Log, brief, dig, is_number, reply_status, tags
 from steelyard.formats.sheet import ROW
 from steelyard.records.jsonio import digest
 
@@ -89,7 +89,9 @@ def read_csv(content: Content, log: Log) -> None:
             log.add(row | tags(variables), dict.fromkeys(scores) if failed else {**scores})
         drawn[item] += 1
     if any(row["status"] == "failed" for row in log.rows):
-        log.warn("errors_unexplained", "ERROR may be a failed call or an empty reply; the JSON output tells them apart.")
+        log.warn(
+            "errors_unexplained", "ERROR may be a failed call or an empty reply; the JSON output tells them apart."
+        )
 
 
 def _summary(document: dict[str, Any]) -> dict[str, Any]:
@@ -136,7 +138,7 @@ def _reply(result: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
     latency = result.get("latencyMs")
     return {
         "status": "failed" if failed else reply_status(dig(result, "response", "finishReason"), output or ""),
-        "reason": error and str(error)[:300],
+        "reason": brief(error),
         "cost": result.get("cost") or None,
         "latency": latency / 1000 if latency and is_number(latency) and not dig(result, "response", "cached") else None,
         "input_tokens": dig(result, "response", "tokenUsage", "prompt"),
