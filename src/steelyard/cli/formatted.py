@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from steelyard.cli.output import computed, emit
-from steelyard.cli.parameters import OUTPUT, OutputOptions
+from steelyard.cli.output import computed, emit, save_files
+from steelyard.cli.parameters import OutputOptions
 from steelyard.records.errors import InputError
 from steelyard.records.results import Result
 from steelyard.views.junit import as_junit
@@ -22,8 +22,9 @@ _VIEWS: dict[str, Callable[[Any], str]] = {
 def emit_as(form: str, compute: Callable[[], Result], output: OutputOptions) -> int:
     if form == "text":
         return emit(compute, output)
-    if output != OUTPUT:
-        raise InputError(f"--format {form} cannot be combined with --json or another output flag.")
+    if output.json:
+        raise InputError(f"--format {form} cannot be combined with --json.")
     result = computed(compute)
     print(_VIEWS[form](result))
+    save_files(result, output)
     return result.exit_status

@@ -37,8 +37,8 @@ def write_every_eval_ever(table: pl.DataFrame, folder: Path) -> tuple[Notice, ..
     for (model,), rows in table.partition_by("model", as_dict=True).items():
         developer, _, short = str(model).rpartition("/")
         # Named after the model, so that exporting again replaces its files.
-        name = uuid.UUID(bytes=digest([collection, model]), version=4)
-        base = Path("data", collection, _safe(developer or "unknown"), _safe(short), str(name))
+        file = uuid.UUID(bytes=digest([collection, model]), version=4)
+        base = Path("data", collection, _safe(developer or "unknown"), _safe(short), str(file))
         aggregate = _aggregate(rows, str(model), f"{collection}/{model}/{now}", now)
         items = rows.filter(pl.col("design").ne_missing(SUMMARY)) if "design" in rows.columns else rows
         if len(items):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from steelyard.stats.means import Bounds, Floats, wilson, z_quantile
@@ -19,7 +20,7 @@ class Means:
     bounds: Bounds | None
 
     @property
-    def counted(self) -> Floats:
+    def counted(self) -> NDArray[np.bool_]:
         """Whether the count and the scale alone bound a mean's variance."""
         return np.asarray(np.isfinite(self.n) & (self.bounds is not None))
 

@@ -20,7 +20,7 @@ from steelyard.tasks.definition import TaskDefinition
 from steelyard.tasks.families import FAMILIES
 from steelyard.tasks.rendering import Renderer, Row
 from steelyard.tasks.scoring import load_metrics
-from steelyard.tasks.solvers import load_solver
+from steelyard.tasks.solvers import describe_solver, load_solver
 from steelyard.tasks.task import Task
 
 # A path to a task file, the same keys as a mapping, or a loaded task.
@@ -59,13 +59,14 @@ def build_task(document: Mapping[str, Any], *, origin: str, folder: Path) -> Tas
     metrics = load_metrics(definition.scorer or ["choice" if definition.choices else "exact"], folder, items, origin)
     if "scorer" in stored:
         stored["scorer"] = [{"name": metric.scorer, **metric.options} for metric in metrics]
+    solver = load_solver(definition.solver or {"name": "generate"}, folder, origin)
     if definition.solver:
-        stored["solver"] = {key: value for key, value in definition.solver.items() if key != "function"}
+        stored["solver"] = describe_solver(definition.solver, solver)
     return Task(
         name=name,
         items=items,
         metrics=metrics,
-        solver=load_solver(definition.solver or {"name": "generate"}, folder, origin),
+        solver=solver,
         settings=definition.settings.given(),
         reasoning_tags=tuple(tag.strip("</>") for tag in definition.reasoning_tags),
         definition=stored,

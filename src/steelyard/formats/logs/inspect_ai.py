@@ -72,10 +72,10 @@ def _read(header: dict[str, Any], samples: Iterable[dict[str, Any]], log: Log) -
         log.warn("unread_metrics", f"left out {listing(unread)}. {next(iter(unread.values()))}")
     for row, scores in replies.values():
         failed = row["status"] == "failed"
-        given = {metric: None if failed else scores.get(metric) for metric in metrics or [None]}  # type: ignore[list-item, arg-type]
+        given: dict[Any, Any] = {metric: None if failed else scores.get(metric) for metric in metrics} or {None: None}
         if not failed and None in given.values():
             row["reason"] = row["reason"] or "the sample was not scored"
-        log.add(row, given)  # type: ignore[arg-type]
+        log.add(row, given)
     _check(header, stated, metrics, shared, log)
 
 

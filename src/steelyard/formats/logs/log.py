@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import polars as pl
 
@@ -45,7 +45,7 @@ class Log:
     def warn(self, code: str, message: str) -> None:
         self.notices.append(Notice(code, f"{self.name}: {message}"))
 
-    def add(self, row: Mapping[str, Any], scores: Mapping[str | None, Any]) -> None:
+    def add(self, row: Mapping[str, Any], scores: Mapping[Any, Any]) -> None:
         """One reply, with its score under each metric."""
         for metric, score in scores.items():
             if score is not None and math.isinf(score):
@@ -99,7 +99,7 @@ class Log:
         return pl.Series(name, [cell(value) for value in values], pl.String)
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, int | float) and math.isfinite(value)
 
 

@@ -57,7 +57,7 @@ def read(file: JsonFile, log: Log) -> None:
         drawn[system, item] += 1
         scores = {"pass": float(result["success"]), "score": result.get("score")}
         scores |= {name: dig(result, "namedScores", name) for name in named if name not in scores}
-        log.add(row, dict.fromkeys(scores) if row["status"] == "failed" else {**scores})
+        log.add(row, dict.fromkeys(scores) if row["status"] == "failed" else scores)
     log.at = ""
     stated = [dig(summary, "stats", name) or 0 for name in ("successes", "failures", "errors")]
     passed = sum(bool(result["success"]) for result in results)
@@ -86,7 +86,7 @@ def read_csv(content: Content, log: Log) -> None:
             row = {"model": names[system], "item": item, "sample": drawn[item], "target": _target(variables, None)}
             row |= {"status": "failed" if failed else "ok", "output": None if failed else output or ""}
             scores = {"pass": float(verdict == "PASS")} | ({} if joined else {"score": float(score or "nan")})
-            log.add(row | tags(variables), dict.fromkeys(scores) if failed else {**scores})
+            log.add(row | tags(variables), dict.fromkeys(scores) if failed else scores)
         drawn[item] += 1
     if any(row["status"] == "failed" for row in log.rows):
         log.warn(
@@ -140,7 +140,7 @@ def _reply(result: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
         "status": "failed" if failed else reply_status(dig(result, "response", "finishReason"), output or ""),
         "reason": brief(error),
         "cost": result.get("cost") or None,
-        "latency": latency / 1000 if latency and is_number(latency) and not dig(result, "response", "cached") else None,
+        "latency": latency / 1000 if is_number(latency) and not dig(result, "response", "cached") else None,
         "input_tokens": dig(result, "response", "tokenUsage", "prompt"),
         "output_tokens": dig(result, "response", "tokenUsage", "completion"),
         "prompt": dig(result, "prompt", "raw"),
