@@ -29,6 +29,8 @@ _HOMES = {
     "cluster": "analysis.dependence",
     "claims": "analysis.claims",
     "forecast": "analysis.forecasting",
+    "race": "engine.racing",
+    "estimate": "engine.estimating",
     "scorer": "tasks.scoring",
     "Episode": "records.episodes",
     "Score": "records.episodes",

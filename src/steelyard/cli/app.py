@@ -20,6 +20,8 @@ COMMANDS = {
         "run": ("run:run", "Run models on a task and rank them."),
         "rescore": ("rescore:rescore", "Score existing replies again, without new calls."),
         "agent": ("agent:app", "Environments, reliability, ablations and routers for agents."),
+        "race": ("race:race", "Find the best model with a share of the calls."),
+        "estimate": ("estimate:app", "Estimate a score or a rare rate with fewer calls."),
     },
     "Analyse": {
         "rank": ("rank:rank", "A leaderboard that says which differences are real."),
