@@ -12,6 +12,7 @@ class Tally:
 
     Of the episodes with no score, `skipped` were never sent and the rest `failed`. `cost` is for this
     session's calls, and None if any of them is unknown. `note` says what the work is waiting for.
+    In a race, `total` is a full run's, and `still_in` names those of the `entrants` that have not lost.
     """
 
     total: int = 0
@@ -25,6 +26,8 @@ class Tally:
     output_tokens: int = 0
     cost: float | None = 0.0
     note: str = ""
+    entrants: int = 0
+    still_in: tuple[str, ...] = ()
 
 
 WATCHER: ContextVar[Callable[[Tally], None] | None] = ContextVar("watcher", default=None)

@@ -3,16 +3,18 @@
 import time
 from typing import Self
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from steelyard.engine.progress import Tally
 from steelyard.records.display import dollars
+from steelyard.records.errors import listing
 from steelyard.views.terminal import safe
 
 _SECONDS_BETWEEN_LINES = 10
+_MOST_NAMES = 12
 
 
 class ProgressDisplay:
@@ -43,7 +45,7 @@ class ProgressDisplay:
         first_rate_limit = tally.note.startswith("rate limited") and not self._told_of_rate_limit
         if first_rate_limit or now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line, self._told_of_rate_limit = now, self._told_of_rate_limit or first_rate_limit
-            self._console.print(safe(status), soft_wrap=True)
+            self._console.print(safe(f"{status}  {describe_field(tally)}".rstrip()), soft_wrap=True)
 
     def _draw(self, tally: Tally, status: str) -> None:
         if self._live is None:
@@ -51,7 +53,7 @@ class ProgressDisplay:
             self._live.start()
         row = Table.grid(padding=(0, 1))
         row.add_row(ProgressBar(tally.total or None, tally.done, width=20), safe(status))
-        self._live.update(row, refresh=True)
+        self._live.update(Group(row, safe(describe_field(tally))) if tally.entrants else row, refresh=True)
 
 
 def describe(tally: Tally, elapsed: float) -> str:
@@ -59,8 +61,15 @@ def describe(tally: Tally, elapsed: float) -> str:
     live = max(tally.done - tally.cached, 0) or (tally.done if tally.calls else 0)
     rate = live / elapsed if elapsed > 0 else 0
     parts = [f"{tally.done:,}/{tally.total:,}", f"{rate:,.1f}/s", f"cost {dollars(tally.cost)}"]
-    if rate and tally.total > tally.done:
+    if rate and tally.total > tally.done and not tally.entrants:  # a race ends when the evidence allows
         minutes, seconds = divmod(round((tally.total - tally.done) / rate), 60)
         parts.append(f"{minutes}:{seconds:02} left")
     parts += [f"{count:,} {name}" for name, count in (("retried", tally.retries), ("failed", tally.failed)) if count]
     return "  ".join([*parts, tally.note]).rstrip()
+
+
+def describe_field(tally: Tally) -> str:
+    """Who is still in a race."""
+    if not tally.entrants:
+        return ""
+    return f"{len(tally.still_in):,} of {tally.entrants:,} still in: {listing(tally.still_in, _MOST_NAMES) or 'none'}"

@@ -1,0 +1,187 @@
+"""Sharpen each model's mean with a cheap signal that goes with its score."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.scores import Scores
+from steelyard.analysis.sources import Source, column_named
+from steelyard.engine.estimating.rows import by_model, numbers, refuse_any, sampled_scores
+from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number
+from steelyard.records.errors import InputError, listing
+from steelyard.records.options import as_list, build
+from steelyard.records.results import Notice, Result, finite
+from steelyard.records.source_options import SourceOptions
+from steelyard.stats.means import Design, Floats, Interval, mean_interval
+from steelyard.stats.one_step import FOLDS, one_step_scores
+from steelyard.stats.ppi import ppi_mean
+
+_MOST_CATEGORIES = 20
+_POPULATION = "Intervals are for the wider population of such items."
+
+
+@dataclass(frozen=True)
+class Sharpened:
+    """`n` items have a score, and `extra` items (ppi) or draws (one-step) only a signal.
+
+    The `plain` figures ignore the signal. `gain` is the squared ratio of the plain interval's width to this one's.
+    """
+
+    model: str
+    n: int
+    extra: int
+    mean: float | None
+    low: float | None
+    high: float | None
+    plain_mean: float | None
+    plain_low: float | None
+    plain_high: float | None
+    gain: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharpenedMeans(Result):
+    signal: Sequence[str]
+    models: Sequence[Sharpened]
+
+    @property
+    def conclusion(self) -> str:
+        first = self.models[0]
+        said = f"{first.model} scores {number(first.mean)}, {level(self.alpha)} interval "
+        said += f"{interval(first.low, first.high)}."
+        if first.gain is not None and first.gain > 1:
+            said += f" The signal makes its {first.n:,} scores worth about {first.n * first.gain:,.0f}."
+        return said if len(self.models) == 1 else f"Of {len(self.models):,} models, the best estimate is this: {said}"
+
+    def blocks(self) -> list[Block]:
+        columns = ("model", "scored", "signal only", "mean", f"{level(self.alpha)} interval", "scores alone", "gain")
+        rows = [
+            (
+                row.model,
+                f"{row.n:,}",
+                f"{row.extra:,}",
+                number(row.mean),
+                interval(row.low, row.high),
+                interval(row.plain_low, row.plain_high),
+                "-" if row.gain is None else f"{row.gain:.2f}x",
+            )
+            for row in self.models
+        ]
+        chart = IntervalChart("Mean score", [Estimate(row.model, row.mean, row.low, row.high) for row in self.models])
+        return [chart, Table(columns, rows), Paragraph(self.method, aside=True)]
+
+
+def ppi(source: Source = None, *, signal: str, alpha: float = 0.05, **options: Any) -> SharpenedMeans:
+    """Every row has a number in the column `signal`, and a random sample of each model's items also has a score."""
+    scores = sampled_scores(source, build(SourceOptions, options))
+    column = _signal_column(scores, signal)
+    rows = []
+    for model, table in by_model(scores).items():
+        items = _per_item(table.with_columns(__signal=numbers(table, column)), pl.col("__signal").mean())
+        labelled, others = items.drop_nulls("score"), items.filter(pl.col("score").is_null())
+        found = ppi_mean(
+            labelled["score"].to_numpy(),
+            labelled["__signal"].to_numpy(),
+            others["__signal"].to_numpy(),
+            bounds=scores.bounds,
+            clusters=_design(pl.concat([labelled, others])).clusters,
+            alpha=alpha,
+        )
+        rows.append(_row(model, labelled, len(others), found, scores, alpha))
+    method = "PPI++, with the interval padded for small samples. The scored items must be a random sample of the rows."
+    return _result(rows, scores, [column], method, alpha)
+
+
+def one_step(
+    source: Source = None, *, signal: str | Sequence[str], alpha: float = 0.05, **options: Any
+) -> SharpenedMeans:
+    """A scored row has the signal drawn with its answer. An item's unscored rows hold further draws of the signal.
+
+    Each `signal` column holds numbers, or categories such as the verdicts of a pairwise comparison.
+    """
+    scores = sampled_scores(source, build(SourceOptions, options))
+    if not (columns := [_signal_column(scores, name) for name in dict.fromkeys(as_list(signal))]):
+        raise InputError("Name the column of the signal: --signal COLUMN.")
+    rows = []
+    for model, table in by_model(scores).items():
+        features = [series.alias(f"__z{at}") for at, series in enumerate(_features(table, columns))]
+        own, extra = pl.col("score").is_not_null(), pl.col("score").is_null()
+        items = _per_item(
+            table.with_columns(features),
+            pl.col(r"^__z\d+$").filter(own).mean().name.suffix("own"),
+            pl.col(r"^__z\d+$").filter(extra).mean().name.suffix("extra"),
+            extra.sum().alias("__draws"),
+        ).drop_nulls("score")
+        found = _one_step_interval(items, scores, alpha)
+        rows.append(_row(model, items, int(items["__draws"].sum()), found, scores, alpha))
+    method = (
+        f"A one-step estimator, linear in the signal and cross-fitted in {FOLDS} folds. An item's further draws must "
+        "be made just as the one with its scored answer was."
+    )
+    return _result(rows, scores, columns, method, alpha)
+
+
+def _one_step_interval(items: pl.DataFrame, scores: Scores, alpha: float) -> Interval:
+    own, extra = (items.select(rf"^__z\d+{kind}$").to_numpy() for kind in ("own", "extra"))
+    design, adjusted = _design(items), items["score"].to_numpy()
+    if len(items):
+        units = np.arange(len(items)) if design.clusters is None else design.clusters
+        adjusted = one_step_scores(adjusted, own, np.where(np.isnan(extra), own, extra), units % FOLDS)
+    found = mean_interval(adjusted, design=design, bounds=scores.bounds, alpha=alpha)
+    ends: Floats = np.clip([found.mean, found.low, found.high], *(scores.bounds or (-np.inf, np.inf)))
+    return Interval(ends[0], ends[1], ends[2], found.se)
+
+
+def _signal_column(scores: Scores, name: str) -> str:
+    if (column := column_named(scores.table, name, "--signal")) in ("score", "model", "item"):
+        raise InputError(f"--signal names a column beside model, item and score, not {column!r}.")
+    return column
+
+
+def _features(table: pl.DataFrame, columns: Sequence[str]) -> list[pl.Series]:
+    features = []
+    for column in columns:
+        text = table[column].cast(pl.String).str.strip_chars()
+        refuse_any(table, text.fill_null("") == "", column, "a signal in every row")
+        if text.cast(pl.Float64, strict=False).null_count() and text.n_unique() <= _MOST_CATEGORIES:
+            features += [(text == value).cast(pl.Float64) for value in text.unique().sort()]
+        else:
+            features.append(numbers(table, column))
+    return features
+
+
+def _per_item(table: pl.DataFrame, *more: pl.Expr) -> pl.DataFrame:
+    return table.group_by("__unit").agg(pl.col("score").mean(), pl.col("^__cluster$").first(), *more).sort("__unit")
+
+
+def _design(items: pl.DataFrame) -> Design:
+    return Design(items["__cluster"].to_numpy() if "__cluster" in items.columns else None)
+
+
+def _row(model: str, items: pl.DataFrame, extra: int, found: Interval, scores: Scores, alpha: float) -> Sharpened:
+    plain = mean_interval(items["score"].to_numpy(), design=_design(items), bounds=scores.bounds, alpha=alpha)
+    gain = ((plain.high - plain.low) / (found.high - found.low)) ** 2 if found.high > found.low else None
+    figures = (found.mean, found.low, found.high, plain.mean, plain.low, plain.high, gain)
+    return Sharpened(model, len(items), extra, *map(finite, figures))
+
+
+def _result(rows: list[Sharpened], scores: Scores, signal: list[str], method: str, alpha: float) -> SharpenedMeans:
+    if not any(row.n for row in rows):
+        raise InputError("No row has a score. A signal sharpens scores, and cannot stand in for them.")
+    sign, notices = 1 if scores.lower_is_better else -1, list(scores.notices)
+    rows.sort(key=lambda row: np.inf if row.mean is None else sign * row.mean)
+    if bare := [row.model for row in rows if not row.extra]:
+        message = f"{listing(bare)}: no rows with a signal and a blank score, so the signal adds nothing."
+        notices.append(Notice("no_extra_signal", message))
+    if wider := [row.model for row in rows if row.extra and row.gain is not None and row.gain < 1]:
+        message = (
+            f"The signal did not narrow the interval of {listing(wider)}. Picking the narrower one now would lower "
+            "its coverage."
+        )
+        notices.append(Notice("no_gain", message))
+    return SharpenedMeans(
+        method=f"{method} {_POPULATION}", alpha=alpha, warnings=tuple(notices), signal=signal, models=rows
+    )

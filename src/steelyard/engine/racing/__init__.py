@@ -1,0 +1,113 @@
+"""Find the best model with a share of the calls."""
+
+from typing import Any, Literal
+
+from steelyard.analysis.comparison import Requirement
+from steelyard.analysis.sources import Source
+from steelyard.engine.racing.course import Course, Failed, Replay
+from steelyard.engine.racing.history import History
+from steelyard.engine.racing.live import open_course
+from steelyard.engine.racing.measuring import Measurement, measure
+from steelyard.engine.racing.results import RaceResult, cell_budget
+from steelyard.engine.racing.verdict import Goal, read_race
+from steelyard.records.errors import InputError
+from steelyard.records.options import SourceAndRunOptions, at_least, build
+from steelyard.records.results import check_alpha
+from steelyard.stats.racing import goals
+from steelyard.stats.racing.budgeted import FC2FB_STAGES, Halving, Staged, halvings
+from steelyard.stats.racing.race import Race, Rules
+from steelyard.tasks.loading import TaskSpec
+
+# The default width of a newly placed model's interval, as a share of the scale.
+PLACING_WIDTH = 0.1
+
+
+def race(
+    task: TaskSpec | None = None,
+    models: Any = None,
+    /,
+    *,
+    replay: Source = None,
+    top: int | None = None,
+    margin: float | None = None,
+    cheapest: bool = False,
+    require: Requirement | None = None,
+    max_calls: int | None = None,
+    schedule: Literal["halving", "fc2fb"] = "halving",
+    history: Source = None,
+    width: float | None = None,
+    failed: Failed = "unknown",
+    alpha: float = 0.05,
+    **options: Any,
+) -> RaceResult | Measurement:
+    """Race `models` on `task`, or on the finished table `replay`, stopping each model once it has lost.
+
+    The goal is the best model; or the `top` few; or any within `margin` of the best; or the `cheapest` of those; or,
+    with `require`, a gate on the first of two models against the second. A decided race is wrong with probability at
+    most `alpha`. With `max_calls` it also gives a best guess, by `schedule`.
+
+    `history` is an earlier leaderboard on the same items. One new model is placed on it, to an interval of `width`;
+    for several models it only steers the draws. A failed call could have had any score, unless `failed` is "worst".
+    Other options are those of `SourceOptions` and `RunOptions`.
+    """
+    check_alpha(alpha)
+    models = options.pop("models", models)
+    goal = Goal(top=top, margin=margin, cheapest=cheapest, require=require, max_calls=max_calls)
+    _check(goal, schedule)
+    chosen = build(SourceAndRunOptions, options)
+    course = open_course(task, models, replay, failed, chosen)
+    earlier = None if history is None else History.of(history, course)
+    if earlier and goal.name == "best" and not models and len(new := set(course.models) - set(earlier.models)) == 1:
+        course = Replay(replay, list(new), chosen, failed)
+        earlier = History.of(history, course)
+    if earlier and len(course.models) == 1 and goal.name == "best":
+        wanted = PLACING_WIDTH * course.span if width is None else width
+        return measure(course, wanted, earlier, placing=True, max_calls=max_calls, alpha=alpha)
+    if width is not None:
+        raise InputError("--width is for placing one new model on a --history. See also `steelyard estimate width`.")
+    contest = _contest(course, goal, schedule, earlier, alpha)
+    course.drive(contest, goal=goal.name, alpha=alpha)
+    return read_race(contest, course, goal)
+
+
+def _check(goal: Goal, schedule: str) -> None:
+    at_least("top", goal.top, 1, whole=True)
+    at_least("margin", goal.margin, 0)
+    if goal.require not in (None, "better", "no-worse"):
+        raise InputError(f"--require is 'better' or 'no-worse', not {goal.require!r}.")
+    if schedule not in ("halving", "fc2fb"):
+        raise InputError(f"--schedule is 'halving' or 'fc2fb', not {schedule!r}.")
+    if sum(map(bool, (goal.top, goal.cheapest, goal.require))) > 1:
+        raise InputError("A race has one goal. Choose one of --top, --cheapest and --require.")
+    if goal.margin and ((goal.top or 1) > 1 or goal.require == "better"):
+        raise InputError("--margin goes alone, with --cheapest or with --require no-worse.")
+    if goal.cheapest and not goal.margin:
+        raise InputError("--cheapest needs a --margin above 0: how far behind the best a cheaper model may be.")
+    if schedule == "fc2fb" and (goal.max_calls is None or goal.name != "best"):
+        raise InputError("--schedule fc2fb needs --max-calls, and finds only the best model.")
+
+
+def _contest(course: Course, goal: Goal, schedule: str, history: History | None, alpha: float) -> Race:
+    count = len(course.models)
+    if count < 2:
+        raise InputError(f"A race needs two models or more, and there is only {course.models[0]}. Or give --history.")
+    rules = Rules(
+        models=count,
+        items=len(course.items),
+        alpha=alpha,
+        seed=course.options.seed,
+        most_cells=cell_budget(course, goal.max_calls, FC2FB_STAGES if schedule == "fc2fb" else halvings(count)),
+        history=history.values if history else None,
+    )
+    margin = (goal.margin or 0) / course.span
+    if goal.require:
+        if len(course.given) != 2:
+            raise InputError("--require compares two models. Name them in order: -m NEW -m OLD.")
+        return goals.Gate(rules, course.models.index(course.given[0]), None if goal.require == "better" else margin)
+    if goal.top and goal.top >= count:
+        raise InputError(f"--top must be below the number of models, which is {count:,}.")
+    if goal.name == "top":
+        return goals.Top(rules, goal.top or 1)
+    if goal.margin:
+        return (goals.Cheapest if goal.cheapest else goals.Within)(rules, margin)
+    return goals.Best(rules) if goal.max_calls is None else Staged(rules) if schedule == "fc2fb" else Halving(rules)

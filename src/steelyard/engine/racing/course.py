@@ -1,0 +1,149 @@
+"""Where a sampler's scores come from: a finished table, or live calls. Both answer only what is asked."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.analysis.scores import Scores, load_scores
+from steelyard.analysis.sources import Source
+from steelyard.engine.progress import Tally
+from steelyard.records.errors import InputError
+from steelyard.records.options import SourceAndRunOptions
+from steelyard.records.results import Notice
+from steelyard.stats.means import Bounds, Codes, Floats
+from steelyard.stats.racing.board import Cells, Sampler
+from steelyard.stats.racing.goals import Cheapest
+
+Failed: TypeAlias = Literal["unknown", "worst"]
+
+
+class Course:
+    """Models, items and a scale, and an account of what a sampler has used.
+
+    `items` has the columns `task` and `item`, sorted, so that a replay of a full run takes the live race's path.
+    `models` is sorted too; `given` holds the names that the user gave, in order.
+    A cell is all of a model's calls for an item: at most `calls_per_cell`.
+    """
+
+    models: list[str]
+    given: list[str]
+    items: pl.DataFrame
+    bounds: Bounds
+    lower_is_better: bool
+    metric: str | None
+    full_calls: int
+    calls_per_cell: int
+
+    def __init__(self, options: SourceAndRunOptions, failed: Failed) -> None:
+        self.options, self.failed = options, failed
+        self.tally = Tally()
+        self.notices: list[Notice] = []
+        self.run: str | None = None
+        self.out_of_money = False
+        self.trail: list[tuple[int, int]] = []
+        self.used, self.scored, self.missing = np.zeros((3, len(self.models)), dtype=np.int64)
+        self._totals = np.zeros(len(self.models))
+
+    def drive(self, sampler: Sampler, **details: Any) -> None:
+        """Answer a sampler until it stops. `details` are stored with a live run."""
+        raise NotImplementedError
+
+    def costs(self) -> Floats:
+        """Each model's mean cost of a call so far, or NaN."""
+        raise NotImplementedError
+
+    @property
+    def span(self) -> float:
+        return self.bounds[1] - self.bounds[0]
+
+    @property
+    def means(self) -> Floats:
+        """Each model's mean over the items that it has a score for."""
+        with np.errstate(invalid="ignore"):
+            return np.asarray(self._totals / self.scored)
+
+    def to_unit(self, scores: Floats) -> Floats:
+        """From the metric's scale to one of 0 (worst) to 1 (best)."""
+        return (self.bounds[1] - scores if self.lower_is_better else scores - self.bounds[0]) / self.span
+
+    def from_unit(self, unit: Floats) -> Floats:
+        return self.bounds[1] - unit * self.span if self.lower_is_better else self.bounds[0] + unit * self.span
+
+    def ranges(self, means: Floats, scored: Codes, failed: Codes) -> tuple[Floats, Floats]:
+        """What cells could score on the unit scale, given the means of their scored calls and their failures."""
+        known = scored / np.maximum(scored + failed, 1)
+        low = np.nan_to_num(self.to_unit(means)) * known
+        return low, (low if self.failed == "worst" else low + (1 - known))
+
+    def account(self, cells: Cells, means: Floats, scored: Codes, failed: Codes, calls: Codes) -> None:
+        np.add.at(self.used, cells.models, calls)
+        np.add.at(self.scored, cells.models, scored > 0)
+        np.add.at(self.missing, cells.models, np.maximum(failed, scored == 0))
+        np.add.at(self._totals, cells.models, np.nan_to_num(means))
+
+    def tell(self, sampler: Sampler, means: Floats, scored: Codes, failed: Codes) -> None:
+        if isinstance(sampler, Cheapest):
+            costs = self.costs()
+            if (unknown := np.isnan(costs) & (self.scored > 0)).any():
+                raise InputError(
+                    f"--cheapest needs the cost of {self.models[int(unknown.argmax())]}. Give a replayed table a "
+                    "`cost` column, or a live model a `price` in steelyard.toml."
+                )
+            sampler.costs = np.nan_to_num(costs)
+        sampler.tell(*self.ranges(means, scored, failed))
+        self.trail.append((int(self.used.sum()), int(sampler.live.sum())))
+
+
+class Replay(Course):
+    """A cell with no row is a missing score, and costs no call."""
+
+    def __init__(self, source: Source, names: Sequence[str], options: SourceAndRunOptions, failed: Failed) -> None:
+        self._scores = scores = finished_scores(source, options, names)
+        self._matrix = matrix = ScoreMatrix.of(scores)
+        self.models, self.items, self.metric = matrix.models, matrix.items, scores.metric
+        self.given = list(names)
+        self.bounds, self.lower_is_better = scores.bounds or (0, 1), scores.lower_is_better
+        self._calls = matrix.scored + matrix.failed
+        self.full_calls, self.calls_per_cell = int(self._calls.sum()), int(self._calls.max())
+        super().__init__(options, failed)
+        self.notices += scores.notices
+        self._cell_costs = self._read_costs()
+        self._spent, self._priced = np.zeros((2, len(self.models)))
+
+    def drive(self, sampler: Sampler, **details: Any) -> None:
+        matrix = self._matrix
+        for model in np.flatnonzero(~matrix.scored.any(axis=1)) if self.failed == "unknown" else ():
+            sampler.withdraw(int(model))
+        while (cells := sampler.ask()) is not None:
+            at = (cells.models, cells.items)
+            answer = (matrix.values[at], matrix.scored[at], matrix.failed[at])
+            self.account(cells, *answer, self._calls[at])
+            if self._cell_costs is not None:
+                np.add.at(self._spent, cells.models, np.nan_to_num(self._cell_costs[at]) * self._calls[at])
+                np.add.at(self._priced, cells.models, ~np.isnan(self._cell_costs[at]) * self._calls[at])
+            self.tell(sampler, *answer)
+        self.tally.calls = int(self.used.sum())
+        self.tally.cost = float(self._spent.sum()) if self._priced.sum() == self.tally.calls else None
+
+    def costs(self) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return np.asarray(self._spent / self._priced)
+
+    def _read_costs(self) -> Floats | None:
+        table = self._scores.table
+        if "cost" not in table.columns:
+            return None
+        return ScoreMatrix.of(Scores(table.with_columns(score=pl.col("cost").cast(pl.Float64, strict=False)))).values
+
+
+def finished_scores(source: Source, options: SourceAndRunOptions, names: Sequence[str] = ()) -> Scores:
+    """A table that can stand for a full run."""
+    scores = load_scores(source, options, names=names)
+    if scores.raced:
+        raise InputError("These scores come from a race, so most are absent. `run` completes the table.")
+    if scores.bounds is None:
+        raise InputError("Stopping early needs the lowest and highest possible score. Give them: --bounds LOW HIGH.")
+    return scores

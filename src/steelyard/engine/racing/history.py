@@ -1,0 +1,43 @@
+"""An earlier leaderboard, lined up with the items of a race."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.analysis.sources import Source
+from steelyard.engine.racing.course import Course, finished_scores
+from steelyard.records.errors import InputError
+from steelyard.records.results import Notice
+from steelyard.stats.means import Floats
+
+
+@dataclass(frozen=True)
+class History:
+    """On the unit scale: `values` has NaN for absent scores, which leave each mean between `low` and `high`."""
+
+    models: list[str]
+    values: Floats
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of(cls, source: Source, course: Course) -> "History":
+        matrix = ScoreMatrix.of(finished_scores(source, replace(course.options, bounds=course.bounds)))
+        # Files often name their one task differently, or not at all.
+        ids_suffice = matrix.items["item"].is_unique().all() and course.items["item"].is_unique().all()
+        keys = ["item"] if ids_suffice else ["task", "item"]
+        found = course.items.join(matrix.items.with_row_index("at"), on=keys, how="left", maintain_order="left")["at"]
+        if found.null_count() == len(found):
+            raise InputError(
+                f"--history has none of these items: its ids look like {matrix.items['item'][0]!r}, and these like "
+                f"{course.items['item'][0]!r}. It must be a leaderboard on the same items."
+            )
+        if found.null_count():
+            message = f"--history lacks {found.null_count():,} of the {len(found):,} items, so its means are uncertain."
+            course.notices.append(Notice("history_incomplete", message))
+        at, shared = found.fill_null(0).cast(pl.Int64).to_numpy(), found.is_not_null().to_numpy()
+        means = np.where(shared, matrix.values[:, at], np.nan)
+        low, high = course.ranges(means, matrix.scored[:, at] * shared, matrix.failed[:, at])
+        return cls(matrix.models, course.to_unit(means), low.mean(axis=1), high.mean(axis=1))

@@ -1,0 +1,153 @@
+"""Answer a sampler with calls, through the ordinary call path."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.matrix import MOST_CELLS
+from steelyard.analysis.sources import Source
+from steelyard.engine.blocking import run_blocking
+from steelyard.engine.lineup import Lineup
+from steelyard.engine.racing.course import Course, Failed, Replay
+from steelyard.engine.session import Session
+from steelyard.records.episodes import Score
+from steelyard.records.errors import InputError, suggest
+from steelyard.records.options import RunOptions, SourceAndRunOptions, as_list
+from steelyard.records.results import Notice
+from steelyard.stats.means import Codes, Floats
+from steelyard.stats.racing.board import Cells, Sampler
+from steelyard.store.runs import start_run
+from steelyard.store.scores import read_runs
+from steelyard.tasks.loading import TaskSpec
+from steelyard.tasks.scoring import Metric
+
+
+def open_course(task: TaskSpec | None, models: Any, replay: Source, failed: Failed, options: Any) -> Course:
+    """Live calls on a task, or a replay of a table."""
+    if failed not in ("unknown", "worst"):
+        raise InputError(f"--failed is 'unknown' or 'worst', not {failed!r}.")
+    if (task is None) == (replay is None):
+        raise InputError("Give either a task file and models (TASK -m A -m B), or a finished table (--replay SOURCE).")
+    if task is not None:
+        return Live(task, models, options, failed)
+    for name in ("samples", "limit", "budget", "fresh"):
+        if getattr(options, name) != getattr(RunOptions, name):
+            raise InputError(f"--{name} is for live calls, and a replay makes none. --max-calls limits a replay.")
+    return Replay(replay, list(dict.fromkeys(as_list(models))), options, failed)
+
+
+class Live(Course):
+    """Scores reach the sampler a round at a time, in the order drawn, never in the order of completion."""
+
+    def __init__(self, task: TaskSpec, models: Any, options: SourceAndRunOptions, failed: Failed) -> None:
+        if options.task is not None:
+            raise InputError("--task picks rows of a replayed table. Live calls take the whole task file.")
+        calling = RunOptions(**{name: getattr(options, name) for name in RunOptions.__dataclass_fields__})
+        self._lineup = lineup = Lineup.of(task, models, calling)
+        positions: dict[tuple[str, str], list[int]] = {}
+        for position, item in enumerate(lineup.items):
+            positions.setdefault((item.task or "", item.id), []).append(position)
+        keys = sorted(positions)
+        if len(keys) * len(lineup.models) > MOST_CELLS:
+            raise InputError(f"Models times items is over the limit of {MOST_CELLS:,}. Use --limit.")
+        self._positions = [positions[key] for key in keys]
+        self.models, self.items = sorted(lineup.models), pl.DataFrame(keys, ["task", "item"], orient="row")
+        self.given = list(lineup.models)
+        self._scorer = self._find_scorer(options.metric)
+        self.metric = options.metric or self._scorer.name
+        declared = self._scorer.declaration
+        self.bounds = options.bounds or declared.bounds or (0, 1)
+        self.lower_is_better = options.lower_is_better or declared.lower_is_better
+        self.full_calls = len(self.models) * len(lineup.items) * options.samples
+        self.calls_per_cell = max(map(len, self._positions)) * options.samples
+        super().__init__(options, failed)
+        if not (options.bounds or declared.bounds):
+            message = (
+                f"The scorer {self._scorer.scorer} declares no scale, so 0 to 1 is assumed. --bounds sets another."
+            )
+            self.notices.append(Notice("assumed_bounds", message))
+
+    def drive(self, sampler: Sampler, **details: Any) -> None:
+        run_blocking(self._drive(sampler, details))
+
+    def costs(self) -> Floats:
+        self._session.writer.flush()
+        table = read_runs(self._session.store, [self._run]).table
+        means = dict(table.filter(pl.col("score").is_not_null()).group_by("model").agg(pl.col("cost").mean()).rows())
+        return np.array([means.get(model) for model in self.models], dtype=float)
+
+    async def _drive(self, sampler: Sampler, details: Mapping[str, Any]) -> None:
+        lineup = self._lineup
+        async with Session.of(lineup) as session:
+            self._session, self.tally = session, session.tally
+            self._run = start_run(session.store, lineup.plan(kind="race", **details), lineup.items)
+            self.run, self.tally.total, self.tally.entrants = str(self._run), self.full_calls, len(self.models)
+            while not self.out_of_money and (cells := sampler.ask()) is not None:
+                self.tally.still_in = tuple(self.models[model] for model in np.flatnonzero(sampler.live))
+                await self._round(sampler, cells)
+            self.tally.still_in = tuple(self.models[model] for model in np.flatnonzero(sampler.live))
+            session.finish(self._run)
+            session.refuse_if_nothing_could_run(lineup.models)
+            self.notices += [*session.calls.notices(), *lineup.task.notices]
+
+    async def _round(self, sampler: Sampler, cells: Cells) -> None:
+        session, samples = self._session, self.options.samples
+        jobs = [
+            (cell, self.models[model], position, sample)
+            for cell, (model, item) in enumerate(zip(cells.models, cells.items, strict=True))
+            for position in self._positions[item]
+            for sample in range(samples)
+        ]
+        outcomes: dict[int, Score] = {}
+
+        async def play(job: int) -> None:
+            outcomes[job] = self._score(await session.play(self._lineup, self._run, *jobs[job][1:]), jobs[job][1])
+
+        gates = {session.calls.route(model).gate for model in self.models}
+        await session.each(range(len(jobs)), play, min(len(jobs), sum(gate.most for gate in gates)))
+        scores = [outcomes[job] for job in range(len(jobs))]
+        self._settle(sampler, cells, np.array([job[0] for job in jobs]), scores)
+
+    def _settle(self, sampler: Sampler, cells: Cells, cell_of: Codes, scores: list[Score]) -> None:
+        values = np.array([score.value for score in scores], dtype=float)
+        reasons = [(score.reason or "") if score.value is None else "" for score in scores]
+        unsent = np.array([reason.startswith("not run") for reason in reasons])
+        scored, failed, calls = (
+            np.bincount(cell_of[kept], minlength=len(cells)) for kept in (~np.isnan(values), np.isnan(values), ~unsent)
+        )
+        with np.errstate(invalid="ignore"):
+            means = np.bincount(cell_of, np.nan_to_num(values)) / scored
+        self.out_of_money = any(reason.startswith("not run: the budget") for reason in reasons)
+        if self.out_of_money:
+            # Cheap and cached calls are the ones that finish, so a part of a round is no fair sample to bet on.
+            sent = calls > 0
+            self.account(cells.where(sent), means[sent], scored[sent], (calls - scored)[sent], calls[sent])
+            return
+        self.account(cells, means, scored, failed, calls)
+        for model in np.unique(cells.models[cell_of[unsent]]):
+            sampler.withdraw(model)
+        self.tell(sampler, means, scored, failed)
+
+    def _score(self, scores: Mapping[str, Score], model: str) -> Score:
+        """The score that counts. A scorer that gives several metrics fails under its own name."""
+        own = self._scorer.name
+        parts = [name for name in scores if name.startswith(f"{own}.")]
+        if self.metric == own and own not in scores:
+            self.metric = parts[0]
+        if (score := scores.get(self.metric or own) or scores.get(own)) is None:
+            raise InputError(f"{model} got no score named {self.metric!r}. {suggest(str(self.metric), scores)}")
+        if score.value is not None and not self.bounds[0] <= score.value <= self.bounds[1]:
+            raise InputError(
+                f"{model} scored {score.value:g}, outside the scale {self.bounds[0]:g} to {self.bounds[1]:g}. "
+                "Give the lowest and highest possible score: --bounds LOW HIGH. The calls made so far are kept."
+            )
+        return score
+
+    def _find_scorer(self, name: str | None) -> Metric:
+        metrics = self._lineup.task.metrics
+        for metric in metrics:
+            if name is None or name == metric.name or name.startswith(f"{metric.name}."):
+                return metric
+        raise InputError(f"The task has no metric named {name!r}. {suggest(name or '', [m.name for m in metrics])}")

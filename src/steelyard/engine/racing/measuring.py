@@ -1,0 +1,158 @@
+"""Run models only until their intervals are narrow enough, and place them on an earlier leaderboard."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from steelyard.engine.racing.course import Course
+from steelyard.engine.racing.history import History
+from steelyard.engine.racing.results import Saving, cell_budget
+from steelyard.records.display import Block, Estimate, IntervalChart, Table, interval, level, number
+from steelyard.records.errors import InputError, listing
+from steelyard.records.options import at_least
+from steelyard.records.results import finite
+from steelyard.stats.racing.board import TOLERANCE
+from steelyard.stats.racing.gauge import Gauge
+
+_NEIGHBOURS = 3
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`reached` says that the interval is narrow enough. Ranks are among the history's models and this one."""
+
+    model: str
+    n: int
+    calls: int
+    missing: int
+    mean: float | None
+    low: float
+    high: float
+    reached: bool
+    rank_low: int | None
+    rank_high: int | None
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """A model of the history. Its mean is exact unless scores are absent, when `low` and `high` differ."""
+
+    model: str
+    mean: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement(Saving):
+    """`decided` says that every model reached the width. `winner` is the top of the joint leaderboard, if known."""
+
+    width: float
+    models: Sequence[Reading]
+    history: Sequence[Earlier]
+
+    @property
+    def conclusion(self) -> str:
+        first, short = self.models[0], [row.model for row in self.models if not row.reached]
+        said = f"All {len(self.models):,} intervals are at most {self.width:g} wide."
+        if len(self.models) == 1:
+            said = f"{first.model} scores {number(first.mean)}, {level(self.alpha)} interval "
+            said += f"{interval(first.low, first.high)}."
+            if self.history:
+                said += f" It would rank {_ranks(first, ' to ')} of {len(self.history) + 1:,} on the leaderboard."
+        if short:
+            cause = "Calls ran out or scores are missing, so the width"
+            said = (
+                f"{said if len(self.models) == 1 else ''} {cause} {self.width:g} was not reached by {listing(short)}."
+            )
+        return f"{said.strip()} {self.saving}"
+
+    def blocks(self) -> list[Block]:
+        columns = ("model", "items", self.metric or "score", f"{level(self.alpha)} interval", "rank")
+        rows = [
+            (row.model, f"{row.n:,}", number(row.mean), interval(row.low, row.high), _ranks(row, "-"))
+            for row in self.models
+        ]
+        kept = None if self.history else -1
+        estimates = [Estimate(row.model, row.mean, row.low, row.high, highlight=True) for row in self.models]
+        blocks: list[Block] = [Table(columns[:kept], [row[:kept] for row in rows])]
+        if self.history and len(self.models) == 1:
+            first = self.models[0]
+            start = max((first.rank_low or 1) - 1 - _NEIGHBOURS, 0)
+            near = self.history[start : (first.rank_high or 1) - 1 + _NEIGHBOURS]
+            step = max(len(near) // 12, 1)
+            places = [(f"{start + at + 1}", near[at].model, number(near[at].mean)) for at in range(0, len(near), step)]
+            blocks.append(Table(("place", "model", columns[2]), places, "Earlier models near it"))
+            estimates += [Estimate(row.model, row.mean, row.low, row.high) for row in near[::step]]
+        return [IntervalChart("Mean over all items", estimates, columns[2]), *blocks, *self.footer()]
+
+
+def measure(
+    course: Course, width: float, history: History | None, *, placing: bool, max_calls: int | None, alpha: float
+) -> Measurement:
+    """With `placing`, a model also stops once its rank in the history is known."""
+    at_least("width", width, 0)
+    if width == 0:
+        raise InputError("--width must be above 0. For the exact score, use `run`.")
+    exact = placing and history is not None and np.allclose(history.low, history.high)
+    gauge = Gauge(
+        len(course.models),
+        len(course.items),
+        width=width / course.span,
+        alpha=alpha,
+        seed=course.options.seed,
+        history=history.values if history else None,
+        marks=history.low if history and exact else None,
+        most_cells=cell_budget(course, max_calls, 1),
+    )
+    course.drive(gauge, width=width)
+    order = np.argsort(-np.nan_to_num(gauge.means, nan=-1), kind="stable")
+    return Measurement(
+        **Saving.of(course),
+        method=(
+            "A betting confidence sequence for sampling without replacement"
+            f"{', with low-rank predictions from the history as control variates' if history else ''}. Each interval "
+            "holds whenever the run stops, and is for the score of a full run on these items."
+        ),
+        alpha=alpha,
+        winner=_winner(course, gauge, history) if history and len(course.models) == 1 else None,
+        decided=bool(gauge.reached.all()),
+        width=width,
+        models=[_reading(course, gauge, model, history) for model in order],
+        history=_earlier(course, history) if history else [],
+    )
+
+
+def _reading(course: Course, gauge: Gauge, model: int, history: History | None) -> Reading:
+    low, high = gauge.low[model], gauge.high[model]
+    ends = np.sort(course.from_unit(np.array([low, high])))
+    return Reading(
+        course.models[model],
+        int(course.scored[model]),
+        int(course.used[model]),
+        int(course.missing[model]),
+        finite(course.from_unit(gauge.means)[model]),
+        float(ends[0]),
+        float(ends[1]),
+        bool(gauge.reached[model]),
+        1 + int(np.sum(history.low > high + TOLERANCE)) if history else None,
+        1 + int(np.sum(history.high >= low - TOLERANCE)) if history else None,
+    )
+
+
+def _winner(course: Course, gauge: Gauge, history: History) -> str | None:
+    low, high = np.append(history.low, gauge.low), np.append(history.high, gauge.high)
+    top = int(low.argmax())
+    return [*history.models, *course.models][top] if np.sum(high >= low[top] - TOLERANCE) == 1 else None
+
+
+def _earlier(course: Course, history: History) -> list[Earlier]:
+    unit = history.low / np.maximum(1 - (history.high - history.low), TOLERANCE)
+    means, ends = course.from_unit(unit), np.sort(course.from_unit(np.array([history.low, history.high])), axis=0)
+    order = np.argsort(-unit, kind="stable")
+    return [Earlier(history.models[at], float(means[at]), float(ends[0, at]), float(ends[1, at])) for at in order]
+
+
+def _ranks(row: Reading, between: str) -> str:
+    return f"{row.rank_low}" if row.rank_low == row.rank_high else f"{row.rank_low}{between}{row.rank_high}"

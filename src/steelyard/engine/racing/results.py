@@ -1,0 +1,134 @@
+"""What a race found, and what it took."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from steelyard.analysis.comparison import Gate
+from steelyard.engine.outcome import Spending
+from steelyard.engine.racing.course import Course
+from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, dollars, number, percent
+from steelyard.records.errors import InputError
+from steelyard.records.options import at_least
+from steelyard.records.results import NOT_IN_JSON, Notice
+
+_ROWS_SHOWN = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saving(Spending):
+    """`used` of a full run's `full_calls` were needed, stored ones included; `share` is their ratio.
+
+    `calls` were sent by this command, or read by a replay. `run` is None for a replay.
+    """
+
+    winner: str | None
+    decided: bool
+    used: int
+    full_calls: int
+    share: float
+    items: int
+    metric: str | None
+    lower_is_better: bool
+    run: str | None
+
+    @staticmethod
+    def of(course: Course) -> dict[str, Any]:
+        """Keyword arguments for a subclass."""
+        used, notices = int(course.used.sum()), list(course.notices)
+        if missing := int(course.missing.sum()):
+            treated = {
+                "unknown": "The result holds whatever they would have been; --failed worst scores them as the worst.",
+                "worst": "Each counts as the worst possible score.",
+            }
+            notices.append(
+                Notice("missing_scores", f"Met {counted(missing, 'missing score')}. {treated[course.failed]}")
+            )
+        return {
+            **Spending.counts(course.tally),
+            "warnings": tuple(notices),
+            "used": used,
+            "full_calls": course.full_calls,
+            "share": used / course.full_calls,
+            "items": len(course.items),
+            "metric": course.metric,
+            "lower_is_better": course.lower_is_better,
+            "run": course.run,
+        }
+
+    @property
+    def saving(self) -> str:
+        return f"It took {self.used:,} of a full run's {counted(self.full_calls, 'call')} ({percent(self.share)})."
+
+    def footer(self) -> list[Block]:
+        again = " Run the same command to go on." if self.exit_status == 3 and not self.decided else ""
+        spent = [Paragraph(f"Run {self.run}: {self.spending}{again}")] if self.run else []
+        return [*spent, Paragraph(self.method, aside=True)]
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """`mean` is over the `n` items that the model was given, which the race chose. It is not a benchmark score."""
+
+    model: str
+    status: Literal["chosen", "tied", "in", "out", "withdrawn"]
+    n: int
+    calls: int
+    missing: int
+    mean: float | None
+    cost_per_call: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RaceResult(Saving):
+    """`chosen` is the answer, and only a guess unless `decided`. `winner` is the one chosen model, if the race was
+    decided or had a fixed budget. `ended` says why it stopped. `trail` pairs calls used with models still in.
+    """
+
+    goal: Literal["best", "top", "within", "cheapest", "gate"]
+    chosen: Sequence[str]
+    tied: Sequence[str]
+    ended: Literal["decided", "tie", "budget", "missing"]
+    margin: float | None
+    gate: Gate | None
+    models: Sequence[Entrant]
+    finding: str = field(metadata=NOT_IN_JSON)
+    trail: Sequence[tuple[int, int]] = field(metadata=NOT_IN_JSON)
+
+    @property
+    def conclusion(self) -> str:
+        return f"{self.finding} {self.saving}"
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.gate and not self.gate.passed else super().exit_status
+
+    def blocks(self) -> list[Block]:
+        optional = {
+            "missing": [f"{row.missing:,}" for row in self.models] if any(row.missing for row in self.models) else None,
+            "cost a call": [dollars(row.cost_per_call) for row in self.models] if self.goal == "cheapest" else None,
+        }
+        columns = {
+            "model": [row.model for row in self.models],
+            "status": [row.status for row in self.models],
+            "items": [f"{row.n:,}" for row in self.models],
+            "mean on those": [number(row.mean) for row in self.models],
+            **{name: cells for name, cells in optional.items() if cells},
+        }
+        rows = list(zip(*columns.values(), strict=True))
+        shown = max(_ROWS_SHOWN, len(self.chosen))
+        note = "The race chose each model's items and when to stop, so these means are biased and are no ranking."
+        if len(rows) > shown:
+            note = f"And {counted(len(rows) - shown, 'more model')}; --json lists all. {note}"
+        calls, still_in = zip((0, len(rows)), *self.trail, strict=True)
+        chart = XYChart("Models still in", [Series("still in", calls, still_in)], "calls", "models")
+        return [Table(list(columns), rows[:shown]), Paragraph(note, aside=True), chart, *self.footer()]
+
+
+def cell_budget(course: Course, max_calls: int | None, cells_each: int) -> int | None:
+    """A limit on calls as one on cells, which must allow each model `cells_each`."""
+    at_least("max_calls", max_calls, 1, whole=True)
+    least = len(course.models) * cells_each * course.calls_per_cell
+    if max_calls is not None and max_calls < least:
+        raise InputError(f"--max-calls must be at least {least:,} for {counted(len(course.models), 'model')}.")
+    return None if max_calls is None else max_calls // course.calls_per_cell

@@ -1,0 +1,144 @@
+"""Read a finished race: the strongest statement that it supports, and no more."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from steelyard.analysis.comparison import Gate, Requirement
+from steelyard.engine.racing.course import Course
+from steelyard.engine.racing.results import Entrant, RaceResult, Saving
+from steelyard.records.display import counted, level
+from steelyard.records.errors import listing
+from steelyard.records.results import finite
+from steelyard.stats.racing.budgeted import Halving, Staged
+from steelyard.stats.racing.goals import Cheapest
+from steelyard.stats.racing.race import Race
+
+_METHOD = (
+    "Paired betting tests for sampling without replacement, valid however often they are read. The finding is about a "
+    "full run on these items, not about other questions like them."
+)
+_SCHEDULES: dict[type[Race], str] = {
+    Halving: "Successive halving chose the calls. ",
+    Staged: "Restarted races (after FC2FB) chose the calls. ",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Goal:
+    """What was asked of a race. `margin` is on the metric's own scale."""
+
+    top: int | None = None
+    margin: float | None = None
+    cheapest: bool = False
+    require: Requirement | None = None
+    max_calls: int | None = None
+
+    @property
+    def name(self) -> Literal["best", "top", "within", "cheapest", "gate"]:
+        if self.require:
+            return "gate"
+        return "cheapest" if self.cheapest else "within" if self.margin else "top" if (self.top or 1) > 1 else "best"
+
+
+def read_race(race: Race, course: Course, goal: Goal) -> RaceResult:
+    names = course.models
+    chosen = [names[model] for model in race.chosen if course.scored[model]]
+    tied = [names[model] for model in race.tied]
+    ended: Literal["decided", "tie", "budget", "missing"] = "decided" if race.decided else "tie" if tied else "missing"
+    if ended == "missing" and not race.withdrawn.any() and (course.out_of_money or _cut_short(race, goal)):
+        ended = "budget"
+    gate = _gate(race.decided, chosen, goal, course.given) if goal.require else None
+    if gate:
+        finding = f"The gate {'passed' if gate.passed else 'did not pass'}: {gate.reason}."
+    else:
+        finding = _finding(race, course, goal, chosen, tied)
+    if ended in ("budget", "missing"):
+        finding += f" {_obstacle(race, course, ended)}"
+    one_answer = goal.name not in ("top", "gate") or (goal.require == "better" and gate and gate.passed)
+    return RaceResult(
+        **Saving.of(course),
+        method=_SCHEDULES.get(type(race), "") + _METHOD,
+        alpha=race.rules.alpha,
+        winner=chosen[0] if chosen and one_answer and (race.decided or (goal.max_calls and not tied)) else None,
+        decided=race.decided,
+        goal=goal.name,
+        chosen=chosen,
+        tied=tied,
+        ended=ended,
+        margin=goal.margin,
+        gate=gate,
+        models=_entrants(race, course, chosen if race.decided else [], tied),
+        finding=finding,
+        trail=course.trail,
+    )
+
+
+def _cut_short(race: Race, goal: Goal) -> bool:
+    return goal.max_calls is not None and (isinstance(race, Staged) or bool(race.board.left[race.live].any()))
+
+
+def _finding(race: Race, course: Course, goal: Goal, chosen: list[str], tied: list[str]) -> str:
+    count, items = len(course.models), counted(len(course.items), "item")
+    sure = f"with {level(race.rules.alpha)} confidence"
+    role = {
+        "best": f"the best of {count:,} models",
+        "top": f"the top {goal.top} of {count:,} models",
+        "within": f"within {goal.margin or 0:g} of the best of {count:,} models",
+        "cheapest": f"the cheapest of {count:,} models that is within {goal.margin or 0:g} of the best",
+    }[goal.name]
+    if race.decided:
+        return f"{listing(chosen, 10)} {'are' if len(chosen) > 1 else 'is'} {role} on these {items}, {sure}."
+    if tied:
+        above = [model for model in chosen if model not in tied]
+        place = f"place {len(above) + 1}, behind {listing(above, 10)}" if above else "first place"
+        rest = f" The rest are behind, {sure}." if race.out.any() else ""
+        return f"{listing(tied, 10)} have the same score on all {items}: a tie for {place}.{rest}"
+    if not chosen:
+        return "Not settled: no model that is still in has a score."
+    return f"Not settled. The best guess at {role} is {listing(chosen, 10)}, with no guarantee."
+
+
+def _obstacle(race: Race, course: Course, ended: str) -> str:
+    still_in = [course.models[model] for model in race.standings()]
+    if race.withdrawn.any():
+        withdrawn = listing(course.models[model] for model in np.flatnonzero(race.withdrawn))
+        return f"{withdrawn} could not be scored, and so cannot be ruled out."
+    cause = "The budget ran out" if ended == "budget" else "Missing scores could change the result"
+    return f"{cause}, with {counted(len(still_in), 'model')} still in: {listing(still_in)}."
+
+
+def _gate(decided: bool, chosen: list[str], goal: Goal, pair: list[str]) -> Gate:
+    assert goal.require
+    a, b = pair
+    claim = "better than" if goal.require == "better" else f"no more than {goal.margin or 0:g} worse than"
+    opposite = "no better than" if goal.require == "better" else f"more than {goal.margin or 0:g} worse than"
+    if not decided:
+        return Gate(goal.require, False, f"{a} is not shown to be {claim} {b}")
+    passed = chosen == [a]
+    return Gate(goal.require, passed, f"{a} is shown to be {claim if passed else opposite} {b} on these items")
+
+
+def _entrants(race: Race, course: Course, chosen: list[str], tied: list[str]) -> list[Entrant]:
+    rows = []
+    for model, name in enumerate(course.models):
+        rows.append(
+            Entrant(
+                name,
+                _status(race, model, name in chosen, name in tied),
+                int(course.scored[model]),
+                int(course.used[model]),
+                int(course.missing[model]),
+                finite(course.means[model]),
+                finite(race.costs[model]) if isinstance(race, Cheapest) else None,
+            )
+        )
+    order = np.lexsort((-race.forecast.total, race.out, ~np.isin(np.arange(len(rows)), race.chosen)))
+    return [rows[model] for model in order]
+
+
+def _status(race: Race, model: int, chosen: bool, tied: bool) -> Literal["chosen", "tied", "in", "out", "withdrawn"]:
+    if chosen or tied:
+        return "chosen" if chosen else "tied"
+    return "out" if race.out[model] else "withdrawn" if race.withdrawn[model] else "in"

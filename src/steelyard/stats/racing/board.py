@@ -1,0 +1,109 @@
+"""The scores paid for so far, which is all that a sequential design may see."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from steelyard.stats.means import Codes, Floats
+
+Mask: TypeAlias = NDArray[np.bool_]
+
+# Totals closer than this are equal: sums of fractions differ by rounding.
+TOLERANCE = 1e-8
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Pairs of a model and an item, by index."""
+
+    models: Codes
+    items: Codes
+
+    def __len__(self) -> int:
+        return len(self.models)
+
+    @classmethod
+    def of(cls, model: int, items: Codes) -> "Cells":
+        return cls(np.full(len(items), model), items)
+
+    @classmethod
+    def joined(cls, parts: list["Cells"]) -> "Cells":
+        """Each cell of the parts once, item by item."""
+        models, items = (np.concatenate(side) for side in zip(*((p.models, p.items) for p in parts), strict=True))
+        width = int(models.max(initial=0)) + 1
+        items, models = np.divmod(np.unique(items * width + models), width)
+        return cls(models, items)
+
+    def where(self, kept: Any) -> "Cells":
+        return Cells(self.models[kept], self.items[kept])
+
+
+class Board:
+    """Scores on a scale of 0 (worst) to 1 (best).
+
+    A cell with failed calls is a range from `low` to `high`. Both are 0 for a cell that is not `paid` for.
+    """
+
+    def __init__(self, models: int, items: int) -> None:
+        self.models, self.items = models, items
+        self.paid = np.zeros((models, items), dtype=bool)
+        self.low, self.high = np.zeros((models, items)), np.zeros((models, items))
+        self.counts = np.zeros(models, dtype=np.int64)
+        self.low_total, self.high_total = np.zeros(models), np.zeros(models)
+        self.cells = Cells(np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64))
+        self._graded = 0
+
+    def add(self, cells: Cells, low: Floats, high: Floats) -> None:
+        at = (cells.models, cells.items)
+        self.paid[at], self.low[at], self.high[at] = True, low, high
+        self.counts += np.bincount(cells.models, minlength=self.models)
+        self.low_total += np.bincount(cells.models, low, self.models)
+        self.high_total += np.bincount(cells.models, high, self.models)
+        self.cells = Cells(np.append(self.cells.models, cells.models), np.append(self.cells.items, cells.items))
+        self._graded += int(np.sum((low > 0) & (low < 1)))
+
+    def unpaid(self, cells: Cells) -> Cells:
+        return cells.where(~self.paid[cells.models, cells.items])
+
+    @property
+    def left(self) -> Codes:
+        """How many items each model has not had."""
+        return self.items - self.counts
+
+    @property
+    def ceiling(self) -> Floats:
+        """The highest total that each model could end with. `low_total` is the lowest."""
+        return self.high_total + self.left
+
+    @property
+    def right_or_wrong(self) -> bool:
+        """Whether nearly all scores are at an end of the scale."""
+        return self._graded <= 0.1 * len(self.cells)
+
+
+class Sampler(Protocol):
+    """Call `ask` and `tell` in turn until `ask` gives None. Stopping at any point leaves every statement valid."""
+
+    board: Board
+
+    def ask(self) -> Cells | None:
+        """Cells not yet paid for, which may be scored at once and in any order."""
+
+    def tell(self, low: Floats, high: Floats) -> None:
+        """The scores of those cells, in the order asked."""
+
+    def withdraw(self, model: int) -> None:
+        """Ask for no more from a model that cannot be called."""
+
+    @property
+    def live(self) -> Mask:
+        """The models that are still in."""
+
+
+def replay(sampler: Sampler, low: Floats, high: Floats | None = None) -> None:
+    """Answer a sampler from a finished table."""
+    while (cells := sampler.ask()) is not None:
+        at = (cells.models, cells.items)
+        sampler.tell(low[at], (low if high is None else high)[at])

@@ -1,0 +1,77 @@
+"""Guess the unpaid scores from the paid ones. Guesses steer draws and stakes; no guarantee rests on them."""
+
+import numpy as np
+from scipy.special import expit
+
+from steelyard.stats.means import Codes, Floats
+from steelyard.stats.racing.board import Board
+
+STRATA = 16
+# Prior spreads in log-odds.
+_SKILL_SD, _EASE_SD = 1.0, 2.0
+_STEPS = 2
+
+
+class Forecast:
+    """A Rasch model, P(right) = expit(skill + ease), with items grouped into strata of like ease.
+
+    `chance[m, s]` is model m's forecast score in stratum s, where it has `unseen[m, s]` items left. `total` and `sd`
+    describe its total in a full run, with failed calls at the worst score. `history` holds other models' scores.
+    """
+
+    def __init__(self, board: Board, history: Floats | None = None) -> None:
+        self._board = board
+        self._skill, self._ease = np.zeros(board.models), np.zeros(board.items)
+        self._prior_ease, self._prior_precision = np.zeros(board.items), _EASE_SD**-2
+        if history is not None:
+            right, known = np.nansum(history, axis=0), np.sum(~np.isnan(history), axis=0)
+            odds = np.log((right + 0.5) / (known - right + 0.5))
+            self._prior_ease, self._prior_precision = odds - odds.mean(), 1.0
+        self.refit()
+
+    def refit(self) -> None:
+        board = self._board
+        for _ in range(_STEPS):
+            item_precision, skill_precision = self._step()
+        flatten = _flattening(1 / item_precision)
+        self.stratum = _strata(self._ease * flatten)
+        sizes = np.bincount(self.stratum, minlength=STRATA)
+        ease, flatten = (np.bincount(self.stratum, x, STRATA) / np.maximum(sizes, 1) for x in (self._ease, flatten))
+        codes = board.cells.models * STRATA + self.stratum[board.cells.items]
+        self.unseen = sizes - np.bincount(codes, minlength=board.models * STRATA).reshape(-1, STRATA)
+        self.chance = np.clip(expit((self._skill[:, None] + ease) * flatten), 1e-3, 1 - 1e-3)
+        self.total = board.low_total + np.sum(self.unseen * self.chance, axis=1)
+        noise = self.unseen * self.chance * (1 - self.chance)
+        self.sd = np.sqrt((noise @ flatten) ** 2 / skill_precision + noise.sum(axis=1))
+
+    def _step(self) -> tuple[Floats, Floats]:
+        """One Newton step for the items, then one for the models."""
+        board = self._board
+        models, items = board.cells.models, board.cells.items
+        score = board.low[models, items]
+        chance = expit(self._skill[models] + self._ease[items])
+        information = chance * (1 - chance)
+        precision = self._prior_precision + np.bincount(items, information, board.items)
+        slope = np.bincount(items, score - chance, board.items) - self._prior_precision * (
+            self._ease - self._prior_ease
+        )
+        step = np.clip(slope / precision, -1, 1)
+        self._ease += step
+        # A skill is fitted to each item's ease without that model's own score, which its unseen items also lack.
+        variance = 1 / (precision[items] - information)
+        ease = self._ease[items] - variance * (score - chance - information * step[items])
+        flatten = _flattening(variance)
+        chance = expit((self._skill[models] + ease) * flatten)
+        own = _SKILL_SD**-2 + np.bincount(models, chance * (1 - chance) * flatten**2, board.models)
+        pull = (self._skill - self._skill.mean()) * _SKILL_SD**-2
+        self._skill += np.clip((np.bincount(models, (score - chance) * flatten, board.models) - pull) / own, -1, 1)
+        return precision, own
+
+
+def _flattening(variance: Floats) -> Floats:
+    """Uncertain log-odds give a chance nearer one half (the probit approximation)."""
+    return np.asarray(1 / np.sqrt(1 + np.pi * variance / 8))
+
+
+def _strata(ease: Floats) -> Codes:
+    return np.asarray((ease - ease.min()) / (np.ptp(ease) + 1e-9) * STRATA, dtype=np.int64)

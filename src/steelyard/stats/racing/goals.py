@@ -1,0 +1,198 @@
+"""What a race sets out to show, and how each goal spends its error rate."""
+
+import math
+
+import numpy as np
+
+from steelyard.stats.means import Codes, Floats
+from steelyard.stats.racing.betting import Claim
+from steelyard.stats.racing.board import Mask
+from steelyard.stats.racing.race import Race, Rules
+
+
+class Best(Race):
+    """Find the model with the highest total.
+
+    Each model has one wealth, staked against whoever leads. No opponent is ahead of the best model, so its wealth is
+    a supermartingale through every change of leader. A wrong winner needs that one wealth to reach 1 / alpha, so
+    alpha is not divided among the models.
+    """
+
+    def __init__(self, rules: Rules, *, share: float = 1.0, lead: float = 0.0) -> None:
+        super().__init__(rules)
+        self._wealth, self._enough, self._lead = np.zeros(rules.models), -math.log(rules.alpha * share), lead
+
+    @property
+    def decided(self) -> bool:
+        return bool(np.sum(~self.out) == 1 and self.live.any())
+
+    def claims(self) -> list[Claim]:
+        standings = self.standings()
+        return [self.behind(self.active(standings[1:], standings[0]), standings[0])]
+
+    def behind(self, models: Codes, leader: int) -> Claim:
+        return Claim(models, leader, self._lead, self._wealth, self._enough)
+
+    def review(self) -> None:
+        self.out |= np.isinf(self._wealth)
+        if self.live.any():
+            self.out |= self.certain(int(np.argmax(np.where(self.live, self.board.low_total, -1))), self._lead)
+
+
+class Duels:
+    """Wealths that each hold for one opponent only. Opponents share `alpha` in the order in which they first appear.
+
+    A share is fixed before its first bet, and the shares of the `possible` opponents that can do harm sum to at most
+    1, so a model's claims against all of them are wrong with probability at most `alpha`.
+    """
+
+    def __init__(self, race: Race, alpha: float, lead: float, possible: int, places: int = 1) -> None:
+        self._race, self._alpha, self._lead, self._possible, self._places = race, alpha, lead, possible, places
+        self._accounts: dict[int, tuple[Floats, float]] = {}
+
+    def claim(self, models: Codes, opponent: int) -> Claim:
+        if opponent not in self._accounts:
+            earlier, places = len(self._accounts), self._places
+            share = places / ((places + earlier) * (places + earlier + 1))
+            if self._possible <= 2 * places + 2:
+                share = 1 / self._possible
+            self._accounts[opponent] = (np.zeros(self._race.rules.models), -math.log(self._alpha * share))
+        return Claim(models[~self.shown(opponent)[models]], opponent, self._lead, *self._accounts[opponent])
+
+    def shown(self, opponent: int) -> Mask:
+        certain = self._race.certain(opponent, self._lead, or_equal=self._lead < 0)
+        return certain | np.isinf(self._accounts[opponent][0]) if opponent in self._accounts else certain
+
+    @property
+    def opponents(self) -> list[int]:
+        return list(self._accounts)
+
+
+class Within(Best):
+    """Find any model within `margin` of the best.
+
+    The answer is wrong only if the best model is ruled out (alpha / 2), or is shown to be within the margin of an
+    opponent that is further behind it than that (alpha / 2).
+    """
+
+    def __init__(self, rules: Rules, margin: float, *, share: float = 0.5, lead: float = 0.0) -> None:
+        super().__init__(rules, share=share, lead=lead)
+        self.margin = margin
+        self._near = Duels(self, rules.alpha * share, -margin, max(rules.models - 1, 1))
+
+    @property
+    def decided(self) -> bool:
+        return bool(self.live.any()) and not len(self._doubts(self.chosen[0], ~self.out))
+
+    def claims(self) -> list[Claim]:
+        if self.scouting():
+            return super().claims()
+        leader = self.chosen[0]
+        rivals = self._doubts(leader, self.live)
+        return [self.behind(rivals, leader), self._near.claim(rivals, leader)]
+
+    def _doubts(self, candidate: int, among: Mask) -> Codes:
+        """The models that may yet be more than the margin ahead of a candidate."""
+        return np.flatnonzero(among & ~self._near.shown(candidate) & (np.arange(len(among)) != candidate))
+
+
+class Cheapest(Within):
+    """Find the cheapest model within `margin` of the best. The driver keeps `costs` up to date.
+
+    A model is out once shown to be more than the margin behind. The answer is wrong only if that befalls the best
+    model or the right answer, or the best is shown to be within the margin of one that it is not: alpha / 3 each.
+    """
+
+    def __init__(self, rules: Rules, margin: float) -> None:
+        super().__init__(rules, margin, share=1 / 3, lead=margin)
+        self.costs: Floats = np.zeros(rules.models)
+
+    @property
+    def chosen(self) -> list[int]:
+        standings, total = self.standings(), self.forecast.total
+        near = standings[total[standings] >= total[standings[:1]] - self.margin * self.board.items - 1e-8]
+        return [int(model) for model in near[np.argsort(self.costs[near], kind="stable")[:1]]]
+
+    @property
+    def decided(self) -> bool:
+        return super().decided and not np.any(~self.out & (self.costs < self.costs[self.chosen[0]]))
+
+    def claims(self) -> list[Claim]:
+        if self.scouting():
+            return super().claims()
+        leader, candidate = int(self.standings()[0]), self.chosen[0]
+        doubts = self._doubts(candidate, self.live)
+        cheaper = np.flatnonzero(self.live & (self.costs < self.costs[candidate]))
+        called = np.union1d(cheaper, np.append(doubts, candidate) if len(doubts) else doubts)
+        return [self.behind(called[called != leader], leader), self._near.claim(doubts, candidate)]
+
+
+class Top(Race):
+    """Find the `places` best models, in no order. A model is out once that many are each shown to be ahead of it.
+
+    To put out one of the true top takes a false claim against an opponent from outside it. Each of them has
+    alpha / places for such claims.
+    """
+
+    def __init__(self, rules: Rules, places: int) -> None:
+        super().__init__(rules)
+        self.places = places
+        self._ahead = Duels(self, rules.alpha / places, 0, rules.models - places, places)
+
+    @property
+    def chosen(self) -> list[int]:
+        return [int(model) for model in self.standings()[: self.places]]
+
+    @property
+    def decided(self) -> bool:
+        return bool(np.sum(~self.out) == np.sum(self.live) == self.places)
+
+    def claims(self) -> list[Claim]:
+        leaders, rivals = self.chosen, self.standings()[self.places :]
+        rivals = self.active(rivals, leaders[-1], self.places)
+        if self.scouting(self.places):
+            # Leaders come and go in the search, and each would use up a share of alpha.
+            return [Claim(rivals, leader, 0, np.zeros(self.rules.models), math.inf) for leader in leaders]
+        return [self._ahead.claim(rivals, leader) for leader in leaders]
+
+    def ahead(self, model: int) -> Mask:
+        return self._ahead.shown(model)
+
+    def review(self) -> None:
+        ahead = np.sum([self.ahead(one) for one in {*self._ahead.opponents, *self.chosen}], axis=0)
+        beaten = ahead >= self.places
+        if np.sum(~self.out & ~beaten) < self.places:
+            beaten[self.chosen] = False
+        self.out |= beaten
+
+
+class Gate(Race):
+    """Show that model `a` is better than the other, or with a `margin` no more than that behind; or that it is not.
+
+    Only one of the two findings can be false, so each has all of alpha. The side that loses is `out`.
+    """
+
+    def __init__(self, rules: Rules, a: int, margin: float | None) -> None:
+        super().__init__(rules)
+        self._a, self._b, self._margin, self._strict = a, 1 - a, margin or 0.0, margin is None
+        self._wealth = np.zeros(2)
+
+    @property
+    def decided(self) -> bool:
+        return bool(self.out.any())
+
+    @property
+    def chosen(self) -> list[int]:
+        return [int(self.out.argmin())] if self.decided else super().chosen
+
+    def claims(self) -> list[Claim]:
+        enough, sides = -math.log(self.rules.alpha), ((self._a, -self._margin), (self._b, self._margin))
+        claims = [Claim(np.array([1 - side]), side, lead, self._wealth, enough) for side, lead in sides]
+        return claims if self.live.all() else []
+
+    def review(self) -> None:
+        passed = self.certain(self._a, -self._margin, or_equal=not self._strict)[self._b]
+        failed = self.certain(self._b, self._margin, or_equal=self._strict)[self._a]
+        if not (passed or failed):
+            failed, passed = np.isinf(self._wealth[[self._a, self._b]])
+        self.out[[self._a, self._b]] = failed, passed and not failed

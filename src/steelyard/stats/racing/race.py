@@ -1,0 +1,204 @@
+"""The loop that all goals share: choose claims, draw items for them, and settle the bets."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from steelyard.stats.means import Codes, Floats
+from steelyard.stats.racing.betting import AimedBet, Claim, Draws, PairedBet, draw, settle
+from steelyard.stats.racing.board import TOLERANCE, Board, Cells, Mask
+from steelyard.stats.racing.forecast import Forecast
+
+# A round keeps a server busy, and grows with the evidence so that few calls are made past the point of decision.
+_FEWEST_CALLS, _GROWTH = 16, 12
+# Every model gets this many items before any is made to wait.
+_FIRST_ITEMS = 4
+# Aiming is taken to save each rival this many calls, and half as many again as it has had.
+_CALLS_SAVED = 15
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tactics:
+    """Ways to save calls. None affects the error rate; the benchmark turns them on one by one.
+
+    `patient` sizes early stakes for a narrow lead. `waiting` holds long shots back until the leader is
+    known. `aiming` gives the leader every item when that is cheap, then draws the items that a rival may miss.
+    """
+
+    patient: bool = True
+    waiting: bool = True
+    aiming: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """`most_cells` is a fixed budget. `history` holds other models' scores on the items, only to steer the draws."""
+
+    models: int
+    items: int
+    alpha: float = 0.05
+    seed: int = 0
+    most_cells: int | None = None
+    history: Floats | None = None
+    tactics: Tactics = Tactics()
+
+
+class Race:
+    """A `Sampler` whose subclasses say which claims would meet their goal, and who is out.
+
+    Every round's draws come from new random keys, so they are independent of all that was seen before, and of the
+    order of the data. Statements are about the totals of a full run on these items.
+    """
+
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+        self.board = Board(rules.models, rules.items)
+        self.forecast = Forecast(self.board, rules.history)
+        self.out = np.zeros(rules.models, dtype=bool)
+        self.withdrawn = np.zeros(rules.models, dtype=bool)
+        self._rng = np.random.default_rng(rules.seed)
+        self._bets: list[PairedBet | AimedBet] = []
+
+    @property
+    def live(self) -> Mask:
+        return ~self.out & ~self.withdrawn
+
+    @property
+    def chosen(self) -> list[int]:
+        """The answer so far: a guess until `decided`."""
+        return [int(model) for model in self.standings()[:1]]
+
+    @property
+    def decided(self) -> bool:
+        raise NotImplementedError
+
+    @property
+    def tied(self) -> list[int]:
+        """The models that are level for the last place on offer, if nothing else keeps the race from a decision."""
+        board, last = self.board, self.chosen[-1:]
+        known = board.ceiling - board.low_total <= TOLERANCE
+        level = ~self.out & known & np.isclose(board.low_total, board.low_total[last or 0], rtol=0, atol=TOLERANCE)
+        if self.decided or level.sum() < 2 or not level[last].all():
+            return []
+        above = np.flatnonzero(~self.out & ~level).tolist()
+        return np.flatnonzero(level).tolist() if all(self.ahead(one)[level].any() for one in above) else []
+
+    def ahead(self, model: int) -> Mask:
+        """The models that a chosen model is shown to be ahead of."""
+        return self.certain(model, 0)
+
+    def claims(self) -> list[Claim]:
+        """What remains to be shown."""
+        raise NotImplementedError
+
+    def review(self) -> None:
+        """Rule models out on the evidence so far."""
+        raise NotImplementedError
+
+    def ask(self) -> Cells | None:
+        if self.decided or not self.live.any():
+            return None
+        self._bets = []
+        claims = [claim for claim in self.claims() if len(claim.models)]
+        cells = self._catch_up(claims) or self._draw(claims)
+        if not cells or len(cells) > self.room:
+            return None
+        self._asked = cells
+        return cells
+
+    def tell(self, low: Floats, high: Floats) -> None:
+        self.board.add(self._asked, low, high)
+        for bet in self._bets:
+            settle(bet)
+        self.forecast.refit()
+        self.review()
+
+    def withdraw(self, model: int) -> None:
+        self.withdrawn[model] = not self.out[model]
+
+    @property
+    def room(self) -> float:
+        """The cells left in the budget."""
+        return math.inf if self.rules.most_cells is None else self.rules.most_cells - len(self.board.cells)
+
+    def standings(self) -> Codes:
+        """Live models, best first. A cautious forecast keeps the lead from a model with a lucky few items."""
+        live = np.flatnonzero(self.live)
+        cautious = self.forecast.total - self.forecast.sd / 2
+        return live[np.argsort(-cautious[live], kind="stable")]
+
+    def certain(self, opponent: int, lead: float, *, or_equal: bool = False) -> Mask:
+        """The models that `opponent` leads by more than `lead`, whatever the unknown scores are."""
+        least = self.board.low_total[opponent] - self.board.ceiling - lead * self.board.items
+        return np.asarray(least > (-TOLERANCE if or_equal else TOLERANCE))
+
+    def scouting(self, places: int = 1) -> bool:
+        """Whether the search for `places` leaders is still narrowing."""
+        return self.rules.tactics.waiting and self._field() > places + 1
+
+    def active(self, rivals: Codes, leader: int, places: int = 1) -> Codes:
+        """The rivals to call now. The rest wait for a better opponent, against which they lose sooner."""
+        forecast, board = self.forecast, self.board
+        unfinished = rivals[board.left[rivals] > 0]
+        if not self.rules.tactics.waiting or not len(unfinished):
+            return rivals
+        hope = forecast.total[unfinished] + forecast.sd[unfinished]
+        if self.scouting(places):
+            return unfinished[np.argsort(-hope, kind="stable")[: self._field() - places]]
+        if board.left[leader] == 0 and (threats := hope > forecast.total[leader]).any():
+            return np.asarray(unfinished[threats])
+        return rivals
+
+    def batch(self, models: Codes) -> int:
+        """How many items each of these models gets in a round."""
+        return max(int(np.median(self.board.counts[models])) // _GROWTH, math.ceil(_FEWEST_CALLS / (len(models) + 1)))
+
+    def _field(self) -> int:
+        """How many models the search still follows: it halves each time that their items double."""
+        most = int(self.board.counts.max())
+        return 0 if most > self.board.items / 4 else math.ceil(self.rules.models * _FIRST_ITEMS / max(most, 1))
+
+    def aims(self, claims: list[Claim]) -> bool:
+        """Whether to give the one opponent every item: when that is few calls for each rival."""
+        board = self.board
+        if not self.rules.tactics.aiming or len(claims) != 1 or not board.right_or_wrong:
+            return False
+        left = board.left[claims[0].opponent]
+        saved = board.counts / 2 + _CALLS_SAVED
+        cheap = left <= saved[self.live].sum() - saved[claims[0].opponent]
+        return bool(left == 0 or (cheap and not self.scouting() and 2 * left <= self.room))
+
+    def _catch_up(self, claims: list[Claim]) -> Cells | None:
+        """An opponent needs every item of the models that it is set against. No bet rides on these."""
+        paid, parts = self.board.paid, []
+        for claim in claims:
+            wanted = True if self.aims(claims) else paid[claim.models].any(axis=0)
+            items = np.flatnonzero(wanted & ~paid[claim.opponent])
+            # In steps, so that an opponent that disappoints is replaced.
+            step = int(min(max(self.board.counts[claim.opponent], _FEWEST_CALLS), self.room // len(claims)))
+            if len(items):
+                parts.append(Cells.of(claim.opponent, self._rng.permutation(items)[: max(step, 1)]))
+        return Cells.joined(parts) if parts else None
+
+    def _draw(self, claims: list[Claim]) -> Cells | None:
+        board = self.board
+        claims = [replace(claim, models=claim.models[board.left[claim.models] > 0]) for claim in claims]
+        if not (claims := [claim for claim in claims if len(claim.models)]):
+            return None
+        models = np.unique(np.concatenate([claim.models for claim in claims]))
+        count = int(max(min(self.batch(models), self.room / (len(models) + len(claims))), 1))
+        if self.aims(claims):
+            self._bets = [AimedBet(board, self.forecast, claims[0], count, self._rng)]
+        else:
+            # All models share one order, so that an opponent's call serves them all.
+            shared = draw(self._rng.random(board.items), board.paid[models], count)
+            for claim in claims:
+                rows = np.searchsorted(models, claim.models)
+                draws = Draws(shared.items[rows], shared.real[rows])
+                self._bets.append(PairedBet(board, claim, draws, patient=self.rules.tactics.patient))
+        parts = []
+        for bet in self._bets:
+            own = bet.draws.cells(bet.claim.models)
+            parts += [own, Cells.of(bet.claim.opponent, own.items)]
+        return board.unpaid(Cells.joined(parts))

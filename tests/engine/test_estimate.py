@@ -1,0 +1,107 @@
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+import steelyard
+from steelyard.records.errors import InputError
+from steelyard.stats.means import mean_interval
+from steelyard.stats.one_step import one_step_scores
+from steelyard.stats.rare import rare_rate
+from support.data import codes, table
+
+TAIL = stats.binom.sf(6, 20, 0.06)
+
+
+def flagged(rng, proposal, n=500):
+    """Twenty tokens, each bad with chance 0.06, sampled at another chance. The event is seven or more."""
+    bad = rng.binomial(20, proposal, n)
+    return (bad >= 7).astype(float), stats.binom.logpmf(bad, 20, 0.06) - stats.binom.logpmf(bad, 20, proposal)
+
+
+def verdicts(rng, n=100, draws=10):
+    """Each item's answers, and a verdict on each that is right nine times in ten."""
+    right = rng.random((n, 1 + draws)) < rng.beta(3, 2, (n, 1))
+    return right.astype(float), (right ^ (rng.random(right.shape) < 0.1)).astype(float)
+
+
+def test_ppi_gives_the_reference_estimate(cli):
+    # ppi_py's ppi_mean_pointestimate gives 0.634307 for these counts.
+    signal = [1] * 55 + [0] * 5 + [1] * 10 + [0] * 30 + [1] * 700 + [0] * 300
+    table({"m": [1] * 60 + [0] * 40 + [np.nan] * 1000}, cheap=signal).write_csv("t.csv")
+    (row,) = cli("estimate", "ppi", "t.csv", "--signal", "cheap", "--json").json["models"]
+    assert (row["n"], row["extra"], row["mean"]) == (100, 1000, pytest.approx(0.634307, abs=1e-6))
+    assert row["gain"] > 1.3
+    assert "worth about" in cli("estimate", "ppi", "t.csv", "--signal", "cheap").out
+
+
+@pytest.mark.parametrize(("informative", "most_variance"), [(True, 0.7), (False, 1.05)])
+def test_the_one_step_estimator_covers_and_gains_only_from_a_real_signal(informative, most_variance):
+    rng, rows = np.random.default_rng(0), []
+    for _ in range(1000):
+        right, signal = verdicts(rng)
+        signal = signal if informative else rng.random(signal.shape)
+        adjusted = one_step_scores(right[:, 0], signal[:, :1], signal[:, 1:].mean(1)[:, None], np.arange(100) % 5)
+        found = mean_interval(adjusted, bounds=(0, 1))
+        rows.append((found.mean, right[:, 0].mean(), found.low <= 0.6 <= found.high))
+    sharp, plain, covered = np.array(rows).T
+    assert covered.mean() > 0.935 and sharp.mean() == pytest.approx(0.6, abs=0.005)
+    assert sharp.var() / plain.var() < most_variance
+
+
+def test_one_step_reads_verdicts_as_categories_or_numbers(cli):
+    right, signal = verdicts(np.random.default_rng(1), 300)
+    item, sample = np.indices(right.shape).reshape(2, -1)
+    columns = {"model": "m", "item": item, "sample": sample, "score": np.where(sample == 0, right.ravel(), np.nan)}
+    columns |= {"won": signal.ravel(), "verdict": np.where(signal.ravel(), "first", "second")}
+    pl.DataFrame(columns).fill_nan(None).write_csv("t.csv")
+    number, word = (
+        cli("estimate", "one-step", "t.csv", "--signal", name, "--json").json["models"][0]
+        for name in ("won", "verdict")
+    )
+    assert (word["n"], word["extra"], word["plain_mean"]) == (300, 3000, pytest.approx(right[:, 0].mean()))
+    assert word["gain"] > 1.4 and word["mean"] == pytest.approx(number["mean"], abs=1e-3)
+
+
+def test_importance_sampling_covers_a_rare_rate_and_a_bad_proposal_gets_no_interval():
+    rng = np.random.default_rng(0)
+    draws = [flagged(rng, 0.35) for _ in range(600)] + [flagged(rng, 0.7) for _ in range(50)]
+    found = [rare_rate(hits, np.exp(logs), np.arange(500)) for hits, logs in draws]
+    assert np.mean([one.low <= TAIL <= one.high for one in found[:600]]) > 0.93
+    assert np.mean([one.rate for one in found[:600]]) == pytest.approx(TAIL, rel=0.015)
+    assert all(np.isnan(one.high) for one in found[600:])
+
+
+def test_rare_reads_weights_or_their_logs_and_samples_of_one_item(cli):
+    hits, logs = flagged(np.random.default_rng(0), 0.35)
+    frame = table({"m": hits}, log_weight=logs, w=np.exp(logs))
+    frame.with_columns(sample=pl.int_range(500), item=pl.lit("prompt")).write_csv("one.csv")
+    row = steelyard.estimate("rare", frame).models[0]
+    other = cli("estimate", "rare", "one.csv", "--weight", "w", "--json").json["models"][0]
+    assert (other["low"], other["high"]) == pytest.approx((row.low, row.high))
+    assert row.effective_sample_size == pytest.approx(np.exp(logs).sum() ** 2 / np.exp(2 * logs).sum())
+    assert "few_effective_hits" in codes(steelyard.estimate("rare", frame.head(20)))
+
+
+def test_plain_sampling_gives_exact_bounds_and_never_a_rate_of_zero():
+    some, none = steelyard.estimate("rare", table({"none": [0] * 300, "some": [1] * 2 + [0] * 298})).models
+    assert (some.low, some.high) == pytest.approx(tuple(stats.binomtest(2, 300).proportion_ci()))
+    assert none.high == pytest.approx(1 - 0.05 ** (1 / 300))
+
+
+@pytest.mark.parametrize(
+    ("method", "scores", "options", "message"),
+    [
+        ("pip", [1, 0], {}, "Did you mean 'ppi'"),
+        ("ppi", [1, 0], {}, "signal"),
+        ("ppi", [1, 0], {"signal": "text"}, "m has 'x' on item i1"),
+        ("ppi", [np.nan, np.nan], {"signal": "w"}, "score"),
+        ("one-step", [np.nan, np.nan], {"signal": "w"}, "score"),
+        ("rare", [1, 0], {"weight": "w"}, "0 or more"),
+        ("rare", [1, 0.5], {}, "flag of 0 or 1"),
+        ("rare", [1, np.nan], {}, "has nothing on item i1"),
+    ],
+)
+def test_a_mistake_names_its_place(method, scores, options, message):
+    with pytest.raises(InputError, match=message):
+        steelyard.estimate(method, table({"m": scores}, text=["1", "x"], w=[1, -1]), **options)
