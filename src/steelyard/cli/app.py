@@ -33,6 +33,7 @@ COMMANDS = {
         "cluster": ("cluster:cluster", "Find dependent prompts, and allow for them."),
         "claims": ("claims:claims", "Check a file of statements against the results."),
         "forecast": ("forecast:app", "Project scores over compute, people or a shift."),
+        "arena": ("arena:app", "Rank from pairwise votes, and collect them."),
     },
     "Share": {
         "show": ("show:show", "List runs, or read prompts and replies."),
