@@ -1,0 +1,62 @@
+"""Say when one scale does not fit the votes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from steelyard.analysis.arena.votes import Clusters, Votes
+from steelyard.records.display import Table, p_value, percent
+from steelyard.records.results import Notice
+from steelyard.stats.comparisons import Comparisons
+from steelyard.stats.cycles import misfit
+
+_PAIRS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Surprise:
+    """A pair in which `a` won more of the decisive votes than one scale predicts."""
+
+    a: str
+    b: str
+    votes: int
+    observed: float
+    fitted: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScaleFit:
+    """`p` tests that one scale fits, where the pairs allow a test. In each of `cycles`, a model beats the next."""
+
+    p: float | None
+    fits: bool
+    cycles: Sequence[Sequence[str]]
+    surprises: Sequence[Surprise]
+
+    def notices(self, advice: str) -> list[Notice]:
+        if self.fits:
+            return []
+        lack = f"One scale does not fit these votes (p {p_value(self.p)})"
+        if not self.cycles:
+            return [Notice("poor_fit", f"{lack}: some pairs go otherwise than the strengths predict. {advice}")]
+        circle = " beats ".join([*self.cycles[0], self.cycles[0][0]])
+        return [Notice("cycles", f"{lack}, and preferences run in a cycle: {circle}. {advice}")]
+
+    def table(self) -> Table:
+        rows = [(s.a, s.b, f"{s.votes:,}", percent(s.observed), percent(s.fitted)) for s in self.surprises]
+        return Table(("model", "against", "decisive votes", "won", "predicted"), rows, "Pairs that fit worst")
+
+
+def scale_fit(votes: Votes, clusters: Clusters, alpha: float) -> ScaleFit:
+    coded, names = votes.coded, votes.models
+    found = misfit(Comparisons(coded.models, coded.a, coded.b, coded.y, coded.times, coded.features[:, :0]), clusters.all, alpha)
+    fits = found.p is None or found.p > alpha
+    worst = [] if fits else np.argsort(-found.surprise, axis=None)[:_PAIRS_SHOWN]
+    surprises = []
+    for a, b in (divmod(int(cell), len(names)) for cell in worst):
+        if found.surprise[a, b] > 1:
+            met = int(found.wins[a, b] + found.wins[b, a])
+            surprises.append(Surprise(names[a], names[b], met, found.wins[a, b] / met, found.expected[a, b]))
+    cycles = [[names[place] for place in circle] for circle in found.circles]
+    return ScaleFit(p=found.p, fits=fits, cycles=cycles, surprises=surprises)

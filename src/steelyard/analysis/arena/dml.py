@@ -1,0 +1,98 @@
+"""A leaderboard that does not assume Bradley-Terry."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from steelyard.analysis.arena.standings import Strength, settled_ranks, standings
+from steelyard.analysis.arena.votes import Clusters, Votes, vote_column
+from steelyard.records.display import percent
+from steelyard.records.errors import InputError, listing
+from steelyard.records.results import Notice
+from steelyard.stats.borda import FOLDS, as_strengths, borda
+from steelyard.stats.comparisons import Structure
+from steelyard.stats.means import Codes, Floats
+
+_MOST_CELLS = 5_000_000
+_HEAVY_WEIGHT = 20
+
+
+def dml_standings(
+    votes: Votes, clusters: Clusters, contexts: Sequence[str], alpha: float, seed: int
+) -> tuple[list[Strength], list[Notice], str]:
+    """The rows, the warnings and a description of the method."""
+    votes.require_connected("--method dml")
+    size, columns = len(votes.models), [vote_column(votes, name, "--context") for name in contexts]
+    context, sampled = _contexts(votes, columns), _logged(votes)
+    found = borda(votes.coded, context, _folds(votes, clusters, seed), sampled, clusters.all)
+    rates, margin, linked = found.rates, found.spread.margin(alpha), np.zeros(size, int)
+    # Pairs with no votes could go either way.
+    low = (rates - margin - found.guessed).clip(0, 1)
+    high = (rates + margin + found.unseen - found.guessed).clip(0, 1)
+    slack = np.maximum(found.guessed, found.unseen - found.guessed)
+    strengths = se = reach = np.full(size, np.nan)
+    if projected := as_strengths(rates):
+        strengths, spread = projected[0], found.spread.through(projected[1])
+        se, reach = spread.se, spread.margin(alpha) + np.abs(projected[1]) @ slack
+    structure = Structure.of(votes.coded.merged().wins())
+    ranks = settled_ranks(rates, found.spread, alpha, linked, slack)
+    rows = [
+        replace(row, win_rate=float(rate), win_rate_low=float(least), win_rate_high=float(most))
+        for row, rate, least, most in zip(
+            standings(votes.models, votes.coded, structure, strengths, se, reach, ranks),
+            rates.clip(0, 1),
+            low,
+            high,
+            strict=True,
+        )
+    ]
+    notices = _notices(votes, found.unseen, found.heaviest, projected is not None, structure)
+    method = (
+        "After DMLRank: each model's chance of beating a random opponent among these models, with a tie as half, "
+        f"debiased and cross-fitted in {FOLDS} folds{f' within each {listing(columns)}' if columns else ''}. Pairs are "
+        f"weighted by their {'share of the votes' if sampled is None else 'logged probability'}. Strengths are those "
+        f"that would give the same win rates in a round robin. Intervals are {clusters.described}."
+    )
+    return rows, notices, method
+
+
+def _contexts(votes: Votes, columns: Sequence[str]) -> Codes:
+    context = np.zeros(len(votes.table), np.int64)
+    for column in columns:
+        names, places = votes.labels(column)
+        context = np.unique(context * len(names) + places, return_inverse=True)[1]
+    if (context.max() + 1) * (len(votes.models) ** 2 + context.max()) > _MOST_CELLS:
+        raise InputError(f"--context has {context.max() + 1:,} values, which is too many. Use a coarser column.")
+    return context
+
+
+def _logged(votes: Votes) -> Floats | None:
+    if not votes.has("propensity") or votes.table["propensity"].has_nulls():
+        return None
+    return votes.numbers("propensity", 1e-12, 1, "a probability above 0")
+
+
+def _folds(votes: Votes, clusters: Clusters, seed: int) -> Codes:
+    units = clusters.all[0] if clusters.codes else np.arange(len(votes.table))
+    if not units.any():
+        raise InputError("--method dml predicts each vote from others, so it needs at least two.")
+    return np.random.default_rng(seed).permutation(int(units.max()) + 1)[units] % FOLDS
+
+
+def _notices(votes: Votes, unseen: Floats, heaviest: float, finite: bool, structure: Structure) -> list[Notice]:
+    found = []
+    if unseen.any():
+        message = (
+            f"{percent(float(unseen.mean()))} of pairs (by context, if given) have no votes, and up to "
+            f"{percent(float(unseen.max()))} of those of {votes.models[int(unseen.argmax())]}. Without a model of "
+            "preferences nothing is known of them: the win rates use a guess, and the intervals allow any outcome."
+        )
+        found.append(Notice("unseen_pairs", message))
+    if heaviest > _HEAVY_WEIGHT:
+        message = f"Some pairs were drawn so rarely that one vote counts for {heaviest:,.0f}. Collect more of them."
+        found.append(Notice("heavy_weights", message))
+    if not finite or structure.separated.any():
+        message = "Some models won or lost all of their votes against the rest, or nearly so. Read the win rates: "
+        found.append(Notice("undefeated", message + "strengths have no bound."))
+    return found

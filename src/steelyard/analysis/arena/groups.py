@@ -1,0 +1,186 @@
+"""Leaderboards for each group of voters and for a population, and where groups truly disagree."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from steelyard.analysis.arena import divisiveness as camps
+from steelyard.analysis.arena.group_boards import Disagreement, Group, GroupBoards, Groups, GroupStanding
+from steelyard.analysis.arena.standings import ELO_CENTRE, ELO_PER_LOG_ODDS
+from steelyard.analysis.arena.votes import FEWEST_CLUSTERS, Clusters, Votes, load_votes, vote_column
+from steelyard.analysis.sources import Source
+from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.options import as_list, at_least, build
+from steelyard.records.results import Notice, check_alpha
+from steelyard.records.source_options import SourceOptions
+from steelyard.stats import voter_groups
+from steelyard.stats.bradley_terry import fit
+from steelyard.stats.comparisons import Comparisons
+from steelyard.stats.means import Codes, Floats
+
+MOST_GROUPS, MOST_MODELS, MOST_CRITERIA = 50, 300, 20
+_FEWEST_SHUFFLES, _MOST_SHUFFLES = 1999, 9999
+
+
+def arena_groups(
+    source: Source = None,
+    *,
+    by: str = "group",
+    population: Mapping[str, float] | str | Sequence[str] | None = None,
+    divisiveness: bool = False,
+    seed: int = 0,
+    alpha: float = 0.05,
+    **options: Any,
+) -> Groups | camps.Divisiveness:
+    """Partially pooled leaderboards for each value of the column `by`, and for each criterion (after HUMAINE).
+
+    `population` gives each group's size or share, as a mapping or as GROUP=SHARE; without it groups count equally.
+    `divisiveness` instead finds the items on which raters split, from votes or ratings.
+    Other options are those of `SourceOptions`.
+    """
+    check_alpha(alpha)
+    at_least("seed", seed, 0, whole=True)
+    chosen = build(SourceOptions, options)
+    if divisiveness:
+        return camps.divisiveness(source, chosen, alpha)
+    votes = load_votes(source, chosen)
+    by = vote_column(votes, by, "--by")
+    if (blank := votes.table[by].is_null().to_numpy()).any() and not blank.all():
+        votes = votes.select(~blank).noting(Notice("no_group", f"Votes with no {by} are left out: {blank.sum():,}."))
+    criteria, places = votes.labels("criterion") if votes.has("criterion") and by != "criterion" else ([""], None)
+    if len(criteria) > MOST_CRITERIA:
+        raise InputError(f"The votes have {len(criteria):,} criteria, and the limit is {MOST_CRITERIA}.")
+    shares, rng = _shares(population, votes.labels(by)[0]), np.random.default_rng(seed)
+    boards, notices = {}, list(votes.notices)
+    for place, name in enumerate(criteria):
+        part = votes if places is None else votes.select(places == place)
+        boards[name], more = _boards(part, by, shares, chosen.cluster, len(criteria), alpha, rng)
+        notices += [Notice(one.code, f"{name}: {one.message}") if len(criteria) > 1 else one for one in more]
+    main = next((name for name in criteria if "overall" in name.casefold()), criteria[0])
+    return Groups(
+        **vars(boards[main]),
+        method="After HUMAINE: shared strengths plus partially pooled offsets for each group, with Davidson's ties. "
+        f"The population weights groups {'as given' if population else 'equally (see --population)'}. Intervals are "
+        "approximate posterior ones. Disagreement is tested by shuffling voters among groups, allowing for all "
+        "models, groups and criteria. Groups that saw different prompts may differ for that reason alone.",
+        alpha=alpha,
+        warnings=tuple(notices),
+        by=by,
+        criterion=main or None,
+        criteria=boards if len(criteria) > 1 else {},
+    )
+
+
+def _boards(
+    votes: Votes,
+    by: str,
+    population: Mapping[str, float],
+    cluster: str | None,
+    family: int,
+    alpha: float,
+    rng: np.random.Generator,
+) -> tuple[GroupBoards, list[Notice]]:
+    names, group = votes.labels(by)
+    _check_size(votes, by, names)
+    decisive, (unit, notices) = votes.coded.y != 0.5, _units(votes, by, names, group)
+    if silent := sorted(set(population) - {names[one] for one in np.unique(group[decisive])}):
+        raise InputError(f"The {by} {listing(silent)} has no decisive vote on some criterion. Leave it out.")
+    cast, shuffles = votes.coded.select(decisive), int(np.clip(20 * family / alpha, _FEWEST_SHUFFLES, _MOST_SHUFFLES))
+    found = voter_groups.contrast(cast, group[decisive], unit[decisive], rng, shuffles)
+    draws, tau = voter_groups.pooled_draws(cast, group[decisive], found.inflation, rng)
+    draws = draws + _prompt_noise(cast, Clusters.of(votes.select(decisive), cluster, raters=False), votes, rng)[:, None]
+    means, shares = draws.mean(axis=0), np.array([population[name] for name in names])
+    groups, scores = [], []
+    for one, name in enumerate(names):
+        own = votes.coded.select(group == one)
+        scores.append(voter_groups.round_robin(draws[:, one], voter_groups.tie_propensity(own, means[one])))
+        groups.append(
+            Group(
+                group=name,
+                share=float(shares[one]),
+                votes=len(own.y),
+                raters=votes.table["rater"].filter(group == one).n_unique() if votes.has("rater") else None,
+                tie_rate=float((own.y == 0.5).mean()),
+                models=_rows(votes.models, draws[:, one], scores[-1], alpha),
+            )
+        )
+    p, adjusted = min(1.0, found.p * family), np.minimum(found.p_adjusted * family, 1)
+    gaps = (means - means.mean(axis=0)) * len(names) / (len(names) - 1)
+    disagreements = [
+        Disagreement(group=names[g], model=votes.models[m], diff=float(gaps[g, m]), p_adjusted=float(adjusted[g, m]))
+        for g, m in sorted(np.argwhere(adjusted <= alpha).tolist(), key=lambda cell: -abs(found.z[tuple(cell)]))
+        if p <= alpha
+    ]
+    models = _rows(votes.models, shares @ draws, np.tensordot(shares, np.array(scores), 1), alpha)
+    return GroupBoards(models=models, groups=groups, p=p, differ=p <= alpha, tau=tau, disagreements=disagreements), notices
+
+
+def _check_size(votes: Votes, by: str, names: Sequence[str]) -> None:
+    if not 2 <= len(names) <= MOST_GROUPS:
+        raise InputError(f"--by: the column {by} must have from 2 to {MOST_GROUPS} values; it has {len(names):,}.")
+    if len(votes.models) > MOST_MODELS:
+        raise InputError(f"Groups can be compared on {MOST_MODELS} models at most; there are {len(votes.models):,}.")
+    votes.require_connected("Comparing groups")
+
+
+def _units(votes: Votes, by: str, names: Sequence[str], group: Codes) -> tuple[Codes, list[Notice]]:
+    """What is shuffled among groups: voters, or else prompts, or else single votes."""
+    for column in ("rater", "item"):
+        if column == by or not votes.has(column):
+            continue
+        unit = votes.units(column, by)
+        counts = np.bincount(group[np.unique(unit, return_index=True)[1]])
+        if counts.max() > 1:
+            small = [name for name, count in zip(names, counts, strict=True) if count < FEWEST_CLUSTERS]
+            message = f"With under {FEWEST_CLUSTERS} {column}s, little can be said of {listing(small)} as a group."
+            return unit, [Notice("small_groups", message)] if small else []
+    return np.arange(len(group)), []
+
+
+def _prompt_noise(cast: Comparisons, clusters: Clusters, votes: Votes, rng: np.random.Generator) -> Floats:
+    """Draws of the error that all groups share because they saw the same sample of prompts."""
+    spread = fit(cast).spread(cast, clusters.all)
+    independent = np.diag(spread.candidates[0].matrix)
+    extra = ((spread.margin(0.05) / 1.96) ** 2 - independent).clip(0)
+    noise = np.sqrt(extra) * rng.standard_normal((voter_groups.DRAWS, len(votes.models)))
+    noise -= noise.mean(axis=0)
+    return np.asarray(noise - noise.mean(axis=1, keepdims=True))
+
+
+def _rows(models: Sequence[str], strengths: Floats, scores: Floats, alpha: float) -> list[GroupStanding]:
+    ends = (alpha / 2, 1 - alpha / 2)
+    figures = np.vstack([part for draws in (strengths, scores) for part in (draws.mean(0), np.quantile(draws, ends, 0))])
+    keys = ("strength", "low", "high", "score", "score_low", "score_high")
+    rows = [
+        GroupStanding(model=model, rating=ELO_CENTRE + ELO_PER_LOG_ODDS * own[0], **dict(zip(keys, own, strict=True)))
+        for model, own in zip(models, figures.T.tolist(), strict=True)
+    ]
+    return sorted(rows, key=lambda row: -row.score)
+
+
+def _shares(population: Mapping[str, float] | str | Sequence[str] | None, names: Sequence[str]) -> dict[str, float]:
+    if not population:
+        return dict.fromkeys(names, 1 / len(names))
+    pairs = population.items() if isinstance(population, Mapping) else map(_split, as_list(population))
+    sizes = {}
+    for name, size in pairs:
+        if str(name) not in names:
+            raise InputError(f"--population: no votes come from the group {name!r}. {suggest(str(name), names)}")
+        try:
+            sizes[str(name)] = float(size)
+        except (TypeError, ValueError):
+            raise InputError(f"--population: the share of {name} must be a number, not {size!r}.") from None
+    if absent := [name for name in names if name not in sizes]:
+        raise InputError(f"--population lacks a share for {listing(absent)}. Give 0 to leave a group out.")
+    if min(sizes.values()) < 0 or not 0 < sum(sizes.values()) < math.inf:
+        raise InputError("--population: shares must be finite, at least 0, and not all 0.")
+    return {name: size / sum(sizes.values()) for name, size in sizes.items()}
+
+
+def _split(text: str) -> tuple[str, str]:
+    name, equals, size = str(text).rpartition("=")
+    if not equals:
+        raise InputError(f"--population takes GROUP=SHARE for each group, such as young=0.3; not {text!r}.")
+    return name, size

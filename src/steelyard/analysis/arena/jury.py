@@ -1,0 +1,169 @@
+"""Rank from a jury's votes, and say which judges can be trusted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from steelyard.analysis.arena import standings as board
+from steelyard.analysis.arena.standings import Strength
+from steelyard.analysis.arena.votes import Clusters, Votes, load_votes
+from steelyard.analysis.sources import Source
+from steelyard.records import display
+from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, number, percent
+from steelyard.records.errors import InputError, listing
+from steelyard.records.options import build
+from steelyard.records.results import Notice, Result, check_alpha
+from steelyard.records.source_options import SourceOptions
+from steelyard.stats.comparisons import Comparisons, Structure
+from steelyard.stats.jury import agreement, fit_jury
+from steelyard.stats.means import Codes
+from steelyard.stats.multiplicity import holm
+
+MOST_JUDGES = 500
+_HALF_AS_RELIABLE = 0.5
+_LIMITS = Notice(
+    "consensus_not_truth",
+    "Reliability is agreement with the jury's consensus, not with the truth. Judges who share a bias or collude "
+    "look reliable, and a lone judge who is right looks unreliable.",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judge:
+    """`reliability` is 1 / `sigma`, with mean 1 over judges. `agreement` is the correlation of the judge's votes with
+    the other judges' ranking, and `p_adjusted` tests it. `first` is the share of its decisive votes for model_a.
+
+    `verdict` is `reliable`; `weak` (it agrees, but is clearly under half as reliable as the average); `random`
+    (clearly under half, with no sign of agreement); `backwards`; or `unresolved`.
+    """
+
+    rater: str
+    votes: int
+    reliability: float
+    low: float
+    high: float
+    sigma: float | None
+    agreement: float
+    p_adjusted: float
+    first: float | None
+    verdict: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Jury(Result):
+    """`judges` are most reliable first. Strengths are as a judge of average reliability sees them."""
+
+    models: Sequence[Strength]
+    judges: Sequence[Judge]
+    votes: int
+
+    @property
+    def conclusion(self) -> str:
+        faults = {"random": "No better than chance", "backwards": "Voting backwards", "weak": "Weak"}
+        found = [
+            f"{label}: {listing(names)}."
+            for verdict, label in faults.items()
+            if (names := [judge.rater for judge in self.judges if judge.verdict == verdict])
+        ]
+        judged = " ".join(found) or f"None of the {len(self.judges)} judges is shown to be unreliable."
+        return f"{judged} {board.leader_sentence(self.models, self.votes)}"
+
+    def blocks(self) -> list[Block]:
+        level = f"{display.level(self.alpha)} interval"
+        estimates = [
+            Estimate(j.rater, j.reliability, j.low, j.high, j.verdict, j.verdict in ("random", "backwards", "weak"))
+            for j in self.judges
+        ]
+        rows = [
+            (
+                *(j.rater, f"{j.votes:,}", number(j.reliability), interval(j.low, j.high)),
+                *(f"{j.agreement:+.2f}", percent(j.first), j.verdict),
+            )
+            for j in self.judges
+        ]
+        return [
+            IntervalChart("Judges", estimates, "reliability (1 is the average)", 0),
+            Table(("judge", "votes", "reliability", level, "agreement", "picks first", "verdict"), rows, "Judges"),
+            board.leaderboard_chart(self.models),
+            board.leaderboard_table(self.models, self.alpha, "Models"),
+            Paragraph(self.method, aside=True),
+        ]
+
+
+def arena_jury(source: Source = None, *, alpha: float = 0.05, **options: Any) -> Jury:
+    """Learn strengths and each judge's reliability together, with no gold labels (after BT-sigma).
+
+    A column `probability_a`, a judge's probability that model_a is better, is used in place of its verdict.
+    Other options are those of `SourceOptions`.
+    """
+    check_alpha(alpha)
+    chosen = build(SourceOptions, options)
+    votes = load_votes(source, chosen)
+    names, judge, notices = _jurors(votes)
+    votes.require_connected("A jury")
+    clusters, size = Clusters.of(votes, chosen.cluster, raters=False), len(votes.models)
+    fitted = fit_jury(_soft(votes), judge, clusters.all)
+    margin, structure = fitted.spread.margin(alpha), Structure.of(votes.coded.wins())
+    ranks = board.settled_ranks(fitted.strengths, fitted.spread, alpha, structure.component)
+    rows = board.standings(votes.models, votes.coded, structure, fitted.strengths, fitted.spread.se, margin, ranks)
+    notices += board.existence_notices(votes, structure, rows, "A weak prior keeps the strengths finite.")
+    correlation, p = agreement(votes.coded, judge)
+    adjusted, counts = holm(p), np.bincount(judge)
+    first, decisive = np.bincount(judge, votes.coded.y == 1), np.bincount(judge, votes.coded.y != 0.5)
+    judges = [
+        Judge(
+            rater=names[k],
+            votes=int(counts[k]),
+            reliability=value,
+            low=value - reach,
+            high=value + reach,
+            sigma=1 / value if value > 0 else None,
+            agreement=float(correlation[k]),
+            p_adjusted=float(adjusted[k]),
+            first=float(first[k] / decisive[k]) if decisive[k] else None,
+            verdict=_verdict(value + reach, float(correlation[k]), adjusted[k] <= alpha),
+        )
+        for k, (value, reach) in enumerate(zip(fitted.reliability.tolist(), margin[size:].tolist(), strict=True))
+    ]
+    return Jury(
+        method="After BT-sigma: Bradley-Terry with a scale for each judge, and a tie as half a win. Agreement is with "
+        f"a ranking by other judges alone, and its tests allow for all judges (Holm). Intervals are for this jury, "
+        f"{clusters.described}.",
+        alpha=alpha,
+        warnings=(*votes.notices, *clusters.notices, *notices, _LIMITS),
+        models=board.best_first(rows),
+        judges=sorted(judges, key=lambda one: -one.reliability),
+        votes=len(votes.table),
+    )
+
+
+def _verdict(high: float, correlation: float, significant: bool) -> str:
+    if significant and correlation < 0:
+        return "backwards"
+    if high < _HALF_AS_RELIABLE:
+        return "weak" if significant else "random"
+    return "reliable" if significant else "unresolved"
+
+
+def _jurors(votes: Votes) -> tuple[list[str], Codes, list[Notice]]:
+    names, judge = votes.labels("rater") if votes.has("rater") else ([], np.zeros(0, int))
+    if len(names) < 2:
+        raise InputError("A jury needs votes from at least two judges, named in a `rater` or `judge` column.")
+    if len(names) == 2:
+        message = "With two judges there is no majority: where they disagree, the votes cannot say who is wrong."
+        return names, judge, [Notice("two_judges", message)]
+    if len(names) <= MOST_JUDGES:
+        return names, judge, []
+    order = np.argsort(-np.bincount(judge), kind="stable")
+    message = f"The {len(names) - MOST_JUDGES:,} judges with the fewest votes are treated as one, named (others)."
+    kept = [names[place] for place in order[:MOST_JUDGES]]
+    return [*kept, "(others)"], np.argsort(order).clip(0, MOST_JUDGES)[judge], [Notice("judges_pooled", message)]
+
+
+def _soft(votes: Votes) -> Comparisons:
+    if not votes.has("probability_a"):
+        return votes.coded
+    stated = votes.numbers("probability_a", 0, 1, "a probability")
+    return replace(votes.coded, y=np.where(np.isnan(stated), votes.coded.y, stated))

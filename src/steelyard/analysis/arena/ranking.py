@@ -1,0 +1,205 @@
+"""Rank models from pairwise votes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from steelyard.analysis.arena import standings as board
+from steelyard.analysis.arena.circles import ScaleFit, scale_fit
+from steelyard.analysis.arena.dml import dml_standings
+from steelyard.analysis.arena.standings import Strength
+from steelyard.analysis.arena.style import POSITION, with_style
+from steelyard.analysis.arena.votes import Clusters, Votes, load_votes, names_in, vote_column
+from steelyard.analysis.sources import Source
+from steelyard.records import display
+from steelyard.records.display import Block, Paragraph, Table, counted, interval, number
+from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.options import at_least, build
+from steelyard.records.results import Notice, Result, check_alpha
+from steelyard.records.source_options import SourceOptions
+from steelyard.stats.bradley_terry import fit
+
+Method = Literal["bt", "dml"]
+Ties = Literal["half", "drop"]
+_MOST_SLICES = 100
+
+
+@dataclass(frozen=True)
+class StyleEffect:
+    """Log-odds for each unit of (a - b) / (a + b), or for being shown first."""
+
+    feature: str
+    effect: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArenaRanking(Result):
+    """`models` are best first within each component. `slices` rank the votes with each value of the column `by`."""
+
+    models: Sequence[Strength]
+    votes: int
+    ties: int
+    scale: ScaleFit
+    style: Sequence[StyleEffect] = ()
+    by: str | None = None
+    slices: Mapping[str, "ArenaRanking"] = field(default_factory=dict)
+
+    @property
+    def conclusion(self) -> str:
+        circle = " Preferences run in a cycle, so no single order describes them." if self.scale.cycles else ""
+        return board.leader_sentence(self.models, self.votes) + circle
+
+    def blocks(self) -> list[Block]:
+        blocks: list[Block] = [board.leaderboard_chart(self.models), board.leaderboard_table(self.models, self.alpha)]
+        if self.style:
+            rows = [
+                (row.feature, number(row.effect, signed=True), interval(row.low, row.high, signed=True))
+                for row in self.style
+            ]
+            blocks.append(Table(("style", "log-odds", f"{display.level(self.alpha)} interval"), rows, "Style"))
+        if self.scale.surprises:
+            blocks.append(self.scale.table())
+        for name, part in self.slices.items():
+            blocks.append(board.leaderboard_table(part.models, self.alpha, f"{self.by}: {name}"))
+        return [*blocks, Paragraph(self.method, aside=True)]
+
+
+def arena_rank(
+    source: Source = None,
+    *,
+    method: Method = "bt",
+    ties: Ties = "half",
+    style: str | Sequence[str] = (),
+    replies: Source = None,
+    context: str | Sequence[str] = (),
+    by: str | None = None,
+    seed: int = 0,
+    alpha: float = 0.05,
+    **options: Any,
+) -> ArenaRanking:
+    """Rank models from votes, with intervals that allow for repeated prompts and voters.
+
+    `method` is `bt` (Bradley-Terry) or `dml` (after DMLRank, which assumes no single scale, and adjusts for the
+    `context` columns). `style` names what to control for; `replies` holds the texts if the votes do not.
+    `by` also ranks within each value of a column. Other options are those of `SourceOptions`.
+    """
+    check_alpha(alpha)
+    at_least("seed", seed, 0, whole=True)
+    styles, contexts, chosen = names_in(style), names_in(context), build(SourceOptions, options)
+    _check(method, ties, styles, contexts, replies)
+    votes = load_votes(source, chosen)
+
+    def ranked(votes: Votes) -> ArenaRanking:
+        votes = _without_ties(votes) if ties == "drop" else votes
+        if method == "dml":
+            return _dml(votes, chosen.cluster, contexts, alpha, seed)
+        votes, features = with_style(votes, styles, replies, chosen) if styles else (votes, [])
+        return bradley_terry(votes, chosen.cluster, alpha, features, ties)
+
+    result = ranked(votes)
+    if by is None:
+        return result
+    by = vote_column(votes, by, "--by")
+    names, places = votes.labels(by)
+    if len(names) > _MOST_SLICES:
+        raise InputError(f"--by: the column {by} has {len(names):,} values, and the limit is {_MOST_SLICES}.")
+    slices, notices = {}, list(result.warnings)
+    for place, name in enumerate(names):
+        try:
+            slices[name] = ranked(replace(votes, notices=()).select(places == place))
+            notices += [Notice(one.code, f"{by} {name}: {one.message}") for one in slices[name].warnings]
+        except InputError as error:
+            notices.append(Notice("slice_skipped", f"{by} {name}: {error}"))
+    return replace(result, by=by, slices=slices, warnings=tuple(notices))
+
+
+def bradley_terry(
+    votes: Votes, cluster: str | None, alpha: float, features: Sequence[str] = (), ties: Ties = "half"
+) -> ArenaRanking:
+    """`arena_rank`, for votes that are already loaded and carry the named `features`."""
+    clusters, fitted, size = Clusters.of(votes, cluster), fit(votes.coded), len(votes.models)
+    spread, structure = fitted.spread(votes.coded, clusters.all), fitted.structure
+    margin, ranks = spread.margin(alpha), board.settled_ranks(fitted.strengths, spread, alpha, structure.component)
+    rows = board.standings(votes.models, fitted.cells, structure, fitted.strengths, spread.se, margin, ranks)
+    plain = replace(votes.coded, features=np.empty((len(votes.table), 0))) if features else fitted.cells
+    if features:
+        rows = [replace(row, raw_strength=float(raw)) for row, raw in zip(rows, fit(plain).strengths, strict=True)]
+    scale = scale_fit(votes, clusters, alpha)
+    notices = [
+        *votes.notices,
+        *clusters.notices,
+        *board.existence_notices(votes, structure, rows, "Firth's penalty keeps the strengths finite."),
+        *scale.notices("The order then depends on which pairs were asked; with --method dml it does not."),
+    ]
+    if (fitted.penalised & ~structure.separated).any():
+        message = "Style alone decides some votes, so its effect has no finite estimate. Firth's penalty is used."
+        notices.append(Notice("style_separates", message))
+    return ArenaRanking(
+        method=_describe(clusters, features, ties, size),
+        alpha=alpha,
+        warnings=tuple(notices),
+        models=board.best_first(rows),
+        votes=len(votes.table),
+        ties=int((votes.coded.y == 0.5).sum()),
+        scale=scale,
+        style=[
+            StyleEffect(name, float(effect), float(effect - reach), float(effect + reach))
+            for name, effect, reach in zip(features, fitted.coefficients[size:], margin[size:], strict=True)
+        ],
+    )
+
+
+def _dml(votes: Votes, cluster: str | None, contexts: Sequence[str], alpha: float, seed: int) -> ArenaRanking:
+    clusters = Clusters.of(votes, cluster)
+    rows, notices, method = dml_standings(votes, clusters, contexts, alpha, seed)
+    scale = scale_fit(votes, clusters, alpha)
+    misfit = scale.notices("These win rates hold regardless, but only against this set of opponents.")
+    return ArenaRanking(
+        method=method,
+        alpha=alpha,
+        warnings=(*votes.notices, *clusters.notices, *notices, *misfit),
+        models=board.best_first(rows),
+        votes=len(votes.table),
+        ties=int((votes.coded.y == 0.5).sum()),
+        scale=scale,
+    )
+
+
+def _check(method: str, ties: str, styles: Sequence[str], contexts: Sequence[str], replies: Source) -> None:
+    for flag, value, known in (("--method", method, ("bt", "dml")), ("--ties", ties, ("half", "drop"))):
+        if value not in known:
+            raise InputError(f"{flag}: {value!r} is not known. {suggest(str(value), known)}")
+    if method == "dml" and styles:
+        raise InputError("--style works with --method bt. With dml, --context adjusts for features of the prompt.")
+    if method == "bt" and contexts:
+        raise InputError("--context needs --method dml. To rank within each value of a column, use --by.")
+    if replies is not None and not styles:
+        raise InputError("--replies is for style control. Add --style length, or --style all.")
+
+
+def _without_ties(votes: Votes) -> Votes:
+    decisive = votes.coded.y != 0.5
+    if not decisive.any():
+        raise InputError("Every vote is a tie, so --ties drop leaves nothing to rank.")
+    if decisive.all():
+        return votes
+    kept = votes.select(decisive)
+    gone = sorted(set(votes.models) - set(kept.models))
+    message = f"Left out {counted(int((~decisive).sum()), 'tie')}{f', and with them {listing(gone)}' if gone else ''}."
+    return kept.noting(Notice("ties_dropped", message))
+
+
+def _describe(clusters: Clusters, features: Sequence[str], ties: Ties, size: int) -> str:
+    rule = "a tie as half a win" if ties == "half" else "decisive votes only"
+    text = f"Bradley-Terry with {rule}. Rating is 1000 + 400 strength / ln 10. Sandwich intervals, {clusters.described}."
+    if size > 2:
+        text += f" Rank ranges allow for all {size * (size - 1) // 2:,} pairs (Holm)."
+    if features:
+        text += f" Controlled for {listing(features, 10)}."
+    if set(features) - {POSITION}:
+        text += " Style can be part of quality, so this shows sensitivity to it and not its cause."
+    return text

@@ -1,0 +1,189 @@
+"""Rows of a leaderboard from votes, which every method shares."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from steelyard.analysis.arena.votes import Votes
+from steelyard.records import display
+from steelyard.records.display import Estimate, IntervalChart, Table, counted, number
+from steelyard.records.errors import listing
+from steelyard.records.results import Notice, finite
+from steelyard.stats.comparisons import Comparisons, Structure
+from steelyard.stats.means import Codes, Floats
+from steelyard.stats.multiplicity import holm, rank_ranges
+from steelyard.stats.sandwich import Spread
+
+ELO_CENTRE, ELO_PER_LOG_ODDS = 1000, 400 / math.log(10)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strength:
+    """One model's row. `strength` is in log-odds, with mean 0 in its `component`; `rating` is on the Elo scale.
+
+    A bound is None where the votes set none. `raw_strength` is the strength before control for style.
+    `win_rate` is DMLRank's chance of beating a random opponent.
+    """
+
+    model: str
+    strength: float | None
+    low: float | None
+    high: float | None
+    se: float | None
+    rating: float | None
+    rating_low: float | None
+    rating_high: float | None
+    rank_low: int
+    rank_high: int
+    votes: int
+    wins: int
+    ties: int
+    losses: int
+    component: int
+    raw_strength: float | None = None
+    win_rate: float | None = None
+    win_rate_low: float | None = None
+    win_rate_high: float | None = None
+
+    @property
+    def ranks(self) -> str:
+        return str(self.rank_low) if self.rank_low == self.rank_high else f"{self.rank_low}-{self.rank_high}"
+
+
+def elo(strength: float | None) -> float | None:
+    return None if strength is None else ELO_CENTRE + ELO_PER_LOG_ODDS * strength
+
+
+def settled_ranks(
+    values: Floats, spread: Spread, alpha: float, component: Codes, slack: Floats | None = None
+) -> tuple[Codes, Codes]:
+    """Rank ranges that hold together, by Holm's method. `slack` is how far each value may be off, besides noise."""
+    a, b = np.nonzero(np.triu(component[:, None] == component, 1))
+    gaps = values[a] - values[b]
+    sure = np.abs(gaps) if slack is None else (np.abs(gaps) - slack[a] - slack[b]).clip(0)
+    settled = holm(spread.gap_p(a, b, sure)) <= alpha
+    return rank_ranges(len(values), np.where(gaps > 0, a, b)[settled], np.where(gaps > 0, b, a)[settled])
+
+
+def standings(
+    models: Sequence[str],
+    cells: Comparisons,
+    structure: Structure,
+    strengths: Floats,
+    se: Floats,
+    margin: Floats,
+    ranks: tuple[Codes, Codes],
+) -> list[Strength]:
+    """A row for each of `models`, in their order."""
+    won, tied, lost = (cells.times * (cells.y == outcome) for outcome in (1, 0.5, 0))
+    records = np.column_stack([cells.per_model(won, lost), cells.per_model(tied, tied), cells.per_model(lost, won)])
+    rows = []
+    for place, (wins, ties, losses) in enumerate(records.astype(int).tolist()):
+        strength = finite(strengths[place])
+        low = None if structure.open_below[place] else finite(strengths[place] - margin[place])
+        high = None if structure.open_above[place] else finite(strengths[place] + margin[place])
+        rows.append(
+            Strength(
+                model=models[place],
+                strength=strength,
+                low=low,
+                high=high,
+                se=None if low is None or high is None else finite(se[place]),
+                rating=elo(strength),
+                rating_low=elo(low),
+                rating_high=elo(high),
+                rank_low=int(ranks[0][place]),
+                rank_high=int(ranks[1][place]),
+                votes=wins + ties + losses,
+                wins=wins,
+                ties=ties,
+                losses=losses,
+                component=int(structure.component[place]),
+            )
+        )
+    return rows
+
+
+def best_first(rows: Sequence[Strength]) -> list[Strength]:
+    def key(row: Strength) -> tuple[int, float]:
+        value = row.strength if row.win_rate is None else row.win_rate
+        # Rounded, so that equal models fall back on their names whatever the order of summing.
+        return row.component, -round(value or 0, 9)
+
+    return sorted(rows, key=key)
+
+
+def existence_notices(votes: Votes, structure: Structure, rows: Sequence[Strength], remedy: str) -> list[Notice]:
+    """Say where the votes give no finite gap. `rows` are in the order of `votes.models`."""
+    found = []
+    if structure.component.any():
+        parts = [
+            [row.model for row in rows if row.component == part] for part in range(structure.component.max() + 1)
+        ]
+        message = (
+            f"The votes fall into {len(parts)} sets of models that never meet: "
+            f"{listing((f'({listing(part, 3)})' for part in parts))}. Each set is ranked by itself, and strengths "
+            f"in different sets cannot be compared. Votes on {parts[0][0]} against {parts[1][0]} would join two."
+        )
+        found.append(Notice("disconnected", message))
+    told = []
+    for tier in np.unique(structure.tier[structure.open_above | structure.open_below]):
+        inside = structure.tier == tier
+        across = votes.coded.select(inside[votes.coded.a] != inside[votes.coded.b])
+        won = int(np.where(inside[across.a], across.y, 1 - across.y).sum())
+        names = [votes.models[place] for place in np.flatnonzero(inside)]
+        record = f"{'' if len(names) == 1 else 'together '}won {won:,} of {len(across.y):,} against the others"
+        told.append(f"{listing(names, 3)} {'(undefeated) ' if won == len(across.y) else ''}{record}")
+    if told:
+        more = f"; and {len(told) - 4:,} more" if len(told) > 4 else ""
+        message = (
+            f"Some gaps have no finite estimate, because every vote across them went one way: "
+            f"{'; '.join(told[:4])}{more}. {remedy} Those intervals are open on one side, and only the gaps among "
+            "the other models are well determined."
+        )
+        found.append(Notice("undefeated", message))
+    return found
+
+
+def leader_sentence(rows: Sequence[Strength], votes: int) -> str:
+    sets = len({row.component for row in rows})
+    if sets > 1:
+        return f"There is no single ranking: the {len(rows)} models fall into {sets} sets that never meet."
+    top, rivals = rows[0], [row.model for row in rows if row.rank_low == 1]
+    basis = f"on {counted(votes, 'vote')}"
+    if rivals == [top.model]:
+        return f"{top.model} is the most preferred of the {len(rows)} models, {basis}."
+    return (
+        f"{top.model} leads {basis}, but {len(rivals)} of the {len(rows)} models could be the most preferred: "
+        f"{listing(rivals, 4)}."
+    )
+
+
+def leaderboard_chart(rows: Sequence[Strength]) -> IntervalChart:
+    estimates = [
+        Estimate(row.model, row.rating, row.rating_low, row.rating_high, f"rank {row.ranks}", row.rank_low == 1)
+        for row in rows
+    ]
+    return IntervalChart("Leaderboard", estimates, "rating (Elo scale)", ELO_CENTRE)
+
+
+def leaderboard_table(rows: Sequence[Strength], alpha: float, title: str = "") -> Table:
+    level = f"{display.level(alpha)} interval"
+    columns = {"rank": [row.ranks for row in rows], "model": [row.model for row in rows]}
+    if any(row.component for row in rows):
+        columns["set"] = [str(row.component + 1) for row in rows]
+    if rows[0].win_rate is not None:
+        columns["win rate"] = [number(row.win_rate) for row in rows]
+        columns[level] = [display.interval(row.win_rate_low, row.win_rate_high) for row in rows]
+    columns["rating"] = [points(row.rating, "-") for row in rows]
+    columns.setdefault(level, [f"[{points(row.rating_low)}, {points(row.rating_high)}]" for row in rows])
+    if rows[0].raw_strength is not None:
+        columns["uncontrolled"] = [points(elo(row.raw_strength)) for row in rows]
+    columns["won-tied-lost"] = [f"{row.wins}-{row.ties}-{row.losses}" for row in rows]
+    return Table(list(columns), list(zip(*columns.values(), strict=True)), title)
+
+
+def points(rating: float | None, absent: str = "open") -> str:
+    return absent if rating is None else f"{rating:.0f}"

@@ -1,0 +1,93 @@
+"""How the two replies of each vote differ in style."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.arena.votes import Votes
+from steelyard.analysis.sources import Source, load
+from steelyard.records.display import counted
+from steelyard.records.errors import InputError, suggest
+from steelyard.records.results import Notice
+from steelyard.records.source_options import SourceOptions
+from steelyard.stats.bradley_terry import identified
+from steelyard.stats.means import Floats
+
+POSITION = "position"
+# What is counted in a reply's text. Length is in characters.
+PATTERNS = {
+    "length": None,
+    "headers": r"(?m)^#{1,6}\s",
+    "bold": r"\*\*[^*\n]+\*\*|__[^_\n]+__",
+    "lists": r"(?m)^[ \t]*(?:[-*+]|\d+[.)])\s",
+}
+_TEXT_COLUMNS = ("output", "response", "answer")
+
+
+def with_style(votes: Votes, names: Sequence[str], replies: Source, options: SourceOptions) -> tuple[Votes, list[str]]:
+    """The votes with a feature (a - b) / (a + b) for each style and one for the first position, and their names.
+
+    The features are not centred, so that swapping the sides flips their sign.
+    """
+    wanted = [style for name in names for style in (PATTERNS if name == "all" else [name]) if style != POSITION]
+    wanted = list(dict.fromkeys(wanted))
+    if replies is not None:
+        votes = _with_replies(votes, replies, options)
+    features = np.column_stack([*(_difference(votes, name) for name in wanted), np.ones(len(votes.table))])
+    known = ~np.isnan(features).any(axis=1)
+    if not known.any():
+        raise InputError("--style: no vote has the style of both of its replies. Check the names of models and items.")
+    if not known.all():
+        message = f"Left out {counted(int((~known).sum()), 'vote')} for which a reply's style is unknown."
+        votes = votes.select(known).noting(Notice("style_missing", message))
+    coded, every = replace(votes.coded, features=features[known]), [*wanted, POSITION]
+    kept = identified(coded)
+    for place, name in enumerate(every):
+        if place not in kept:
+            message = f"There is no control for {name}: it does not vary apart from the models and the other styles."
+            votes = votes.noting(Notice("style_confounded", message))
+    return replace(votes, coded=replace(coded, features=coded.features[:, kept])), [every[place] for place in kept]
+
+
+def measured(name: str, text: pl.Series) -> pl.Series:
+    pattern = PATTERNS[name]
+    return text.str.len_chars() if pattern is None else text.str.count_matches(pattern)
+
+
+def _difference(votes: Votes, name: str) -> Floats:
+    a, b = (_amounts(votes, name, side) for side in "ab")
+    return np.asarray((a - b) / np.where(a + b == 0, 1, a + b))
+
+
+def _amounts(votes: Votes, name: str, side: str) -> Floats:
+    columns = votes.table.columns
+    if f"{name}_a" in columns and f"{name}_b" in columns:
+        return votes.numbers(f"{name}_{side}", 0, np.inf, "a number of at least 0")
+    if name not in PATTERNS:
+        paired = [column[:-2] for column in columns if column.endswith("_a") and column != "model_a"]
+        known = suggest(name, [*PATTERNS, POSITION, "all", *paired])
+        raise InputError(f"--style: {name!r} is not built in, and there are no columns {name}_a and {name}_b. {known}")
+    for column in (f"{text}_{side}" for text in _TEXT_COLUMNS):
+        if votes.table.schema.get(column) == pl.String:
+            return measured(name, votes.table[column]).cast(pl.Float64).to_numpy()
+    raise InputError(
+        f"--style {name} needs the columns {name}_a and {name}_b, the texts as output_a and output_b, "
+        "or --replies FILE with model, item and output."
+    )
+
+
+def _with_replies(votes: Votes, replies: Source, options: SourceOptions) -> Votes:
+    """Add the built-in styles of each side's reply, as the mean over samples where there are several."""
+    if not votes.has("item"):
+        raise InputError("--replies are matched to votes by model and item, and these votes have no item column.")
+    texts = load(replies, "scores", SourceOptions(store=options.store), replies=True).table
+    keys = ["item", *(["task"] if votes.has("task") and "task" in texts.columns else [])]
+    styles = texts.select("model", *keys, *(measured(name, texts["output"].cast(pl.String)).alias(name) for name in PATTERNS))
+    styles, table = styles.group_by("model", *keys).mean(), votes.table
+    for side in "ab":
+        renamed = styles.rename({name: f"{name}_{side}" for name in ("model", *PATTERNS)})
+        table = table.drop((f"{name}_{side}" for name in PATTERNS), strict=False)
+        table = table.join(renamed, on=[f"model_{side}", *keys], how="left", maintain_order="left")
+    return replace(votes, table=table)

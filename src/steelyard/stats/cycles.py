@@ -1,0 +1,80 @@
+"""Does one scale fit the votes, or do preferences run in circles?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse, special
+from scipy.sparse.csgraph import connected_components, shortest_path
+
+from steelyard.stats.bradley_terry import fit
+from steelyard.stats.comparisons import Comparisons, Flags
+from steelyard.stats.means import Codes, Floats
+
+_MOST_STARTS = 50
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """`p` tests that one scale fits. `surprise` is each pair's observed less its `expected` win rate, in errors.
+
+    In each of the `circles`, every model clearly beats the next, and the last beats the first.
+    """
+
+    p: float | None
+    wins: Floats
+    expected: Floats
+    surprise: Floats
+    circles: list[list[int]]
+
+
+def misfit(votes: Comparisons, clusterings: Sequence[Codes], alpha: float) -> Misfit:
+    """Test pairs' residuals, both as a chi-square and by the largest, with half of alpha for each.
+
+    Only decisive votes count, because ties bend the half-win scale without any circle.
+    """
+    cells = votes.merged()
+    fitted = fit(cells.select(cells.y != 0.5))
+    wins = fitted.cells.wins()
+    expected = special.expit(fitted.strengths[:, None] - fitted.strengths)
+    surprise = _standardised(wins, expected, votes, clusterings)
+    met = np.triu(wins + wins.T > 0)
+    freedom = int(met.sum()) - (votes.models - fitted.structure.component.max() - 1)
+    if freedom <= 0:
+        return Misfit(None, wins, expected, surprise, [])
+    overall = special.chdtrc(freedom, (surprise[met] ** 2).sum())
+    largest = 2 * met.sum() * special.ndtr(-np.abs(surprise).max())
+    p = float(min(1, 2 * overall, 2 * largest))
+    if p > alpha:
+        return Misfit(p, wins, expected, surprise, [])
+    lead = _standardised(wins, np.full_like(wins, 0.5), votes, clusterings)
+    return Misfit(p, wins, expected, surprise, _circles(lead > -special.ndtri(alpha / 2)))
+
+
+def _standardised(wins: Floats, expected: Floats, votes: Comparisons, clusterings: Sequence[Codes]) -> Floats:
+    met, size = wins + wins.T, votes.models
+    # The observed squares guard against one upset in a lopsided pair.
+    variance = np.maximum(met * expected * expected.T, wins * expected.T**2 + wins.T * expected**2)
+    for codes in clusterings:
+        residuals = (votes.y - expected[votes.a, votes.b]) * (votes.y != 0.5) * np.sign(votes.b - votes.a)
+        pair = np.minimum(votes.a, votes.b) * size + np.maximum(votes.a, votes.b)
+        sums = sparse.csr_array((residuals, (codes, pair)), shape=(codes.max() + 1, size * size))
+        squares = np.bincount(sums.indices, sums.data**2, size * size).reshape(size, size)
+        variance = np.maximum(variance, squares + squares.T)
+    return np.asarray((wins - met * expected) / np.sqrt(variance + 1e-12))
+
+
+def _circles(beats: Flags) -> list[list[int]]:
+    """A short circle from each set of models that all lead back to each other."""
+    graph = sparse.csr_array(beats)
+    _, knot = connected_components(graph, connection="strong")
+    circles = []
+    for label in np.flatnonzero(np.bincount(knot) > 1):
+        starts = np.flatnonzero(knot == label)[:_MOST_STARTS]
+        steps, before = shortest_path(graph, unweighted=True, indices=starts, return_predecessors=True)
+        row, last = np.unravel_index(np.where(beats[:, starts].T, steps, np.inf).argmin(), steps.shape)
+        circle = [int(last)]
+        while circle[0] != starts[row]:
+            circle.insert(0, int(before[row, circle[0]]))
+        circles.append(circle)
+    return circles

@@ -1,0 +1,106 @@
+"""Uncertainty for estimates from votes whose prompts and voters repeat."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from steelyard.stats.comparisons import Comparisons, gap_variances
+from steelyard.stats.means import Codes, Floats
+
+# A model that lies within one cluster has leverage 1, and the jackknife would divide by zero.
+_MOST_LEVERAGE = 0.75
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """A covariance matrix, with the degrees of freedom of each estimate."""
+
+    matrix: Floats
+    freedom: Floats
+
+    @classmethod
+    def exact(cls, matrix: Floats) -> "Covariance":
+        return cls(matrix, np.full(len(matrix), np.inf))
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Several covariances, one for each way in which votes could depend on each other. The most cautious rules.
+
+    A two-way clustered variance can be too small or negative; taking the largest repairs that.
+    """
+
+    candidates: Sequence[Covariance]
+
+    @property
+    def se(self) -> Floats:
+        return np.sqrt(np.max([np.diag(one.matrix).clip(0) for one in self.candidates], axis=0))
+
+    def margin(self, alpha: float) -> Floats:
+        """Half the width of each estimate's interval."""
+        margins = [
+            np.sqrt(np.diag(one.matrix).clip(0)) * special.stdtrit(one.freedom, 1 - alpha / 2)
+            for one in self.candidates
+        ]
+        return np.asarray(np.max(margins, axis=0))
+
+    def gap_p(self, a: Codes, b: Codes, gaps: Floats) -> Floats:
+        """Two-sided p values for differences between estimates."""
+        p = np.zeros(len(gaps))
+        for one in self.candidates:
+            size = -np.abs(gaps) / np.sqrt(gap_variances(one.matrix)[a, b] + 1e-18)
+            freedom = np.minimum(one.freedom[a], one.freedom[b])
+            p = np.maximum(p, 2 * (special.ndtr(size) if np.isinf(freedom).all() else special.stdtr(freedom, size)))
+        return p
+
+    def through(self, jacobian: Floats) -> "Spread":
+        """The spread of a smooth function with one value for each estimate (the delta method)."""
+        return Spread([Covariance(jacobian @ one.matrix @ jacobian.T, one.freedom) for one in self.candidates])
+
+
+def clustered(
+    votes: Comparisons, information: Floats, scores: Any, bread: Floats, clusterings: Sequence[Codes]
+) -> list[Covariance]:
+    """The sandwich for each clustering and, given two, for both at once (Cameron, Gelbach and Miller 2011).
+
+    `scores` is sparse with a row for each vote, and `bread` turns their sum into the estimates, models first.
+    """
+    found = [_one_way(votes, information, scores, bread, codes) for codes in clusterings]
+    if len(found) == 2:
+        first, second = clusterings
+        cells = np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
+        overlap = _sandwich(scores, bread, cells, np.ones(len(cells)))
+        both = found[0].matrix + found[1].matrix - overlap
+        found.append(Covariance(both, _blended(found, both)))
+    return found
+
+
+def _blended(parts: Sequence[Covariance], total: Floats) -> Floats:
+    """Satterthwaite's degrees of freedom for a sum, kept within those of its parts."""
+    noise = sum(np.diag(part.matrix) ** 2 / part.freedom for part in parts)
+    freedoms = [part.freedom for part in parts]
+    return np.asarray(np.clip(np.diag(total) ** 2 / (noise + 1e-300), np.min(freedoms, 0), np.max(freedoms, 0)))
+
+
+def _one_way(votes: Comparisons, information: Floats, scores: Any, bread: Floats, codes: Codes) -> Covariance:
+    """Close to the cluster jackknife, with each cluster's share of a model's information as its leverage."""
+    size, count = votes.models, int(codes.max()) + 1
+    cell = np.concatenate([codes * size + votes.a, codes * size + votes.b])
+    cells, cell = (np.arange(count * size), cell) if count * size <= len(cell) else np.unique(cell, return_inverse=True)
+    model = cells % size
+    held = np.bincount(cell, np.tile(information, 2), len(cells))
+    share = held / np.maximum(np.bincount(model, held, size), 1e-300)[model]
+    leverage = np.minimum(share[cell].reshape(2, -1).max(axis=0), _MOST_LEVERAGE)
+    matrix = _sandwich(scores, bread, codes, 1 / (1 - leverage)) * (count - 1) / count
+    # Kish's effective number of clusters, less one: G - 1 where they are of equal size.
+    squares = np.concatenate([np.bincount(model, share**2, size), np.zeros(len(bread) - size)])
+    squares[size:] = ((np.bincount(codes, information) / information.sum()) ** 2).sum()
+    return Covariance(matrix, np.maximum(1 / np.maximum(squares, 1e-12) - 1, 1))
+
+
+def _sandwich(scores: Any, bread: Floats, codes: Codes, scale: Floats) -> Floats:
+    sums = sparse.csr_array((scale, (codes, np.arange(len(codes))))) @ scores
+    return np.asarray(bread @ (sums.T @ sums).toarray() @ bread.T)
