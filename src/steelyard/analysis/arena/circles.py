@@ -50,7 +50,9 @@ class ScaleFit:
 
 def scale_fit(votes: Votes, clusters: Clusters, alpha: float) -> ScaleFit:
     coded, names = votes.coded, votes.models
-    found = misfit(Comparisons(coded.models, coded.a, coded.b, coded.y, coded.times, coded.features[:, :0]), clusters.all, alpha)
+    found = misfit(
+        Comparisons(coded.models, coded.a, coded.b, coded.y, coded.times, coded.features[:, :0]), clusters.all, alpha
+    )
     fits = found.p is None or found.p > alpha
     worst = [] if fits else np.argsort(-found.surprise, axis=None)[:_PAIRS_SHOWN]
     surprises = []

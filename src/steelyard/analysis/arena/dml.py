@@ -68,9 +68,13 @@ def _contexts(votes: Votes, columns: Sequence[str]) -> Codes:
 
 
 def _logged(votes: Votes) -> Floats | None:
+    """The logged probabilities, if every vote has one and they could be those of these pairs."""
     if not votes.has("propensity") or votes.table["propensity"].has_nulls():
         return None
-    return votes.numbers("propensity", 1e-12, 1, "a probability above 0")
+    logged, size = votes.numbers("propensity", 1e-12, 1, "a probability above 0"), len(votes.models)
+    # Weights average 1, unless the votes were filtered or the models changed.
+    weights = 2 / (logged * size * (size - 1))
+    return logged if abs(weights.mean() - 1) <= 0.05 + 4 * weights.std() / np.sqrt(len(weights)) else None
 
 
 def _folds(votes: Votes, clusters: Clusters, seed: int) -> Codes:

@@ -108,7 +108,9 @@ class Groups(GroupBoards, Result):
         subject = f"The {len(self.groups)} groups"
         if self.criteria:
             differing = [name for name, boards in self.criteria.items() if boards.differ]
-            found = f"rank differently on {listing(differing)}" if differing else "are not shown to differ on any criterion"
+            found = (
+                f"rank differently on {listing(differing)}" if differing else "are not shown to differ on any criterion"
+            )
             return f"{subject} {found}. On {self.criterion}, {self.models[0].model} leads in the population."
         found = "rank the models differently" if self.differ else "are not shown to rank the models differently"
         models = list(dict.fromkeys(one.model for one in self.disagreements))

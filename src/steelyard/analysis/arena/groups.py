@@ -114,7 +114,9 @@ def _boards(
         if p <= alpha
     ]
     models = _rows(votes.models, shares @ draws, np.tensordot(shares, np.array(scores), 1), alpha)
-    return GroupBoards(models=models, groups=groups, p=p, differ=p <= alpha, tau=tau, disagreements=disagreements), notices
+    return GroupBoards(
+        models=models, groups=groups, p=p, differ=p <= alpha, tau=tau, disagreements=disagreements
+    ), notices
 
 
 def _check_size(votes: Votes, by: str, names: Sequence[str]) -> None:
@@ -151,7 +153,9 @@ def _prompt_noise(cast: Comparisons, clusters: Clusters, votes: Votes, rng: np.r
 
 def _rows(models: Sequence[str], strengths: Floats, scores: Floats, alpha: float) -> list[GroupStanding]:
     ends = (alpha / 2, 1 - alpha / 2)
-    figures = np.vstack([part for draws in (strengths, scores) for part in (draws.mean(0), np.quantile(draws, ends, 0))])
+    figures = np.vstack(
+        [part for draws in (strengths, scores) for part in (draws.mean(0), np.quantile(draws, ends, 0))]
+    )
     keys = ("strength", "low", "high", "score", "score_low", "score_high")
     rows = [
         GroupStanding(model=model, rating=ELO_CENTRE + ELO_PER_LOG_ODDS * own[0], **dict(zip(keys, own, strict=True)))

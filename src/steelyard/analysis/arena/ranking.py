@@ -195,7 +195,9 @@ def _without_ties(votes: Votes) -> Votes:
 
 def _describe(clusters: Clusters, features: Sequence[str], ties: Ties, size: int) -> str:
     rule = "a tie as half a win" if ties == "half" else "decisive votes only"
-    text = f"Bradley-Terry with {rule}. Rating is 1000 + 400 strength / ln 10. Sandwich intervals, {clusters.described}."
+    text = (
+        f"Bradley-Terry with {rule}. Rating is 1000 + 400 strength / ln 10. Sandwich intervals, {clusters.described}."
+    )
     if size > 2:
         text += f" Rank ranges allow for all {size * (size - 1) // 2:,} pairs (Holm)."
     if features:

@@ -119,12 +119,10 @@ def existence_notices(votes: Votes, structure: Structure, rows: Sequence[Strengt
     """Say where the votes give no finite gap. `rows` are in the order of `votes.models`."""
     found = []
     if structure.component.any():
-        parts = [
-            [row.model for row in rows if row.component == part] for part in range(structure.component.max() + 1)
-        ]
+        parts = [[row.model for row in rows if row.component == part] for part in range(structure.component.max() + 1)]
         message = (
             f"The votes fall into {len(parts)} sets of models that never meet: "
-            f"{listing((f'({listing(part, 3)})' for part in parts))}. Each set is ranked by itself, and strengths "
+            f"{listing(f'({listing(part, 3)})' for part in parts)}. Each set is ranked by itself, and strengths "
             f"in different sets cannot be compared. Votes on {parts[0][0]} against {parts[1][0]} would join two."
         )
         found.append(Notice("disconnected", message))

@@ -84,7 +84,9 @@ def _with_replies(votes: Votes, replies: Source, options: SourceOptions) -> Vote
         raise InputError("--replies are matched to votes by model and item, and these votes have no item column.")
     texts = load(replies, "scores", SourceOptions(store=options.store), replies=True).table
     keys = ["item", *(["task"] if votes.has("task") and "task" in texts.columns else [])]
-    styles = texts.select("model", *keys, *(measured(name, texts["output"].cast(pl.String)).alias(name) for name in PATTERNS))
+    styles = texts.select(
+        "model", *keys, *(measured(name, texts["output"].cast(pl.String)).alias(name) for name in PATTERNS)
+    )
     styles, table = styles.group_by("model", *keys).mean(), votes.table
     for side in "ab":
         renamed = styles.rename({name: f"{name}_{side}" for name in ("model", *PATTERNS)})

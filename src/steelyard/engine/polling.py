@@ -1,0 +1,126 @@
+"""Deal blind pairs to voters, and count each vote once."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.arena.ranking import ArenaRanking, bradley_terry
+from steelyard.analysis.arena.style import PATTERNS, measured
+from steelyard.analysis.arena.votes import votes_in
+from steelyard.engine.duels import Duels
+from steelyard.records.errors import InputError, suggest
+from steelyard.records.tables import WINNERS
+from steelyard.stats.pair_design import PairDesign
+from steelyard.store.ballots import add_ballot, add_vote, read_ballot
+from steelyard.store.database import Store, now
+from steelyard.store.judgements import read_judgements
+
+T = TypeVar("T")
+
+# The leaderboard is worked out again only after this many times as long as it last took, unless that was quick.
+_REST, _QUICK_SECONDS = 10, 0.1
+_TEXTS = ("prompt", "output_a", "output_b")
+
+
+class Poll:
+    """A ballot is stored before it is shown and a vote before it is acknowledged, so neither lives in memory alone."""
+
+    def __init__(self, duels: Duels, folder: Path) -> None:
+        self.duels, self._folder = duels, folder
+        # Unseeded, or a restart would deal the same pairs on the same sides again.
+        self._rng = random.SystemRandom()
+        self._store = Store(folder, writable=True)
+        self._thread = ThreadPoolExecutor(1, "steelyard-votes")
+        self._refreshing = asyncio.Lock()
+        self._stale, self._rest_until = False, 0.0
+        self._ranking, self._design, self._chances = self._tally()
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        try:
+            async with self.duels.opened():
+                yield
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._store.close()
+
+    async def deal(self, rater: str | None, group: str | None, prompt: str | None = None) -> str:
+        """Store a new ballot, and return its id."""
+        if not self._refreshing.locked():
+            await self.leaderboard()
+        design, chances = self._design, self._chances
+        pair = self._rng.choices(range(len(chances)), cum_weights=list(accumulate(chances)))[0]
+        a, b = self._rng.sample([self.duels.models[design.a[pair]], self.duels.models[design.b[pair]]], 2)
+        duel = await self.duels.draw(a, b, prompt, self._rng)
+        ballot = {"model_a": a, "model_b": b, **duel, "rater": rater, "group": group, "propensity": chances[pair]}
+        return await self._stored(add_ballot, ballot)
+
+    async def ballot(self, key: str) -> dict[str, Any] | None:
+        """The whole ballot, names included. Its `winner` is None until it has a vote."""
+        return await self._stored(read_ballot, key) if key.isascii() else None
+
+    async def vote(self, key: str, winner: str) -> bool:
+        """Store a ballot's first vote, and return whether this was it."""
+        if winner not in WINNERS:
+            raise InputError(f"{winner[:40]!r} is not a winner. {suggest(winner[:40], WINNERS)}")
+        if (ballot := await self.ballot(key)) is None:
+            raise InputError("There is no such ballot.")
+        if ballot["winner"] is not None:
+            return False
+        try:
+            return await self._stored(add_vote, key, self._row(ballot) | {"winner": winner, "ballot": key})
+        finally:
+            self._stale = True
+
+    async def leaderboard(self) -> ArenaRanking | None:
+        """People's votes on these models and tasks, if there are any."""
+        async with self._refreshing:
+            if self._stale and (started := time.monotonic()) >= self._rest_until:
+                self._stale = False
+                self._ranking, self._design, self._chances = await asyncio.to_thread(self._tally)
+                took = time.monotonic() - started
+                self._rest_until = started + _REST * took if took > _QUICK_SECONDS else 0
+        return self._ranking
+
+    def _row(self, ballot: dict[str, Any]) -> dict[str, Any]:
+        """A row of the votes table. Texts are kept only where they exist nowhere else."""
+        row = {name: value for name, value in ballot.items() if value is not None}
+        outputs = pl.Series([ballot["output_a"], ballot["output_b"]])
+        for style in PATTERNS:
+            row[f"{style}_a"], row[f"{style}_b"] = measured(style, outputs)
+        kept = {name: value for name, value in row.items() if self.duels.typed or name not in _TEXTS}
+        return kept | {"kind": "human", "time": now()}
+
+    def _tally(self) -> tuple[ArenaRanking | None, PairDesign, list[float]]:
+        models = list(self.duels.models)
+        with Store(self._folder) as store:
+            table = read_judgements(store, "votes")
+        absent = (pl.lit(None, pl.String).alias(name) for name in ("kind", "task") if name not in table.columns)
+        table = table.with_columns(absent).filter(
+            pl.col("kind").cast(pl.String).ne_missing("model"),
+            pl.col("task").cast(pl.String).fill_null("").is_in([task or "" for task in self.duels.tasks]),
+            pl.col("model_a").is_in(models) & pl.col("model_b").is_in(models),
+            pl.col("winner").cast(pl.String).is_in(WINNERS) & (pl.col("model_a") != pl.col("model_b")),
+        )
+        ranking, wins = None, np.zeros((len(models), len(models)))
+        if len(table):
+            votes = votes_in(table)
+            places = [models.index(model) for model in votes.models]
+            ranking, wins[np.ix_(places, places)] = bradley_terry(votes, None, 0.05), votes.coded.wins()
+        design = PairDesign(wins)
+        return ranking, design, design.probabilities(self.duels.allowed).tolist()
+
+    async def _stored(self, action: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, action, self._store, *arguments)

@@ -1,0 +1,68 @@
+"""The blind side-by-side voting page."""
+
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+
+from steelyard.analysis.arena.replies import reply_table, with_routers
+from steelyard.analysis.sources import Source, store_folder
+from steelyard.engine.duels import Duels, LiveDuels, StoredDuels
+from steelyard.engine.polling import Poll
+from steelyard.records.errors import InputError
+from steelyard.records.options import SourceAndRunOptions, as_list, build
+from steelyard.tasks.loading import TaskSpec
+from steelyard.views.web.server import LOOPBACK, Link, Server, make_app
+from steelyard.views.web.voting import POLL, RATER, routes
+
+
+def arena_serve(
+    source: Source = None,
+    *,
+    models: Any = None,
+    prompts: TaskSpec | None = None,
+    routers: str | Path | None = None,
+    rater: str | None = None,
+    host: str = LOOPBACK,
+    port: int = 0,
+    token: str | None = None,
+    **options: Any,
+) -> Server:
+    """Serve the voting page from a background thread, and return the server: see its `url` and `close`.
+
+    Replies come from `source`, or live from `models`, which answer the task `prompts` or else what voters type.
+    `routers` is a file of router, item and model: each router competes with the replies that it chose.
+    `rater` names every voter. Beyond loopback a `token` is needed.
+    """
+    chosen, sources = build(SourceAndRunOptions, options), as_list(source)
+    app = make_app("Arena", host=host, token=token, navigation=[Link("Vote", "/"), Link("Leaderboard", "/leaderboard")])
+    duels = _duels(sources, models, prompts, routers, chosen)
+    folder = (store_folder(sources[0], chosen) if len(sources) == 1 else None) or Path(chosen.store)
+    poll = app[POLL] = Poll(duels, folder.absolute())
+    app[RATER] = rater or ""
+
+    async def opened(_: web.Application) -> AsyncIterator[None]:
+        async with poll.opened():
+            yield
+
+    app.cleanup_ctx.append(opened)
+    app.add_routes(routes)
+    try:
+        return Server(app, port=port)
+    except BaseException:
+        poll.close()
+        raise
+
+
+def _duels(
+    sources: list[Any], models: Any, prompts: TaskSpec | None, routers: str | Path | None, options: SourceAndRunOptions
+) -> Duels:
+    if models:
+        if sources or routers:
+            raise InputError("Give either live models with -m, or stored replies and their --routers, not both.")
+        return LiveDuels(models, prompts, options)
+    if prompts is not None:
+        raise InputError("--prompts is for live models. Name two or more with -m.")
+    replies = reply_table(sources, options).table
+    return StoredDuels(with_routers(replies, Path(routers)) if routers else replies)
