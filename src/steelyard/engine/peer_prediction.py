@@ -6,7 +6,7 @@ model, to predict the other models' replies.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -119,7 +119,7 @@ def arena_peers(
         "Peer prediction: the mean gain in the log-probability of another model's reply from seeing this one's, "
         f"by {name or 'a table of answers to the other items'}. {ranking.method}"
     )
-    return Informativeness(**(vars(ranking) | {"method": method}), **Spending.counts(tally), expert=name, table=table)
+    return Informativeness(**vars(replace(ranking, method=method)), **Spending.counts(tally), expert=name, table=table)
 
 
 def _panel(replies: pl.DataFrame, families: Any, options: SourceAndRunOptions) -> _Panel:

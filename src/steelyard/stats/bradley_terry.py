@@ -66,8 +66,8 @@ def fit(votes: Comparisons) -> Fit:
 def maximise(cells: Comparisons, component: Codes, penalised: Flags) -> tuple[Floats, Floats, bool]:
     """Damped Newton steps: the coefficients, the inverse information, and whether they converged."""
     level = _levels(cells, component)
-    coefficients = previous = np.zeros(len(level))
-    firth, pace = penalised[cells.a], 1.0
+    coefficients: Floats = np.zeros(len(level))
+    firth, pace, previous = penalised[cells.a], 1.0, coefficients
     for _ in range(_MOST_STEPS):
         gaps = cells.predict(coefficients)
         p = expit(gaps.clip(-_CERTAIN, _CERTAIN))

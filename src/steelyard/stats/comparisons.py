@@ -39,7 +39,7 @@ class Comparisons:
         size = self.models
         if self.features.size or len(self.y) < size * size:
             return self
-        tally = np.bincount((self.a * size + self.b) * 3 + (2 * self.y).astype(np.int8), self.times)
+        tally = np.bincount((self.a * size + self.b) * 3 + (2 * self.y).astype(np.int8), self.times).astype(float)
         cells = np.flatnonzero(tally)
         pair, outcome = np.divmod(cells, 3)
         return type(self)(size, pair // size, pair % size, outcome / 2, tally[cells], np.empty((len(cells), 0)))
@@ -93,6 +93,15 @@ class Comparisons:
         return sparse.csr_array((data.ravel(), columns.ravel(), starts), shape=shape)
 
 
+def compact(codes: Codes) -> tuple[Codes, Codes]:
+    """The distinct codes in order, and each code's place among them. Small codes need no sorting."""
+    if codes.max() > 8 * len(codes):
+        return np.unique(codes, return_inverse=True)
+    present = np.zeros(codes.max() + 1, bool)
+    present[codes] = True
+    return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[codes].astype(np.int64)
+
+
 def laplacian(weights: Floats) -> Floats:
     """The information about strengths in a square of weights, one for each ordered pair."""
     both = weights + weights.T
@@ -102,7 +111,7 @@ def laplacian(weights: Floats) -> Floats:
 def gap_variances(covariance: Floats) -> Floats:
     """The variance of each difference."""
     own = np.diag(covariance)
-    return np.maximum(own[:, None] + own - 2 * covariance, 0)
+    return np.asarray(np.maximum(own[:, None] + own - 2 * covariance, 0))
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from steelyard.stats.comparisons import Comparisons, gap_variances
+from steelyard.stats.comparisons import Comparisons, compact, gap_variances
 from steelyard.stats.means import Codes, Floats
 
-# A model that lies within one cluster has leverage 1, and the jackknife would divide by zero.
-_MOST_LEVERAGE = 0.75
+# A model that lies within one cluster has leverage 1, and its correction would divide by zero.
+_MOST_LEVERAGE = 0.9
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Spread:
 
     @property
     def se(self) -> Floats:
-        return np.sqrt(np.max([np.diag(one.matrix).clip(0) for one in self.candidates], axis=0))
+        return np.asarray(np.sqrt(np.max([np.diag(one.matrix).clip(0) for one in self.candidates], axis=0)))
 
     def margin(self, alpha: float) -> Floats:
         """Half the width of each estimate's interval."""
@@ -71,7 +71,7 @@ def clustered(
     found = [_one_way(votes, information, scores, bread, codes) for codes in clusterings]
     if len(found) == 2:
         first, second = clusterings
-        cells = np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
+        cells = compact(first * (second.max() + 1) + second)[1]
         overlap = _sandwich(scores, bread, cells, np.ones(len(cells)))
         both = found[0].matrix + found[1].matrix - overlap
         found.append(Covariance(both, _blended(found, both)))
@@ -86,15 +86,15 @@ def _blended(parts: Sequence[Covariance], total: Floats) -> Floats:
 
 
 def _one_way(votes: Comparisons, information: Floats, scores: Any, bread: Floats, codes: Codes) -> Covariance:
-    """Close to the cluster jackknife, with each cluster's share of a model's information as its leverage."""
-    size, count = votes.models, int(codes.max()) + 1
+    """After Bell and McCaffrey (2002), with each cluster's share of a model's information as its leverage."""
+    size = votes.models
     cell = np.concatenate([codes * size + votes.a, codes * size + votes.b])
-    cells, cell = (np.arange(count * size), cell) if count * size <= len(cell) else np.unique(cell, return_inverse=True)
+    cells, cell = compact(cell)
     model = cells % size
     held = np.bincount(cell, np.tile(information, 2), len(cells))
     share = held / np.maximum(np.bincount(model, held, size), 1e-300)[model]
     leverage = np.minimum(share[cell].reshape(2, -1).max(axis=0), _MOST_LEVERAGE)
-    matrix = _sandwich(scores, bread, codes, 1 / (1 - leverage)) * (count - 1) / count
+    matrix = _sandwich(scores, bread, codes, 1 / np.sqrt(1 - leverage))
     # Kish's effective number of clusters, less one: G - 1 where they are of equal size.
     squares = np.concatenate([np.bincount(model, share**2, size), np.zeros(len(bread) - size)])
     squares[size:] = ((np.bincount(codes, information) / information.sum()) ** 2).sum()

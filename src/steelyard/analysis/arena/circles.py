@@ -54,7 +54,7 @@ def scale_fit(votes: Votes, clusters: Clusters, alpha: float) -> ScaleFit:
         Comparisons(coded.models, coded.a, coded.b, coded.y, coded.times, coded.features[:, :0]), clusters.all, alpha
     )
     fits = found.p is None or found.p > alpha
-    worst = [] if fits else np.argsort(-found.surprise, axis=None)[:_PAIRS_SHOWN]
+    worst = [] if fits else np.argsort(-found.surprise, axis=None)[:_PAIRS_SHOWN].tolist()
     surprises = []
     for a, b in (divmod(int(cell), len(names)) for cell in worst):
         if found.surprise[a, b] > 1:

@@ -17,7 +17,7 @@ from steelyard.records.results import Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats import voter_groups
 from steelyard.stats.bradley_terry import fit
-from steelyard.stats.comparisons import Comparisons
+from steelyard.stats.comparisons import Comparisons, compact
 from steelyard.stats.means import Codes, Floats
 
 MOST_GROUPS, MOST_MODELS, MOST_CRITERIA = 50, 300, 20
@@ -90,12 +90,16 @@ def _boards(
     cast, shuffles = votes.coded.select(decisive), int(np.clip(20 * family / alpha, _FEWEST_SHUFFLES, _MOST_SHUFFLES))
     found = voter_groups.contrast(cast, group[decisive], unit[decisive], rng, shuffles)
     draws, tau = voter_groups.pooled_draws(cast, group[decisive], found.inflation, rng)
-    draws = draws + _prompt_noise(cast, Clusters.of(votes.select(decisive), cluster, raters=False), votes, rng)[:, None]
-    means, shares = draws.mean(axis=0), np.array([population[name] for name in names])
-    groups, scores = [], []
+    means, prompts = draws.mean(axis=0), Clusters.of(votes, cluster, raters=False)
+    noise = _prompt_noise(cast, [compact(codes[decisive])[1] for codes in prompts.all], rng)
+    notices += prompts.notices
+    shares = np.array([population[name] for name in names])
+    groups, scores, centres = [], [], []
     for one, name in enumerate(names):
         own = votes.coded.select(group == one)
-        scores.append(voter_groups.round_robin(draws[:, one], voter_groups.tie_propensity(own, means[one])))
+        nu = voter_groups.tie_propensity(own, means[one])
+        scores.append(voter_groups.round_robin(draws[:, one] + noise, nu))
+        centres.append(voter_groups.round_robin(means[[one]], nu)[0])
         groups.append(
             Group(
                 group=name,
@@ -103,7 +107,7 @@ def _boards(
                 votes=len(own.y),
                 raters=votes.table["rater"].filter(group == one).n_unique() if votes.has("rater") else None,
                 tie_rate=float((own.y == 0.5).mean()),
-                models=_rows(votes.models, draws[:, one], scores[-1], alpha),
+                models=_rows(votes.models, draws[:, one] + noise, scores[-1], centres[-1], alpha),
             )
         )
     p, adjusted = min(1.0, found.p * family), np.minimum(found.p_adjusted * family, 1)
@@ -113,7 +117,9 @@ def _boards(
         for g, m in sorted(np.argwhere(adjusted <= alpha).tolist(), key=lambda cell: -abs(found.z[tuple(cell)]))
         if p <= alpha
     ]
-    models = _rows(votes.models, shares @ draws, np.tensordot(shares, np.array(scores), 1), alpha)
+    models = _rows(
+        votes.models, shares @ draws + noise, np.tensordot(shares, np.array(scores), 1), shares @ centres, alpha
+    )
     return GroupBoards(
         models=models, groups=groups, p=p, differ=p <= alpha, tau=tau, disagreements=disagreements
     ), notices
@@ -141,21 +147,22 @@ def _units(votes: Votes, by: str, names: Sequence[str], group: Codes) -> tuple[C
     return np.arange(len(group)), []
 
 
-def _prompt_noise(cast: Comparisons, clusters: Clusters, votes: Votes, rng: np.random.Generator) -> Floats:
+def _prompt_noise(cast: Comparisons, clusterings: Sequence[Codes], rng: np.random.Generator) -> Floats:
     """Draws of the error that all groups share because they saw the same sample of prompts."""
-    spread = fit(cast).spread(cast, clusters.all)
+    spread = fit(cast).spread(cast, clusterings)
     independent = np.diag(spread.candidates[0].matrix)
     extra = ((spread.margin(0.05) / 1.96) ** 2 - independent).clip(0)
-    noise = np.sqrt(extra) * rng.standard_normal((voter_groups.DRAWS, len(votes.models)))
+    noise = np.sqrt(extra) * rng.standard_normal((voter_groups.DRAWS, cast.models))
     noise -= noise.mean(axis=0)
     return np.asarray(noise - noise.mean(axis=1, keepdims=True))
 
 
-def _rows(models: Sequence[str], strengths: Floats, scores: Floats, alpha: float) -> list[GroupStanding]:
+def _rows(
+    models: Sequence[str], strengths: Floats, scores: Floats, centre: Floats, alpha: float
+) -> list[GroupStanding]:
+    """`centre` is the score at the mean strengths. The draws' own mean would mark down a strong but uncertain model."""
     ends = (alpha / 2, 1 - alpha / 2)
-    figures = np.vstack(
-        [part for draws in (strengths, scores) for part in (draws.mean(0), np.quantile(draws, ends, 0))]
-    )
+    figures = np.vstack([strengths.mean(0), np.quantile(strengths, ends, 0), centre, np.quantile(scores, ends, 0)])
     keys = ("strength", "low", "high", "score", "score_low", "score_high")
     rows = [
         GroupStanding(model=model, rating=ELO_CENTRE + ELO_PER_LOG_ODDS * own[0], **dict(zip(keys, own, strict=True)))

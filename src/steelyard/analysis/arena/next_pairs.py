@@ -109,9 +109,7 @@ def arena_next(
     ]
     notices = list(votes.notices)
     if bridges:
-        message = (
-            f"Some models have never met the rest. It takes the first {counted(len(bridges), 'pair')} to join them."
-        )
+        message = "Some models have never met the rest, so the list starts with pairs that join them."
         notices.append(Notice("disconnected", message))
     if output is not None:
         notices += write_table(pl.from_dicts(map(asdict, pairs)), Path(output))

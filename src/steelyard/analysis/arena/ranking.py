@@ -135,6 +135,10 @@ def bradley_terry(
         *board.existence_notices(votes, structure, rows, "Firth's penalty keeps the strengths finite."),
         *scale.notices("The order then depends on which pairs were asked; with --method dml it does not."),
     ]
+    for column, one in zip(clusters.codes, spread.candidates[1:], strict=False):
+        if narrow := [votes.models[place] for place in np.flatnonzero(one.freedom[:size] <= 1).tolist()]:
+            message = f"Most votes on {listing(narrow)} share one {column}, so their intervals may not hold for others."
+            notices.append(Notice("one_cluster", message))
     if (fitted.penalised & ~structure.separated).any():
         message = "Style alone decides some votes, so its effect has no finite estimate. Firth's penalty is used."
         notices.append(Notice("style_separates", message))

@@ -34,7 +34,7 @@ def reply_table(source: Source, options: SourceOptions) -> Loaded:
 
 def with_routers(replies: pl.DataFrame, path: Path) -> pl.DataFrame:
     """Add each router as a model whose reply to an item is that of the model it chose, which `via` names."""
-    models, choices = set(replies["model"]), {}
+    models, choices = set(replies["model"]), dict[tuple[str, str, str], str]()
     for place, row in read_rows(path):
         if any(row.get(name) in (None, "") for name in ("router", "item", "model")):
             raise InputError(f"{place}: a route needs a router, an item and the model that it chose.")

@@ -131,7 +131,7 @@ def existence_notices(votes: Votes, structure: Structure, rows: Sequence[Strengt
         inside = structure.tier == tier
         across = votes.coded.select(inside[votes.coded.a] != inside[votes.coded.b])
         won = int(np.where(inside[across.a], across.y, 1 - across.y).sum())
-        names = [votes.models[place] for place in np.flatnonzero(inside)]
+        names = [votes.models[place] for place in np.flatnonzero(inside).tolist()]
         record = f"{'' if len(names) == 1 else 'together '}won {won:,} of {len(across.y):,} against the others"
         told.append(f"{listing(names, 3)} {'(undefeated) ' if won == len(across.y) else ''}{record}")
     if told:

@@ -36,7 +36,7 @@ def with_style(votes: Votes, names: Sequence[str], replies: Source, options: Sou
     if replies is not None:
         votes = _with_replies(votes, replies, options)
     features = np.column_stack([*(_difference(votes, name) for name in wanted), np.ones(len(votes.table))])
-    known = ~np.isnan(features).any(axis=1)
+    known = ~np.isnan(features.sum(axis=1))
     if not known.any():
         raise InputError("--style: no vote has the style of both of its replies. Check the names of models and items.")
     if not known.all():

@@ -14,12 +14,13 @@ from steelyard.records.options import as_list
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import WINNERS
-from steelyard.stats.comparisons import Comparisons, Flags, Structure
+from steelyard.stats.comparisons import Comparisons, Flags, Structure, compact
 from steelyard.stats.means import Codes, Floats
 
 MOST_MODELS = 2000
 # Fewer prompts or voters than this are taken as given: they say too little about a population.
 FEWEST_CLUSTERS = 5
+_PLENTY_OF_PROMPTS = 20
 _OUTCOMES = dict(zip(WINNERS, (1.0, 0.0, 0.5, 0.5), strict=True))
 _ROW = "_row"
 
@@ -60,14 +61,15 @@ class Votes:
 
     def units(self, *columns: str) -> Codes:
         """A code for each combination of values. An item belongs to its task, and a blank is a unit by itself."""
-        codes, blank = np.zeros(len(self.table), np.int64), np.zeros(len(self.table), bool)
+        codes: Codes = np.zeros(len(self.table), np.int64)
+        blank = np.zeros(len(self.table), bool)
         for column in (*columns, *(["task"] if "item" in columns and self.has("task") else [])):
             names, places = self.labels(column)
-            codes = np.unique(codes * len(names) + places, return_inverse=True)[1] if codes.any() else places
+            codes = compact(codes * len(names) + places)[1]
             blank |= self.table[column].is_null().to_numpy() & (column in columns)
         if not blank.any():
             return codes
-        return np.unique(np.where(blank, -1 - np.arange(len(codes)), codes), return_inverse=True)[1]
+        return compact(np.where(blank, len(codes) + np.arange(len(codes)), codes))[1]
 
     def numbers(self, column: str, low: float, high: float, meaning: str) -> Floats:
         """A column as numbers within bounds, with NaN for a blank."""
@@ -134,7 +136,7 @@ def _own_judgements(table: pl.DataFrame) -> list[Notice]:
 
 
 def _caveats(table: pl.DataFrame) -> list[Notice]:
-    texts = table["caveat"].drop_nulls().unique(maintain_order=True) if "caveat" in table.columns else []
+    texts = table["caveat"].drop_nulls().unique(maintain_order=True).to_list() if "caveat" in table.columns else []
     parts = (str(text).partition(": ") for text in texts)
     return [Notice(code, message) if message else Notice("caveat", code) for code, _, message in parts]
 
@@ -162,6 +164,13 @@ class Clusters:
                 notices.append(Notice("few_clusters", message))
             elif count < len(codes):
                 found[column] = codes
+                if column != "rater" and count < _PLENTY_OF_PROMPTS:
+                    flag = "rater" if raters and votes.has("rater") else "none"
+                    message = (
+                        f"The intervals are for new {column}s like these, and are wide because there are only "
+                        f"{count}. For these {column}s alone, use --cluster {flag}."
+                    )
+                    notices.append(Notice("few_clusters", message))
         return cls(found, tuple(notices))
 
     @property
