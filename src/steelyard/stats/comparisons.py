@@ -105,7 +105,7 @@ def compact(codes: Codes) -> tuple[Codes, Codes]:
 def laplacian(weights: Floats) -> Floats:
     """The information about strengths in a square of weights, one for each ordered pair."""
     both = weights + weights.T
-    return np.diag(both.sum(axis=1)) - both
+    return np.asarray(np.diag(both.sum(axis=1)) - both)
 
 
 def gap_variances(covariance: Floats) -> Floats:

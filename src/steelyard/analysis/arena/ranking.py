@@ -137,7 +137,7 @@ def bradley_terry(
     ]
     for column, one in zip(clusters.codes, spread.candidates[1:], strict=False):
         if narrow := [votes.models[place] for place in np.flatnonzero(one.freedom[:size] <= 1).tolist()]:
-            message = f"Most votes on {listing(narrow)} share one {column}, so their intervals may not hold for others."
+            message = f"Most votes on {listing(narrow)} come from one or two {column}s, so their intervals are unsure."
             notices.append(Notice("one_cluster", message))
     if (fitted.penalised & ~structure.separated).any():
         message = "Style alone decides some votes, so its effect has no finite estimate. Firth's penalty is used."

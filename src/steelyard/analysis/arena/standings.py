@@ -107,12 +107,12 @@ def standings(
 
 
 def best_first(rows: Sequence[Strength]) -> list[Strength]:
-    def key(row: Strength) -> tuple[int, float]:
-        value = row.strength if row.win_rate is None else row.win_rate
-        # Rounded, so that equal models fall back on their names whatever the order of summing.
-        return row.component, -round(value or 0, 9)
+    return sorted(rows, key=lambda row: (row.component, -_merit(row)))
 
-    return sorted(rows, key=key)
+
+def _merit(row: Strength) -> float:
+    # Rounded, so that equal models fall back on their names whatever the order of summing.
+    return round((row.strength if row.win_rate is None else row.win_rate) or 0, 9)
 
 
 def existence_notices(votes: Votes, structure: Structure, rows: Sequence[Strength], remedy: str) -> list[Notice]:
@@ -153,10 +153,10 @@ def leader_sentence(rows: Sequence[Strength], votes: int) -> str:
     basis = f"on {counted(votes, 'vote')}"
     if rivals == [top.model]:
         return f"{top.model} is the most preferred of the {len(rows)} models, {basis}."
-    return (
-        f"{top.model} leads {basis}, but {len(rivals)} of the {len(rows)} models could be the most preferred: "
-        f"{listing(rivals, 4)}."
-    )
+    lead = "No model leads" if _merit(top) == _merit(rows[1]) else f"{top.model} leads"
+    if len(rivals) == len(rows):
+        return f"{lead} {basis}. Any of the {len(rows)} models could be the most preferred."
+    return f"{lead} {basis}. {len(rivals)} of the {len(rows)} models could be the most preferred: {listing(rivals, 4)}."
 
 
 def leaderboard_chart(rows: Sequence[Strength]) -> IntervalChart:

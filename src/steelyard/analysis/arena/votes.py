@@ -165,7 +165,11 @@ class Clusters:
             elif count < len(codes):
                 found[column] = codes
                 if column != "rater" and count < _PLENTY_OF_PROMPTS:
-                    flag = "rater" if raters and votes.has("rater") else "none"
+                    flag = (
+                        "rater"
+                        if raters and votes.has("rater") and votes.units("rater").max() + 1 >= FEWEST_CLUSTERS
+                        else "none"
+                    )
                     message = (
                         f"The intervals are for new {column}s like these, and are wide because there are only "
                         f"{count}. For these {column}s alone, use --cluster {flag}."
