@@ -15,13 +15,20 @@ from steelyard.views.progress import ProgressDisplay
 from steelyard.views.terminal import open_console, print_result, print_warnings
 
 
-def emit(compute: Callable[[], Result], output: OutputOptions) -> int:
-    """Show the result on standard output and all else on standard error, and return the exit status."""
+def emit(compute: Callable[[], Result], output: OutputOptions, *, brief: bool = False) -> int:
+    """Show the result on standard output and all else on standard error, and return the exit status.
+
+    With `brief`, the text is the conclusion alone.
+    """
+    if output.html:
+        from steelyard.views.html import check_page_name
+
+        check_page_name(output.html)
     result = computed(compute)
     if output.json:
         print(json.dumps(result.to_dict(), allow_nan=False))
     else:
-        print_result(result, open_console())
+        print_result(result, open_console(), brief=brief)
     # Files come last, so that a result is never lost to a path that cannot be written.
     save_files(result, output)
     return result.exit_status

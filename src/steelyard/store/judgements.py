@@ -23,6 +23,17 @@ def add_judgements(store: Store, kind: Kind, rows: Mapping[str, Mapping[str, Any
         return db.executemany(sql, [(kind, key, dumps(row).decode(), now()) for key, row in rows.items()]).rowcount
 
 
+def remove_judgement(store: Store, kind: Kind, key: str) -> None:
+    with store.transaction() as db:
+        db.execute("DELETE FROM judgements WHERE kind = ? AND key = ?", (kind, key))
+
+
+def judgements_under(store: Store, kind: Kind, prefix: str) -> list[dict[str, Any]]:
+    """The rows whose keys start with `prefix`, found without reading the others."""
+    sql = "SELECT record FROM judgements WHERE kind = ? AND key >= ? AND key < ? ORDER BY key"
+    return [json.loads(record) for (record,) in store.query(sql, (kind, prefix, prefix + "\U0010ffff"))]
+
+
 def read_judgements(store: Store, kind: Kind) -> pl.DataFrame:
     """The stored votes or ratings, oldest first."""
     stored = store.query("SELECT record FROM judgements WHERE kind = ? ORDER BY id", (kind,))

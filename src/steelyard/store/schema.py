@@ -20,6 +20,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """CREATE TABLE items (
             item_set INTEGER NOT NULL, position INTEGER NOT NULL, task TEXT NOT NULL, item TEXT NOT NULL,
             variant TEXT, cluster TEXT, tags TEXT, record TEXT NOT NULL, PRIMARY KEY (item_set, position))""",
+        "CREATE INDEX items_by_id ON items (item_set, item)",
         """CREATE TABLE episodes (
             id INTEGER PRIMARY KEY, run INTEGER NOT NULL, model TEXT NOT NULL, position INTEGER NOT NULL,
             sample INTEGER NOT NULL, cost REAL, latency REAL, input_tokens INTEGER, output_tokens INTEGER,

@@ -34,10 +34,10 @@ def open_console(*, stderr: bool = False) -> Console:
     return console
 
 
-def print_result(result: Result, console: Console) -> None:
+def print_result(result: Result, console: Console, *, brief: bool = False) -> None:
     _prose(console, result.conclusion, "bold")
     previous: Block | None = None
-    for block in unfolded(result.blocks()):
+    for block in () if brief else unfolded(result.blocks()):
         parts = list(_drawn(block))
         if parts and not (isinstance(previous, Heading | Verbatim) and isinstance(block, Verbatim | Paragraph)):
             console.print()

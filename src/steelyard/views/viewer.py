@@ -3,6 +3,7 @@
 import getpass
 import importlib
 import pkgutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,13 @@ from aiohttp import web
 from steelyard.analysis.sources import Source, store_folder
 from steelyard.records.options import as_list, build
 from steelyard.records.source_options import SourceOptions
+from steelyard.store.database import Store
+from steelyard.store.following import Follower
 from steelyard.views.web import pages
-from steelyard.views.web.server import Server, make_app
+from steelyard.views.web.server import SITE, Server, make_app
+from steelyard.views.web.staging import stage
 from steelyard.views.web.viewed import VIEWED, Viewed
+from steelyard.views.web.visits import BROWSED, FOLLOWER
 
 
 def view(source: Source = None, *, port: int = 0, rater: str | None = None, **options: Any) -> Server:
@@ -32,9 +37,22 @@ def viewer_app(source: Source, options: SourceOptions, rater: str | None = None)
     title = str(folder) if folder else ", ".join(Path(one).name for one in sources if isinstance(one, str | Path))
     app = make_app(title or "results", navigation=[one.NAVIGATION for one in mounted if hasattr(one, "NAVIGATION")])
     app[VIEWED] = Viewed(source, options, (folder or Path(options.store)).absolute(), rater or _login_name())
+    app[BROWSED], app[FOLLOWER] = folder.absolute() if folder else _staged(app), Follower()
+    Store(app[BROWSED]).close()  # a missing store is an error now, and not on the first page
     for module in mounted:
         app.add_routes(module.routes)
     return app
+
+
+def _staged(app: web.Application) -> Path:
+    scratch = tempfile.TemporaryDirectory(prefix="steelyard-view-")
+
+    async def remove(_: web.Application) -> None:
+        scratch.cleanup()
+
+    app.on_cleanup.append(remove)
+    stage(app[VIEWED].source, app[VIEWED].options, app[SITE].title, Path(scratch.name))
+    return Path(scratch.name)
 
 
 def _login_name() -> str:

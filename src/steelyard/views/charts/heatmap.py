@@ -9,6 +9,7 @@ from steelyard.views.charts import svg
 from steelyard.views.charts.svg import SMALL, element, known, text
 
 _MOST_CELLS_WITH_FIGURES, _MOST_CELLS_WITH_TIPS = 150, 1700
+_MOST_COLUMNS_ALL_NAMED = 36
 _LINE, _SLANT = 13.5, 0.87  # the height of a label, and the sine of a slanted one
 
 
@@ -42,6 +43,9 @@ def draw_heatmap(chart: Heatmap, width: int) -> str:
         return svg.nothing_to_draw(chart.title, width)
     left = min(svg.widest(chart.rows, SMALL), width * 0.34) + 8
     across = min((width - left) / len(chart.columns), max(96, min(svg.widest(chart.columns, SMALL) + 12, 200)))
+    if len(chart.columns) <= _MOST_COLUMNS_ALL_NAMED:  # a narrow page then scrolls
+        across = max(across, _LINE / _SLANT + 0.1)
+        width = max(width, round(left + across * len(chart.columns)))
     down = 30 if len(grid) <= 12 else 20 if len(grid) <= 60 else max(900 / len(grid), 1)
     heads, top = _column_labels(chart, left, across)
     parts = [*heads, *_row_labels(chart, left, top, down)]

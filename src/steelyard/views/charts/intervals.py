@@ -25,10 +25,10 @@ def draw_intervals(chart: IntervalChart, width: int, shown: int | None = None) -
     labels = svg.shorten_all([row.label for row in rows], room / 1.06)
     references = [chart.reference] if chart.reference is not None and known(chart.reference) else []
     scale = Scale.over([*values, *references], *((12, width - 12) if stacked else (room + 20, figures_start - 4)))
-    pitch, top = 36 if stacked else 26 if len(rows) <= 16 else 22, 22 if len(rows) > _ROWS_WITH_ONE_AXIS else 4
+    pitch, top = 40 if stacked else 26 if len(rows) <= 16 else 22, 22 if len(rows) > _ROWS_WITH_ONE_AXIS else 4
     bottom = top + pitch * len(rows)
     # On a narrow page, lines from top to bottom would run through the labels.
-    spans = [(y + 19, y + 33) for y in range(top, bottom, pitch)] if stacked else [(top, bottom)]
+    spans = [(y + 22, y + 30) for y in range(top, bottom, pitch)] if stacked else [(top, bottom)]
     parts = [*_axis(chart, scale, top, bottom, spans)]
     parts += [_rule(scale(value), spans, "muted", stroke_dasharray="3 3") for value in references]
     any_marked = any(row.highlight for row in chart.estimates)
@@ -40,6 +40,7 @@ def draw_intervals(chart: IntervalChart, width: int, shown: int | None = None) -
             text(label, 0, y, font_weight=weight)
             if stacked
             else text(label, room, y, anchor="end", font_weight=weight),
+            line(0, y + 16, width, y + 16) if stacked else "",
             *_marks(row, scale, y + 16 * stacked, "c0" if row.highlight or not any_marked else "plain"),
             text(number(row.value), figures_end, y, anchor="end", font_weight=weight),
             text(svg.shorten(row.note, notes, SMALL), width - notes, y, size=SMALL, fill="muted"),

@@ -112,14 +112,21 @@ def shorten(words: str, room: float, size: float = SIZE) -> str:
 
 
 def shorten_all(labels: list[str], room: float, size: float = SIZE) -> list[str]:
-    """Shorten labels. If that makes two alike, drop what they all share at the start and at the end first."""
-    short = [shorten(label, room, size) for label in labels]
-    if len(set(short)) == len(set(labels)):
-        return short
-    start = max(_shared(labels) - 6, 0)
-    end = max(_shared([label[start:][::-1] for label in labels]) - 6, 0)
-    middles = ("…" * bool(start) + label[start : len(label) - end] + "…" * bool(end) for label in labels)
-    return [shorten(middle, room, size) for middle in middles]
+    """Shorten labels. Those that would end up alike show the part in which they differ instead."""
+    alike: dict[str, list[str]] = {}
+    for label in dict.fromkeys(labels):
+        alike.setdefault(shorten(label, room, size), []).append(label)
+    shown = {}
+    for short, group in alike.items():
+        start = max(_shared(group) - 7, 0)
+        for label in group:
+            shown[label] = short if len(group) == 1 else _cut_end("…" * bool(start) + label[start:], room, size)
+    return [shown[label] for label in labels]
+
+
+def _cut_end(words: str, room: float, size: float) -> str:
+    cuts = (words[:kept] + "…" * (kept < len(words)) for kept in range(min(len(words), 200), 0, -1))
+    return next((cut for cut in cuts if measure(cut, size) <= room), "…")
 
 
 def _shared(labels: list[str]) -> int:

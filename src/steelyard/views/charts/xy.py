@@ -1,8 +1,9 @@
 """Curves and scatters, with labels placed where they cover nothing."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, pairwise
 
 from steelyard.records.display import Series, XYChart, number
 from steelyard.views.charts import svg
@@ -12,6 +13,7 @@ from steelyard.views.charts.svg import SMALL, element, known, line, text
 Box = tuple[float, float, float, float]
 
 _MOST_MARKERS_ON_A_LINE, _MOST_MARKERS, _MOST_LABELS, _MOST_IN_LEGEND = 30, 1000, 40, 30
+_MOST_NAMED = 100  # in a cloud of more, only the first few are labelled
 # Shape and dash tell series apart where colour cannot: in print, and to colour-blind readers.
 _SHAPES = (
     "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
@@ -50,7 +52,7 @@ def draw_xy(chart: XYChart, width: int) -> str:
     ys = [y for trace in traces for point in trace.points for y in (point.y, *(point.bounds or ()))]
     if chart.diagonal and not chart.log_x:
         xs = ys = xs + ys
-    bottom = 28 + (340 if width > 520 else 250)
+    bottom = 28 + (300 if width > 520 else 250)
     y = Scale.over(ys, bottom, 28)
     left = svg.widest((label for _, label in y.ticks(44)), SMALL) + 10
     x = Scale.over(xs, left, min(width - 14, left + 460) if chart.diagonal else width - 14, log=chart.log_x)
@@ -94,7 +96,8 @@ def _trace(trace: _Trace, x: Scale, y: Scale, *, bands: bool) -> Iterator[str]:
     points, colour = trace.points, trace.colour
     bounded = [(x(point.x), y(point.bounds[0]), y(point.bounds[1])) for point in points if point.bounds]
     joined = trace.series.line and len(points) > 1
-    if bounded and joined and bands and len(bounded) > 1:
+    # Named points are separate things, with nothing between them for a band to be about.
+    if joined and bands and len(bounded) > 1 and not any(point.label for point in points):
         edge = [(at, low) for at, low, _ in bounded] + [(at, high) for at, _, high in reversed(bounded)]
         yield element("path", d=_path(edge) + "z", fill=colour, fill_opacity=0.13)
     elif bounded and (bands or not joined):
@@ -132,10 +135,14 @@ def _labels(traces: list[_Trace], x: Scale, y: Scale) -> Iterator[str]:
     """Label points in order while there is room beside them. The rest keep their tooltips."""
     points = [point for trace in traces for point in trace.points[:_MOST_MARKERS]]
     taken = [(x(point.x) - 4, y(point.y) - 4, x(point.x) + 4, y(point.y) + 4) for point in points]
-    for point in list(dict.fromkeys(point for point in points if point.label))[:_MOST_LABELS]:
+    for trace in traces:
+        if trace.series.line and len(trace.points) <= _MOST_MARKERS_ON_A_LINE:
+            taken += _along([(x(point.x), y(point.y)) for point in trace.points])
+    named = list(dict.fromkeys(point for point in points if point.label))
+    for point in named[:_MOST_LABELS] if len(named) <= _MOST_NAMED else named[: _MOST_LABELS // 8]:
         words = svg.shorten(point.label, min(220, (x.end - x.start) * 0.5), SMALL)
         length, across, down = svg.measure(words, SMALL), x(point.x), y(point.y)
-        beside = [(side, rise) for rise in (-10, 10, 0) for side in (-6 - length, 6)]
+        beside = [(side, rise) for rise in (-11, 11, 0) for side in (-7 - length, 7)]
         for left, rise in (*beside, (-length / 2, -14), (-length / 2, 14)):
             box = (across + left, down + rise - 7, across + left + length, down + rise + 7)
             inside = x.start <= box[0] and box[2] <= x.end + 12 and y.end - 10 <= box[1] and box[3] <= y.start
@@ -144,6 +151,15 @@ def _labels(traces: list[_Trace], x: Scale, y: Scale) -> Iterator[str]:
                 anchor, at = ("end", box[2]) if left < -length else (None, box[0])
                 yield text(words, at, down + rise, anchor=anchor, size=SMALL, tip=point.label)
                 break
+
+
+def _along(pixels: list[tuple[float, float]]) -> Iterator[Box]:
+    """Specks along a line, for labels to keep off."""
+    for (x1, y1), (x2, y2) in pairwise(pixels):
+        steps = int(math.dist((x1, y1), (x2, y2)) / 8) + 1
+        for step in range(steps):
+            x, y = x1 + (x2 - x1) * step / steps, y1 + (y2 - y1) * step / steps
+            yield x - 1, y - 1, x + 1, y + 1
 
 
 def _overlap(a: Box, b: Box) -> bool:

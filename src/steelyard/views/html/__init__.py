@@ -12,18 +12,25 @@ from markupsafe import Markup
 from steelyard import __version__
 from steelyard.formats.writing import replacing
 from steelyard.records import display
-from steelyard.records.errors import printable
+from steelyard.records.errors import InputError, printable
 from steelyard.records.results import Result
 from steelyard.views.html.blocks import contents, render_blocks
 
 ASSETS = Path(__file__).parent / "assets"
-_LONGEST_HEADLINE = 170
+_LONGEST_HEADLINE = 110
 
 
 def save_page(result: Result, path: Path) -> None:
+    check_page_name(path)
     page = page_html(result)
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
+
+
+def check_page_name(path: Path) -> None:
+    """A slip such as `--html scores.csv` must not write over the data."""
+    if not path.name or path.is_dir() or (path.exists() and path.suffix.lower() not in (".html", ".htm")):
+        raise InputError(f"{path} exists and is not a page, so it was left as it is. Give a name that ends in .html.")
 
 
 def page_html(result: Result) -> str:
@@ -44,12 +51,14 @@ def notebook_html(result: Result) -> str:
 def render_result(result: Result, *, navigation: bool = True) -> Markup:
     """The conclusion, the warnings and the blocks."""
     headline, lede = _first_sentence(result.conclusion)
+    headline, detail = _main_clause(headline)
     blocks = result.blocks()
     template = templates().get_template("result.html")
     return Markup(
         template.render(
             headline=headline,
             long=len(headline) > _LONGEST_HEADLINE,
+            detail=detail,
             lede=lede,
             warnings=result.warnings,
             contents=contents(blocks) if navigation else [],
@@ -78,6 +87,12 @@ def templates(*folders: Path) -> Environment:
 def _first_sentence(text: str) -> tuple[str, str]:
     first, *rest = re.split(r"(?<=[.?!])\s+", text, maxsplit=1)
     return first, "".join(rest)
+
+
+def _main_clause(sentence: str) -> tuple[str, str]:
+    """Split off a closing list or bracket of figures, which is set in smaller type."""
+    found = re.fullmatch(r"(.{20,}?)( \([^()]*\)\.|(?<=:) .{40,})", sentence[:2000], re.S)
+    return (found[1], sentence[found.end(1) :]) if found else (sentence, "")
 
 
 @cache

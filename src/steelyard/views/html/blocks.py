@@ -94,8 +94,8 @@ def _chart(chart: Chart) -> Markup:
     if isinstance(chart, IntervalChart) and len(chart.estimates) > _CHART_ROWS[0]:
         first = _layouts("first", *(draw_intervals(chart, width, _CHART_ROWS[1]) for width in (WIDE, NARROW)))
         body = Markup('{}<div class="rest">{}</div>{}').format(first, body, _switch(len(chart.estimates)))
-    return Markup('<figure class="chart foldable" data-name="{}">{}{}</figure>').format(
-        slug(chart.title) or "chart", _caption(chart.title), body
+    return Markup('<figure class="chart foldable {}" data-name="{}">{}{}</figure>').format(
+        type(chart).__name__.lower(), slug(chart.title) or "chart", _caption(chart.title), body
     )
 
 

@@ -1,0 +1,170 @@
+"""The report as a result: a ranking, and the sections that a reader wants after it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from steelyard.analysis.leaderboard import Board, Ranking
+from steelyard.analysis.pairs import Pair, pair_table
+from steelyard.records.display import (
+    Block,
+    Estimate,
+    Folded,
+    Heading,
+    Heatmap,
+    IntervalChart,
+    Paragraph,
+    Table,
+    counted,
+    interval,
+    level,
+    percent,
+)
+from steelyard.records.results import NOT_IN_JSON, Result
+from steelyard.views.report.provenance import Provenance
+from steelyard.views.report.spending import Spending, spending_blocks
+
+# The most models, and slices, in a grid that can still be read.
+LEADERS, _SLICES = 30, 30
+_MOST_PAIRS_AS_INTERVALS = 6
+_UNUSABLE = ("unparsed", "truncated", "refused")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report(Ranking):
+    """`spending` has each model's mean `cost` and `latency` for a reply. `reasons` counts why scores are missing."""
+
+    leading_pairs: Sequence[Pair] = field(metadata=NOT_IN_JSON)
+    has_status: bool = field(metadata=NOT_IN_JSON)
+    reasons: Mapping[str, int]
+    spending: Spending
+    health: Result | None
+    provenance: Provenance
+
+    def blocks(self) -> list[Block]:
+        axis = f"{self.metric or 'score'}{' (lower is better)' if self.lower_is_better else ''}"
+        sections = {
+            "Leaderboard": self._leaderboard(axis),
+            "Who beats whom": self._head_to_head(),
+            f"{'Cost' if 'cost' in self.spending else 'Time'} against quality": spending_blocks(
+                self, self.spending, axis
+            ),
+            f"By {self.by or 'task'}": self._by_slice(self.slices or self.by_task, self.by or "task", axis),
+            "Missing and unparsed replies": self._failures(),
+            "The benchmark's health": self._health(),
+            "How to reproduce this": self.provenance.blocks(),
+        }
+        filled = ((title, list(blocks)) for title, blocks in sections.items())
+        return [block for title, blocks in filled if blocks for block in (Heading(title), *blocks)]
+
+    def _leaderboard(self, axis: str) -> Iterator[Block]:
+        items = max(row.n + row.missing for row in self.models)
+        text = f"{counted(len(self.models), 'model')} on {counted(items, 'item')}. Dots are means"
+        text += (
+            f" and bars are {level(self.alpha)} intervals." if any(row.low is not None for row in self.models) else "."
+        )
+        if self.pairs:
+            text += " A rank is a range where the data cannot order the models. Those in bold could be the best."
+        yield Paragraph(text)
+        estimates = [
+            Estimate(
+                row.model, row.mean, row.low, row.high, f"rank {row.ranks}", bool(self.pairs) and row.rank_low == 1
+            )
+            for row in self.models
+        ]
+        yield IntervalChart(f"Mean {axis}", estimates)
+        yield Folded("The figures", [self._standings(axis)])
+        no_cost = "" if "cost" in self.spending else " These results record no cost to set against quality."
+        yield Paragraph(self.method + no_cost, aside=True)
+
+    def _head_to_head(self) -> Iterator[Block]:
+        pairs = self.leading_pairs
+        if not pairs:
+            return
+        names = [row.model for row in self.models[:LEADERS]]
+        settled = [pair for pair in pairs if pair.verdict in ("better", "worse")]
+        among = f" among the first {len(names)} models" if len(names) < len(self.models) else ""
+        text = f"The data settle {len(settled):,} of {counted(len(pairs), 'pair')}{among}."
+        if len(pairs) <= _MOST_PAIRS_AS_INTERVALS:
+            yield Paragraph(f"{text} Each bar is for its pair alone; the verdicts allow for all of them.")
+            estimates = [
+                Estimate(f"{pair.a} − {pair.b}", pair.diff, pair.low, pair.high, pair.verdict, pair in settled)
+                for pair in pairs
+            ]
+            yield IntervalChart("Difference on the same items", estimates, reference=0)
+            yield Folded("The figures", [pair_table(pairs, self.alpha)])
+            return
+        sign = -1 if self.lower_is_better else 1
+        leads = {(pair.a, pair.b): sign * (pair.diff or 0) for pair in settled}
+        leads |= {(b, a): -lead for (a, b), lead in leads.items()}
+        grid = [[None if a == b else leads.get((a, b), 0) for b in names] for a in names]
+        if settled:
+            yield Paragraph(f"{text} Read across: blue is a model that the row beats, and orange one that beats it.")
+            legend = "The row's lead. Grey: not settled."
+            yield Heatmap("Settled differences", names, names, grid, centre=0, legend=legend)
+        else:
+            yield Paragraph(text)
+        neighbours = [pair for pair in pairs if names.index(pair.b) == names.index(pair.a) + 1]
+        yield Folded("Each model against the next", [pair_table(neighbours, self.alpha)])
+
+    def _by_slice(self, parts: Mapping[str, Board], column: str, axis: str) -> Iterator[Block]:
+        if not parts:
+            return
+        names = [row.model for row in self.models[:LEADERS]]
+        rows = {name: {row.model: row for row in board.models} for name, board in parts.items()}
+        largest = set(sorted(parts, key=lambda name: -max(row.n for row in parts[name].models))[:_SLICES])
+        shown = [name for name in parts if name in largest]
+        if self.pairs:
+            leads = sum(board.models[0].model == names[0] for board in parts.values())
+            beaten = sum(names[0] in row and row[names[0]].rank_low > 1 for row in rows.values())
+            yield Paragraph(
+                f"{names[0]} has the best mean in {leads:,} of {counted(len(parts), 'slice')}, "
+                f"and is clearly beaten in {f'{beaten:,}' if beaten else 'none'}."
+            )
+        cut = [f"the first {len(names)} models"] * (len(names) < len(self.models))
+        cut += [f"the {len(shown)} largest slices"] * (len(shown) < len(parts))
+        title = f"Mean {axis} by {column}" + (f" ({'; '.join(cut)})" if cut else "")
+        grid = [[rows[name][model].mean if model in rows[name] else None for name in shown] for model in names]
+        if len(names) < min(len(shown), 7):
+            yield Heatmap(title, shown, names, list(zip(*grid, strict=True)))
+        else:
+            yield Heatmap(title, names, shown, grid)
+        yield Folded("The leader of each slice", [self._parts(parts, column)])
+
+    def _failures(self) -> Iterator[Block]:
+        affected = [
+            row
+            for row in self.models
+            if row.missing or row.worst_case != row.best_case or any(getattr(row, name) for name in _UNUSABLE)
+        ]
+        if not affected:
+            unknown = " These results have no status column, so an unreadable reply looks like a wrong one."
+            yield Paragraph(
+                "Every model has a score for every item."
+                + (" No reply was unparsed, truncated or refused." if self.has_status else unknown)
+            )
+            return
+        yield Paragraph(
+            f"This affects {len(affected):,} of {counted(len(self.models), 'model')}. A missing score is left out, and "
+            "the last column says how far that could move a mean. A reply with no usable answer counts as wrong."
+        )
+        cells = [
+            (
+                row.model,
+                *(percent(getattr(row, name) / max(row.replies, 1)) for name in _UNUSABLE),
+                f"{row.missing:,}",
+                interval(row.worst_case, row.best_case) if row.worst_case != row.best_case else "-",
+            )
+            for row in affected
+        ]
+        yield Table(("model", *_UNUSABLE, "items missing", "worst to best mean"), cells)
+        if self.reasons:
+            yield Table(("why a score is missing", "rows"), [(why, f"{n:,}") for why, n in self.reasons.items()])
+
+    def _health(self) -> Iterator[Block]:
+        if self.health is None:
+            return
+        yield Paragraph(self.health.conclusion)
+        yield from (
+            Paragraph(notice.message, aside=True) for notice in self.health.warnings if notice not in self.warnings
+        )
+        yield Folded("The diagnosis in full", self.health.blocks())

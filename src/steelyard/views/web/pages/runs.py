@@ -1,0 +1,49 @@
+"""The list of runs, and each run's progress."""
+
+from aiohttp import web
+
+from steelyard.store.runs import RunRecord
+from steelyard.views.web.server import Link
+from steelyard.views.web.staging import STAGED
+from steelyard.views.web.viewed import VIEWED
+from steelyard.views.web.visits import Visit, redirect, visiting
+
+routes = web.RouteTableDef()
+NAVIGATION = Link("Runs", "/", 10)
+
+_RUNS_A_PAGE = 25
+
+
+@routes.get("/")
+@visiting
+def runs(visit: Visit) -> web.Response:
+    newest = list(reversed(visit.follower.runs(visit.store).values()))
+    if newest and newest[0].kind == STAGED:
+        return redirect(f"/runs/{newest[0].id}")
+    if (task := visit.request.app[VIEWED].options.task) is not None:
+        newest = [run for run in newest if run.task == task]
+    start = visit.whole("start")
+    end = start + _RUNS_A_PAGE
+    return visit.page(
+        "runs.html",
+        runs=newest[start:end],
+        done={run.id: _done(visit, run) for run in newest[start:end] if run.finished is None},
+        older=end if end < len(newest) else None,
+        start=start,
+    )
+
+
+@routes.get("/runs/{run}/models")
+@visiting
+def models(visit: Visit) -> web.Response:
+    """A run's page asks for this once it is drawn, since a first count reads every score of the run."""
+    run = visit.run()
+    metric = visit.metric(run)
+    counts = visit.follower.counts(visit.store, run, metric.name)
+    sign = 1 if metric.lower_is_better else -1
+    order = sorted(counts.items(), key=lambda row: (row[1].mean is None, sign * (row[1].mean or 0)))
+    return visit.page("run_models.html", run=run, metric=metric, counts=order)
+
+
+def _done(visit: Visit, run: RunRecord) -> int:
+    return sum(count.replies for count in visit.follower.counts(visit.store, run, "").values())

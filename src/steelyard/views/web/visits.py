@@ -1,0 +1,90 @@
+"""What the viewer's own pages share: an open store, the address's values, and a thread to work in."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from steelyard.records.errors import InputError, suggest
+from steelyard.store.browsing import Metric, Search, run_metrics
+from steelyard.store.database import Store
+from steelyard.store.following import Follower
+from steelyard.store.runs import RunRecord
+from steelyard.views.web.server import render
+from steelyard.views.web.viewed import VIEWED
+
+# The store that the pages read: the source itself, or a scratch copy of its files.
+BROWSED = web.AppKey("browsed", Path)
+FOLLOWER = web.AppKey("follower", Follower)
+
+_FILTERS = ("q", "model", "outcome", "metric", "column", "value")
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One request."""
+
+    request: web.Request
+    store: Store
+    form: dict[str, str]
+
+    @property
+    def follower(self) -> Follower:
+        return self.request.app[FOLLOWER]
+
+    def text(self, name: str) -> str:
+        return self.request.match_info.get(name) or self.request.query.get(name, "")
+
+    def whole(self, name: str) -> int:
+        text = self.text(name) or "0"
+        if not (text.isascii() and text.isdigit() and len(text) < 16):
+            raise InputError(f"In the address, {name} must be a whole number, not {text!r}.")
+        return int(text)
+
+    def run(self, run: int | None = None) -> RunRecord:
+        return self.follower.run(self.store, self.whole("run") if run is None else run)
+
+    def metric(self, run: RunRecord) -> Metric:
+        names, usual = run_metrics(self.store, run), self.request.app[VIEWED].options.metric
+        name = self.text("metric") or (usual if usual in names else None) or names[0]
+        if name not in names:
+            raise InputError(f"There is no metric {name!r} in this run. {suggest(name, names)}")
+        return Metric.of(run, name)
+
+    def search(self, run: RunRecord) -> Search:
+        if (model := self.text("model")) and model not in run.models:
+            raise InputError(f"There is no model {model!r} in this run. {suggest(model, run.models)}")
+        text, column, value = (self.text(name).strip() for name in ("q", "column", "value"))
+        return Search(self.metric(run), model, self.text("outcome"), text, column, value)
+
+    def link(self, path: str, **changes: Any) -> str:
+        """An address that keeps this one's filters, so that every view can be linked to."""
+        values = {name: self.text(name) for name in _FILTERS} | changes
+        query = urlencode({name: value for name, value in values.items() if value not in ("", None)})
+        return f"{path}?{query}" if query else path
+
+    def page(self, template: str, **values: Any) -> web.Response:
+        return render(self.request, template, link=self.link, **values)
+
+
+def visiting(handle: Callable[[Visit], web.Response]) -> Handler:
+    """Run a page in a thread, so that a slow one holds up no other."""
+
+    def work(request: web.Request, form: dict[str, str]) -> web.Response:
+        with Store(request.app[BROWSED]) as store:
+            return handle(Visit(request, store, form))
+
+    async def handler(request: web.Request) -> web.Response:
+        form = {name: value for name, value in (await request.post()).items() if isinstance(value, str)}
+        return await asyncio.to_thread(work, request, form)
+
+    return handler
+
+
+def redirect(address: str) -> web.Response:
+    return web.Response(status=303, headers={"Location": address})
