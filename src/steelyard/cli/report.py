@@ -12,6 +12,7 @@ from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFlags, SourceF
 def report(
     *sources: Sources,
     file: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    run: str | None = None,
     by: str | None = None,
     weight: Literal["items", "tasks"] = "items",
     alpha: Alpha = 0.05,
@@ -24,13 +25,15 @@ def report(
     ----------
     file
         The page to write. The default is report.html.
+    run
+        Report on this run, instead of each model's latest.
     by
         Slice by this column instead of by task.
     weight
         Give each item the same weight, or each task.
     """
     return emit(
-        lambda: steelyard.report(sources, by=by, weight=weight, alpha=alpha, **keywords(options)),
+        lambda: steelyard.report(sources, run=run, by=by, weight=weight, alpha=alpha, **keywords(options)),
         replace(output, html=file or output.html or Path("report.html")),
         brief=True,
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.analysis.leaderboard import Ranking
+from steelyard.analysis.listing import load_run
 from steelyard.analysis.matrix import ScoreMatrix, Weight
 from steelyard.analysis.pairs import Pair, PairReader
 from steelyard.analysis.ranking import MOST_MODELS_WITH_ALL_PAIRS, rank_scores
@@ -25,6 +26,7 @@ def report(
     source: Source = None,
     output: Path | str | None = None,
     *,
+    run: int | str | None = None,
     by: str | None = None,
     weight: Weight = "items",
     alpha: float = 0.05,
@@ -32,11 +34,12 @@ def report(
 ) -> Report:
     """Rank the models in a source, with their costs, slices, failures and the benchmark's health.
 
-    With `output`, also write it all as one HTML page. `by`, `weight` and other options are those of `rank`.
+    With `output`, also write it all as one HTML page. `run` takes that run instead of each model's latest.
+    `by`, `weight` and other options are those of `rank`.
     """
     check_alpha(alpha)
     chosen = build(SourceOptions, options)
-    scores = load_scores(source, chosen)
+    scores = load_scores(source if run is None else load_run(source, run, chosen), chosen)
     ranking = rank_scores(scores, by=by, weight=weight, alpha=alpha)
     result = Report(
         **vars(ranking),
@@ -45,7 +48,7 @@ def report(
         reasons=_reasons(scores),
         spending=spending(scores),
         health=_health(scores, alpha),
-        provenance=provenance(source, chosen, scores, {"by": by, "weight": weight, "alpha": alpha}),
+        provenance=provenance(source, chosen, scores, {"run": run, "by": by, "weight": weight, "alpha": alpha}),
     )
     if output is not None:
         result.save_html(output)

@@ -16,7 +16,7 @@ from steelyard.records.source_options import SourceOptions
 from steelyard.store.database import Store
 from steelyard.store.runs import RunRecord, list_runs
 
-_USUAL = {**vars(SourceOptions()), "by": None, "weight": "items", "alpha": 0.05}
+_USUAL = {**vars(SourceOptions()), "run": None, "by": None, "weight": "items", "alpha": 0.05}
 # The options of a run that change what is asked or what comes back.
 _RUN_FLAGS = ("samples", "limit", "seed", "temperature", "max_tokens", "system")
 

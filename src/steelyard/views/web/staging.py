@@ -22,8 +22,8 @@ _SPENT = {"cost": pl.Float64, "latency": pl.Float64, "input_tokens": pl.Int64, "
 _SCORE = ("metric", "score", "status", "answer", "reason")
 _SAID = ("prompt", "reasoning", "output", "messages")
 _SCALE = ("scale_low", "scale_high", "lower_is_better")
-_TEXT = (*_ITEM, *_SAID, "metric", "status", "answer", "reason", "run", "sample", "target", "cluster")
-_KNOWN = {*_TEXT, *_SPENT, *_SCALE, "score", "model", "choices", "fingerprint", "scorer"}
+_TEXT = (*_ITEM, *_SAID, "metric", "status", "answer", "reason", "run", "target", "cluster")
+_KNOWN = {*_TEXT, *_SPENT, *_SCALE, "score", "sample", "model", "choices", "fingerprint", "scorer"}
 
 
 def stage(source: Source, options: SourceOptions, name: str, folder: Path) -> None:
@@ -59,6 +59,7 @@ def _read(source: Source, options: SourceOptions) -> pl.DataFrame:
 def _completed(table: pl.DataFrame, others: list[str]) -> pl.DataFrame:
     """Every known column is there and of its type, and all others are text."""
     types = dict.fromkeys((*_TEXT, *others), pl.String) | _SPENT | {"score": pl.Float64}
+    types["sample"] = pl.Int64 if table.schema.get("sample", pl.Null()).is_integer() else pl.String
     for name, kind in types.items():
         column = table[name] if name in table.columns else pl.repeat(None, len(table), eager=True)
         if column.dtype.is_nested():

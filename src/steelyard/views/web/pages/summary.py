@@ -1,10 +1,9 @@
 """The report, inside the viewer."""
 
-from dataclasses import replace
+from typing import Any
 
 from aiohttp import web
 
-from steelyard.store.scores import read_runs
 from steelyard.views.report import report
 from steelyard.views.web.server import Link
 from steelyard.views.web.viewed import VIEWED
@@ -19,8 +18,5 @@ NAVIGATION = Link("Report", "/report", 30)
 def summary(visit: Visit) -> web.Response:
     """Of the whole source, or with `run` of that run."""
     viewed = visit.request.app[VIEWED]
-    source = read_runs(visit.store, [visit.whole("run")]) if visit.text("run") else viewed.source
-    options = replace(viewed.options, metric=visit.text("metric") or viewed.options.metric)
-    if visit.text("run"):
-        options = replace(options, store=viewed.store)
-    return visit.page("summary.html", report=report(source, **vars(options)))
+    options: dict[str, Any] = vars(viewed.options) | {"metric": visit.text("metric") or viewed.options.metric}
+    return visit.page("summary.html", report=report(viewed.source, run=visit.text("run") or None, **options))

@@ -6,7 +6,7 @@ from typing import Any
 from aiohttp import web
 
 from steelyard.records.errors import InputError
-from steelyard.store.browsing import StoredReply, marks, read_reply
+from steelyard.store.browsing import StoredReply, item_columns, marks, read_reply
 from steelyard.store.corrections import correct, corrections, withdraw
 from steelyard.store.runs import RunRecord
 from steelyard.views.web.conversations import turns
@@ -32,6 +32,7 @@ def transcript(visit: Visit) -> web.Response:
         metric=metric,
         others=marks(visit.store, run, list(run.models), metric, [reply.position]),
         corrections=corrections(viewed.store, _identity(run, reply)),
+        columns=item_columns(visit.store, run),
         rater=viewed.rater,
     )
 

@@ -1,0 +1,87 @@
+"""The report's size and CPU time, and how a viewer page's cost grows with the store."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
+
+from measure import DATA, STEELYARD, Figure, cpu_seconds, report, run_process
+
+import steelyard
+from steelyard.records.episodes import Episode
+from steelyard.records.items import Item
+from steelyard.records.messages import Message, Reply
+from steelyard.store.database import Store
+from steelyard.store.episodes import transcript
+from steelyard.store.runs import RunPlan, finish_run, start_run
+
+MODELS = 10
+PAGES = {
+    "runs": "/",
+    "items": "/runs/1",
+    "items, far in": "/runs/1?start={late}",
+    "one model's wrong replies": "/runs/1?model=m3&outcome=wrong",
+    "an item by id": "/runs/1?column=item&value=q{late}",
+    "a search with hits": "/runs/1?q=carry",
+    "a search with none, one window": "/runs/1?q=zebra",
+    "disagreements": "/disagreements",
+    "a transcript": "/replies/{late}",
+    "means, after the first count": "/runs/1/models",
+}
+
+
+def figures() -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        if (scores := DATA / "scores" / "mmlu-pro.csv.gz").exists():
+            used = run_process([*STEELYARD, "report", scores, "-o", folder / "report.html"])
+            floor = run_process([*STEELYARD, "rank", scores])
+            yield Figure("report on mmlu-pro", used.cpu, "CPU s", "rank alone", floor.cpu)
+            yield Figure("its size", (folder / "report.html").stat().st_size / 1e6, "MB")
+        small, large = (_page_costs(folder / str(replies), replies // MODELS) for replies in (10_000, 1_000_000))
+        for name, cost in large.items():
+            yield Figure(f"{name}, on 1,000,000 replies", cost * 1000, "CPU ms", "on 10,000", small[name] * 1000)
+
+
+def _page_costs(folder: Path, items: int) -> dict[str, float]:
+    """The CPU time of the server and the client together."""
+    _fill(folder, items)
+    with steelyard.view(folder) as server, closing(HTTPConnection("127.0.0.1", server.port)) as connection:
+
+        def fetch(path: str) -> None:
+            connection.request("GET", path.format(late=items - 100))
+            response = connection.getresponse()
+            assert response.read() and response.status == 200, path
+
+        started = time.process_time()
+        fetch("/runs/1/models")
+        first = {"means, first count (fetched after the page is drawn)": time.process_time() - started}
+        return {name: cpu_seconds(lambda path=path: fetch(path), 9) for name, path in PAGES.items()} | first
+
+
+def _fill(folder: Path, items: int) -> None:
+    """One run of ten models, with the same made-up exchange in every row and scores that differ."""
+    text = "Add the units, carry the one, then add the tens. " * 3 + "Answer: 42"
+    messages = [Message("user", "What is 19 + 23?"), Message("assistant", text)]
+    said = transcript(Episode(Item(""), messages=messages, replies=[Reply(text)]))
+    models = {f"m{index}": {} for index in range(MODELS)}
+    plan = RunPlan(task="sums", fingerprint="", models=models, metrics={"accuracy": {"bounds": (0, 1)}})
+    with Store(folder, writable=True) as store:
+        run = start_run(store, plan, [Item(f"q{index}", "What is 19 + 23?", ("42",)) for index in range(items)])
+        with store.transaction() as db:
+            db.execute(
+                """WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < :rows)
+                   INSERT INTO episodes SELECT i + 1, :run, 'm' || (i % :models), i / :models, 0, 0.001, 1, 9, 40, :said
+                   FROM n""",
+                {"rows": items * MODELS, "run": run, "models": MODELS, "said": said},
+            )
+            db.execute(
+                "INSERT INTO scores SELECT id, 'accuracy', id * 7919 % 101 < 70, 'ok', '42', NULL, NULL FROM episodes"
+            )
+        finish_run(store, run, {})
+
+
+if __name__ == "__main__":
+    report(figures())

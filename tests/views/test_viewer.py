@@ -1,0 +1,138 @@
+import html
+import json
+import re
+import subprocess
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
+
+import numpy as np
+import polars as pl
+import pytest
+
+import steelyard
+from support.data import STEELYARD, sums, table
+
+opener = build_opener(ProxyHandler({}))
+
+
+def get(server, path, form=None, **query):
+    address = server.origin + path + (f"?{urlencode(query)}" if query else "")
+    with opener.open(address, form and urlencode(form).encode()) as response:
+        return response.read().decode()
+
+
+def listed(server, path="/runs/1", pattern=r'class="id">(.*?)<', **query):
+    """The items on every page, following the link to the next."""
+    page = get(server, path, **query)
+    found = re.findall(pattern, page)
+    while more := re.search(r'href="([^"]*)" data-key="n"', page):
+        page = get(server, html.unescape(more[1]))
+        found += re.findall(pattern, page)
+    return found
+
+
+def right(request):
+    return f"Answer: {int(request.item[1:]) + 1000}"
+
+
+def shaky(request):
+    return ["Ärger: 100% no idea", "Answer: 7", right(request)][min(int(request.item[1:]) % 5, 2)]
+
+
+def test_filters_and_search_find_every_match_once_across_windows(monkeypatch):
+    monkeypatch.setattr("steelyard.store.browsing.WINDOW", 10)
+    steelyard.run(sums(70), {"right": right, "shaky": shaky})
+
+    def those(*remainders):
+        return sorted(f"q{index}" for index in range(70) if index % 5 in remainders)
+
+    with steelyard.view() as server:
+        for query, wanted in [
+            ({}, those(0, 1, 2, 3, 4)),
+            ({"outcome": "wrong"}, those(0, 1)),
+            ({"outcome": "wrong", "model": "right"}, []),
+            ({"outcome": "right", "model": "shaky"}, those(2, 3, 4)),
+            ({"q": "äRGER"}, those(0)),
+            ({"q": "% NO"}, those(0)),
+            ({"q": "content"}, []),
+            ({"q": "_"}, []),
+            ({"column": "topic", "value": "t3"}, those(3)),
+            ({"column": "item", "value": "q69"}, ["q69"]),
+        ]:
+            assert sorted(listed(server, **query)) == wanted, query
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_disagreements_match_the_table(lower):
+    a, b = np.random.default_rng(1).choice([0, 1, np.nan], (2, 60))
+    with steelyard.view(table({"a": a, "b": b}), lower_is_better=lower) as server:
+        for winner, differ in {"": abs(a - b) > 0, "b" if lower else "a": a > b}.items():
+            found = listed(server, "/disagreements", r"Item (i\d+)", a="a", b="b", winner=winner)
+            assert found == [f"i{index}" for index in np.flatnonzero(differ)]
+
+
+def test_runs_over_different_items_are_compared_by_id():
+    steelyard.run(sums(20), {"m": right}, seed=1)
+    later = steelyard.run(sums(20), {"m": shaky}, limit=10, samples=2)
+    with steelyard.view() as server:
+        found = listed(server, "/disagreements", r"Item (q\d+)", a="m@1", b="m@2")
+    assert sorted(found) == sorted(set(later.scores.filter(score=0)["item"]))
+
+
+def test_a_correction_is_a_human_rating_beside_the_original():
+    steelyard.run(sums(1), {"shaky": shaky})
+    with steelyard.view(rater="me") as server:
+        get(server, "/replies/1", {"score": "0.5"})
+        assert "me corrected this to 1: fair" in get(server, "/replies/1", {"score": "1", "reason": "fair"})
+        assert steelyard.read(table="ratings").to_dicts() == [
+            {"run": "1", "task": "sums", "item": "q0", "sample": 0, "model": "shaky", "rater": "me", "kind": "human"}
+            | {"criterion": "accuracy", "rating": 1, "reason": "fair", "original": 0}
+        ]
+        assert steelyard.read()["score"].to_list() == [0]
+        for wrong in ("2", "nan", "", "one"):
+            with pytest.raises(HTTPError, match="400"):
+                get(server, "/replies/1", {"score": wrong})
+        assert "corrected this" not in get(server, "/replies/1", {"withdraw": ""})
+
+
+def test_a_file_is_corrected_in_the_store_under_its_own_names():
+    rows = {"model": "m", "item": "007", "run": ["old", "new"], "sample": 3, "score": [0, 1], "note": ["x", "y"]}
+    with steelyard.view(pl.DataFrame(rows), store="kept") as server:
+        assert "m@old" in get(server, "/") and not Path("kept").exists()
+        assert "<dt>note</dt><dd>y</dd>" in get(server, "/replies/2", {"score": "0"})
+        assert "corrected this" not in get(server, "/replies/1")
+    (row,) = steelyard.read(table="ratings", store="kept").to_dicts()
+    assert (row["model"], row["run"], row["item"], row["sample"]) == ("m", "new", "007", 3)
+
+
+def test_replies_without_scores_and_broken_messages_can_be_read():
+    rows = [{"model": "m", "item": "a", "output": "Hello", "messages": '[{"no": "role"}]'}]
+    Path("replies.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with steelyard.view("replies.jsonl") as server:
+        assert "Hello" in get(server, "/replies/1")
+        assert "Nothing to compare" in get(server, "/disagreements")
+
+
+def test_a_bad_address_is_explained():
+    addresses = ["/runs/9", "/runs/x", f"/replies/{10**30}", "/replies/99", "/disagreements?a=z", "/report?metric=z"]
+    addresses += [f"/runs/1?{query}" for query in ("start=-1", "model=z", "outcome=z", "metric=z", "column=z&value=1")]
+    with steelyard.view(table({"a": [1, 0]})) as server:
+        for address in addresses:
+            with pytest.raises(HTTPError, match="400"):
+                get(server, address)
+
+
+def test_the_command_prints_its_address_and_cleans_up(cli, monkeypatch, tmp_path):
+    assert cli("view").status == cli("view", "absent.csv").status == 2
+    table({"a": [1, 0]}).write_csv("scores.csv")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with subprocess.Popen([*STEELYARD, "view", "scores.csv"], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            address = re.search(r"http://127\.0\.0\.1:\d+/", process.stdout.readline())[0]
+            assert b"scores.csv" in opener.open(address).read()
+            assert list(tmp_path.glob("steelyard-view-*"))
+        finally:
+            process.terminate()
+    assert process.returncode == 0 and not list(tmp_path.glob("steelyard-view-*"))
