@@ -55,6 +55,11 @@ def test_the_cost_frontier_drops_models_that_pay_more_for_less_and_those_of_unkn
     assert "cost is unknown: m3" in prose(result)
 
 
+def test_the_health_section_is_the_diagnosis():
+    scores = ladder(6)
+    assert steelyard.diagnose(scores, quick=True).conclusion in prose(steelyard.report(scores))
+
+
 def test_failures_are_counted_with_their_reasons():
     scores = table({"a": [1, 0, np.nan, 1], "b": [1, 1, 0, 0]}).with_columns(
         status=pl.Series(["ok", "unparsed", "failed", *["ok"] * 5]), reason=pl.lit("timed out")

@@ -1,10 +1,13 @@
 """One page on a set of results, to send to a colleague."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from steelyard.analysis.diagnosis import diagnose_scores
+from steelyard.analysis.diagnosis.result import Diagnosis
 from steelyard.analysis.leaderboard import Ranking
 from steelyard.analysis.listing import load_run
 from steelyard.analysis.matrix import ScoreMatrix, Weight
@@ -13,7 +16,7 @@ from steelyard.analysis.ranking import MOST_MODELS_WITH_ALL_PAIRS, rank_scores
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source
 from steelyard.records.options import build
-from steelyard.records.results import Result, check_alpha
+from steelyard.records.results import check_alpha
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.multiplicity import holm
 from steelyard.stats.paired import paired_differences
@@ -73,5 +76,8 @@ def _reasons(scores: Scores) -> dict[str, int]:
     return dict(reasons.value_counts().sort("count", "reason", descending=[True, False]).head(5).rows())
 
 
-def _health(scores: Scores, alpha: float) -> Result | None:
-    return None
+def _health(scores: Scores, alpha: float) -> Diagnosis | None:
+    if scores.raced or not scores.table["score"].count():
+        return None
+    # The statistics of every item would be most of the report's JSON, and the page shows none of them.
+    return replace(diagnose_scores(scores, quick=True, alpha=alpha), item_statistics=())

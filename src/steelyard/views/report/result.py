@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from steelyard.analysis.diagnosis.result import Diagnosis
 from steelyard.analysis.leaderboard import Board, Ranking
 from steelyard.analysis.pairs import Pair, pair_table
 from steelyard.records.display import (
     Block,
+    Chart,
     Estimate,
     Folded,
     Heading,
@@ -19,7 +21,7 @@ from steelyard.records.display import (
     level,
     percent,
 )
-from steelyard.records.results import NOT_IN_JSON, Result
+from steelyard.records.results import NOT_IN_JSON
 from steelyard.views.report.provenance import Provenance
 from steelyard.views.report.spending import Spending, spending_blocks
 
@@ -37,7 +39,7 @@ class Report(Ranking):
     has_status: bool = field(metadata=NOT_IN_JSON)
     reasons: Mapping[str, int]
     spending: Spending
-    health: Result | None
+    health: Diagnosis | None
     provenance: Provenance
 
     def blocks(self) -> list[Block]:
@@ -164,7 +166,7 @@ class Report(Ranking):
         if self.health is None:
             return
         yield Paragraph(self.health.conclusion)
-        yield from (
-            Paragraph(notice.message, aside=True) for notice in self.health.warnings if notice not in self.warnings
-        )
-        yield Folded("The diagnosis in full", self.health.blocks())
+        blocks = self.health.blocks()
+        yield from (block for block in blocks if isinstance(block, Chart))
+        limits = [Paragraph(one.message, aside=True) for one in self.health.warnings if one not in self.warnings]
+        yield Folded("Figures and suspect items", [*(one for one in blocks if not isinstance(one, Chart)), *limits])
