@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import steelyard
-from steelyard.records.display import Heading, Heatmap, Paragraph, Table, XYChart, unfolded
+from steelyard.records.display import Heading, Heatmap, IntervalChart, Paragraph, Table, XYChart, unfolded
 from support.data import sums, table
 
 
@@ -53,6 +53,15 @@ def test_the_cost_frontier_drops_models_that_pay_more_for_less_and_those_of_unkn
     assert (frontier.labels, others.labels) == (["m2", "m0"], ["m1"])
     assert frontier.x == pytest.approx([1, 10])
     assert "cost is unknown: m3" in prose(result)
+
+
+def test_two_models_are_compared_in_each_slice_from_the_leaders_side():
+    scores = table({"a": [1] * 40 + [0] * 20, "b": [0] * 40 + [1] * 20}, task=["x"] * 40 + ["y"] * 20)
+    result = steelyard.report(scores)
+    (chart,) = (one for one in blocks(result, IntervalChart) if one.title == "Difference by task")
+    assert [(row.label, row.value, row.note) for row in chart.estimates] == [("x", 1, "better"), ("y", -1, "worse")]
+    assert all(row.low <= row.value <= row.high for row in chart.estimates)
+    assert "best mean in 1 of 2 slices, and is clearly beaten in 1" in prose(result)
 
 
 def test_the_health_section_is_the_diagnosis():

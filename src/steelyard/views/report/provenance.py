@@ -47,7 +47,7 @@ class Provenance:
         else:
             yield Paragraph(f"Made with steelyard {self.version}, from a table in Python.")
         if self.origins:
-            rows = [(origin.name, origin.digest[:16]) for origin in self.origins]
+            rows = [(origin.name, origin.digest) for origin in self.origins]
             yield Table(("source", "SHA-256 of the file, or fingerprint of the task"), rows)
 
 

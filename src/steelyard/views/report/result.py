@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from steelyard.analysis.diagnosis.result import Diagnosis
-from steelyard.analysis.leaderboard import Board, Ranking
+from steelyard.analysis.leaderboard import Ranking
 from steelyard.analysis.pairs import Pair, pair_table
 from steelyard.records.display import (
     Block,
@@ -23,10 +23,11 @@ from steelyard.records.display import (
 )
 from steelyard.records.results import NOT_IN_JSON
 from steelyard.views.report.provenance import Provenance
+from steelyard.views.report.slices import difference, slice_blocks
 from steelyard.views.report.spending import Spending, spending_blocks
 
-# The most models, and slices, in a grid that can still be read.
-LEADERS, _SLICES = 30, 30
+# The most models in a grid that can still be read.
+LEADERS = 30
 _MOST_PAIRS_AS_INTERVALS = 6
 _UNUSABLE = ("unparsed", "truncated", "refused")
 
@@ -50,7 +51,7 @@ class Report(Ranking):
             f"{'Cost' if 'cost' in self.spending else 'Time'} against quality": spending_blocks(
                 self, self.spending, axis
             ),
-            f"By {self.by or 'task'}": self._by_slice(self.slices or self.by_task, self.by or "task", axis),
+            f"By {self.by or 'task'}": self._by_slice(axis),
             "Missing and unparsed replies": self._failures(),
             "The benchmark's health": self._health(),
             "How to reproduce this": self.provenance.blocks(),
@@ -87,11 +88,9 @@ class Report(Ranking):
         among = f" among the first {len(names)} models" if len(names) < len(self.models) else ""
         text = f"The data settle {len(settled):,} of {counted(len(pairs), 'pair')}{among}."
         if len(pairs) <= _MOST_PAIRS_AS_INTERVALS:
-            yield Paragraph(f"{text} Each bar is for its pair alone; the verdicts allow for all of them.")
-            estimates = [
-                Estimate(f"{pair.a} − {pair.b}", pair.diff, pair.low, pair.high, pair.verdict, pair in settled)
-                for pair in pairs
-            ]
+            if len(pairs) > 1:
+                yield Paragraph(f"{text} Each bar is for its pair alone; the verdicts allow for all of them.")
+            estimates = [difference(f"{pair.a} − {pair.b}", pair) for pair in pairs]
             yield IntervalChart("Difference on the same items", estimates, reference=0)
             yield Folded("The figures", [pair_table(pairs, self.alpha)])
             return
@@ -108,29 +107,10 @@ class Report(Ranking):
         neighbours = [pair for pair in pairs if names.index(pair.b) == names.index(pair.a) + 1]
         yield Folded("Each model against the next", [pair_table(neighbours, self.alpha)])
 
-    def _by_slice(self, parts: Mapping[str, Board], column: str, axis: str) -> Iterator[Block]:
-        if not parts:
-            return
-        names = [row.model for row in self.models[:LEADERS]]
-        rows = {name: {row.model: row for row in board.models} for name, board in parts.items()}
-        largest = set(sorted(parts, key=lambda name: -max(row.n for row in parts[name].models))[:_SLICES])
-        shown = [name for name in parts if name in largest]
-        if self.pairs:
-            leads = sum(board.models[0].model == names[0] for board in parts.values())
-            beaten = sum(names[0] in row and row[names[0]].rank_low > 1 for row in rows.values())
-            yield Paragraph(
-                f"{names[0]} has the best mean in {leads:,} of {counted(len(parts), 'slice')}, "
-                f"and is clearly beaten in {f'{beaten:,}' if beaten else 'none'}."
-            )
-        cut = [f"the first {len(names)} models"] * (len(names) < len(self.models))
-        cut += [f"the {len(shown)} largest slices"] * (len(shown) < len(parts))
-        title = f"Mean {axis} by {column}" + (f" ({'; '.join(cut)})" if cut else "")
-        grid = [[rows[name][model].mean if model in rows[name] else None for name in shown] for model in names]
-        if len(names) < min(len(shown), 7):
-            yield Heatmap(title, shown, names, list(zip(*grid, strict=True)))
-        else:
-            yield Heatmap(title, names, shown, grid)
-        yield Folded("The leader of each slice", [self._parts(parts, column)])
+    def _by_slice(self, axis: str) -> Iterator[Block]:
+        if parts := self.slices or self.by_task:
+            yield from slice_blocks(self, parts, axis, LEADERS)
+            yield Folded("The leader of each slice", [self._parts(parts, self.by or "task")])
 
     def _failures(self) -> Iterator[Block]:
         affected = [
@@ -166,7 +146,7 @@ class Report(Ranking):
         if self.health is None:
             return
         yield Paragraph(self.health.conclusion)
+        yield from (Paragraph(one.message, aside=True) for one in self.health.warnings if one not in self.warnings)
         blocks = self.health.blocks()
         yield from (block for block in blocks if isinstance(block, Chart))
-        limits = [Paragraph(one.message, aside=True) for one in self.health.warnings if one not in self.warnings]
-        yield Folded("Figures and suspect items", [*(one for one in blocks if not isinstance(one, Chart)), *limits])
+        yield Folded("Figures and suspect items", [block for block in blocks if not isinstance(block, Chart)])
