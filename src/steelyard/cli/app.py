@@ -22,6 +22,7 @@ COMMANDS = {
         "agent": ("agent:app", "Environments, reliability, ablations and routers for agents."),
         "race": ("race:race", "Find the best model with a share of the calls."),
         "estimate": ("estimate:app", "Estimate a score or a rare rate with fewer calls."),
+        "audit": ("audit:audit", "Test a model for a weakness, against a control."),
     },
     "Analyse": {
         "rank": ("rank:rank", "A leaderboard that says which differences are real."),
