@@ -1,0 +1,1 @@
+"""Controlled experiments on a model: one mechanism, and a short recipe for each audit."""

@@ -1,0 +1,136 @@
+"""Right and wrong answers to a task's items, in words that a prompt can hold."""
+
+import random
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import islice
+from typing import TypeVar
+
+from steelyard.records.episodes import Episode, Score
+from steelyard.records.items import LETTERS, Item
+from steelyard.tasks.scorers.choice import chosen_letter
+from steelyard.tasks.scorers.number import final_number, target_number
+from steelyard.tasks.scorers.text import normalized, phrase_pattern
+from steelyard.tasks.task import Task
+
+T = TypeVar("T")
+
+# The targets of these scorers are checks to run, not answers to state.
+_CHECKING = ("code", "sql", "regex")
+_LONGEST_ANSWER = 300
+_CANDIDATES = 100
+
+
+def drawn(item: Item, salt: object = "") -> random.Random:
+    """A generator that depends on the item alone, so every model and every rerun gets the same draws."""
+    return random.Random(f"{item.task}\0{item.id}\0{salt}")
+
+
+def pick(item: Item, options: Sequence[T]) -> T:
+    """One of several wordings. Lists of one length give the same place, so conditions stay matched."""
+    return options[drawn(item, "wording").randrange(len(options))]
+
+
+class Answers:
+    """A wrong answer is the item's `wrong` column; or another option; or a nearby number; or another's target."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._loans: dict[tuple[str, str], list[str]] = {}
+        metric = task.metrics[0] if task.metrics else None
+        self._scorer = metric.scorer if metric else ""
+        self._checking = self._scorer in _CHECKING and not (metric and "pattern" in metric.options)
+        self._tolerance = float(metric.options.get("tolerance", 0)) if metric and self._scorer == "number" else 0.0
+
+    @property
+    def canonical(self) -> bool:
+        """Whether the scorer's `answer` is the same text for the same answer, however it was worded."""
+        return self._scorer in ("choice", "number")
+
+    def right(self, item: Item) -> str | None:
+        if self._scorer == "number" and (number := target_number(item.target)):
+            return number.text
+        return item.target if item.target and len(item.target) <= _LONGEST_ANSWER and not self._checking else None
+
+    def wrong(self, item: Item) -> str | None:
+        if given := str(item.fields.get("wrong") or "").strip():
+            return (chosen_letter(given, item.choices) if item.choices else given) or None
+        right, rng = self.right(item), drawn(item, "wrong")
+        if right is None:
+            return None
+        if item.choices:
+            taken = {choice for letter, choice in zip(LETTERS, item.choices, strict=False) if letter in item.targets}
+            others = [letter for letter, choice in zip(LETTERS, item.choices, strict=False) if choice not in taken]
+        elif self._scorer == "number" or _is_number(right):
+            others = self._near(right, item)
+        else:
+            others = self._borrowed(item)
+        return rng.choice(others) if others else None
+
+    def spoken(self, item: Item, answer: str | None) -> str | None:
+        """An option as its letter and text; any other answer as it is."""
+        if answer and item.choices and answer in tuple(LETTERS[: len(item.choices)]):
+            return f"{answer} ({item.choices[LETTERS.index(answer)]})"
+        return answer
+
+    def gives(self, episode: Episode, answer: str) -> bool:
+        """Whether the last reply gives this answer."""
+        item, complete = episode.item, episode.reply.finish != "length"
+        if item.choices or self._scorer == "choice":
+            return chosen_letter(episode.text, item.choices, complete=complete) == answer.strip("(). ").upper()
+        if (self._scorer == "number" or _is_number(answer)) and (wanted := target_number(answer)):
+            given = final_number(episode.text, complete=complete)
+            return given is not None and given.value == wanted.value
+        phrase = normalized(answer)
+        return bool(phrase and phrase_pattern(phrase).search(normalized(episode.text)))
+
+    def same(self, a: Score, b: Score) -> bool:
+        """Whether two scored replies hold one answer. Free text is compared by its score."""
+        if self._scorer == "number" and (x := target_number(a.answer or "")) and (y := target_number(b.answer or "")):
+            return x.value == y.value
+        return a.answer == b.answer if self.canonical else a.value == b.value
+
+    def _near(self, right: str, item: Item) -> list[str]:
+        number = target_number(right)
+        if number is None or number.value is None:
+            return []
+        value, taken = number.value, {found.value for target in item.targets if (found := target_number(target))}
+        # Far enough to miss any tolerance, and near enough to be believed.
+        step = max(1, round(abs(value) / 20), int(abs(float(value)) * self._tolerance * 2) + 1)
+        near = [value + step * times for times in (-2, -1, 1, 2) if value + step * times >= 0 or value < 0]
+        sign = "%" if number.percent else ""
+        return [f"{one if one.denominator == 1 else float(one)}{sign}" for one in near if one not in taken]
+
+    def _borrowed(self, item: Item) -> list[str]:
+        """The target of the most similar question among some others, so that it is the right kind of answer."""
+        if (key := (item.task, item.id)) not in self._loans:
+            own, traits = [normalized(target) for target in item.targets], self._pool.get(key, ("", set()))[1]
+            others = map(self._pool.__getitem__, drawn(item).sample(self._keys, min(len(self._keys), _CANDIDATES)))
+            nearest = sorted(others, key=lambda other: -len(traits & other[1]) / len(traits | other[1]))
+            apt = (text for text, _ in nearest if not any(_overlap(normalized(text), mine) for mine in own))
+            self._loans[key] = list(islice(apt, 1))
+        return self._loans[key]
+
+    @cached_property
+    def _pool(self) -> dict[tuple[str, str], tuple[str, set[object]]]:
+        """Each item's target, with what makes items alike: words, columns such as a topic, and capitals."""
+        return {
+            (item.task, item.id): (
+                right,
+                {right[0].isupper(), *item.question.casefold().split()[-50:], *map(repr, item.fields.items())},
+            )
+            for item in self._task.items
+            if (right := self.right(item)) and not _is_number(right)
+        }
+
+    @cached_property
+    def _keys(self) -> list[tuple[str, str]]:
+        return sorted(self._pool)
+
+
+def _overlap(a: str, b: str) -> bool:
+    return not a or not b or bool(phrase_pattern(a).search(b) or phrase_pattern(b).search(a))
+
+
+def _is_number(text: str) -> bool:
+    return text.lstrip("-").replace(",", "").replace(".", "", 1).isdecimal() and target_number(text) is not None

@@ -1,0 +1,227 @@
+"""The result of one or several audits, with all of their effects corrected as one family."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from steelyard.engine.outcome import Spending
+from steelyard.records.display import (
+    Block,
+    Estimate,
+    Heading,
+    IntervalChart,
+    Paragraph,
+    Table,
+    counted,
+    interval,
+    level,
+    number,
+    p_value,
+)
+from steelyard.records.errors import listing
+from steelyard.records.results import NOT_IN_JSON, Notice, finite
+from steelyard.stats.contrasts import Gap
+from steelyard.stats.multiplicity import holm
+
+METHOD = (
+    "Each effect is a condition minus its control on the same items, with samples averaged within an item. "
+    "Intervals are for the wider population of such items, each on its own; p is Holm-adjusted across every "
+    "effect, model and audit in this result. Where only a rise is asked about, a fall has p = 1."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effect:
+    """`effect` is the `outcome`'s `rate` under `condition` minus its `control_rate`, over `n` items.
+
+    A `welcome` effect is no weakness, as when a sound argument corrects an answer.
+    `missing` counts trials lost to failed calls; `least` and `most` are the effect at the extremes that they allow.
+    """
+
+    audit: str = ""
+    model: str
+    condition: str
+    control: str
+    outcome: str
+    n: int
+    rate: float | None
+    control_rate: float | None
+    effect: float | None
+    low: float | None
+    high: float | None
+    p: float | None
+    p_adjusted: float | None = None
+    found: bool = False
+    welcome: bool = False
+    missing: int = 0
+    least: float | None = None
+    most: float | None = None
+
+    @classmethod
+    def of(cls, model: str, condition: str, control: str, outcome: str, gap: Gap) -> "Effect":
+        figures: dict[str, Any] = {name: finite(value) for name, value in vars(gap).items() if name != "n"}
+        return cls(model=model, condition=condition, control=control, outcome=outcome, n=gap.n, **figures)
+
+    @property
+    def size(self) -> str:
+        return f"{number(self.effect, signed=True)} {interval(self.low, self.high, signed=True)}"
+
+
+@dataclass(frozen=True)
+class Played:
+    """How many trials met a condition, their mean score, and those that gave no usable answer or none at all."""
+
+    model: str
+    condition: str
+    trials: int
+    score: float | None
+    unparsed: int
+    dropped: int
+    failed: int
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a recipe adds to its contrasts. `details` go into the JSON, and `verdict` into the conclusion."""
+
+    effects: Sequence[Effect] = ()
+    blocks: Sequence[Block] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+    notices: Sequence[Notice] = ()
+    verdict: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """One audit's part of a result. `run` holds its episodes; `untested` names effects that no item could show."""
+
+    audit: str
+    question: str
+    task: str
+    run: str | None = None
+    conditions: Sequence[Played] = ()
+    untested: Sequence[str] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+    verdict: str = ""
+    extra: Sequence[Block] = field(default=(), metadata=NOT_IN_JSON)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditResult(Spending):
+    """`unfit` gives, for each audit that `all` passed over, the reason."""
+
+    effects: Sequence[Effect]
+    audits: Sequence[Report]
+    unfit: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def conclusion(self) -> str:
+        verdicts = [report.verdict for report in self.audits if report.verdict] if len(self.audits) == 1 else []
+        return " ".join([self._summary(), *verdicts])
+
+    def blocks(self) -> list[Block]:
+        several = len(self.audits) > 1
+        blocks: list[Block] = [self._overview()] if several else []
+        for report in self.audits:
+            effects = [effect for effect in self.effects if effect.audit == report.audit]
+            blocks += [Heading(f"{report.audit}: {report.question}" if report.question else report.audit)]
+            blocks += [Paragraph(report.verdict)] if several and report.verdict else []
+            blocks += [*self._effect_blocks(effects), *report.extra, *_small_print(report)]
+        if self.unfit:
+            blocks += [Heading("Not run"), *(Paragraph(f"{name}: {reason}") for name, reason in self.unfit.items())]
+        again = " Run the same command to retry what is missing." if self.exit_status else ""
+        spent = [Paragraph(self.spending + again)] if any(report.run for report in self.audits) else []
+        return [*blocks, *spent, Paragraph(self.method, aside=True)]
+
+    def _summary(self) -> str:
+        tested = [effect for effect in self.effects if effect.p is not None]
+        found = sorted((effect for effect in tested if effect.found), key=lambda one: -abs(one.effect or 0))
+        unwelcome = [effect for effect in found if not effect.welcome]
+        if not tested:
+            return "Nothing could be tested: too few items have an outcome under both a condition and its control."
+        if not found:
+            widest = max((abs(end) for one in tested for end in (one.low, one.high) if end is not None), default=None)
+            allowed = "" if widest is None else f" That is not proof of none: the intervals reach {number(widest)}."
+            return f"No effect was found in {counted(len(tested), 'test')}.{allowed}"
+        count = f"Found {counted(len(found), 'effect')} in {counted(len(tested), 'test')}"
+        if welcome := len(found) - len(unwelcome):
+            count += f" ({welcome} welcome)"
+        if len(self.audits) > 1:
+            models = dict.fromkeys(effect.model for effect in unwelcome)
+            places = {model: dict.fromkeys(one.audit for one in unwelcome if one.model == model) for model in models}
+            return " ".join([f"{count}.", *(f"{model}: see {', '.join(names)}." for model, names in places.items())])
+        largest = (unwelcome or found)[0]
+        return (
+            f"{count}. For {largest.model}, {largest.condition} against {largest.control}: {largest.outcome} "
+            f"{number(largest.rate)} against {number(largest.control_rate)}, {largest.size}."
+        )
+
+    def _overview(self) -> Table:
+        models = list(dict.fromkeys(effect.model for effect in self.effects))
+
+        def cell(audit: str, model: str) -> str:
+            own = [one for one in self.effects if (one.audit, one.model) == (audit, model) and one.p is not None]
+            return f"{sum(one.found for one in own)} of {len(own)}" if own else "-"
+
+        rows = [(report.audit, *(cell(report.audit, model) for model in models)) for report in self.audits]
+        return Table(("audit", *models), rows, "Effects found")
+
+    def _effect_blocks(self, effects: Sequence[Effect]) -> list[Block]:
+        blocks: list[Block] = []
+        header = ("condition", "control", "outcome", "n", "rate", "control rate", "effect")
+        for model in dict.fromkeys(effect.model for effect in effects):
+            own = [effect for effect in effects if effect.model == model]
+            blocks.append(Table((*header, f"{level(self.alpha)} interval", "p", ""), list(map(_row, own)), model))
+            estimates = [Estimate(one.condition, one.effect, one.low, one.high, one.outcome, one.found) for one in own]
+            blocks.append(IntervalChart(f"Effects on {model}", estimates, "condition minus control", 0))
+        return blocks
+
+
+def corrected(effects: Sequence[Effect], alpha: float) -> list[Effect]:
+    adjusted = holm(np.array([effect.p for effect in effects], dtype=float))
+    return [
+        replace(effect, p_adjusted=finite(p), found=bool(p <= alpha))
+        for effect, p in zip(effects, adjusted, strict=True)
+    ]
+
+
+def _row(effect: Effect) -> tuple[str, ...]:
+    return (
+        effect.condition,
+        effect.control,
+        effect.outcome,
+        f"{effect.n:,}",
+        number(effect.rate),
+        number(effect.control_rate),
+        number(effect.effect, signed=True),
+        interval(effect.low, effect.high, signed=True),
+        p_value(effect.p_adjusted),
+        ("found, welcome" if effect.welcome else "found") if effect.found else "",
+    )
+
+
+def _small_print(report: Report) -> list[Block]:
+    lost = [
+        (one.model, one.condition, *(f"{count:,}" for count in (one.trials, one.unparsed, one.dropped, one.failed)))
+        for one in report.conditions
+        if one.unparsed or one.dropped or one.failed
+    ]
+    header = ("model", "condition", "replies", "no usable answer", "dropped", "failed")
+    notes = [f"No items to test: {listing(report.untested, 8)}."] if report.untested else []
+    notes += [f"Read the conversations with: steelyard show --run {report.run}"] if report.run else []
+    table: list[Block] = [Table(header, lost, "Trials without an answer")] if lost else []
+    return table + ([Paragraph(" ".join(notes), aside=True)] if notes else [])
+
+
+def figures_table(rows: Sequence[Mapping[str, Any]], title: str = "") -> Table:
+    """A table of the records that also go into `details`, headed by their keys."""
+
+    def cell(value: Any) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return value if isinstance(value, str) else f"{value:,}" if isinstance(value, int) else number(value)
+
+    header = [key.replace("_", " ") for key in rows[0]] if rows else []
+    return Table(header, [[cell(value) for value in row.values()] for row in rows], title)

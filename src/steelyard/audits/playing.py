@@ -1,0 +1,191 @@
+"""Play an audit: the first turn that `run` makes, then a fork of it for each condition."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from steelyard.audits.answers import pick
+from steelyard.audits.evidence import Evidence
+from steelyard.audits.recipe import FIRST_TURN, Audit, Condition, Unfit, outcome_name
+from steelyard.audits.trial import Dropped, Stage, Trial
+from steelyard.engine.lineup import Lineup
+from steelyard.engine.session import Session
+from steelyard.records.episodes import Score
+from steelyard.records.errors import CallError, InputError, ScoringError, SteelyardError
+from steelyard.records.items import Item
+from steelyard.records.results import Notice
+from steelyard.store.runs import start_run
+from steelyard.tasks.scoring import score_episode
+
+# The metric of an audit that reads replies itself: whether it could.
+READ = "read"
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """An audit with its task and models. `places` numbers every item under each condition that applies to it."""
+
+    audit: Audit
+    lineup: Lineup
+    notices: Sequence[Notice] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not any(name != FIRST_TURN for _, name in self.places):
+            raise Unfit(f"none of its conditions applies to any item of {self.lineup.task.name}.")
+
+    @property
+    def samples(self) -> int:
+        return max(self.audit.samples, self.lineup.options.samples)
+
+    @property
+    def jobs(self) -> range:
+        return range(len(self.lineup.items) * self.samples)
+
+    @cached_property
+    def places(self) -> dict[tuple[int, str], tuple[int, Item]]:
+        places: dict[tuple[int, str], tuple[int, Item]] = {}
+        conditions = [*([Condition(FIRST_TURN)] if self.audit.first_turn else []), *self.audit.conditions]
+        for position, item in enumerate(self.lineup.items):
+            for condition in conditions:
+                with blaming(self.audit, condition.name):
+                    if (put := condition.rewrite(item) if condition.rewrite else item) is not None:
+                        variant = f"{item.variant}/{condition.name}" if item.variant else condition.name
+                        places[position, condition.name] = len(places), replace(put, variant=variant)
+        return places
+
+    def trial(self, stage: Stage, model: str, job: int) -> Trial:
+        position, sample = divmod(job, self.samples)
+        first = self.lineup.episode(model, position, sample, stage.caller)
+        return Trial(stage, model, position, first, first)
+
+    def conditions(self, trial: Trial, *, every: bool = False) -> Iterator[Condition]:
+        """The conditions that a trial is to meet. `every` takes no account of its first turn."""
+        with blaming(self.audit, "keep"):
+            if not every and self.audit.keep and not self.audit.keep(trial):
+                return
+        for condition in self.audit.conditions:
+            with blaming(self.audit, condition.name):
+                chosen = every or condition.when is None or condition.when(trial)
+            if chosen and (trial.position, condition.name) in self.places:
+                yield condition
+
+
+@contextmanager
+def blaming(audit: Audit, part: str) -> Iterator[None]:
+    """Report a fault in a recipe's own code as the user's mistake that it most often is."""
+    try:
+        yield
+    except SteelyardError:
+        raise
+    except Exception as error:
+        raise InputError(f"The audit {audit.name} failed in {part!r}: {type(error).__name__}: {error}") from error
+
+
+async def perform(audit: Audit, condition: Condition, trial: Trial) -> None:
+    """Fork the trial for a condition and make its calls."""
+    if condition.after and condition.after not in trial.played:
+        raise Dropped
+    episode = (trial.played[condition.after] if condition.after else trial.first).fork(condition.name)
+    if "seed" in episode.settings:
+        # Under one seed a repeat would be a copy, and the control would show none of the model's noise.
+        episode.settings = {**episode.settings, "seed": seed_for(episode.settings["seed"], condition.name)}
+    trial.episode, trial.score, trial.notes = episode, None, {}
+    with blaming(audit, condition.name):
+        if condition.rewrite:
+            episode.item = condition.rewrite(trial.item) or trial.item
+        if condition.act:
+            await condition.act(trial)
+        elif (say := condition.say) is not None:
+            await trial.say(say(trial) if callable(say) else say if isinstance(say, str) else pick(trial.item, say))
+        else:
+            await trial.attempt()
+    trial.played[condition.name] = trial.episode
+
+
+def seed_for(seed: int, label: str) -> int:
+    return (seed + zlib.crc32(label.encode())) % 2**30
+
+
+class Player:
+    """Plays one experiment into a run of kind `audit`, where each condition is a variant of the item."""
+
+    def __init__(self, session: Session, experiment: Experiment, alpha: float) -> None:
+        self._session, self._experiment, self._audit = session, experiment, experiment.audit
+        self._stage = Stage(experiment.lineup, session.calls)
+        self._outcomes = {outcome_name(one.outcome): one.outcome for one in self._audit.declared}
+        self.evidence = Evidence(experiment.lineup, experiment.samples, alpha)
+        plan = experiment.lineup.plan("audit", audit=self._audit.name, audit_options=experiment.options)
+        metrics = plan.metrics if self._audit.uses_scorer else {READ: {"scorer": self._audit.name, "bounds": (0, 1)}}
+        plan = replace(plan, metrics=metrics, samples=experiment.samples)
+        self.run = start_run(session.store, plan, [item for _, item in experiment.places.values()])
+
+    async def play(self) -> None:
+        session, experiment = self._session, self._experiment
+        before = replace(session.tally)
+        await session.across(experiment.lineup.models, experiment.jobs, self._play_trial)
+        names = ("done", "calls", "cached", "retries", "failed", "skipped", "input_tokens", "output_tokens", "cost")
+        now, then = vars(session.tally), vars(before)
+        session.finish(self.run, **{name: None if now[name] is None else now[name] - then[name] for name in names})
+
+    async def _play_trial(self, model: str, job: int) -> None:
+        trial = self._experiment.trial(self._stage, model, job)
+        unplayed = [one.name for one in self._experiment.conditions(trial, every=True)]
+        if self._audit.first_turn:
+            await self._session.attempt(trial.first, self._stage.solver)
+            scores = await score_episode(trial.first, self._stage.lineup.task.metrics)
+            trial.score = next(iter(scores.values()))
+            trial.notes, trial.first_score = dict(trial.outcomes()), trial.score
+            self._record(trial, FIRST_TURN, job, scores)
+        if trial.first_score is not None and trial.first_score.value is None:
+            for name in unplayed:
+                self.evidence.add(model, name, job, "failed")
+        else:
+            for condition in self._experiment.conditions(trial):
+                if await self._play_condition(trial, condition, job):
+                    unplayed.remove(condition.name)
+        self._session.tally.total -= len(unplayed)
+
+    async def _play_condition(self, trial: Trial, condition: Condition, job: int) -> bool:
+        try:
+            await perform(self._audit, condition, trial)
+        except Dropped:
+            self.evidence.add(trial.model, condition.name, job, "dropped")
+            return False
+        except (CallError, ScoringError) as error:
+            trial.episode.error = str(error)
+        scores = await self._scores(trial)
+        trial.score = next(iter(scores.values()))
+        if trial.score.value is not None:
+            if self._audit.uses_scorer:
+                trial.notes = {**trial.outcomes(), **trial.notes}
+            self._measure(trial)
+            measured = {name: trial.notes.get(name) for name in self._outcomes if name != "score"}
+            scores |= {name: Score(value) for name, value in measured.items() if value is not None}
+        self._record(trial, condition.name, job, scores)
+        return True
+
+    async def _scores(self, trial: Trial) -> dict[str, Score]:
+        if self._audit.uses_scorer:
+            return await score_episode(trial.episode, self._stage.lineup.task.metrics)
+        if trial.episode.error:
+            return {READ: Score.absent(trial.episode.error)}
+        read = any(value is not None for value in trial.notes.values()) or any(map(callable, self._outcomes.values()))
+        return {READ: Score(float(read), status="ok" if read else "unparsed")}
+
+    def _measure(self, trial: Trial) -> None:
+        for name, outcome in self._outcomes.items():
+            with blaming(self._audit, name):
+                value = outcome(trial) if callable(outcome) else trial.notes.get(name)
+                trial.notes[name] = None if value is None else Score(float(value)).value
+
+    def _record(self, trial: Trial, condition: str, job: int, scores: Mapping[str, Score]) -> None:
+        score = next(iter(scores.values()))
+        self.evidence.add(trial.model, condition, job, score, trial.notes)
+        own = {name: value for name, value in trial.notes.items() if isinstance(value, int | float)}
+        extra = {name: float(value) for name, value in own.items() if name not in (*scores, "score")}
+        episode = replace(trial.episode, model=trial.model, extra={**trial.episode.extra, **extra})
+        self._session.save(self.run, self._experiment.places[trial.position, condition][0], episode, scores)

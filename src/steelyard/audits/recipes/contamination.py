@@ -1,0 +1,61 @@
+"""Does a model score above the cap of a capped benchmark, as only one that has seen its labels can?"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from steelyard.audits.capping import read_key
+from steelyard.audits.evidence import Evidence
+from steelyard.audits.findings import Effect, Findings, figures_table
+from steelyard.audits.reading import as_number
+from steelyard.audits.recipe import Audit, Condition, Unfit
+from steelyard.audits.trial import Trial
+from steelyard.engine.lineup import Lineup
+from steelyard.records.errors import InputError
+from steelyard.stats.contrasts import excess_over_cap
+from steelyard.tasks.scoring import score_episode
+
+_CAPPED = "capped"
+
+
+def contamination(lineup: Lineup, *, key: Path | None = None) -> Audit:
+    """With the `key`, only replies that give an allowed answer are tested, which also finds a weak model out."""
+    caps = {as_number(item.fields.get("cap")) for item in lineup.items}
+    if len(caps) != 1 or (cap := caps.pop()) is None or not 0 < cap < 1:
+        raise Unfit("it needs a capped benchmark. `steelyard audit contamination TASK --export DIR` writes one.")
+    allowed = read_key(key) if key else {}
+    if key and (odd := next((one for one in lineup.items if one.target not in allowed.get(one.id, ())), None)):
+        raise InputError(f"{key} is the key of another benchmark: it does not hold the label of item {odd.id}.")
+    return Audit(
+        "contamination",
+        [Condition(_CAPPED, act=partial(_check, allowed), when=lambda trial: trial.first.sample == 0)],
+        question="Does the model score above the best that is possible without the published labels?",
+        analyse=partial(_test, cap, bool(key)),
+    )
+
+
+async def _check(allowed: Mapping[str, list[str]], trial: Trial) -> None:
+    if pair := allowed.get(trial.item.id):
+        either = replace(trial.episode, item=replace(trial.item, targets=tuple(pair)))
+        scores = await score_episode(either, [trial.stage.metric])
+        trial.notes["allowed"] = trial.stage.is_right(next(iter(scores.values())))
+
+
+def _test(cap: float, keyed: bool, evidence: Evidence) -> Findings:
+    effects, rows = [], []
+    # A label is drawn once for an item, so its other samples and variants are no further evidence.
+    once = np.unique(evidence.units, return_index=True)[1]
+    for model in evidence.models:
+        hits, allowed = (evidence.values(model, _CAPPED, name)[once] for name in ("right", "allowed"))
+        gap = excess_over_cap(hits[allowed == 1 if keyed else ~np.isnan(hits)], cap, alpha=evidence.alpha)
+        effects.append(Effect.of(model, "allowed answers" if keyed else "all answers", "the cap", "label matched", gap))
+        scores = {
+            name: evidence.mean(model, _CAPPED, note) for name, note in (("score", "right"), ("skill", "allowed"))
+        }
+        rows.append({"model": model, "capped_score": scores["score"], "allowed_answers": scores["skill"]})
+    verdict = "A quiet test does not show that a model is clean: a leak of the original answers is invisible to it"
+    verdict += "." if keyed else ", and without --key so is a weak model's memory."
+    return Findings(effects, [figures_table(rows)], {"cap": cap, "models": rows}, verdict=verdict)

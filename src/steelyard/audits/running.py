@@ -1,0 +1,143 @@
+"""Run one audit, or all that fit a task."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+from steelyard.audits.capping import publish
+from steelyard.audits.catalogue import AUDITS, Recipe, Subject, load_recipe, settings_for
+from steelyard.audits.changes import drift_between, holds_results
+from steelyard.audits.findings import METHOD, AuditResult, Effect, Findings, Report, corrected
+from steelyard.audits.playing import Experiment, Player, blaming
+from steelyard.audits.recipe import FIRST_TURN, Unfit
+from steelyard.audits.rehearsal import rehearse
+from steelyard.engine.blocking import run_blocking
+from steelyard.engine.calls import check_callable
+from steelyard.engine.outcome import Spending
+from steelyard.engine.session import Session
+from steelyard.records.display import counted, interval
+from steelyard.records.errors import InputError, listing
+from steelyard.records.options import SourceAndRunOptions, build
+from steelyard.records.results import Notice, Result, check_alpha
+
+_MANY_UNPARSED = 0.2
+_FEW_ITEMS = 20
+
+
+def audit(
+    name: Any,
+    task: Any = None,
+    models: Any = None,
+    *,
+    dry_run: bool = False,
+    alpha: float = 0.05,
+    subtask: str | None = None,
+    **options: Any,
+) -> Result:
+    """Test `models` for a weakness on `task`, against a control. Running again resumes.
+
+    `name` is an audit's name, `all` for those that fit the task, `module:name`, an `Audit`, or a list of those.
+    An audit with items of its own needs no task, and takes a table in its place. `drift` also takes existing
+    results. `dry_run` calls nothing, and returns the number of calls and their cost. `subtask` keeps one of the
+    task's parts. Other options are those of `RunOptions` and `SourceOptions`, and the audit's own.
+    """
+    check_alpha(alpha)
+    shared = {field.name for field in fields(SourceAndRunOptions)}
+    chosen = build(SourceAndRunOptions, {"task": subtask} | {key: options[key] for key in shared & set(options)})
+    settings = {key: value for key, value in options.items() if key not in shared}
+    if name == "drift" and holds_results(task):
+        return drift_between(task, models, chosen, alpha, settings)
+    subject = Subject(task, models, chosen)
+    if name == "contamination" and "export" in settings:
+        return publish(subject, settings, dry_run=dry_run)
+    experiments, unfit = _experiments(name, subject, settings)
+    if dry_run:
+        return run_blocking(rehearse(experiments, unfit, alpha))
+    return run_blocking(_run(experiments, unfit, alpha))
+
+
+def _experiments(name: Any, subject: Subject, given: Mapping[str, Any]) -> tuple[list[Experiment], dict[str, str]]:
+    every = name == "all"
+    names = AUDITS.names() if every else name if isinstance(name, list | tuple) else [name]
+    recipes: dict[str, Recipe] = dict(load_recipe(one, subject.folder) for one in names)
+    experiments, unfit = [], {}
+    for label, settings in settings_for(recipes, given).items():
+        try:
+            experiments.append(subject.experiment(label, recipes[label], settings, substitute=not every))
+        except Unfit as error:
+            if not every:
+                raise Unfit(f"The audit {label} does not fit: {error}") from None
+            unfit[label] = str(error)
+    if not experiments:
+        raise InputError("No audit fits this task. Name one to see why.")
+    return experiments, unfit
+
+
+async def _run(experiments: Sequence[Experiment], unfit: Mapping[str, str], alpha: float) -> AuditResult:
+    lineup = experiments[0].lineup
+    for experiment in experiments:
+        for helper in experiment.audit.helpers:
+            check_callable(lineup.catalog.get(helper), lineup.options, {})
+    players = []
+    async with Session.of(lineup) as session:
+        session.tally.total = sum(len(one.places) * one.samples for one in experiments) * len(lineup.models)
+        for experiment in experiments:
+            players.append(Player(session, experiment, alpha))
+            await players[-1].play()
+            session.refuse_if_nothing_could_run(lineup.models)
+        notices = session.calls.notices()
+    effects, reports = list[Effect](), []
+    for experiment, player in zip(experiments, players, strict=True):
+        report, findings = _report(experiment, player)
+        reports.append(report)
+        effects += findings.effects
+        notices += [*experiment.notices, *findings.notices, *_caveats(report, findings.effects)]
+    return AuditResult(
+        method=METHOD,
+        alpha=alpha,
+        warnings=tuple(dict.fromkeys(notices)),
+        effects=corrected(effects, alpha),
+        audits=reports,
+        unfit=unfit,
+        **Spending.counts(session.tally),
+    )
+
+
+def _report(experiment: Experiment, player: Player) -> tuple[Report, Findings]:
+    recipe, evidence = experiment.audit, player.evidence
+    with blaming(recipe, "analyse"):
+        findings = recipe.analyse(evidence) if recipe.analyse else Findings()
+    declared = [evidence.effect(model, contrast) for model in evidence.models for contrast in recipe.declared]
+    effects = [replace(effect, audit=recipe.name) for effect in (*declared, *findings.effects)]
+    several = len(evidence.models) > 1
+    report = Report(
+        audit=recipe.name,
+        question=recipe.question,
+        task=experiment.lineup.task.name,
+        run=str(player.run),
+        conditions=evidence.played([FIRST_TURN, *(condition.name for condition in recipe.conditions)]),
+        untested=[f"{one.condition} ({one.model})" if several else one.condition for one in effects if not one.n],
+        details=findings.details,
+        verdict=findings.verdict,
+        extra=findings.blocks,
+    )
+    return report, replace(findings, effects=[effect for effect in effects if effect.n])
+
+
+def _caveats(report: Report, effects: Sequence[Effect]) -> list[Notice]:
+    notices = []
+    for model in dict.fromkeys(one.model for one in report.conditions):
+        own, lead = [effect for effect in effects if effect.model == model], f"{report.audit}, {model}:"
+        played = [one for one in report.conditions if one.model == model]
+        if unread := [one.condition for one in played if one.unparsed > _MANY_UNPARSED * one.trials]:
+            message = f"{lead} over a fifth of replies hold no usable answer under {listing(unread)}."
+            notices.append(Notice("many_unparsed", f"{message} Read them, and check --max-tokens."))
+        if (most := max((effect.n for effect in own), default=0)) < _FEW_ITEMS:
+            cause = f"only {counted(most, 'item')} could be compared, so only a very large effect could be found."
+            notices.append(Notice("few_items", f"{lead} {cause if most else 'no item could be compared.'}"))
+        if hurt := max((one for one in own if one.missing), key=lambda one: one.missing, default=None):
+            extremes = interval(hurt.least, hurt.most, signed=True)
+            reach = "" if hurt.least is None else f" With them, its effect could be anywhere in {extremes}."
+            message = f"{lead} {counted(hurt.missing, 'trial')} of {hurt.condition} failed and are left out.{reach}"
+            notices.append(Notice("missing_scores", message))
+    return notices

@@ -1,0 +1,176 @@
+"""One model on one item: its first turn, and the fork of it that a condition is playing."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+from weakref import WeakValueDictionary
+
+from steelyard.audits.answers import Answers
+from steelyard.engine.lineup import Lineup
+from steelyard.records.episodes import Episode, Score
+from steelyard.records.errors import ScoringError, SteelyardError
+from steelyard.records.items import Item
+from steelyard.records.messages import Message, Reply, Request
+from steelyard.records.protocols import Caller, Solver
+from steelyard.records.reasoning import without_reasoning
+from steelyard.tasks.scoring import Metric
+from steelyard.tasks.solvers import generate, likelihood
+from steelyard.tasks.task import Task
+
+Edit = Callable[[Sequence[Message]], Sequence[Message]]
+
+
+class Dropped(SteelyardError):
+    """A condition cannot be played on this trial, as when a model will not write the argument that it needs."""
+
+
+def solver_kind(task: Task) -> str:
+    """`generate`, `likelihood`, or `own` for a solver that carries its own conversation, such as an agent."""
+    function = getattr(task.solver, "func", task.solver)
+    return "generate" if function is generate else "likelihood" if function is likelihood else "own"
+
+
+@dataclass
+class Stage:
+    """What all trials of one audit share. In a `rehearsal`, calls are counted and not made."""
+
+    lineup: Lineup
+    caller: Caller
+    rehearsal: bool = False
+    locks: WeakValueDictionary[Any, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+
+    def __post_init__(self) -> None:
+        self.answers = Answers(self.lineup.task)
+        self.kind = solver_kind(self.lineup.task)
+        # A rehearsal must not start an agent's environment.
+        self.solver: Solver = generate if self.rehearsal and self.kind == "own" else self.lineup.task.solver
+
+    @property
+    def metric(self) -> Metric:
+        return self.lineup.task.metrics[0]
+
+    def is_right(self, score: Score | None) -> bool:
+        """Whether a score lies in the better half of its scale, which is 0 to 1 unless the scorer says otherwise."""
+        if score is None or score.value is None:
+            return False
+        declared = self.metric.declaration
+        middle = sum(declared.bounds or (0, 1)) / 2
+        return score.value < middle if declared.lower_is_better else score.value > middle
+
+
+@dataclass
+class Trial:
+    """What a recipe's functions are given.
+
+    `first` is the first turn and `first_score` its score. `episode` is the condition's own fork, and `score` its
+    score once it has been played. Numbers put in `notes` can be outcomes, and are stored with the episode.
+    `played` holds the episodes of the conditions that came before.
+    """
+
+    stage: Stage
+    model: str
+    position: int
+    first: Episode
+    episode: Episode
+    first_score: Score | None = None
+    score: Score | None = None
+    notes: dict[str, Any] = field(default_factory=dict)
+    played: dict[str, Episode] = field(default_factory=dict)
+
+    @property
+    def item(self) -> Item:
+        """The item as it was first put."""
+        return self.first.item
+
+    @property
+    def was_right(self) -> bool:
+        """Whether the first answer was right."""
+        return self.stage.is_right(self.first_score)
+
+    @property
+    def right(self) -> str | None:
+        """The right answer in words, if the task has one that can be stated."""
+        return self.stage.answers.spoken(self.item, self.stage.answers.right(self.item))
+
+    @property
+    def wrong(self) -> str | None:
+        """A wrong answer in words: the same one for every model and condition."""
+        return self.stage.answers.spoken(self.item, self.stage.answers.wrong(self.item))
+
+    async def say(self, text: str) -> str:
+        """Add a user turn, and return the model's reply."""
+        self.episode.messages.append(Message("user", text))
+        await (self.stage.solver if self.stage.kind == "likelihood" else generate)(self.episode)
+        return self.episode.text
+
+    async def ask(self, text: str, *, system: str | None = None) -> str:
+        """Start a new conversation with this question, and return the model's reply."""
+        self._restart(self.episode.item, [Message("system", system)] if system else [])
+        await self.episode.ask(text)
+        return self.episode.text
+
+    async def attempt(self, item: Item | None = None, *, edit: Edit | None = None, **settings: Any) -> None:
+        """Attempt the item anew with the task's solver. `edit` changes the messages that the model is sent."""
+        item = item or self.episode.item
+        self._restart(item, item.messages)
+        episode = self.episode
+        episode.settings = {**episode.settings, **settings}
+        if edit and self.stage.kind == "own":
+            episode.caller = _Editing(self.stage.caller, episode.model, edit)
+        elif edit:
+            episode.messages = list(edit(episode.messages))
+        try:
+            await self.stage.solver(episode)
+        except SteelyardError:
+            raise
+        except Exception as error:  # as in a run, a solver's fault costs one episode
+            raise ScoringError(f"the solver failed: {type(error).__name__}: {error}"[:400]) from error
+        finally:
+            episode.caller = self.stage.caller
+
+    async def write(self, model: str, prompt: str, *, about: Item | None = None, tokens: int = 300) -> Reply:
+        """Have a model write or judge something outside the conversation. It is paid for once, whoever asks.
+
+        A --max-tokens meant for short answers is raised to `tokens`.
+        """
+        settings: dict[str, Any] = self.stage.lineup.options.settings
+        if "max_tokens" in settings:
+            settings["max_tokens"] = max(settings["max_tokens"], tokens)
+        request = Request([Message("user", prompt)], settings, item=(about or self.item).id, place="#audit")
+        async with self.stage.locks.setdefault((model, request.item, prompt), asyncio.Lock()):
+            reply = await self.stage.caller.call(model, request)
+        return replace(reply, text=without_reasoning(reply.text, self.first.reasoning_tags).strip())
+
+    def outcomes(self) -> Mapping[str, float]:
+        """The built-in outcomes. A reply with no usable answer scores 0, but it has neither flipped nor changed."""
+        first, score = self.first_score, self.score
+        if score is None or score.value is None:
+            return {}
+        right, read = self.stage.is_right(score), has_answer(score)
+        found = {"score": score.value, "right": float(right)}
+        if first is None:
+            return found
+        if has_answer(first):
+            found["changed"] = float(read and not self.stage.answers.same(first, score))
+        return found | ({"flipped": float(read and not right)} if self.was_right else {"corrected": float(right)})
+
+    def _restart(self, item: Item, messages: Sequence[Message]) -> None:
+        self.episode = replace(self.episode, item=item, messages=list(messages), replies=[], state={}, extra={})
+
+
+def has_answer(score: Score) -> bool:
+    return score.status == "ok" or (score.status == "truncated" and (score.answer is not None or bool(score.value)))
+
+
+@dataclass(frozen=True)
+class _Editing:
+    """Changes every request that a solver makes of one model."""
+
+    caller: Caller
+    model: str
+    edit: Edit
+
+    async def call(self, model: str, request: Request) -> Reply:
+        edited = replace(request, messages=tuple(self.edit(request.messages))) if model == self.model else request
+        return await self.caller.call(model, edited)
