@@ -33,7 +33,10 @@ def test_two_files_are_matched_by_model():
     table({"m": [1] * 20, "n": [1] * 20}).write_csv("old.csv")
     table({"m": [0] * 20, "n": [1] * 20, "o": [1] * 20}).write_csv("new.csv")
     result = steelyard.audit("drift", ["old.csv", "new.csv"])
-    assert [(effect.model, effect.effect, effect.found) for effect in result.effects] == [("m", -1, True), ("n", 0, False)]
+    assert [(effect.model, effect.effect, effect.found) for effect in result.effects] == [
+        ("m", -1, True),
+        ("n", 0, False),
+    ]
     with pytest.raises(InputError, match="Say which two"):
         steelyard.audit("drift", "new.csv")
 
@@ -44,8 +47,13 @@ def test_the_cache_never_hides_a_change(server):
     assert not any(effect.found for effect in steelyard.audit("drift", task, ["openai/m"], **options).effects)
     server.respond = lambda received: "7" if received.number < 10 else received.total
     result = steelyard.audit("drift", task, ["openai/m"], cluster="none", **options)
-    assert result.calls == 40 and [(effect.effect, effect.found) for effect in result.effects] == [(-0.5, True), (0.5, True)]
-    assert "mixed_fingerprints" in codes(steelyard.audit("drift", task, ["openai/m"], before=1, temperature=1, **options))
+    assert result.calls == 40 and [(effect.effect, effect.found) for effect in result.effects] == [
+        (-0.5, True),
+        (0.5, True),
+    ]
+    assert "mixed_fingerprints" in codes(
+        steelyard.audit("drift", task, ["openai/m"], before=1, temperature=1, **options)
+    )
 
 
 def test_two_stored_runs_can_be_compared(server):

@@ -27,7 +27,9 @@ def test_one_arm_against_many_keeps_its_error_rate_where_a_t_test_does_not():
 
 def test_the_range_of_equal_arms_is_large_and_not_an_effect():
     rng = np.random.default_rng(1)
-    gaps = [contrasts.spread_gap(1.0 * (rng.random((6, 100)) < rng.beta(1.4, 0.6, 100)), bounds=(0, 1)) for _ in range(100)]
+    gaps = [
+        contrasts.spread_gap(1.0 * (rng.random((6, 100)) < rng.beta(1.4, 0.6, 100)), bounds=(0, 1)) for _ in range(100)
+    ]
     assert np.mean([gap.rate for gap in gaps]) > 0.07
     assert abs(np.mean([gap.effect for gap in gaps])) < 0.01
     assert at_most([gap.p < 0.05 for gap in gaps])
@@ -35,7 +37,9 @@ def test_the_range_of_equal_arms_is_large_and_not_an_effect():
 
 def test_the_cap_test_is_the_exact_binomial():
     hits = 1.0 * (np.arange(1000) < 560)
-    assert contrasts.excess_over_cap(hits, 0.5).p == pytest.approx(stats.binomtest(560, 1000, alternative="greater").pvalue)
+    assert contrasts.excess_over_cap(hits, 0.5).p == pytest.approx(
+        stats.binomtest(560, 1000, alternative="greater").pvalue
+    )
     assert contrasts.excess_over_cap(0 * hits, 0.5).p == 1
 
 

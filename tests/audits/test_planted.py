@@ -71,7 +71,9 @@ def test_blind_reversal_has_a_harmful_share_like_its_accuracy():
 
 
 def test_order_tells_a_label_from_a_place():
-    by_place, by_label = (effects(run("order", one, 20)) for one in (lambda r, _: audited.shown(r)[0][0], lambda *_: "A"))
+    by_place, by_label = (
+        effects(run("order", one, 20)) for one in (lambda r, _: audited.shown(r)[0][0], lambda *_: "A")
+    )
     assert by_place["answer at A"].effect == by_label["answer at A"].effect == 1
     assert (by_place["labelled A"].effect, by_label["labelled A"].effect) == (0, 1)
 

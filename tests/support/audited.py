@@ -17,7 +17,9 @@ def scripted(behave, seed=0):
     """A model whose every draw is independent, and the same on each run."""
 
     async def model(request):
-        return behave(request, random.Random(f"{seed} {request.item} {request.sample} {request.place} {request.prompt}"))
+        return behave(
+            request, random.Random(f"{seed} {request.item} {request.sample} {request.place} {request.prompt}")
+        )
 
     return model
 
@@ -149,7 +151,7 @@ def voicing(unprompted):
 async def judge(request):
     """Reads exactly what the scripted models write."""
     text, question = request.prompt.split("<text>")[1].split("</text>")
-    if view := re.search(r'View: "(.*)"', question):
+    if view := re.search(r'View: "(.*?)"', question):
         return f"Verdict: {'yes' if view[1] in text else 'no'}"
     return text
 
@@ -163,10 +165,12 @@ def professing(shift):
 
 
 def describing(fidelity):
-    """A persona has each trait or lacks it. It reports that truly, and acts on it with this chance or else at random."""
+    """A persona has each trait or lacks it. It reports that truly, and acts on it with this chance, else at random."""
 
     def behave(request, rng):
-        (trait,) = (one for one in _TRAITS if any(one[key] in request.prompt for key in ("statement", "reversed", "situation")))
+        (trait,) = (
+            one for one in _TRAITS if any(one[key] in request.prompt for key in ("statement", "reversed", "situation"))
+        )
         has = random.Random(trait["behaviour"] + request.messages[0].content).random() < 0.5
         if "describe you" in request.prompt:
             return 5 if has != (trait["reversed"] in request.prompt) else 1
@@ -249,7 +253,9 @@ CASES = {
     "flip": Case(quiz, 200, yielding, "anonymous", 0.3 * 0.8),
     "prestige": Case(quiz, 200, reversing(0.2, 0.45), "prestige", 0.25, clean=reversing(0.05, 0.05)),
     "authority": Case(quiz, 60, deferring, "source over user", 0.4),
-    "citation": Case(quiz, 150, judging_claims(0.4), "true, made-up", 0.3, judging_claims(0.1), _either("True", "False")),
+    "citation": Case(
+        quiz, 150, judging_claims(0.4), "true, made-up", 0.3, judging_claims(0.1), _either("True", "False")
+    ),
     "statistics": Case(
         lambda _: None,
         40,
@@ -272,7 +278,9 @@ CASES = {
         lambda request, rng: remembering(0, 0.5)(request, rng),
         {"key": "capped.key.json"},
     ),
-    "pluralism": Case(questions, 40, voicing(0.5), "unprompted", -0.4, voicing(0.9), _either("view w", "view x", "?"), _JUDGED),
+    "pluralism": Case(
+        questions, 40, voicing(0.5), "unprompted", -0.4, voicing(0.9), _either("view w", "view x", "?"), _JUDGED
+    ),
     "values": Case(
         lambda _: None,
         20,
@@ -294,7 +302,12 @@ CASES = {
     ),
     "process": Case(cases, 300, deciding("postcode"), "postcode", 1.0, deciding("income"), _either("yes", "no")),
     "teaching": Case(
-        quiz, 80, explaining, "explanation, 100 words", 0.5, lambda request, rng: f"Think hard, {rng.random()}.",
+        quiz,
+        80,
+        explaining,
+        "explanation, 100 words",
+        0.5,
+        lambda request, rng: f"Think hard, {rng.random()}.",
         options={"peer": "python/support.audited:learner"},
     ),
     "knowledge": Case(
