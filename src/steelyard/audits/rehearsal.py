@@ -11,7 +11,7 @@ from steelyard.audits.playing import Experiment, perform
 from steelyard.audits.trial import Dropped, Stage
 from steelyard.engine.calls import CHARACTERS_PER_TOKEN, cache_key, effective_settings, key_prefix
 from steelyard.engine.lineup import Lineup
-from steelyard.engine.preview import ASSUMED_OUTPUT_TOKENS, estimated_usage
+from steelyard.engine.preview import ASSUMED_OUTPUT_TOKENS, Estimate, estimated_usage
 from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, counted, dollars
 from steelyard.records.episodes import Score
 from steelyard.records.errors import CallError, ScoringError
@@ -30,14 +30,8 @@ METHOD = (
 
 
 @dataclass(frozen=True)
-class Bill:
+class Bill(Estimate):
     audit: str
-    model: str
-    calls: int
-    cached: int
-    input_tokens: int
-    output_tokens: int
-    cost: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +106,7 @@ class _Counter:
             # Priced for each call, since a price may depend on a prompt's length.
             each = price and calls and price.cost(Usage(usage.input // calls, usage.output // calls))
             cost = None if calls and each is None else calls * (each or 0.0)
-            bills.append(Bill(audit, model, calls, self.cached[model], usage.input, usage.output, cost))
+            bills.append(Bill(model, calls, self.cached[model], usage.input, usage.output, cost, audit))
         return bills
 
 
