@@ -83,7 +83,7 @@ def column_named(table: pl.DataFrame, name: str, flag: str) -> str:
         if column.casefold() == name.strip().casefold():
             return column
     # Reading gives a column such as `question_id` or `benchmark` the name of its role.
-    for role in ("item", "task", "sample", "rater", "model"):
+    for role in ("prompt", "item", "task", "sample", "rater", "model", "criterion", "target", "run"):
         if role in table.columns and named([name], role):
             return role
     raise InputError(f"{flag}: there is no column named {name!r}. {suggest(name, table.columns)}")

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -11,7 +10,7 @@ from itertools import islice
 import polars as pl
 
 from steelyard.formats.content import Content
-from steelyard.formats.headers import is_total
+from steelyard.formats.headers import familiar, is_total
 from steelyard.formats.limits import LONGEST_LINE, MB, MOST_COLUMNS, check_lines, check_shape
 from steelyard.formats.sheet import HEAD_ROWS, ROW, Sheet, column_names, header_index, trim
 from steelyard.records.errors import InputError
@@ -84,19 +83,18 @@ def _separator(content: Content) -> str:
     if declared := re.match(rb'"?sep=([\t;,|])"?\r?\n', content.data):
         return declared[1].decode()
 
-    def agreement(separator: str) -> tuple[float, bool]:
+    def agreement(separator: str) -> tuple[bool, int]:
+        """Whether it splits the header into usual names, and how many rows it makes as wide as the header."""
         rows = [cells for _, cells in _head(content.data, separator, spaced=True) if "".join(cells).strip()]
-        if not rows:
-            return 0, False
         at = header_index(rows)
-        width = len(rows[at])
-        alike = Counter(map(len, rows[at:]))[width]
-        # A header of one cell, or rows that mostly disagree with theirs, show that this is not the separator.
-        return (alike if width > 1 and (at == 0 or alike > (len(rows) - at) / 2 >= 1) else 0), at == 0
+        if not rows or len(rows[at]) == 1:
+            return False, 0
+        alike = sum(len(row) == len(rows[at]) for row in rows[at:])
+        return familiar(rows[at]) > 1, alike if at == 0 or alike > (len(rows) - at) / 2 >= 1 else 0
 
     scores = {separator: agreement(separator) for separator in _SEPARATORS}
-    best = max(scores, key=lambda separator: (scores[separator][0] > 0 and scores[separator][1], scores[separator]))
-    return best if scores[best][0] else ","
+    best = max(scores, key=lambda separator: scores[separator])
+    return best if any(scores[best]) else ","
 
 
 def _regular(data: bytes, separator: str, skipped: int, names: list[str]) -> pl.DataFrame | None:

@@ -19,7 +19,7 @@ def has_repeats(frame: pl.DataFrame) -> bool:
     return bool((hashes[1:] == hashes[:-1]).any())
 
 
-def settle_duplicates(sheet: Sheet) -> None:
+def settle_duplicates(sheet: Sheet, hint: str = "") -> None:
     """Drop copies, accept repeats that some column tells apart, and refuse rows that contradict each other."""
     if not has_repeats(sheet.frame):
         return
@@ -46,6 +46,7 @@ def settle_duplicates(sheet: Sheet) -> None:
         raise InputError(
             f"{sheet.name}{here}: a conflicting duplicate row. The score of {row['model']} on item {row['item']} is "
             f"{now} here and {before}{there}. Remove one; if they are repeats, number them in a column `sample`."
+            f"{hint}"
         )
     kept = sheet.frame.select(pl.struct(keys).is_first_distinct()).to_series()
     where = f" ({sheet.unit} {listing(sheet.frame.filter(~kept)[ROW].head(1000), 3)})" if sheet.unit else ""

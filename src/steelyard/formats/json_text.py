@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 import polars as pl
 
-from steelyard.formats.content import Content
+from steelyard.formats.content import Content, suffix
 from steelyard.formats.limits import check_lines, check_nesting, check_shape, too_deep
 from steelyard.formats.sheet import ROW, Sheet, column_names
 from steelyard.records.errors import InputError
@@ -55,13 +55,11 @@ class JsonFile:
 
     def __init__(self, content: Content) -> None:
         self.content = content
-        lines = list(islice(self._lines(), 2))
-        self.is_lines = len(lines) > 1 and lines[0][1].startswith(b"{") and lines[0][1].endswith(b"}")
-        self.is_lines |= len(lines) > 1 and lines[1][1].startswith(b"{") and lines[0][1].startswith(b'{"')
-        if self.is_lines and not (content.path.suffix == ".json" and not lines[0][1].endswith(b"}")):
+        first, second = ([text for _, text in islice(self._lines(), 2)] + [b"", b""])[:2]
+        named_so = suffix(content.path) in (".jsonl", ".ndjson") and second.startswith(b"{")
+        self.is_lines = first.startswith(b"{") and bool(second) and (first.endswith(b"}") or named_so)
+        if self.is_lines or suffix(content.path) in (".jsonl", ".ndjson"):
             check_lines(content.name, content.data)
-        else:
-            self.is_lines = False
         self.unit = "line" if self.is_lines else "row"
 
     @cached_property
@@ -93,7 +91,7 @@ class JsonFile:
             decode = _parse_leniently if _LONG_INTEGER.search(self.content.data) else parse
             rows = ((line, decode(text, name, line)) for line, text in self._lines())
         else:
-            is_one_row = self.content.path.suffix.lower() in (".jsonl", ".ndjson") and isinstance(self.document, dict)
+            is_one_row = suffix(self.content.path) in (".jsonl", ".ndjson") and isinstance(self.document, dict)
             rows = enumerate([self.document] if is_one_row else _rows_of(self.document), 1)
         for number, row in rows:
             if not isinstance(row, dict):

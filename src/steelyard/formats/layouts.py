@@ -28,7 +28,8 @@ def value_columns(sheet: Sheet) -> list[str]:
     """The columns that hold scores under some name of their own."""
     free = [name for name in sheet.columns if name not in KNOWN and not UNNAMED.fullmatch(name)]
     free = [name for name in free if not _DESCRIPTIVE.fullmatch(name) and not is_total(name)]
-    return [name for name in free if numeric_share(sheet.frame[name]) >= 0.5 and not named([name], "target")]
+    free = [name for name in free if numeric_share(sheet.frame[name]) >= 0.5 and not named([name], "target")]
+    return [name for name in free if not _counts_up(sheet.frame[name])]
 
 
 def unpivot(sheet: Sheet, columns: list[str], role: str, value: str = "score") -> None:
@@ -71,7 +72,7 @@ def from_row_per_model(sheet: Sheet, options: SourceOptions) -> None:
         unpivot(sheet, columns, "item")
         return
     # Shares come first, so that a column of model sizes is not the default metric.
-    columns.sort(key=lambda name: not sheet.frame[name].cast(pl.Float64, strict=False).is_between(0, 1).all())
+    columns.sort(key=lambda name: not _plain(sheet.frame[name]).is_between(0, 1).all())
     unpivot(sheet, columns, "metric")
     sheet.frame = sheet.frame.filter(labels(sheet.frame["score"]).is_not_null())
     as_summary(sheet, options, "")
@@ -108,14 +109,25 @@ def set_summary_types(sheet: Sheet, options: SourceOptions) -> None:
         sheet.frame = sheet.frame.with_columns(read_numbers(sheet, "se", options.decimal_mark, "standard error"))
 
 
+def _plain(column: pl.Series) -> pl.Series:
+    """The cells that are plainly numbers, for a first look."""
+    return as_text(column).cast(pl.Float64, strict=False)
+
+
+def _counts_up(column: pl.Series) -> bool:
+    """Whether a column numbers the rows."""
+    numbers = as_text(column.head(200)).cast(pl.Int64, strict=False)
+    return len(numbers) > 5 and not numbers.has_nulls() and bool((numbers.diff() == 1).all())
+
+
 def _is_binary(sheet: Sheet, name: str) -> bool:
-    values = sheet.frame[name].cast(pl.Float64, strict=False)
+    values = _plain(sheet.frame[name])
     return bool(values.is_in([0.0, 1.0]).all()) and not as_text(sheet.frame[name]).str.contains("[%,]").any()
 
 
 def _without_strays(sheet: Sheet, columns: list[str]) -> list[str]:
     """Beside scores from 0 to 1, a column that lies mostly above 1 is something else."""
-    above = {name: (sheet.frame[name].cast(pl.Float64, strict=False) > 1).sum() for name in columns}
+    above = {name: (_plain(sheet.frame[name]) > 1).sum() for name in columns}
     strays = [name for name in columns if above[name] > sheet.frame[name].count() / 2]
     if not strays or sum(not count for count in above.values()) < max(2, len(strays)):
         return columns

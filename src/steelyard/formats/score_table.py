@@ -14,6 +14,7 @@ from steelyard.formats.columns import (
     warn_of_similar_names,
 )
 from steelyard.formats.duplicates import settle_duplicates
+from steelyard.formats.frames import as_text
 from steelyard.formats.headers import is_total, key, named
 from steelyard.formats.numbers import numeric_share
 from steelyard.formats.sheet import Sheet
@@ -32,20 +33,50 @@ def as_scores(sheet: Sheet, options: SourceOptions, model: str, *, replies: bool
     assign_flags(sheet, options, "score")
     if "model" not in sheet.columns and named(sheet.columns, "winner") and named(sheet.columns, "model_a"):
         raise InputError(f"{sheet.name} holds votes between pairs of models. Rank those with `steelyard arena rank`.")
-    assign_names(sheet, ("item",) if options.model_columns else ("model", "item"))
+    _find_models_and_items(sheet, options)
+    has_models = "model" in sheet.columns
     if replies:
         _lay_out_replies(sheet, options, model)
     else:
         _lay_out_scores(sheet, options, model, header)
     require(sheet, ("model", "item", "output" if replies else "score"), _ADVICE)
     set_types(sheet, options, filled=("model", "item"))
+    if sheet.frame.is_empty():
+        return
+    _drop_points(sheet)
     if "design" in sheet.columns and (sheet.frame["design"].cast(pl.String) == SUMMARY).any():
         layouts.set_summary_types(sheet, options)
     if not replies:
         _drop_subtotals(sheet)
-        settle_duplicates(sheet)
+        settle_duplicates(sheet, "" if has_models else " No model column was found: see --model-column.")
     for name in ("model", "task"):
         warn_of_similar_names(sheet, name)
+
+
+def _find_models_and_items(sheet: Sheet, options: SourceOptions) -> None:
+    models = [] if options.model_columns else named(sheet.columns, "model")
+    # In 'item, baseline, candidate', the last is a model's scores and not a column of names.
+    if models and (key(models[0]) == "model" or named(sheet.columns, "score") or not _holds_numbers(sheet, models[0])):
+        assign_names(sheet, ("model",))
+    items = named(sheet.columns, "item")
+    if len(items) > 1 and key(items[0]) != "item" and "model" in sheet.columns:
+        # Models share items, so an `id` that never repeats only numbers the rows.
+        for name in [name for name in items if as_text(sheet.frame[name]).n_unique() < len(sheet.frame)][:1]:
+            if as_text(sheet.frame["model"]).n_unique() > 1:
+                assign(sheet, "item", name)
+    assign_names(sheet, ("item",))
+
+
+def _holds_numbers(sheet: Sheet, name: str) -> bool:
+    return numeric_share(sheet.frame[name]) >= 0.5
+
+
+def _drop_points(sheet: Sheet) -> None:
+    """pandas writes the ids 1, 2, 3 as 1.0, 2.0, 3.0 once their column has held a blank."""
+    items = sheet.frame["item"]
+    if items[0].endswith(".0") and items.str.contains(r"^\d+\.0$").all():
+        sheet.notes.append("item ids without their '.0'")
+        sheet.frame = sheet.frame.with_columns(items.str.strip_suffix(".0"))
 
 
 def _lay_out_replies(sheet: Sheet, options: SourceOptions, model: str) -> None:
@@ -97,7 +128,7 @@ def _score_columns(sheet: Sheet) -> list[str]:
     if found and key(found[0]) == "score":
         return found[:1]
     # 'result' or 'value' may as well hold the reply.
-    return [name for name in found if numeric_share(sheet.frame[name]) >= 0.5] or found[:1]
+    return [name for name in found if _holds_numbers(sheet, name)] or found[:1]
 
 
 def _choose_scores(sheet: Sheet, scores: list[str]) -> None:
@@ -130,6 +161,8 @@ def _without_items(sheet: Sheet, options: SourceOptions, header: str) -> None:
         sheet.frame = sheet.frame.with_columns(item="prompt")
     elif "task" in sheet.columns and not sheet.frame.select(*parts, "task").is_duplicated().any():
         assign(sheet, "item", "task")
+    elif "sample" in sheet.columns and options.sample_column is None:
+        assign(sheet, "item", "sample")
     return None
 
 

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -28,8 +29,7 @@ def read_workbook(content: Content, wanted: str | None = None) -> list[Sheet]:
             if (title := matching(titles, wanted)) is None:
                 raise InputError(f"{content.name} has no sheet {wanted!r}. {suggest(wanted, titles)}")
             titles = [title]
-        loaded = [book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string") for title in titles]
-        grids = {one.name: one.to_polars() for one in loaded if one.height and (wanted or one.visible == "visible")}
+        grids = {title: grid for title in titles if (grid := _grid(book, title, bool(wanted))) is not None}
     except (fastexcel.FastExcelError, pl.exceptions.PolarsError) as error:
         raise InputError(f"Cannot read {content.name} as a workbook: {str(error).splitlines()[0]}.") from error
     sheets = [_sheet(grid, content.name, title, len(grids) > 1) for title, grid in grids.items()]
@@ -80,6 +80,22 @@ def _check_size(content: Content) -> None:
                 letters = max(letters, found[1].rjust(3), key=lambda column: column.rjust(3))
             columns = sum((code - 64) * 26**power for power, code in enumerate(reversed(letters.strip())))
             check_shape(content.name, rows, columns, MOST_SHEET_CELLS)
+
+
+def _grid(book: Any, title: str, even_if_hidden: bool) -> pl.DataFrame | None:
+    """A sheet's cells as text, or None if it is empty or hidden."""
+    page = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string")
+    if not page.height or not (even_if_hidden or page.visible == "visible"):
+        return None
+    # As text, a number comes rounded to nine decimals.
+    texts, numbers = page.to_polars(), book.load_sheet(title, header_row=None, skip_rows=0, dtypes="float").to_polars()
+    return texts.with_columns(
+        pl.when(text.cast(pl.Float64, strict=False) != exact)
+        .then(exact.cast(pl.String))
+        .otherwise(text)
+        .alias(text.name)
+        for text, exact in zip(texts, numbers, strict=True)
+    )
 
 
 def _sheet(grid: pl.DataFrame, name: str, title: str, several: bool) -> Sheet:
