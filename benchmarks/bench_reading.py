@@ -38,6 +38,10 @@ def figures(formats: Sequence[str] = tuple(FORMATS)) -> Iterator[Figure]:
                 used = run_process([*STEELYARD, "rank", path, "--json"])
                 yield Figure("rank 10 million rows, peak memory", used.megabytes, "MB")
                 yield Figure("rank 10 million rows", used.cpu, "CPU s")
+            if name != "jsonl":
+                write(scores().sample(fraction=1, shuffle=True, seed=0), path)
+                ours, theirs = (cpu_seconds(partial(reader, path)) for reader in (steelyard.read, read))
+                yield Figure(f"read 10 million rows of {name} in random order", ours, "CPU s", "Polars", theirs)
             path.unlink()
 
 

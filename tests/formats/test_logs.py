@@ -170,3 +170,11 @@ def test_old_promptfoo_output_has_no_failure_reason():
     results = [shared | wrong, shared | {"vars": {"q": 2}, "error": "API call error"}]
     log = save("output.json", {"results": {"version": 2, "results": results}})
     assert steelyard.read(log, metric="pass")["score"].to_list() == [0, None]
+
+
+def test_samples_inside_the_results_and_flattened_replies():
+    samples = {"t": [{"doc_id": 0, "resps": ["four"], "acc": 1}], "corpus": [{"doc_id": 0, "f1": [0, 1]}]}
+    shown = steelyard.show(save("all.json", {"results": {}, "versions": {}, "model_name": "m", "samples": samples}))
+    assert ([(row["task"], row["output"]) for row in shown.rows], codes(shown)) == ([("t", "four")], ["unread_metrics"])
+    with pytest.raises(InputError, match="f1 is computed over the whole corpus"):
+        steelyard.rank(save("m/samples_t.jsonl", {"doc_id": 0, "resps": [], "f1": [0, 1]}))

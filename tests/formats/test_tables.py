@@ -247,3 +247,13 @@ def test_ratings_keep_blanks_and_values_off_the_scale():
         ("gpt", "model", -1),
         ("gpt", "model", None),
     ]
+
+
+@pytest.mark.parametrize("order", ["model", "item"])
+def test_a_large_regular_table_is_checked_as_closely_as_a_small_one(order):
+    grid = pl.DataFrame({"model": ["a ", "b"]}).join(pl.DataFrame({"item": map(str, range(6000))}), how="cross")
+    grid = grid.sort(order, maintain_order=True).with_columns(score=pl.int_range(12_000) / 12_000)
+    assert steelyard.read(grid)["model"].unique().sort().to_list() == ["a", "b"]
+    for rows in (pl.col("item") == "5999", pl.int_range(12_000) == 11_999):
+        with pytest.raises(InputError, match="conflicting duplicate"):
+            steelyard.read(grid.with_columns(item=pl.when(rows).then(pl.lit(" 7")).otherwise("item")))

@@ -84,7 +84,7 @@ def set_types(sheet: Sheet, options: SourceOptions, *, filled: Iterable[str]) ->
     for name in sheet.columns:
         column = sheet.frame[name]
         if name in _LABELS:
-            column = labels(column)
+            column, sheet.seen[name] = _tidied(column)
         elif name in _TEXTS:
             column = as_text(column)
         elif name in NUMERIC:
@@ -106,14 +106,18 @@ def set_types(sheet: Sheet, options: SourceOptions, *, filled: Iterable[str]) ->
 
 def labels(column: pl.Series) -> pl.Series:
     """Names and ids: text without stray spaces, and null where blank."""
+    return _tidied(column)[0]
+
+
+def _tidied(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     column = as_text(column)
-    seen = distinct(column)
+    seen = _distinct(column)
     changes = {text: tidy(text) or None for text in seen.filter(seen.str.contains(_UNTIDY))}
     changes = {text: tidied for text, tidied in changes.items() if text != tidied}
-    return column.replace(changes) if changes else column
+    return (column.replace(changes), seen.replace(changes).drop_nulls().unique()) if changes else (column, seen)
 
 
-def distinct(column: pl.Series) -> pl.Series:
+def _distinct(column: pl.Series) -> pl.Series:
     """A column's values. Results mostly come in runs or in a cycle, and comparing is much quicker than hashing."""
     if len(column) > 10_000 and column[0] is not None:
         if column[0] == column[1]:
@@ -126,7 +130,7 @@ def distinct(column: pl.Series) -> pl.Series:
 def warn_of_similar_names(sheet: Sheet, *columns: str) -> None:
     """A rare name that differs from a common one only in case, width or a full stop is likely a slip."""
     names = [name for name in columns if name in sheet.columns]
-    seen = sorted({text for name in names for text in distinct(sheet.frame[name]).head(_MOST_NAMES_COMPARED)})
+    seen = sorted({text for name in names for text in sheet.seen[name].head(_MOST_NAMES_COMPARED)})
     groups: dict[str, list[str]] = {}
     for text in seen:
         groups.setdefault(unicodedata.normalize("NFKC", text).casefold().rstrip("."), []).append(text)

@@ -120,10 +120,10 @@ def _regular(data: bytes, separator: str, skipped: int, names: list[str]) -> pl.
         empty = frame.select(pl.all_horizontal(pl.all().is_null()).sum()).item()
         if found not in ((len(names) - 1) * len(frame), (len(names) - 1) * (len(frame) - empty)):
             return None
-    lines = pl.int_range(skipped + 1, skipped + 1 + len(frame), dtype=pl.UInt32, eager=True)
+    numbered = frame.with_row_index(ROW, skipped + 1)
     if quoted and data.count(b"\n", start) + (not data.endswith(b"\n")) != len(frame):
-        lines += inside("\n").cum_sum().shift(fill_value=0).cast(pl.UInt32)
-    return frame.with_columns(lines.alias(ROW))
+        return numbered.with_columns(pl.col(ROW) + inside("\n").cum_sum().shift(fill_value=0).cast(pl.UInt32))
+    return numbered
 
 
 def _mostly_short(data: bytes, separator: str, names: list[str]) -> bool:

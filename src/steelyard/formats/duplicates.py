@@ -15,8 +15,20 @@ _OUTCOMES = (*NUMERIC, "status", "reason", "answer", "output", "reasoning", "inp
 
 def has_repeats(frame: pl.DataFrame) -> bool:
     """Whether two rows may share an identity. Sorting hashes takes a fraction of the time and memory of grouping."""
-    hashes = np.sort(frame.select(name for name in _IDENTITY if name in frame.columns).hash_rows().to_numpy())
+    keys = _first_block(frame.select(name for name in _IDENTITY if name in frame.columns))
+    hashes = np.sort(keys.hash_rows().to_numpy())
     return bool((hashes[1:] == hashes[:-1]).any())
+
+
+def _first_block(keys: pl.DataFrame) -> pl.DataFrame:
+    """Where every model has the same rows in the same order, or every item has, the first one speaks for all."""
+    for name in ("model", "item"):
+        if len(keys) > 1 and keys[name][0] == keys[name][1]:
+            size, values = keys[name].rle().struct.unnest()
+            rest = keys.drop(name)
+            if size.min() == size.max() and values.is_unique().all() and rest[size[0] :].equals(rest[: -size[0]]):
+                return keys[: size[0]]
+    return keys
 
 
 def settle_duplicates(sheet: Sheet, hint: str = "") -> None:

@@ -136,7 +136,7 @@ class JsonFile:
         names: dict[str, None] = {}
         while batch := list(islice(records, _BATCH)):
             names |= dict.fromkeys(name for _, row in batch for name in row if name != ROW)
-            check_shape(self.content.name, rows := rows + len(batch), len(names), max(10**6, len(self.content.data)))
+            check_shape(self.content.name, rows := rows + len(batch), len(names), max(10**7, len(self.content.data)))
             columns = [
                 pl.Series(storable(name), [cell(row.get(name)) for _, row in batch], pl.String) for name in names
             ]

@@ -7,7 +7,6 @@ from steelyard.formats.columns import (
     assign_flags,
     assign_names,
     assign_own_names,
-    distinct,
     flagged,
     labels,
     require,
@@ -84,7 +83,7 @@ def as_ratings(sheet: Sheet, options: SourceOptions) -> None:
 def _settle_kinds(sheet: Sheet) -> None:
     if "kind" in sheet.columns:
         kinds = sheet.frame["kind"]
-        meant = {text: _KINDS.get(key(text), text) for text in distinct(kinds)}
+        meant = {text: _KINDS.get(key(text), text) for text in sheet.seen["kind"]}
         sheet.frame = sheet.frame.with_columns(kinds.replace(meant))
     warn_of_similar_names(sheet, "rater")
 
@@ -92,7 +91,7 @@ def _settle_kinds(sheet: Sheet) -> None:
 def _winners(sheet: Sheet) -> pl.Series:
     frame = sheet.frame
     written = frame["winner"]
-    seen = distinct(written).to_list()
+    seen = sheet.seen["winner"].to_list()
     if set(seen) <= set(WINNERS):
         return written
     meanings = {text: _SPELLINGS.get(key(text), "?") for text in seen if not text.lstrip("-").startswith(("0", "."))}

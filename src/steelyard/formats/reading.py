@@ -9,7 +9,6 @@ from typing import Any
 
 import polars as pl
 
-from steelyard.formats.columns import distinct
 from steelyard.formats.content import STANDARD_INPUT, SUFFIXES, read_content, stem, suffix
 from steelyard.formats.duplicates import settle_duplicates
 from steelyard.formats.frames import as_text, from_frame
@@ -143,7 +142,7 @@ def _account(sheets: list[Sheet], table: pl.DataFrame, kind: TableKind) -> str:
     how = "; ".join(notes[:_MOST_NOTES]) + ("; ..." if len(notes) > _MOST_NOTES else "")
     parts = f"{counted(len(sheets), 'table')}; " if len(sheets) > 1 else ""
     sides = ("model_a", "model_b") if kind == "votes" else ("model",)
-    models = pl.concat(distinct(table[side]).alias("model") for side in sides).n_unique()
+    models = len({name for sheet in sheets for side in sides for name in sheet.seen[side]})
     return (
         f"{counted(len(table), 'row' if kind == 'scores' else kind[:-1])} of {counted(models, 'model')} ({parts}{how})."
     )

@@ -8,7 +8,6 @@ from steelyard.formats.columns import (
     assign_flags,
     assign_names,
     assign_own_names,
-    distinct,
     require,
     set_types,
     warn_of_similar_names,
@@ -168,7 +167,7 @@ def _without_items(sheet: Sheet, options: SourceOptions, header: str) -> None:
 
 def _drop_subtotals(sheet: Sheet) -> None:
     """An item called 'Total' or 'Average' goes if it is, for every model, the sum or the mean of the rest."""
-    items = distinct(sheet.frame["item"])
+    items = sheet.seen["item"]
     words = [text for text in items.filter(items.str.contains(r"(?i)^[a-z .:]{3,24}$")) if is_total(text)]
     if not words:
         return

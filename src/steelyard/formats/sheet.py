@@ -31,6 +31,8 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     title: str = ""
+    # The distinct values of each column of names or ids, which several steps need.
+    seen: dict[str, pl.Series] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
@@ -86,11 +88,12 @@ def trim(sheet: Sheet, above: int) -> Sheet:
         raise InputError(f"{sheet.name} is empty.")
     # A blank row is blank in its last column too, and a repeated header has that column's name there.
     last = frame[names[-1]]
-    if last.has_nulls() or (last == "").any() or len(names) == 1:
+    lengths = last.str.len_bytes()
+    if last.has_nulls() or lengths.min() == 0 or len(names) == 1:
         suspects = frame.filter(last.fill_null("").str.strip_chars() == "")
         blank = suspects.filter(pl.all_horizontal(pl.exclude(ROW).fill_null("").str.strip_chars() == ""))
         frame = frame.filter(~pl.col(ROW).is_in(blank[ROW].implode())) if len(blank) else frame
-    if len(names) > 1 and (last == names[-1]).any():
+    if len(names) > 1 and (lengths == len(names[-1].encode())).any() and (last == names[-1]).any():
         frame = frame.filter(~pl.all_horizontal(frame[name].eq_missing(name) for name in names))
     if above:
         sheet.notes.append(f"{counted(above, 'row')} above the header skipped")

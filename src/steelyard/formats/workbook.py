@@ -88,7 +88,8 @@ def _grid(book: Any, title: str, even_if_hidden: bool) -> pl.DataFrame | None:
     if not page.height or not (even_if_hidden or page.visible == "visible"):
         return None
     # As text, a number comes rounded to nine decimals.
-    texts, numbers = page.to_polars(), book.load_sheet(title, header_row=None, skip_rows=0, dtypes="float").to_polars()
+    texts: pl.DataFrame = page.to_polars()
+    numbers = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="float").to_polars()
     return texts.with_columns(
         pl.when(text.cast(pl.Float64, strict=False) != exact)
         .then(exact.cast(pl.String))

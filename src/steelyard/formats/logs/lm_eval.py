@@ -4,6 +4,7 @@ import glob
 import json
 import re
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from steelyard.formats.content import read_content, stem
 from steelyard.formats.json_text import JsonFile, cell
 from steelyard.formats.logs.log import Log, dig, is_number, json_beside, message_text, reply_status, tags, targets
-from steelyard.records.errors import InputError, listing
+from steelyard.records.errors import listing
 from steelyard.records.items import LETTERS
 
 NAME = "an lm-evaluation-harness log"
@@ -36,11 +37,15 @@ def read(file: JsonFile, log: Log) -> None:
     if "doc_id" in file.first:
         named = _SAMPLES.fullmatch(stem(path))
         results = json_beside(path, f"results_{named[2]}.json" if named and named[2] else "results.json")
-        return _read_samples(file, results.first if results else {}, log)
+        return _read_file(file, results.first if results else {}, log)
+    if isinstance(inside := file.first.get("samples"), dict) and inside:  # what the Python API returns
+        for task, rows in inside.items():
+            _read_samples(rows, {"model": _model(file.first, path), "task": task}, file.first, log)
+        return None
     if not (samples := _samples_of(path)):
         return _read_results(file.first, path, log)
     for one in samples:
-        _read_samples(JsonFile(read_content(one)), file.first, log)
+        _read_file(JsonFile(read_content(one)), file.first, log)
     return None
 
 
@@ -87,7 +92,7 @@ def _read_results(results: dict[str, Any], path: Path, log: Log) -> None:
                 log.add_summary(row, measure, mean, dig(results, "n-samples", task, "effective"), se)
 
 
-def _read_samples(file: JsonFile, results: dict[str, Any], log: Log) -> None:
+def _read_file(file: JsonFile, results: dict[str, Any], log: Log) -> None:
     path = file.content.path
     named = _SAMPLES.fullmatch(stem(path))
     endings = [task for task in results.get("results", ()) if stem(path).endswith(task)]
@@ -95,10 +100,15 @@ def _read_samples(file: JsonFile, results: dict[str, Any], log: Log) -> None:
     shared = {"model": _model(results, path), "task": task, "run": named[2] if named else None}
     if not results:
         log.warn("no_results_file", f"no results file is beside it, so its folder names the model {shared['model']}.")
+    _read_samples(file.objects(), shared, results, log)
+
+
+def _read_samples(samples: Iterable[Any], shared: dict[str, Any], results: dict[str, Any], log: Log) -> None:
+    task = shared["task"]
     filters = [one["name"] for one in dig(results, "configs", task, "filter_list") or ()]
     seen, corpus, own_ids, start = Counter[Any](), set(), {}, len(log.rows)
-    for number, sample in enumerate(file.objects(), 1):
-        log.at = f"{file.unit} {number}"
+    for number, sample in enumerate(samples, 1):
+        log.at = f"sample {number}"
         # Old versions repeat a document for each filter, in order, without naming the filter.
         turn = seen[sample["doc_id"]]
         seen[sample["doc_id"]] += 1
@@ -116,9 +126,7 @@ def _read_samples(file: JsonFile, results: dict[str, Any], log: Log) -> None:
     rows = log.rows[start:] = list({(row["item"], row["metric"]): row for row in log.rows[start:]}.values())
     if corpus:
         cause = f"{listing(sorted(corpus))} is computed over the whole corpus, and has no score for each document"
-        if not rows:
-            raise InputError(f"{file.content.name} has no rows to rank: {cause}.")
-        log.warn("unread_metrics", f"{cause}.")
+        log.warn("unread_metrics", f"in {task}, {cause}.")
     if None not in own_ids.values() and len(set(own_ids.values())) == len(own_ids):
         for row in rows:
             row["doc_id"], row["item"] = row["item"], own_ids[row["item"]]
@@ -131,12 +139,13 @@ def _read_samples(file: JsonFile, results: dict[str, Any], log: Log) -> None:
 def _row(sample: dict[str, Any]) -> dict[str, Any]:
     arguments = sample.get("arguments") or ()
     requests = [list(one.values()) for one in arguments.values()] if isinstance(arguments, dict) else arguments
-    reply, target = dig(sample, "resps", 0, 0), sample.get("target")
+    reply, target = dig(sample, "resps", 0), sample.get("target")
+    reply = dig(reply, 0) if isinstance(reply, list) else reply
     if isinstance(target, str) and "\n#### " in target:  # GSM8K's target is the whole worked solution
         target = target.rpartition("\n#### ")[2]
     row = {"item": sample["doc_id"], "prompt": _prompt(dig(requests, 0, 0)), "target": targets(target)}
     if isinstance(reply, str):
-        answer = dig(sample, "filtered_resps", 0)
+        answer = message_text(dig(sample, "filtered_resps", 0))
         status = "unparsed" if answer == "[invalid]" else reply_status(None, reply)
         row |= {"status": status, "answer": answer if answer != reply else None, "output": reply}
     elif 1 < len(requests) <= len(LETTERS):

@@ -78,7 +78,8 @@ class Log:
 
     def sheet(self, *, replies: bool) -> Sheet:
         if not self.rows:
-            raise InputError(f"{self.name} has no rows: it is {self.kind} with no samples in it.")
+            why = " ".join(notice.message.removeprefix(f"{self.name}: ") for notice in self.notices[-1:])
+            raise InputError(f"{self.name} has no rows: {why or f'it is {self.kind} with no samples in it.'}")
         self.at = ""
         filled = dict.fromkeys(name for row in self.rows for name, value in row.items() if value is not None)
         if replies and "output" not in filled:
@@ -88,7 +89,8 @@ class Log:
         for name in ("model", "item"):
             if frame[name].has_nulls():
                 raise KeyError(name)
-        return Sheet(frame.with_row_index(ROW, 1), self.name, notes=[self.kind], notices=self.notices)
+        seen = {"model": frame["model"].unique()}
+        return Sheet(frame.with_row_index(ROW, 1), self.name, notes=[self.kind], notices=self.notices, seen=seen)
 
     def _column(self, name: str) -> pl.Series:
         values = [row.get(name) for row in self.rows]
