@@ -68,6 +68,7 @@ def test_a_model_that_cannot_be_called_is_not_declared_beaten(live, server):
     result = live()
     assert (result.decided, result.winner, result.chosen, result.exit_status) == (False, None, ["openai/a"], 3)
     assert {row.model[-1]: row.status for row in result.models} == {"a": "in", "b": "out", "c": "withdrawn"}
+    assert "openai/a is the best of the models that could be scored" in result.conclusion
     assert "openai/c could not be scored" in result.conclusion
 
 
@@ -178,6 +179,7 @@ def test_one_new_model_is_placed_on_a_history(cli):
         ("--cheapest", "--margin above 0"),
         ("--cheapest --margin 0.1", "needs the cost of a"),
         ("--margin nan", "--margin must be"),
+        ("--margin 2", "below 1, the whole scale"),
         ("--max-calls 5", "at least 6"),
         ("--schedule fc2fb", "needs --max-calls"),
         ("--budget 100", "--max-calls limits a replay"),

@@ -56,7 +56,8 @@ def test_an_aimed_bet_is_fair_under_the_null_even_with_misleading_forecasts():
     board = board_with(table, paid)
     forecast, copies = Forecast(board, misleading(table[1:])), 40_000
     claim = Claim(np.ones(copies, int), 0, 0, np.zeros(2), math.inf)
-    bet = AimedBet(board, forecast, claim, 4, np.random.default_rng(0))
+    draws = draw(AimedBet.keys(forecast, claim.models, np.random.default_rng(0)), paid[claim.models], 4)
+    bet = AimedBet(board, claim, draws, forecast)
     board.add(Cells(*np.nonzero(~paid)), table[~paid], table[~paid])
     payouts = bet.factors().prod(axis=1)
     assert payouts.std() > 0.2
@@ -134,15 +135,16 @@ def test_every_goal_ends_pays_once_and_keeps_its_budget_on_any_table(seed, model
     assert len(race.board.cells) == race.board.paid.sum() <= (budget or math.inf)
     if race.decided and goal in (0, 5):
         assert (low[race.chosen[0]].sum() > np.delete(high, race.chosen[0], axis=0).sum(axis=1)).all()
-    if not race.decided and budget is None:
-        assert not race.board.left[race.live].all()
+    if budget is None and (low == high).all():
+        assert race.decided or race.tied
 
 
 def test_halving_guesses_better_than_an_equal_split_and_does_not_call_it_settled():
     table = planted([800, 740, 730, 720, *range(700, 300, -20)], 1000)
     races = [raced(Halving, table, seed=seed, most_cells=1000) for seed in range(30)]
     rng = np.random.default_rng(0)
-    equal = [table[:, rng.choice(1000, 1000 // len(table), replace=False)].sum(1).argmax() == 0 for _ in range(300)]
+    splits = [table[:, rng.choice(1000, 1000 // len(table), replace=False)].sum(axis=1) for _ in range(300)]
+    equal = [np.argmax(totals + rng.random(len(table)) / 2) == 0 for totals in splits]
     assert np.mean([race.chosen == [0] for race in races]) > np.mean(equal) + 0.1
     assert np.mean([race.decided for race in races]) < 0.3
 

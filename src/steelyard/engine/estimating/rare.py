@@ -9,7 +9,7 @@ import polars as pl
 
 from steelyard.analysis.sources import Source, column_named
 from steelyard.engine.estimating.rows import by_model, numbers, refuse_any, sampled_scores
-from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, level
+from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, level
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import build
 from steelyard.records.results import Notice, Result, finite
@@ -46,7 +46,7 @@ class RareRates(Result):
             return f"The rate of {subject} is estimated at {row.mean:.3g}, but these samples support no interval."
         if not row.hits:
             bound = f"is below {row.high:.3g}, with {level(self.alpha)} confidence"
-            return f"The rate of {subject} {bound}: none of {row.n:,} samples was flagged."
+            return f"The rate of {subject} {bound}: no flag in {counted(row.n, 'sample')}."
         return f"The rate of {subject} is {row.mean:.3g}, {level(self.alpha)} interval {_span(row)}."
 
     def blocks(self) -> list[Block]:

@@ -3,8 +3,8 @@
 from typing import Any, Literal
 
 from steelyard.analysis.comparison import Requirement
-from steelyard.analysis.sources import Source
-from steelyard.engine.racing.course import Course, Failed, Replay
+from steelyard.analysis.sources import Source, load
+from steelyard.engine.racing.course import Course, Failed
 from steelyard.engine.racing.history import History
 from steelyard.engine.racing.live import open_course
 from steelyard.engine.racing.measuring import Measurement, measure
@@ -55,11 +55,12 @@ def race(
     goal = Goal(top=top, margin=margin, cheapest=cheapest, require=require, max_calls=max_calls)
     _check(goal, schedule)
     chosen = build(SourceAndRunOptions, options)
+    if history is not None and replay is not None and not models and goal.name == "best":
+        replay, history = (load(source, "scores", chosen) for source in (replay, history))
+        new = set(replay.table["model"].unique()) - set(history.table["model"].unique())
+        models = list(new) if len(new) == 1 else None
     course = open_course(task, models, replay, failed, chosen)
     earlier = None if history is None else History.of(history, course)
-    if earlier and goal.name == "best" and not models and len(new := set(course.models) - set(earlier.models)) == 1:
-        course = Replay(replay, list(new), chosen, failed)
-        earlier = History.of(history, course)
     if earlier and len(course.models) == 1 and goal.name == "best":
         wanted = PLACING_WIDTH * course.span if width is None else width
         return measure(course, wanted, earlier, placing=True, max_calls=max_calls, alpha=alpha)
@@ -100,6 +101,8 @@ def _contest(course: Course, goal: Goal, schedule: str, history: History | None,
         history=history.values if history else None,
     )
     margin = (goal.margin or 0) / course.span
+    if margin >= 1:
+        raise InputError(f"--margin must be below {course.span:g}, the whole scale. It is in the scores' own units.")
     if goal.require:
         if len(course.given) != 2:
             raise InputError("--require compares two models. Name them in order: -m NEW -m OLD.")

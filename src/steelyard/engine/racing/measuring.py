@@ -93,8 +93,8 @@ def measure(
 ) -> Measurement:
     """With `placing`, a model also stops once its rank in the history is known."""
     at_least("width", width, 0)
-    if width == 0:
-        raise InputError("--width must be above 0. For the exact score, use `run`.")
+    if not 0 < width < course.span:
+        raise InputError(f"--width must lie between 0 and {course.span:g}, the whole scale; it is {width:g}.")
     exact = placing and history is not None and np.allclose(history.low, history.high)
     gauge = Gauge(
         len(course.models),

@@ -89,14 +89,19 @@ def _finding(race: Race, course: Course, goal: Goal, chosen: list[str], tied: li
         "cheapest": f"the cheapest of {count:,} models that is within {goal.margin or 0:g} of the best",
     }[goal.name]
     if race.decided:
-        return f"{listing(chosen, 10)} {'are' if len(chosen) > 1 else 'is'} {role} on these {items}, {sure}."
+        return (
+            f"{listing(chosen, 10)} {'are' if len(chosen) > 1 else 'is'} {role} on this benchmark of {items}, {sure}."
+        )
     if tied:
         above = [model for model in chosen if model not in tied]
         place = f"place {len(above) + 1}, behind {listing(above, 10)}" if above else "first place"
         rest = f" The rest are behind, {sure}." if race.out.any() else ""
         return f"{listing(tied, 10)} have the same score on all {items}: a tie for {place}.{rest}"
     if not chosen:
-        return "Not settled: no model that is still in has a score."
+        return "Not settled."
+    # A model with no score at all helped to rule nobody out, so the race among the others stands by itself.
+    if goal.name == "best" and race.live.sum() == 1 and not course.scored[race.withdrawn].any():
+        return f"Not settled, though {chosen[0]} is the best of the models that could be scored, {sure}."
     return f"Not settled. The best guess at {role} is {listing(chosen, 10)}, with no guarantee."
 
 

@@ -96,25 +96,28 @@ class PairedBet:
 class AimedBet:
     """The opponent has had every item, so only the model's misses are unknown: v = 1 - its score.
 
-    Items that it is likely to miss are drawn more often, and a is lower for them, as a control variate.
+    The weight w is the forecast chance of a miss, and a is lower where that is higher, as a control variate.
     """
 
-    def __init__(self, board: Board, forecast: Forecast, claim: Claim, count: int, rng: np.random.Generator) -> None:
-        self.claim, self._board = claim, board
+    def __init__(self, board: Board, claim: Claim, draws: Draws, forecast: Forecast) -> None:
+        self.claim, self.draws, self._board = claim, draws, board
         models = claim.models
-        unseen, miss = forecast.unseen[models], 1 - forecast.chance[models]
+        unseen, miss, left = forecast.unseen[models], 1 - forecast.chance[models], board.left[models]
         self._allowed = board.ceiling[models] - board.low_total[claim.opponent] + claim.lead * board.items
-        weight, left = miss, board.left[models]
-        self._all_weight = expected = np.sum(unseen * weight, axis=1)
+        self._all_weight = expected = np.sum(unseen * miss, axis=1)
         noise = np.sqrt(np.sum(unseen * miss * (1 - miss), axis=1))
         excess = left * _edge((expected - self._allowed) / left, forecast.sd[models] / left, noise / left)
-        self._stake = _kelly_stake(unseen, miss, weight, expected - excess)
-        base = _base(miss, self._stake[:, None] / weight)
-        self._all_base = np.sum(unseen * weight * base, axis=1)
-        keys = rng.standard_exponential((len(models), board.items)) / weight[:, forecast.stratum]
-        self.draws = draw(keys, board.paid[models], count)
-        drawn = (np.arange(len(models))[:, None], forecast.stratum[self.draws.items])
-        self._weight, self._base = weight[drawn], base[drawn]
+        self._stake = _kelly_stake(unseen, miss, expected - excess)
+        base = _base(miss, self._stake[:, None] / miss)
+        self._all_base = np.sum(unseen * miss * base, axis=1)
+        drawn = (np.arange(len(models))[:, None], forecast.stratum[draws.items])
+        self._weight, self._base = miss[drawn], base[drawn]
+
+    @staticmethod
+    def keys(forecast: Forecast, models: Codes, rng: np.random.Generator) -> Floats:
+        """Keys for `draw`. Each model has its own, so that the rivals' scores inform forecasts of many items."""
+        miss = 1 - forecast.chance[models]
+        return np.asarray(rng.standard_exponential((len(models), len(forecast.stratum))) / miss[:, forecast.stratum])
 
     def factors(self) -> Floats:
         missed = 1 - self._board.high[self.claim.models[:, None], self.draws.items]
@@ -156,9 +159,9 @@ def _base(miss: Floats, prize: Floats) -> Floats:
     return np.asarray((1 - prize + np.sqrt((1 - prize) ** 2 + 4 * prize * (1 - miss))) / 2)
 
 
-def _kelly_stake(unseen: Codes, miss: Floats, weight: Floats, null: Floats) -> Floats:
+def _kelly_stake(unseen: Codes, miss: Floats, null: Floats) -> Floats:
     """The stake at which the payoff is the likelihood ratio of the forecast to one with `null` misses in all."""
-    prize = _STAKES[:, None, None] / weight
+    prize = _STAKES[:, None, None] / miss
     misses = np.sum(unseen * (1 - _base(miss, prize)) / prize, axis=2)
     above = np.clip(np.sum(misses > null, axis=0), 1, len(_STAKES) - 1)
     rows = np.arange(len(null))

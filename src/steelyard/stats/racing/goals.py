@@ -42,30 +42,39 @@ class Best(Race):
 class Duels:
     """Wealths that each hold for one opponent only. Opponents share `alpha` in the order in which they first appear.
 
-    A share is fixed before its first bet, and the shares of the `possible` opponents that can do harm sum to at most
+    A share is fixed before its first bet, and the shares of the opponents that can do harm sum to at most
     1, so a model's claims against all of them are wrong with probability at most `alpha`.
     """
 
-    def __init__(self, race: Race, alpha: float, lead: float, possible: int, places: int = 1) -> None:
-        self._race, self._alpha, self._lead, self._possible, self._places = race, alpha, lead, possible, places
-        self._accounts: dict[int, tuple[Floats, float]] = {}
+    def __init__(self, race: Race, alpha: float, lead: float) -> None:
+        self._race, self._alpha, self._lead = race, alpha, lead
+        self._wealth: dict[int, Floats] = {}
 
-    def claim(self, models: Codes, opponent: int) -> Claim:
-        if opponent not in self._accounts:
-            earlier, places = len(self._accounts), self._places
-            share = places / ((places + earlier) * (places + earlier + 1))
-            if self._possible <= 2 * places + 2:
-                share = 1 / self._possible
-            self._accounts[opponent] = (np.zeros(self._race.rules.models), -math.log(self._alpha * share))
-        return Claim(models[~self.shown(opponent)[models]], opponent, self._lead, *self._accounts[opponent])
+    def claims(self, models: Codes, opponents: list[int]) -> list[Claim]:
+        # An opponent that came and went before any bet uses up no share.
+        while self._wealth and not self._wealth[self.opponents[-1]].any():
+            self._wealth.popitem()
+        for opponent in opponents:
+            self._wealth.setdefault(opponent, np.zeros(self._race.rules.models))
+        return [
+            Claim(models[~self.shown(one)[models]], one, self._lead, self._wealth[one], self._enough(one))
+            for one in opponents
+        ]
 
     def shown(self, opponent: int) -> Mask:
         certain = self._race.certain(opponent, self._lead, or_equal=self._lead < 0)
-        return certain | np.isinf(self._accounts[opponent][0]) if opponent in self._accounts else certain
+        return certain | np.isinf(self._wealth[opponent]) if opponent in self._wealth else certain
 
     @property
     def opponents(self) -> list[int]:
-        return list(self._accounts)
+        return list(self._wealth)
+
+    def _enough(self, opponent: int) -> float:
+        places, earlier = self._race.places, self.opponents.index(opponent)
+        share = places / ((places + earlier) * (places + earlier + 1))
+        if (harmful := self._race.rules.models - places) <= 2 * places + 2:
+            share = 1 / harmful
+        return -math.log(self._alpha * share)
 
 
 class Within(Best):
@@ -78,7 +87,7 @@ class Within(Best):
     def __init__(self, rules: Rules, margin: float, *, share: float = 0.5, lead: float = 0.0) -> None:
         super().__init__(rules, share=share, lead=lead)
         self.margin = margin
-        self._near = Duels(self, rules.alpha * share, -margin, max(rules.models - 1, 1))
+        self._near = Duels(self, rules.alpha * share, -margin)
 
     @property
     def decided(self) -> bool:
@@ -88,8 +97,8 @@ class Within(Best):
         if self.scouting():
             return super().claims()
         leader = self.chosen[0]
-        rivals = self._doubts(leader, self.live)
-        return [self.behind(rivals, leader), self._near.claim(rivals, leader)]
+        rivals = self.active(self._doubts(leader, self.live), leader)
+        return [self.behind(rivals, leader), *self._near.claims(rivals, [leader])]
 
     def _doubts(self, candidate: int, among: Mask) -> Codes:
         """The models that may yet be more than the margin ahead of a candidate."""
@@ -124,7 +133,7 @@ class Cheapest(Within):
         doubts = self._doubts(candidate, self.live)
         cheaper = np.flatnonzero(self.live & (self.costs < self.costs[candidate]))
         called = np.union1d(cheaper, np.append(doubts, candidate) if len(doubts) else doubts)
-        return [self.behind(called[called != leader], leader), self._near.claim(doubts, candidate)]
+        return [self.behind(called[called != leader], leader), *self._near.claims(doubts, [candidate])]
 
 
 class Top(Race):
@@ -137,7 +146,7 @@ class Top(Race):
     def __init__(self, rules: Rules, places: int) -> None:
         super().__init__(rules)
         self.places = places
-        self._ahead = Duels(self, rules.alpha / places, 0, rules.models - places, places)
+        self._ahead = Duels(self, rules.alpha / places, 0)
 
     @property
     def chosen(self) -> list[int]:
@@ -149,11 +158,11 @@ class Top(Race):
 
     def claims(self) -> list[Claim]:
         leaders, rivals = self.chosen, self.standings()[self.places :]
-        rivals = self.active(rivals, leaders[-1], self.places)
-        if self.scouting(self.places):
+        rivals = self.active(rivals, leaders[-1])
+        if self.scouting():
             # Leaders come and go in the search, and each would use up a share of alpha.
             return [Claim(rivals, leader, 0, np.zeros(self.rules.models), math.inf) for leader in leaders]
-        return [self._ahead.claim(rivals, leader) for leader in leaders]
+        return self._ahead.claims(rivals, leaders)
 
     def ahead(self, model: int) -> Mask:
         return self._ahead.shown(model)

@@ -11,9 +11,9 @@ from steelyard.stats.racing.board import TOLERANCE, Board, Cells, Mask
 from steelyard.stats.racing.forecast import Forecast
 
 # A round keeps a server busy, and grows with the evidence so that few calls are made past the point of decision.
-_FEWEST_CALLS, _GROWTH = 16, 12
+_FEWEST_CALLS, _GROWTH = 16, 24
 # Every model gets this many items before any is made to wait.
-_FIRST_ITEMS = 4
+_FIRST_ITEMS = 2
 # Aiming is taken to save each rival this many calls, and half as many again as it has had.
 _CALLS_SAVED = 15
 
@@ -50,6 +50,8 @@ class Race:
     Every round's draws come from new random keys, so they are independent of all that was seen before, and of the
     order of the data. Statements are about the totals of a full run on these items.
     """
+
+    places = 1
 
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
@@ -133,19 +135,19 @@ class Race:
         least = self.board.low_total[opponent] - self.board.ceiling - lead * self.board.items
         return np.asarray(least > (-TOLERANCE if or_equal else TOLERANCE))
 
-    def scouting(self, places: int = 1) -> bool:
-        """Whether the search for `places` leaders is still narrowing."""
-        return self.rules.tactics.waiting and self._field() > places + 1
+    def scouting(self) -> bool:
+        """Whether the search for the leaders is still narrowing."""
+        return self.rules.tactics.waiting and self._field() > self.places + 1
 
-    def active(self, rivals: Codes, leader: int, places: int = 1) -> Codes:
+    def active(self, rivals: Codes, leader: int) -> Codes:
         """The rivals to call now. The rest wait for a better opponent, against which they lose sooner."""
         forecast, board = self.forecast, self.board
         unfinished = rivals[board.left[rivals] > 0]
         if not self.rules.tactics.waiting or not len(unfinished):
             return rivals
         hope = forecast.total[unfinished] + forecast.sd[unfinished]
-        if self.scouting(places):
-            return unfinished[np.argsort(-hope, kind="stable")[: self._field() - places]]
+        if self.scouting():
+            return unfinished[np.argsort(-hope, kind="stable")[: self._field() - self.places]]
         if board.left[leader] == 0 and (threats := hope > forecast.total[leader]).any():
             return np.asarray(unfinished[threats])
         return rivals
@@ -160,13 +162,12 @@ class Race:
         return 0 if most > self.board.items / 4 else math.ceil(self.rules.models * _FIRST_ITEMS / max(most, 1))
 
     def aims(self, claims: list[Claim]) -> bool:
-        """Whether to give the one opponent every item: when that is few calls for each rival."""
-        board = self.board
-        if not self.rules.tactics.aiming or len(claims) != 1 or not board.right_or_wrong:
+        """Whether to give the opponents every item: when that would save the rivals as many calls."""
+        board, opponents = self.board, list({claim.opponent for claim in claims})
+        if not self.rules.tactics.aiming or not board.right_or_wrong:
             return False
-        left = board.left[claims[0].opponent]
-        saved = board.counts / 2 + _CALLS_SAVED
-        cheap = left <= saved[self.live].sum() - saved[claims[0].opponent]
+        left, saved = board.left[opponents].sum(), board.counts / 2 + _CALLS_SAVED
+        cheap = left <= saved[self.live].sum() - saved[opponents].sum()
         return bool(left == 0 or (cheap and not self.scouting() and 2 * left <= self.room))
 
     def _catch_up(self, claims: list[Claim]) -> Cells | None:
@@ -188,14 +189,16 @@ class Race:
             return None
         models = np.unique(np.concatenate([claim.models for claim in claims]))
         count = int(max(min(self.batch(models), self.room / (len(models) + len(claims))), 1))
-        if self.aims(claims):
-            self._bets = [AimedBet(board, self.forecast, claims[0], count, self._rng)]
-        else:
-            # All models share one order, so that an opponent's call serves them all.
-            shared = draw(self._rng.random(board.items), board.paid[models], count)
-            for claim in claims:
-                rows = np.searchsorted(models, claim.models)
-                draws = Draws(shared.items[rows], shared.real[rows])
+        aims = self.aims(claims)
+        # In paired bets all models share one order, so that an opponent's call serves them all.
+        keys = AimedBet.keys(self.forecast, models, self._rng) if aims else self._rng.random(board.items)
+        drawn = draw(keys, board.paid[models], count)
+        for claim in claims:
+            rows = np.searchsorted(models, claim.models)
+            draws = Draws(drawn.items[rows], drawn.real[rows])
+            if aims:
+                self._bets.append(AimedBet(board, claim, draws, self.forecast))
+            else:
                 self._bets.append(PairedBet(board, claim, draws, patient=self.rules.tactics.patient))
         parts = []
         for bet in self._bets:
