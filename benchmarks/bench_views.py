@@ -28,7 +28,6 @@ PAGES = {
     "a search with none, one window": "/runs/1?q=zebra",
     "disagreements": "/disagreements",
     "a transcript": "/replies/{late}",
-    "means, after the first count": "/runs/1/models",
 }
 
 
@@ -55,9 +54,10 @@ def _page_costs(folder: Path, items: int) -> dict[str, float]:
             response = connection.getresponse()
             assert response.read() and response.status == 200, path
 
+        fetch("/runs/1")  # compiles the templates
         started = time.process_time()
         fetch("/runs/1/models")
-        first = {"means, first count (fetched after the page is drawn)": time.process_time() - started}
+        first = {"means, first window": time.process_time() - started}
         return {name: cpu_seconds(lambda path=path: fetch(path), 9) for name, path in PAGES.items()} | first
 
 

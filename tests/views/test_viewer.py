@@ -81,6 +81,17 @@ def test_runs_over_different_items_are_compared_by_id():
     assert sorted(found) == sorted(set(later.scores.filter(score=0)["item"]))
 
 
+def test_means_are_counted_a_window_at_a_time_and_match_the_ranking(monkeypatch):
+    monkeypatch.setattr("steelyard.store.browsing.WINDOW", 10)
+    ranking = steelyard.run(sums(23), {"right": right, "shaky": shaky})
+    with steelyard.view() as server:
+        assert "5 of 23" in get(server, "/runs/1/models")
+        steelyard.run(sums(23), {"shaky": right})
+        pages = [get(server, "/runs/1/models") for _ in range(7)]
+    assert "so far" in pages[0] and "so far" not in pages[-1]
+    assert re.findall(r'class="mean">(.*?)<', pages[-1]) == [f"{row.mean:.3f}" for row in ranking.models]
+
+
 def test_a_correction_is_a_human_rating_beside_the_original():
     steelyard.run(sums(1), {"shaky": shaky})
     with steelyard.view(rater="me") as server:

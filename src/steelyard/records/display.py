@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-_FIGURE = re.compile(r"[-+<$\[]{0,2}[\d.].*|-|unknown|")
+# A name such as 70b-chat starts with a digit too.
+_FIGURE = re.compile(r"(?!\d[\d.]*[bB_])[-+<$\[]{0,2}[\d.].*|-|unknown|")
 
 
 @dataclass(frozen=True)

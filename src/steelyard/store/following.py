@@ -1,9 +1,12 @@
 """Keep up with a store that a run may be writing to, reading only what is new."""
 
+import json
+import operator
 import threading
 from dataclasses import astuple, dataclass
 
 from steelyard.records.errors import InputError
+from steelyard.store import browsing
 from steelyard.store.database import Store
 from steelyard.store.runs import RunRecord, list_runs
 
@@ -22,12 +25,26 @@ class Count:
         return self.total / self.scored if self.scored else None
 
 
+@dataclass(frozen=True)
+class Tally:
+    """Counts of the replies before `position` whose ids are at most `last`."""
+
+    counts: dict[str, Count]
+    position: int
+    last: int
+    caught_up: bool = False
+
+    @property
+    def replies(self) -> int:
+        return sum(count.replies for count in self.counts.values())
+
+
 class Follower:
     """Remembers runs and counts between requests. Replies are only ever added, so counts can go on from the last."""
 
     def __init__(self) -> None:
         self._runs: tuple[object, dict[int, RunRecord]] = (None, {})
-        self._counts: dict[tuple[int, str], tuple[int, dict[str, Count]]] = {}
+        self._tallies: dict[tuple[int, str], Tally] = {}
         self._counting = threading.Lock()
 
     def runs(self, store: Store) -> dict[int, RunRecord]:
@@ -41,19 +58,30 @@ class Follower:
             raise InputError(f"There is no run {run} in these results.")
         return record
 
-    def counts(self, store: Store, run: RunRecord, metric: str) -> dict[str, Count]:
+    def tally(self, store: Store, run: RunRecord, metric: str) -> Tally:
+        """Count one more window of a run's replies. Ask again until the tally has `caught_up`."""
         with self._counting:
-            last, counts = self._counts.get((run.id, metric), (0, dict.fromkeys(run.models, Count())))
             newest = store.query("SELECT coalesce(max(id), 0) FROM episodes")[0][0]
-            # The first count goes by the run's index, and later ones by the ids that are new.
-            sql = f"""SELECT e.model, count(*), count(s.score), total(s.score),
-                      count(CASE WHEN s.status IN ('unparsed', 'truncated', 'refused') THEN 1 END)
-                      FROM episodes e {"NOT INDEXED" if last else "INDEXED BY episodes_by_item"}
-                      LEFT JOIN scores s ON s.episode = e.id AND s.metric = ?
-                      WHERE e.run = ? AND e.id > ? AND e.id <= ? GROUP BY e.model"""
-            counts = dict(counts)
-            for model, *more in store.query(sql, (metric, run.id, last, newest)):
-                before = astuple(counts.get(model, Count()))
-                counts[model] = Count(*(old + new for old, new in zip(before, more, strict=True)))
-            self._counts[run.id, metric] = newest, counts
-            return counts
+            tally = self._tallies.get((run.id, metric)) or Tally(dict.fromkeys(run.models, Count()), 0, newest)
+            self._tallies[run.id, metric] = tally = _advanced(store, run, metric, tally, newest)
+            return tally
+
+
+def _advanced(store: Store, run: RunRecord, metric: str, tally: Tally, newest: int) -> Tally:
+    """Go through the replies that were there at first by position, and then through later ones by id."""
+    position, last = tally.position, tally.last
+    if position < run.items:
+        position += max(browsing.WINDOW // max(len(run.models) * run.samples, 1), 1)
+        index, among = "INDEXED BY episodes_by_item", "e.model IN (SELECT value FROM json_each(?)) AND e.position"
+        given = [json.dumps(list(run.models)), tally.position, position - 1]
+    else:
+        last = min(newest, last + browsing.WINDOW)
+        index, among, given = "NOT INDEXED", "e.id", [tally.last + 1, last]
+    sql = f"""SELECT e.model, count(*), count(s.score), total(s.score),
+              count(CASE WHEN s.status IN ('unparsed', 'truncated', 'refused') THEN 1 END)
+              FROM episodes e {index} LEFT JOIN scores s ON s.episode = e.id AND s.metric = ?
+              WHERE e.run = ? AND +e.id <= ? AND {among} BETWEEN ? AND ? GROUP BY e.model"""
+    counts = dict(tally.counts)
+    for model, *more in store.query(sql, (metric, run.id, last, *given)):
+        counts[model] = Count(*map(operator.add, astuple(counts.get(model, Count())), more))
+    return Tally(counts, position, last, caught_up=position >= run.items and last == newest)

@@ -67,6 +67,6 @@ def _marks(row: Estimate, scale: Scale, y: float, colour: str) -> Iterator[str]:
     # An infinite bound runs to the edge of the plot.
     if row.low is not None and row.high is not None and row.low <= row.high:
         ends = scale(row.low), y, scale(row.high), y
-        yield line(*ends, colour, stroke_width=5, stroke_opacity=0.38, stroke_linecap="round")
+        yield line(*ends, colour, stroke_width=4, stroke_opacity=0.45)
     if row.value is not None and known(row.value):
-        yield element("circle", cx=scale(row.value), cy=y, r=3.8, fill=colour)
+        yield element("circle", cx=scale(row.value), cy=y, r=3.5, fill=colour)

@@ -13,7 +13,7 @@ from steelyard.views.charts.svg import SMALL, element, known, line, text
 Box = tuple[float, float, float, float]
 
 _MOST_MARKERS_ON_A_LINE, _MOST_MARKERS, _MOST_LABELS, _MOST_IN_LEGEND = 30, 1000, 40, 30
-_MOST_NAMED = 100  # in a cloud of more, only the first few are labelled
+_MOST_NAMED = 100  # in a cloud of more, any choice of labels would be arbitrary
 # Shape and dash tell series apart where colour cannot: in print, and to colour-blind readers.
 _SHAPES = (
     "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
@@ -138,8 +138,8 @@ def _labels(traces: list[_Trace], x: Scale, y: Scale) -> Iterator[str]:
     for trace in traces:
         if trace.series.line and len(trace.points) <= _MOST_MARKERS_ON_A_LINE:
             taken += _along([(x(point.x), y(point.y)) for point in trace.points])
-    named = list(dict.fromkeys(point for point in points if point.label))
-    for point in named[:_MOST_LABELS] if len(named) <= _MOST_NAMED else named[: _MOST_LABELS // 8]:
+    named = (point for trace in traces if len(trace.points) <= _MOST_NAMED for point in trace.points if point.label)
+    for point in list(dict.fromkeys(named))[:_MOST_LABELS]:
         words = svg.shorten(point.label, min(220, (x.end - x.start) * 0.5), SMALL)
         length, across, down = svg.measure(words, SMALL), x(point.x), y(point.y)
         beside = [(side, rise) for rise in (-11, 11, 0) for side in (-7 - length, 7)]

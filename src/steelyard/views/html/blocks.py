@@ -1,6 +1,7 @@
 """Each display block as HTML. Every value passes through Markup.format, which escapes it."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 
 from markupsafe import Markup
 
@@ -58,9 +59,11 @@ def _table(table: Table) -> Markup:
     rows = [["-" if cell is None else str(cell) for cell in (*row, *[""] * count)][:count] for row in table.rows]
     if not rows:
         return Markup('<figure>{}<p class="aside">None.</p></figure>').format(_caption(table.title))
+    filled = [any(cells) for cells in zip(*rows, strict=True)]
+    names, *rows = (list(compress(row, filled)) for row in (table.columns, *rows))
     kinds = [_kind(cells) for cells in zip(*rows, strict=True)]
     folds = len(rows) > _TABLE_ROWS[0]
-    head = _row(Markup('<th scope="col"{}>{}</th>'), table.columns, kinds)
+    head = _row(Markup('<th scope="col"{}>{}</th>'), names, kinds)
     body = [_row(Markup("<td{}>{}</td>"), row, kinds) for row in rows]
     shown = _TABLE_ROWS[1] if folds else len(rows)
     return Markup(

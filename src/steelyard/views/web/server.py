@@ -145,7 +145,8 @@ class Server:
 def serve(server: Server, *, open_browser: bool = False) -> None:
     """For commands: print the address, at once even into a pipe, and serve until Ctrl-C."""
     with server, contextlib.suppress(KeyboardInterrupt):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the app cleans up then too
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the app cleans up then too
         print(f"Serving at {server.url} (Ctrl-C stops it)", flush=True)
         if open_browser:
             webbrowser.open(server.url)

@@ -2,7 +2,6 @@
 
 from aiohttp import web
 
-from steelyard.store.runs import RunRecord
 from steelyard.views.web.server import Link
 from steelyard.views.web.staging import STAGED
 from steelyard.views.web.viewed import VIEWED
@@ -27,7 +26,7 @@ def runs(visit: Visit) -> web.Response:
     return visit.page(
         "runs.html",
         runs=newest[start:end],
-        done={run.id: _done(visit, run) for run in newest[start:end] if run.finished is None},
+        done={run.id: visit.follower.tally(visit.store, run, "") for run in newest[start:end] if run.finished is None},
         older=end if end < len(newest) else None,
         start=start,
     )
@@ -36,14 +35,10 @@ def runs(visit: Visit) -> web.Response:
 @routes.get("/runs/{run}/models")
 @visiting
 def models(visit: Visit) -> web.Response:
-    """A run's page asks for this once it is drawn, since a first count reads every score of the run."""
+    """A run's page asks for this once it is drawn, and again until every score is counted."""
     run = visit.run()
     metric = visit.metric(run)
-    counts = visit.follower.counts(visit.store, run, metric.name)
+    tally = visit.follower.tally(visit.store, run, metric.name)
     sign = 1 if metric.lower_is_better else -1
-    order = sorted(counts.items(), key=lambda row: (row[1].mean is None, sign * (row[1].mean or 0)))
-    return visit.page("run_models.html", run=run, metric=metric, counts=order)
-
-
-def _done(visit: Visit, run: RunRecord) -> int:
-    return sum(count.replies for count in visit.follower.counts(visit.store, run, "").values())
+    order = sorted(tally.counts.items(), key=lambda row: (row[1].mean is None, sign * (row[1].mean or 0)))
+    return visit.page("run_models.html", run=run, metric=metric, counts=order, caught_up=tally.caught_up)
