@@ -52,6 +52,8 @@ SAVED = {
     "row ids": "id,model,question,score\n1,7,q1,1\n2,7,q2,.5\n3,Café,q1,0\n4,Café,q2,.25\n",
     "words": "model,item,score\n7,q1,TRUE\n7,q2,50%\nCafé,q1,fail\nCafé,q2,25 %\n",
     "wide": "question,topic,7,Café,Average\nq1,x,yes,no,0.5\nq2,x,0.5,0.25,0.375\nTotal,,1.5,0.25,\n",
+    "wide with the right answer": "id,correct,7,Café\nq1,Paris,1,0\nq2,Rome,0.5,0.25\n",
+    "verdicts as status": "model,item,status\n7,q1,PASS\n7,q2,0.5\nCafé,q1,FAIL\nCafé,q2,0.25\n",
     "wide from pandas": ",7,Café\nq1,1,0\nq2,0.5,0.25\n",
     "row for each model": "model,q1,q2\n7,1,0.5\nCafé,0,0.25\n",
     "json lines": LINES,
@@ -126,6 +128,12 @@ def test_a_wide_table_keeps_models_whose_names_are_also_usual_headers():
     rows = "".join(f"{number},{number % 4 + 3},9\n" for number in range(1, 8))
     table = steelyard.read(write(f"Q,baseline,candidate\n{rows}"))
     assert (set(table["model"]), table["item"].n_unique()) == ({"baseline", "candidate"}, 7)
+
+
+def test_a_vague_header_beside_possible_models_is_not_guessed():
+    with pytest.raises(InputError, match="either 'grade' is the score of one model, or a, b are models"):
+        steelyard.read(write("id,grade,a,b\nq1,3,1,0\nq2,4,1,1\n"))
+    assert len(steelyard.read("results.csv", model_columns="a, b")) == 4
 
 
 def test_chosen_letters_are_scored_against_the_key():

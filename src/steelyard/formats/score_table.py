@@ -23,6 +23,7 @@ from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import SUMMARY
 
 _ADVICE = "Name them with --model-column, --item-column and --score-column."
+_VAGUE = ("grade", "value", "points", "result", "outcome", "rating")
 _OPTIONAL = ("task", "sample", "run", "metric", "confidence", "cost", "latency", "prompt", "output", "target")
 
 
@@ -97,12 +98,18 @@ def _lay_out_replies(sheet: Sheet, options: SourceOptions, model: str) -> None:
 def _lay_out_scores(sheet: Sheet, options: SourceOptions, model: str, header: str) -> None:
     scores = _score_columns(sheet)
     if "model" not in sheet.columns:
-        # Beside several models' columns, one called 'average' or 'result' sums them up.
+        # Beside several models' columns, one called 'average' sums them up, and 'correct' may hold the right answer.
         others = [name for name in layouts.value_columns(sheet) if name not in scores]
-        if options.model_columns or not scores or (len(others) > 1 and is_total(scores[0])):
+        is_aside = bool(scores) and (is_total(scores[0]) or not _holds_numbers(sheet, scores[0]))
+        if options.model_columns or not scores or (len(others) > 1 and is_aside and not options.score_column):
             assign_names(sheet, ("task", "sample"))
             assign_own_names(sheet)
             return layouts.from_wide(sheet, options)
+        if len(others) > 1 and key(scores[0]) in _VAGUE:
+            raise InputError(
+                f"{sheet.name}: either {scores[0]!r} is the score of one model, or {listing(others)} are models. "
+                "Say which with --score-column or --model-columns."
+            )
         _name_model(sheet, model)
     _choose_scores(sheet, scores)
     assign_names(sheet, _OPTIONAL)
@@ -117,6 +124,8 @@ def _lay_out_scores(sheet: Sheet, options: SourceOptions, model: str, header: st
             raise InputError(f"{sheet.name}: any of {listing(found, 10)} could be the score. Pick with --score-column.")
         if found:
             assign(sheet, "score", found[0])
+        elif "status" in sheet.columns and _holds_numbers(sheet, "status"):
+            assign(sheet, "score", "status")
         elif "output" in sheet.columns:
             raise InputError(f"{sheet.name} holds replies but no scores. Score them with `steelyard rescore`.")
     return None
