@@ -16,6 +16,8 @@ from steelyard.records.validation import validated
 # A name, a function, or the keys of a [models.NAME] table.
 ModelSpec: TypeAlias = str | Callable[..., Any] | Mapping[str, Any]
 
+_DEEPEST_NESTING = 5
+
 
 @dataclass(frozen=True)
 class NamedModel:
@@ -52,12 +54,22 @@ class Catalog:
             if names.count(name) > 1:
                 raise InputError(f"The model {name} is named twice. For repeats, use --samples.")
             self.models[name] = self._resolve(name, spec)
+        for name in names:
+            self._add_members((name,))
         return names
 
     def get(self, name: str) -> NamedModel:
         if name not in self.models:
             self.models[name] = self._resolve(name, name)
         return self.models[name]
+
+    def _add_members(self, path: tuple[str, ...]) -> None:
+        for member in dict.fromkeys(self.get(path[-1]).provider.members):
+            if member in path:
+                raise InputError(f"The model {member} calls itself: {' > '.join((*path, member))}.")
+            if len(path) > _DEEPEST_NESTING:
+                raise InputError(f"The model {path[0][:100]} nests more than {_DEEPEST_NESTING} strategies.")
+            self._add_members((*path, member))
 
     def _resolve(self, name: str, spec: ModelSpec) -> NamedModel:
         config = self._config(name, spec)

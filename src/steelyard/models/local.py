@@ -43,15 +43,22 @@ class LocalProvider(Provider):
         self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
         self._server: asyncio.Task[None] | None = None
         self._halt = threading.Event()
+        self._callers = 0
 
     async def complete(self, request: Request) -> Reply:
         future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._waiting.append((request, future))
         if self._server is None or self._server.done():
             self._server = asyncio.create_task(self._serve())
-        return await future
+        self._callers += 1
+        try:
+            return await future
+        finally:
+            self._callers -= 1
 
     async def close(self) -> None:
+        if self._callers:  # a strategy is still using this model
+            return
         self._halt.set()
         if self._server:
             self._server.cancel()

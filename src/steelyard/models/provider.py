@@ -1,6 +1,6 @@
 """What the call path needs from a provider, and the table of providers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,13 @@ PROVIDERS = Registry(
         "anthropic": "steelyard.models.anthropic:AnthropicProvider",
         "hf": "steelyard.models.local:LocalProvider",
         "python": "steelyard.models.function:FunctionProvider",
+        "agent": "steelyard.agents.own_agent:AgentProvider",
+        "vote": "steelyard.agents.strategies:Vote",
+        "review": "steelyard.agents.strategies:Review",
+        "plan": "steelyard.agents.strategies:Plan",
+        "guided": "steelyard.agents.strategies:Guided",
+        "team": "steelyard.agents.strategies:Team",
+        "route": "steelyard.agents.strategies:Route",
     },
 )
 
@@ -63,6 +70,8 @@ class Provider:
     exclusive = False
     #: Answers only by calling other models through `request.caller`, so it is neither cached nor limited itself.
     composite = False
+    #: The models that a composite is known to call, which are resolved before anything is.
+    members: Sequence[str] = ()
     #: Can score a request's `continuations`.
     scores_continuations = False
 

@@ -1,0 +1,162 @@
+"""Ways to spend more calls on one reply. Each is a model, so it runs on any task, and inside the tool loop."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from steelyard.agents.answers import majority, named_option
+from steelyard.agents.channel import Channel, Network
+from steelyard.agents.composing import Strategy, Work, advised, as_text
+from steelyard.models.config import Whole
+from steelyard.records.messages import Message, Reply
+from steelyard.records.validation import Section
+from steelyard.tasks.generated import stream
+
+Names = Annotated[list[str], BeforeValidator(lambda names: names.split("+") if isinstance(names, str) else names)]
+
+
+class VoteOptions(Section):
+    n: Whole = Field(default=5, ge=1, le=256)
+
+
+class Vote(Strategy[VoteOptions]):
+    """The commonest of n answers. A tie goes to the first."""
+
+    kind, schema = "vote", VoteOptions
+
+    async def solve(self, work: Work) -> Reply:
+        return majority(
+            await work.ask_all([(self.model, str(n), work.request.messages) for n in range(self.options.n)])
+        )
+
+
+class ReviewOptions(Section):
+    rounds: Whole = Field(default=1, ge=1, le=20)
+    reviewer: str | None = None
+
+
+class Review(Strategy[ReviewOptions]):
+    """A draft, a critique, and a revision unless the critique approves."""
+
+    kind, schema, number = "review", ReviewOptions, "rounds"
+
+    def others(self) -> Sequence[str]:
+        return [self.options.reviewer or self.model]
+
+    async def solve(self, work: Work) -> Reply:
+        draft = await work.ask(self.model, "draft", work.request.messages)
+        for number in range(self.options.rounds):
+            instruction = (
+                f"[proposed next reply]\n{as_text(draft)}\n\nCheck the proposed reply for mistakes. "
+                "If it has none, end with a line that says only APPROVED. Otherwise say what is wrong."
+            )
+            critique = await work.think(self.others()[0], f"critique {number}", instruction)
+            if re.search(r"(?:^|[.!:] )\W{0,3}APPROVED\W{0,3}\Z", critique, re.M):
+                break
+            advice = (
+                f"Your draft was:\n{as_text(draft)}\n\nA reviewer says:\n{critique}\n\nGive your whole final reply."
+            )
+            draft = await work.ask(self.model, f"revision {number}", advised(work.request.messages, advice))
+        return draft
+
+
+class PlanOptions(Section):
+    planner: str | None = None
+
+
+class Plan(Strategy[PlanOptions]):
+    """A plan for each user turn, which every step after that turn follows."""
+
+    kind, schema = "plan", PlanOptions
+
+    def others(self) -> Sequence[str]:
+        return [self.options.planner or self.model]
+
+    async def solve(self, work: Work) -> Reply:
+        messages = work.request.messages
+        asked = max((index + 1 for index, turn in enumerate(messages) if turn.role == "user"), default=len(messages))
+        instruction = "Write a short numbered plan for the assistant's next reply. Do not carry it out."
+        plan = await work.think(self.others()[0], "plan", instruction, upto=asked)
+        if asked < len(messages):
+            work.forget()
+        return await work.ask(
+            self.model, "act", [*advised(messages[:asked], f"Follow this plan:\n{plan}"), *messages[asked:]]
+        )
+
+
+class Guided(Strategy[VoteOptions]):
+    """After GuidedSampling: list n different concepts one after another, solve once with each, and vote."""
+
+    kind, schema = "guided", VoteOptions
+
+    async def solve(self, work: Work) -> Reply:
+        concepts: list[str] = []
+        for number in range(self.options.n):
+            used = f" It must differ from these: {'; '.join(concepts)}" if concepts else ""
+            instruction = f"In one line, name a concept, theorem or method that would help here. Do not solve it.{used}"
+            concepts.append(await work.think(self.model, f"concept {number}", instruction))
+        attempts = [advised(work.request.messages, f"Use this idea: {concept}") for concept in concepts]
+        return majority(await work.ask_all([(self.model, str(n), turns) for n, turns in enumerate(attempts)]))
+
+
+class TeamOptions(Network):
+    """`models` are taken in turn, after the first member's."""
+
+    models: Names = Field(default_factory=list)
+
+
+class Team(Strategy[TeamOptions]):
+    """Members answer alone, then for some rounds send their answers to their neighbours and answer again, then vote."""
+
+    kind, schema, number = "team", TeamOptions, "agents"
+
+    def others(self) -> Sequence[str]:
+        return self.options.models
+
+    async def solve(self, work: Work) -> Reply:
+        request = work.request
+        channel = Channel(
+            self.options, stream("channel", request.item, request.sample, request.place, len(request.messages))
+        )
+        replies = await self._round(work, 0, [request.messages] * self.options.agents)
+        for number in range(1, self.options.rounds + 1):
+            own = [as_text(reply) for reply in replies]
+            advice = [
+                f"You are member {member} of a team. Your proposal was:\n{mine}\n\nFrom the others:\n{heard}\n\n"
+                "Weigh these, and give your whole reply again."
+                for member, (mine, heard) in enumerate(zip(own, channel.exchange(own), strict=True), 1)
+            ]
+            replies = await self._round(work, number, [advised(request.messages, text) for text in advice])
+        work.counts |= channel.counts
+        return majority(replies)
+
+    async def _round(self, work: Work, number: int, views: Sequence[Sequence[Message]]) -> list[Reply]:
+        calls = [(self.members[n % len(self.members)], f"{number}.{n}", view) for n, view in enumerate(views)]
+        return await work.ask_all(calls)
+
+
+class RouteOptions(Section):
+    """`tiers` maps each tier's name to its model, weakest first."""
+
+    tiers: dict[str, str] = Field(min_length=2)
+
+
+class Route(Strategy[RouteOptions]):
+    """The inner model names a tier for each step, and that tier's model replies. If it names none, the top one does."""
+
+    kind, schema = "route", RouteOptions
+
+    def others(self) -> Sequence[str]:
+        return list(self.options.tiers.values())
+
+    async def solve(self, work: Work) -> Reply:
+        names = list(self.options.tiers)
+        instruction = (
+            f"The tiers of model, from weakest and cheapest, are: {', '.join(names)}. "
+            "Name only the cheapest tier that can write the assistant's next reply."
+        )
+        tier = named_option(await work.think(self.model, "choice", instruction), names) or names[-1]
+        work.counts |= {f"steps_on_{name}": name == tier for name in names}
+        return await work.ask(self.options.tiers[tier], "step", work.request.messages)
