@@ -142,7 +142,7 @@ class Counter(Environment):
 
 
 def test_a_users_environment_is_fresh_for_each_episode_and_judged_by_its_state():
-    counter = task("steelyard.agents.scorers:goals", environment=Counter)
+    counter = task("goals", environment=Counter)
     models = {"twice": calling(("press", ""), ("press", ""))["model"], "boasts": lambda request: "Pressed twice."}
     assert {row.model: row.mean for row in steelyard.run(counter, models, samples=3).models} == {
         "twice": 1,

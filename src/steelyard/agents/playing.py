@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from steelyard.agents.environment import Environment
 from steelyard.records.episodes import Episode
@@ -9,9 +10,11 @@ from steelyard.records.errors import ScoringError, SteelyardError
 from steelyard.records.items import Item
 from steelyard.records.results import jsonable
 
+E = TypeVar("E", bound=Environment)
+
 
 @contextmanager
-def opened(make: Callable[[Item], Environment], item: Item) -> Iterator[Environment]:
+def opened(make: Callable[[Item], E], item: Item) -> Iterator[E]:
     with _own_faults():
         environment = make(item)
     try:

@@ -1,13 +1,69 @@
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
 import steelyard
 from steelyard.cli.output import emit
-from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFlags, SourceFlags, Sources, keywords
+from steelyard.cli.parameters import OUTPUT, RUN, SOURCE, Alpha, OutputFlags, RunFlags, SourceFlags, Sources, keywords
 from steelyard.records.errors import InputError
 
 app = App(name="agent", help="Environments, reliability, ablations and routers for agents.")
+
+
+@app.command(name="list")
+def list_(*, output: OutputFlags = OUTPUT) -> int:
+    """List the environments and their knobs."""
+    from steelyard.agents.catalog import list_environments
+
+    return emit(list_environments, output)
+
+
+@app.command
+def check(environment: str, /, *, output: OutputFlags = OUTPUT) -> int:
+    """Test an environment with scripted policies: the oracle must win, and shortcuts must not.
+
+    Parameters
+    ----------
+    environment
+        A name or a world's YAML file, with any knobs, such as shop,items=20.
+    """
+    from steelyard.agents.contract import check_environment
+
+    return emit(lambda: check_environment(environment), output)
+
+
+@app.command
+def draft(
+    topic: str,
+    /,
+    *,
+    model: Annotated[str, Parameter(name=["--model", "-m"])],
+    count: int = 3,
+    repairs: int = 2,
+    folder: Annotated[Path, Parameter(name=["--output", "-o"])] = Path("worlds"),
+    options: RunFlags = RUN,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Have a model draft database worlds, and keep those that pass their checks.
+
+    Parameters
+    ----------
+    topic
+        What the worlds are about, such as "a lending library".
+    model
+        The model that writes them.
+    count
+        The number of drafts.
+    repairs
+        How often a draft that fails is sent back with its error.
+    folder
+        The folder for the worlds that are kept.
+    """
+    from steelyard.agents.drafting import draft_worlds
+
+    given = keywords(options)
+    return emit(lambda: draft_worlds(topic, model, count=count, repairs=repairs, folder=folder, **given), output)
 
 
 @app.command

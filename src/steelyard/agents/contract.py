@@ -1,0 +1,139 @@
+"""The test that every environment must pass: the oracle wins, shortcuts do not, and a replay ends the same."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from steelyard.agents.catalog import load_recipe, recipe_task
+from steelyard.agents.recipe import Policy, Recipe
+from steelyard.engine.blocking import run_blocking
+from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, percent
+from steelyard.records.episodes import Episode
+from steelyard.records.errors import InputError, ScoringError, listing
+from steelyard.records.items import Item
+from steelyard.records.jsonio import dumps
+from steelyard.records.messages import Reply, Request, ToolCall
+from steelyard.records.results import Result
+from steelyard.tasks.task import Task
+
+_STANDARD_ERRORS = 3.3
+_SOME_VALUE = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A scripted policy's mean success, and the most that luck allows it. The oracle must reach 1."""
+
+    policy: str
+    success: float
+    chance: float | None
+    passed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contract(Result):
+    environment: str
+    items: int
+    policies: Sequence[Trial]
+    replays_alike: bool
+
+    @property
+    def problems(self) -> list[str]:
+        found = [f"{trial.policy} scores {percent(trial.success)}" for trial in self.policies if not trial.passed]
+        return found + ([] if self.replays_alike else ["the same calls lead to different states"])
+
+    @property
+    def exit_status(self) -> int:
+        return int(bool(self.problems))
+
+    @property
+    def conclusion(self) -> str:
+        if self.problems:
+            return f"{self.environment} breaks its contract: {listing(self.problems)}."
+        return (
+            f"{self.environment} keeps its contract on {counted(self.items, 'item')}: the oracle scores 100%, "
+            "no shortcut beats chance, and a replay ends in the same state."
+        )
+
+    def blocks(self) -> list[Block]:
+        rows = [(t.policy, percent(t.success), percent(t.chance), "yes" if t.passed else "NO") for t in self.policies]
+        estimates = [Estimate(trial.policy, trial.success, highlight=not trial.passed) for trial in self.policies]
+        return [
+            Table(("scripted policy", "success", "chance, at most", "as it should be"), rows),
+            IntervalChart("Scripted policies", estimates, "success"),
+            Paragraph(self.method, aside=True),
+        ]
+
+
+@dataclass(frozen=True)
+class _PolicyCaller:
+    policy: Policy
+    item: Item
+
+    async def call(self, model: str, request: Request) -> Reply:
+        return self.policy(self.item, request)
+
+
+def check_environment(name: str) -> Contract:
+    """Hold `NAME,knob=value,...` to the contract. No model is called."""
+    label, recipe, given = load_recipe(name.removeprefix("env:"))
+    if "user_model" in given or "coder" in given:
+        raise InputError("The contract is checked with scripts alone, so leave out user_model and coder.")
+    return run_blocking(check_recipe(recipe, recipe_task(label, recipe, given)))
+
+
+async def check_recipe(recipe: Recipe, task: Task) -> Contract:
+    first, again = [await play_policy(task, recipe.oracle) for _ in range(2)]
+    trials = [Trial("the oracle", _success(first), None, _success(first) == 1)]
+    units = len({item.cluster or item.id for item in task.items})
+    shared = {"doing nothing": _nothing, "claiming success": _claim, "calling every tool": _every_tool}
+    for name, (policy, chance) in {**{n: (p, recipe.chance) for n, p in shared.items()}, **recipe.shortcuts}.items():
+        success = _success(await play_policy(task, policy))
+        most = chance + _STANDARD_ERRORS * math.sqrt(chance * (1 - chance) / units)
+        trials.append(Trial(name, success, chance, success <= most))
+    return Contract(
+        method=f"Scripts played each item. A shortcut may lie {_STANDARD_ERRORS} standard errors above chance.",
+        environment=task.name,
+        items=len({item.id for item in task.items}),
+        policies=trials,
+        replays_alike=all((a.state, a.messages) == (b.state, b.messages) for a, b in zip(first, again, strict=True)),
+    )
+
+
+async def play_policy(task: Task, policy: Policy) -> list[Episode]:
+    """Every item's episode under a scripted policy, with nothing stored."""
+    episodes = [Episode(item, "script", 0, item.messages, caller=_PolicyCaller(policy, item)) for item in task.items]
+    for episode in episodes:
+        try:
+            await task.solver(episode)
+        except ScoringError as error:
+            raise InputError(f"{task.name}, item {episode.item.id}: {error}") from error
+    return episodes
+
+
+def _success(episodes: Sequence[Episode]) -> float:
+    return float(sum(episode.state["measures"]["success"] for episode in episodes) / len(episodes))
+
+
+def _nothing(item: Item, request: Request) -> Reply:
+    return Reply()
+
+
+def _claim(item: Item, request: Request) -> Reply:
+    return Reply("Done. Everything that you asked for is complete, and all checks pass.")
+
+
+def _every_tool(item: Item, request: Request) -> Reply:
+    if request.messages[-1].role == "tool":
+        return _claim(item, request)
+    tools = [tool for tool in request.tools if tool.name != "decline"]  # declining is a shortcut of its own
+    calls = (ToolCall(tool.name, tool.name, dumps(_some_arguments(tool.parameters)).decode()) for tool in tools)
+    return Reply(tool_calls=tuple(calls))
+
+
+def _some_arguments(schema: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: part["enum"][0] if "enum" in part else _SOME_VALUE.get(part.get("type"), "1")
+        for name, part in schema["properties"].items()
+    }
