@@ -23,6 +23,7 @@ COMMANDS = {
         "race": ("race:race", "Find the best model with a share of the calls."),
         "estimate": ("estimate:app", "Estimate a score or a rare rate with fewer calls."),
         "audit": ("audit:audit", "Test a model for a weakness, against a control."),
+        "judge": ("judge:app", "Score with a model, and check that model against people."),
     },
     "Analyse": {
         "rank": ("rank:rank", "A leaderboard that says which differences are real."),

@@ -26,6 +26,7 @@ SCORERS = Registry(
         "code": "steelyard.agents.scorers:code",
         "sql": "steelyard.agents.scorers:sql",
         "goals": "steelyard.agents.scorers:goals",
+        "judge": "steelyard.judges.scorer:judge",
         "json": "steelyard.tasks.scorers.structured:json_value",
     },
 )
