@@ -1,0 +1,1 @@
+"""Score with a model, and check that model. One mechanism: show, ask, parse, reduce."""

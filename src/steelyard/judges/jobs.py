@@ -1,0 +1,156 @@
+"""Choose the replies to judge, and put them before a panel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from steelyard.analysis.sources import Source
+from steelyard.engine.calls import check_callable
+from steelyard.engine.replies import ReplySet, load_replies
+from steelyard.engine.session import Session
+from steelyard.judges.pairwise import Duel, check_comparable, judge_pair
+from steelyard.judges.panel import Panel, PanelOptions
+from steelyard.judges.recipes import Judgement, judge_reply
+from steelyard.judges.rows import Filed, rating_rows, vote_rows
+from steelyard.judges.rubric import Rubric, RubricSpec, default_rubric, load_rubric
+from steelyard.judges.scorer import with_personas
+from steelyard.models.catalog import Catalog
+from steelyard.records.episodes import Episode
+from steelyard.records.errors import InputError, suggest
+from steelyard.records.options import SourceAndRunOptions, build
+from steelyard.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Docket:
+    """Replies, judges and a rubric, resolved and checked, with nothing called or stored yet."""
+
+    sets: Sequence[ReplySet]
+    judges: Sequence[str]
+    rubric: Rubric
+    gold_column: str | None
+    catalog: Catalog
+    options: SourceAndRunOptions
+    asking: PanelOptions
+
+    @classmethod
+    def of(
+        cls, source: Source, judges: Any, rubric: RubricSpec | None, gold: str | None, given: dict[str, Any]
+    ) -> "Docket":
+        own = {field.name for field in fields(PanelOptions)}
+        asking = PanelOptions(**{name: value for name, value in given.items() if name in own})
+        options = build(SourceAndRunOptions, {name: value for name, value in given.items() if name not in own})
+        catalog = Catalog(options, Path())
+        names = catalog.add_all(judges)
+        settings = options.settings | ({"logprobs": 1} if asking.read == "expected" else {})
+        for name in filter(None, [*names, asking.escalate_to]):
+            model = catalog.get(name)
+            check_callable(model, options, model.config.settings.given() | settings)
+            if asking.read == "likelihood" and not model.provider.scores_continuations:
+                raise InputError(f"{name} cannot score given text, as --read likelihood needs. Use an hf/ model.")
+        sets = [_limited(replies, options) for replies in load_replies(source, options)]
+        items = [episode.item for replies in sets for _, episode in replies.episodes]
+        if not items:
+            raise InputError("There are no replies to judge.")
+        chosen = with_personas(load_rubric(rubric or default_rubric(items)), asking)
+        chosen.check(items)
+        docket = cls(sets, names, chosen, gold, catalog, options, asking)
+        if gold and {docket.gold(episode) for episode in docket.episodes} <= {None}:
+            raise InputError(f"--gold: no reply has a value in a column named {gold!r}. {suggest(gold, items[0].fields)}")
+        return docket
+
+    @property
+    def episodes(self) -> list[Episode]:
+        """Those that have a reply."""
+        return [episode for replies in self.sets for _, episode in replies.episodes if episode.error is None]
+
+    def session(self) -> Session:
+        return Session(self.catalog, self.options, f"judging {self.sets[0].plan.task}")
+
+    def panel(self, session: Session) -> Panel:
+        return Panel(
+            caller=session.calls,
+            judges=self.judges,
+            options=self.asking,
+            personas=self.rubric.personas,
+            repeats=self.options.samples,
+            system=self.options.system,
+            settings=self.options.settings,
+        )
+
+    def gold(self, episode: Episode) -> float | None:
+        """The reply's true rating, as a label or a number of the rubric's scale."""
+        cell = episode.item.fields.get(self.gold_column or "")
+        if cell in (None, ""):
+            return None
+        known = dict(zip(map(str.casefold, self.rubric.scale), self.rubric.values, strict=True))
+        try:
+            text = str(cell).casefold()
+            value = known[text] if text in known else float({"true": 1, "false": 0}.get(text, text))
+            if abs(value) < float("inf"):
+                return value
+        except ValueError:
+            pass
+        raise InputError(f"--gold: {cell!r}, for {episode.model} on item {episode.item.id}, is not a number or label.")
+
+    def pairs(self, baseline: str | None = None) -> list[tuple[Episode, Episode]]:
+        """Every two models' replies to one item, or each model's against the baseline's."""
+        check_comparable(self.rubric)
+        groups: dict[Any, list[Episode]] = {}
+        for episode in sorted(self.episodes, key=lambda episode: episode.model):
+            item = episode.item
+            groups.setdefault((item.task, item.id, item.variant, episode.sample), []).append(episode)
+        models = sorted({episode.model for episode in self.episodes})
+        if baseline is not None and baseline not in models:
+            raise InputError(f"--baseline: there is no model named {baseline!r}. {suggest(baseline, models)}")
+        pairs = (pair for group in groups.values() for pair in combinations(group, 2))
+        return [(a, b) for a, b in pairs if a.model != b.model and baseline in (None, a.model, b.model)]
+
+    async def rate(self, session: Session, panel: Panel) -> list[tuple[Episode, Judgement]]:
+        async def work(episode: Episode) -> tuple[Episode, Judgement]:
+            return episode, await judge_reply(panel, self.rubric, episode, self.gold(episode))
+
+        return await gathered(session, self.episodes, work)
+
+    async def compare(
+        self, session: Session, panel: Panel, pairs: Sequence[tuple[Episode, Episode]]
+    ) -> list[tuple[Duel, Duel]]:
+        return await gathered(session, pairs, lambda pair: judge_pair(panel, self.rubric, *pair))
+
+    def ratings(self, panel: Panel, rated: Sequence[tuple[Episode, Judgement]]) -> Filed:
+        filed: Filed = {}
+        for episode, judgement in rated:
+            filed |= rating_rows(panel, self.rubric, episode, judgement, self.gold(episode))
+        return filed
+
+    def votes(self, panel: Panel, compared: Sequence[tuple[Duel, Duel]]) -> Filed:
+        filed: Filed = {}
+        for duel in (duel for both in compared for duel in both):
+            first, second = self.gold(duel.first), self.gold(duel.second)
+            gold = None if first is None or second is None else 0.5 if first == second else float(first > second)
+            filed |= vote_rows(panel, self.rubric, duel, gold)
+        return filed
+
+
+async def gathered(session: Session, jobs: Sequence[Any], work: Any) -> list[Any]:
+    """The result of `await work(job)` for every job, in the jobs' order, with progress shown."""
+    results: list[Any] = [None] * len(jobs)
+    session.tally.total += len(jobs)
+
+    async def one(index: int) -> None:
+        results[index] = await work(jobs[index])
+        session.tally.done += 1
+
+    await session.each(range(len(jobs)), one)
+    return results
+
+
+def _limited(replies: ReplySet, options: SourceAndRunOptions) -> ReplySet:
+    """The items in their seeded order, so that a budget that runs out leaves a fair sample."""
+    items = Task(name="", items=replies.items, metrics=()).sample(options.limit, options.seed)
+    places = {(item.task, item.id, item.variant): place for place, item in enumerate(items)}
+    placed = ((places.get((e.item.task, e.item.id, e.item.variant)), e) for _, e in replies.episodes)
+    episodes = sorted(((place, episode) for place, episode in placed if place is not None), key=lambda pair: pair[0])
+    return replace(replies, items=items, episodes=episodes)

@@ -1,0 +1,150 @@
+"""Put one question to several judges, personas and repeats, and reduce their answers to one."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any, Literal
+
+from steelyard.judges.asking import Answer, Question, Reading, ask, total
+from steelyard.records.errors import InputError, suggest
+from steelyard.records.options import at_least
+from steelyard.records.protocols import Caller
+
+_CHOICES = {"read": ("label", "expected", "likelihood"), "combine": ("auto", "mean", "majority")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PanelOptions:
+    """How judges are asked.
+
+    Parameters
+    ----------
+    read
+        label: the verdict as written. expected: its mean under the server's log-probabilities. likelihood: score
+        each label without writing, for hf/ models.
+    combine
+        How several judges make one verdict. auto takes the mean on a scale of numbers, and otherwise the majority.
+    persona
+        A point of view for the judge to take, in place of the rubric's. Repeat it for a panel.
+    escalate_to
+        A dearer judge, which decides whenever the others are unsure.
+    sure
+        Escalate when the leading verdict has less than this share of the answers or of the probability.
+    """
+
+    read: Reading = "label"
+    combine: Literal["auto", "mean", "majority"] = "auto"
+    persona: list[str] | None = None
+    escalate_to: str | None = None
+    sure: float = 0.8
+
+    def __post_init__(self) -> None:
+        for name, known in _CHOICES.items():
+            if (given := getattr(self, name)) not in known:
+                raise InputError(f"--{name} cannot be {given!r}. {suggest(str(given), known)}")
+        at_least("sure", self.sure, 0)
+        if self.sure > 1:
+            raise InputError(f"--sure is a share from 0 to 1, not {self.sure}.")
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """The panel's value for a question, or None with a `reason`, and the answers behind it."""
+
+    question: Question
+    value: float | None
+    reason: str | None = None
+    answers: Sequence[Answer] = ()
+    escalated: bool = False
+
+    @property
+    def cost(self) -> float | None:
+        return total([answer.cost for answer in self.answers])
+
+    def by(self, rater: str) -> "Decision":
+        """What one member would have decided alone."""
+        own = [answer for answer in self.answers if answer.rater == rater]
+        if not own:
+            return self if not self.answers else Decision(self.question, None, "not asked")
+        read = [answer.value for answer in own if answer.value is not None]
+        return Decision(self.question, fmean(read) if read else None, None if read else own[0].reason, own)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Panel:
+    """One judge asked once is the smallest panel."""
+
+    caller: Caller
+    judges: Sequence[str]
+    options: PanelOptions = field(default_factory=PanelOptions)
+    personas: Sequence[str] = ()
+    repeats: int = 1
+    system: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if len(set(self.members)) < len(self.members):
+            raise InputError("A judge is named twice. To ask one judge several times, use --samples.")
+
+    @property
+    def members(self) -> list[str]:
+        return [*self.judges, *filter(None, [self.options.escalate_to])]
+
+    @property
+    def name(self) -> str:
+        """The rater that the final verdicts are filed under, whatever the order of the judges."""
+        first = " + ".join(sorted(self.judges))
+        return f"{first} then {self.options.escalate_to}" if self.options.escalate_to else first
+
+    async def decide(self, question: Question) -> Decision:
+        decision = await self.poll(question)
+        return await self.escalate(decision) if self.unsure(decision) else decision
+
+    async def poll(self, question: Question) -> Decision:
+        """The verdict of the first judges, with no escalation."""
+        answers = [answer for judge in sorted(self.judges) for answer in await self._ask(judge, question, self.repeats)]
+        asked = Decision(question, None, None, answers)
+        votes = [asked.by(judge) for judge in sorted(self.judges)]
+        if len(votes) == 1:
+            return votes[0]
+        value = self._combined(question, [vote.value for vote in votes])
+        causes = [vote.reason for vote in votes if vote.reason]
+        reason = causes[0] if len(causes) == len(votes) else "undecided: no verdict has a majority of the panel"
+        return replace(asked, value=value, reason=reason if value is None else None)
+
+    def unsure(self, decision: Decision) -> bool:
+        if not self.options.escalate_to:
+            return False
+        shares: dict[str, float] = {}
+        for answer in decision.answers:
+            for label, chance in (answer.chances or ({answer.label: 1.0} if answer.label else {})).items():
+                shares[label] = shares.get(label, 0) + chance / len(decision.answers)
+        return decision.value is None or max(shares.values()) < self.options.sure - 1e-9
+
+    async def escalate(self, decision: Decision) -> Decision:
+        if not (dearer := self.options.escalate_to):
+            return decision
+        asked = replace(decision, answers=[*decision.answers, *await self._ask(dearer, decision.question, 1)])
+        return replace(asked.by(dearer), answers=asked.answers, escalated=True)
+
+    async def _ask(self, judge: str, question: Question, repeats: int) -> list[Answer]:
+        how: Any = {"read": self.options.read, "system": self.system, "settings": self.settings}
+        return [
+            await ask(self.caller, judge, question, persona=persona, draw=draw, **how)
+            for persona in self.personas or [""]
+            for draw in range(repeats)
+        ]
+
+    def _combined(self, question: Question, votes: Sequence[float | None]) -> float | None:
+        read = [vote for vote in votes if vote is not None]
+        if 2 * len(read) <= len(votes):
+            return None
+        numeric = question.labels[-1].isdecimal() and question.name != "attribution"
+        if self.options.combine == "mean" or (self.options.combine == "auto" and numeric):
+            return fmean(read)
+        nearest = Counter(min(question.values, key=lambda value: abs(value - vote)) for vote in read)
+        value, count = nearest.most_common(1)[0]
+        if 2 * count > len(votes):
+            return value
+        return 0.5 if "tie" in question.labels and len(read) == len(votes) else None

@@ -1,0 +1,164 @@
+"""A rubric: what a judge is shown, what it is asked, and how its answers make one score."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from steelyard.formats.yaml_file import read_yaml
+from steelyard.records.errors import InputError, suggest
+from steelyard.records.items import Item
+from steelyard.records.jsonio import digest
+from steelyard.records.options import as_list
+from steelyard.records.validation import Section, validated
+
+READY = Path(__file__).with_name("rubrics")
+MOST_CRITERIA = 100
+
+# A ready rubric's name, a YAML file, or such a file's keys.
+RubricSpec: TypeAlias = str | Path | Mapping[str, Any]
+Texts = Annotated[tuple[str, ...], BeforeValidator(lambda given: [str(one) for one in as_list(given)])]
+
+
+class Criterion(Section):
+    """One question. With `when`, it is asked only of items whose columns have those values."""
+
+    question: str = Field(min_length=1)
+    name: str = ""
+    weight: float = 1
+    rewordings: Texts = ()
+    when: Mapping[str, str] = {}
+
+
+def _criteria(given: Any) -> list[Any]:
+    parts = [{"question": one} if isinstance(one, str) else one for one in as_list(given)]
+    return [{"name": f"criterion_{n}", **one} if isinstance(one, Mapping) else one for n, one in enumerate(parts, 1)]
+
+
+Criteria = Annotated[tuple[Criterion, ...], BeforeValidator(_criteria), Field(max_length=MOST_CRITERIA)]
+
+
+class _OwnCriteria(Section):
+    criteria: Criteria
+
+
+class Rubric(Section):
+    """The keys of a rubric file. `scale` runs from worst to best."""
+
+    name: str = "rubric"
+    description: str = ""
+    instructions: str = ""
+    recipe: Literal["criteria", "steps", "guidelines", "deletion"] = "criteria"
+    scale: Texts = Field(("no", "yes"), min_length=2, max_length=101)
+    criteria: Criteria = ()
+    criteria_from: str | None = None
+    reduce: Literal["weighted", "all"] = "weighted"
+    show: Texts = ()
+    may_show: Texts = ()
+    personas: Texts = ()
+    gate: str | None = None
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if not self.criteria and not self.criteria_from:
+            raise ValueError("give `criteria`, or `criteria_from` with the column that holds each item's own")
+        if len({label.casefold() for label in self.scale}) < len(self.scale) or not all(map(str.strip, self.scale)):
+            raise ValueError("the labels of `scale` must differ, and none may be blank")
+        if list(self.values) != sorted(set(self.values)):
+            raise ValueError("a `scale` of numbers must rise")
+        if self.scale[0].casefold() == "yes":
+            raise ValueError("`scale` runs from worst to best: write [no, yes]")
+        if self.recipe != "criteria" and self.scale != ("no", "yes"):
+            raise ValueError(f"the recipe {self.recipe} needs the scale [no, yes]")
+        if len({one.name for one in self.criteria}) < len(self.criteria):
+            raise ValueError("two criteria have the same name")
+        if self.criteria and not any(one.weight > 0 for one in self.criteria):
+            raise ValueError("at least one criterion needs a weight above 0")
+        return self
+
+    @cached_property
+    def values(self) -> tuple[float, ...]:
+        """Each label's number: its own, or else its place from 0."""
+        numeric = all(label.removeprefix("-").isdecimal() for label in self.scale)
+        return tuple(map(float, self.scale if numeric else range(len(self.scale))))
+
+    @cached_property
+    def version(self) -> str:
+        """The name and a hash of the content, so that an edited rubric is a new one."""
+        return f"{self.name}@{digest(self.model_dump(exclude_defaults=True)).hex()[:8]}"
+
+    def criteria_for(self, item: Item) -> Sequence[Criterion]:
+        """The item's own criteria, or else those of the rubric that apply to it."""
+        place = f"Item {item.id}, column {self.criteria_from}"
+        if self.criteria_from and (own := _listed(item.fields.get(self.criteria_from), place)):
+            criteria = validated(_OwnCriteria, {"criteria": own}, place).criteria
+        else:
+            criteria = tuple(one for one in self.criteria if all(_has(item, *pair) for pair in one.when.items()))
+        if not any(one.weight > 0 for one in criteria):
+            wanted = [f"{column} = {value}" for one in self.criteria for column, value in one.when.items()]
+            needs = " or ".join(wanted) or f"a column {self.criteria_from} with a criterion of positive weight"
+            raise InputError(f"The rubric {self.name} has no criterion for item {item.id}. It needs {needs}.")
+        return criteria
+
+    def material(self, item: Item) -> list[tuple[str, str]]:
+        """The item's texts that the judge sees, by title. `reference` is the target, unless a column has that name."""
+        shown = []
+        for name in (*self.show, *self.may_show):
+            value = item.fields.get(name)
+            if value in (None, "") and name == "reference":
+                value = "\nor\n".join(item.targets)
+            if value not in (None, ""):
+                shown.append((name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
+            elif name in self.show:
+                what = "a target" if name == "reference" else f"a column named {name}"
+                raise InputError(f"The rubric {self.name} needs {what}; item {item.id} has none.")
+        return shown
+
+    def check(self, items: Sequence[Item]) -> None:
+        """Refuse, before any call, items that lack what this rubric needs."""
+        for item in items:
+            self.material(item)
+            self.criteria_for(item)
+
+
+def ready_rubrics() -> list[str]:
+    return sorted(path.stem for path in READY.glob("*.yaml"))
+
+
+def default_rubric(items: Sequence[Item]) -> str:
+    return "correctness" if all(item.targets for item in items) else "quality"
+
+
+def load_rubric(spec: RubricSpec) -> Rubric:
+    if isinstance(spec, Mapping):
+        return validated(Rubric, spec, "The rubric")
+    if not isinstance(spec, str | Path):
+        raise InputError(f"A rubric is a name, a YAML file or a mapping with `criteria`, not {spec!r:.60}.")
+    path = READY / f"{spec}.yaml" if str(spec).isidentifier() else Path(spec)
+    if not path.is_file():
+        raise InputError(f"There is no rubric or file named {str(spec)!r}. {suggest(str(spec), ready_rubrics())}")
+    return _from_file(path.absolute(), path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=32)
+def _from_file(path: Path, _modified: int) -> Rubric:
+    keys = read_yaml(path)
+    return validated(Rubric, {"name": path.stem, **keys} if isinstance(keys, dict) else keys, str(path))
+
+
+def _has(item: Item, column: str, value: str) -> bool:
+    return str(item.fields.get(column)).casefold() == value.casefold()
+
+
+def _listed(cell: Any, place: str) -> list[Any]:
+    if not isinstance(cell, str):
+        return as_list(cell)
+    if not cell.lstrip().startswith("["):
+        return [line.strip() for line in cell.splitlines() if line.strip()]
+    try:
+        return as_list(json.loads(cell))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{place}: not a JSON list ({error}). Write one, or one criterion on each line.") from error

@@ -1,0 +1,135 @@
+"""The result of `judge run`: a leaderboard, and how each judge did."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from steelyard.analysis.ranking import rank_scores
+from steelyard.analysis.scores import load_scores
+from steelyard.engine.outcome import Run
+from steelyard.judges.asking import total
+from steelyard.judges.calibration import Calibration
+from steelyard.judges.panel import Decision, Panel
+from steelyard.judges.rows import Filed, Row
+from steelyard.judges.rubric import Rubric
+from steelyard.judges.scorer import spread
+from steelyard.records.display import Block, Paragraph, Table, dollars, interval, number, percent
+from steelyard.records.source_options import SourceOptions
+from steelyard.store.database import Store
+from steelyard.store.scores import read_runs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member:
+    """One judge, or the panel as a whole.
+
+    `cost` is what its verdicts cost when they were first made. `accuracy` is against the gold column. `spread` is
+    the standard deviation of its repeats, as a share of the scale. `first_shown` is how often the first reply won
+    when one did, and `consistency` how often both orders agreed.
+    """
+
+    rater: str
+    judged: int
+    missing: int
+    cost: float | None
+    accuracy: float | None
+    spread: float | None
+    first_shown: float | None
+    consistency: float | None
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    model: str
+    n: int
+    mean: float | None
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeRun(Run):
+    """`escalated` is the share of questions that went to the dearer judge. Each measure is also a stored metric."""
+
+    rubric: str
+    judges: Sequence[Member]
+    escalated: float | None
+    measures: Sequence[Measure]
+    calibration: Calibration | None
+
+    def blocks(self) -> list[Block]:
+        *leaderboard, spending, method = super().blocks()
+        if self.measures:
+            rows = [(m.name, m.model, number(m.mean), interval(m.low, m.high), f"{m.n:,}") for m in self.measures]
+            header = ("measure", "model", "mean", "interval", "items")
+            leaderboard.append(Table(header, rows, "Further measures (rank one with --metric)"))
+        leaderboard.append(self._members())
+        if self.escalated is not None:
+            leaderboard.append(Paragraph(f"{percent(self.escalated)} of the questions went to the dearer judge."))
+        if fit := self.calibration:
+            text = (
+                f"Calibrated on {fit.n:,} known outcomes: AUROC {number(fit.auroc)} and Brier score "
+                f"{number(fit.brier)}, against {number(fit.length_only_auroc)} and {number(fit.length_only_brier)} "
+                "from the number of steps alone."
+            )
+            leaderboard.append(Paragraph(text))
+        return [*leaderboard, spending, method]
+
+    def _members(self) -> Table:
+        columns = {
+            "judge": [one.rater for one in self.judges],
+            "judged": [f"{one.judged:,}" for one in self.judges],
+            "no verdict": [f"{one.missing:,}" for one in self.judges],
+            "cost": [dollars(one.cost) for one in self.judges],
+        }
+        for name in ("accuracy", "spread", "first_shown", "consistency"):
+            if any(getattr(one, name) is not None for one in self.judges):
+                columns[name.replace("_", " ")] = [percent(getattr(one, name)) for one in self.judges]
+        return Table(list(columns), list(zip(*columns.values(), strict=True)), f"Judges, by the rubric {self.rubric}")
+
+
+def members_of(filed: Filed, asked: Sequence[Decision], panel: Panel, rubric: Rubric) -> list[Member]:
+    groups: dict[str, list[list[Row]]] = defaultdict(list)
+    for rows in filed.values():
+        groups[rows[0]["rater"]].append([row for row in rows if row["criterion"] == rubric.name])
+    raters = [rater for rater in dict.fromkeys([*panel.members, panel.name]) if rater in groups]
+    return [
+        _member(rater, groups[rater], asked if rater == panel.name else [one.by(rater) for one in asked])
+        for rater in raters
+    ]
+
+
+def measures_of(run: Run, options: SourceOptions, alpha: float) -> list[Measure]:
+    with Store(run.store) as store:
+        loaded = read_runs(store, run.runs)
+    found = []
+    for name in loaded.table["metric"].unique(maintain_order=True)[1:]:
+        ranking = rank_scores(load_scores(loaded, replace(options, metric=name, task=None, bounds=None)), alpha=alpha)
+        found += [Measure(name, row.model, row.n, row.mean, row.low, row.high) for row in ranking.models]
+    return found
+
+
+def _member(rater: str, judged: Sequence[Sequence[Row]], asked: Sequence[Decision]) -> Member:
+    read = [kept for rows in judged if (kept := [row for row in rows if row["status"] == "ok"])]
+    right = [_is_right(rows) for rows in read if "gold" in rows[0]]
+    winners = [rows[0].get("winner") for rows in judged]
+    first = [winner == "model_a" for winner in winners if winner in ("model_a", "model_b")]
+    orders = [set(both) for both in zip(winners[::2], winners[1::2], strict=False) if all(both)]
+    return Member(
+        rater=rater,
+        judged=len(judged),
+        missing=len(judged) - len(read),
+        cost=total([row.get("cost") for rows in judged for row in rows]),
+        accuracy=fmean(right) if right else None,
+        spread=spread(asked),
+        first_shown=fmean(first) if first else None,
+        consistency=fmean(both in ({"model_a", "model_b"}, {"tie"}) for both in orders) if orders else None,
+    )
+
+
+def _is_right(rows: Sequence[Row]) -> bool:
+    if "winner" in rows[0]:
+        return bool(rows[0]["winner"] == rows[0]["gold"])
+    return bool(abs(fmean(row["rating"] for row in rows) - rows[0]["gold"]) < 0.5)

@@ -1,0 +1,99 @@
+"""`scorer: judge`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from statistics import fmean, pstdev
+from typing import Any
+
+from steelyard.judges.panel import Decision, Panel, PanelOptions
+from steelyard.judges.recipes import judge_reply
+from steelyard.judges.rows import rating_rows, versions
+from steelyard.judges.rubric import Rubric, RubricSpec, default_rubric, load_rubric
+from steelyard.judges.standing import caveat, remember_rubric
+from steelyard.records.episodes import Episode, Score
+from steelyard.records.errors import InputError
+from steelyard.records.items import Item
+from steelyard.records.options import RunOptions, as_list
+from steelyard.store.database import Store
+from steelyard.store.judging import refile_judgements
+from steelyard.tasks.scoring import scorer
+
+
+def _check(items: Sequence[Item], options: Mapping[str, Any]) -> None:
+    judges = as_list(options.get("model", "judge"))
+    if not judges or not all(isinstance(name, str) for name in judges):
+        raise InputError("the scorer judge needs `model`: the name of a model, or a list of names.")
+    PanelOptions(**{field.name: options[field.name] for field in fields(PanelOptions) if field.name in options})
+    RunOptions(**{name: options[name] for name in ("samples", "temperature", "max_tokens") if name in options})
+    if options.get("rubric") is not None:
+        load_rubric(options["rubric"]).check(items)
+    elif len({bool(item.targets) for item in items}) > 1:
+        raise InputError("only some items have a target, so the scorer judge needs a `rubric`, such as quality.")
+
+
+@scorer(bounds=(0, 1), metric="judge", check=_check)
+async def judge(
+    episode: Episode,
+    *,
+    model: str | Sequence[str] = "judge",
+    rubric: RubricSpec | None = None,
+    samples: int = 1,
+    read: Any = "label",
+    combine: Any = "auto",
+    persona: Any = None,
+    escalate_to: str | None = None,
+    sure: float = 0.8,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+) -> Score:
+    """Have `model` judge the reply by `rubric`. The score runs from 0 to 1; an unreadable verdict leaves it absent.
+
+    The options are those of `judge run`. The ratings behind the score go to the store's ratings table.
+    """
+    if episode.caller is None:
+        raise InputError("This episode is not part of a run, so it cannot call a judge.")
+    options = PanelOptions(read=read, combine=combine, persona=persona, escalate_to=escalate_to, sure=sure)
+    chosen = with_personas(load_rubric(rubric or default_rubric([episode.item])), options)
+    settings = RunOptions(temperature=temperature, max_tokens=max_tokens).settings
+    panel = Panel(
+        caller=episode.caller,
+        judges=as_list(model),
+        options=options,
+        personas=chosen.personas,
+        repeats=samples,
+        settings=settings,
+    )
+    judgement = await judge_reply(panel, chosen, episode)
+    store: Store | None = getattr(episode.caller, "store", None)
+    if store is not None:
+        remember_rubric(store, chosen)
+        refile_judgements(store, "ratings", rating_rows(panel, chosen, episode, judgement, None))
+    score = labelled(judgement.score(chosen), judgement.reason, store, panel, chosen.version, judgement.asked)
+    measures = {f"judge_{name}": value for name, value in judgement.measures.items()}
+    return replace(score, extra={**measures, **(score.extra or {})})
+
+
+def with_personas(rubric: Rubric, options: PanelOptions) -> Rubric:
+    return load_rubric(rubric.model_dump() | {"personas": options.persona}) if options.persona else rubric
+
+
+def labelled(
+    value: float | None, reason: str | None, store: Store | None, panel: Panel, rubric: str, asked: Sequence[Decision]
+) -> Score:
+    """A score that says who gave it, how, and how far that judge has been checked."""
+    version = versions(asked)
+    extra: dict[str, str | float | None] = {"judge": panel.name, "judge_version": version, "rubric": rubric}
+    extra["caveat"] = caveat(store, panel.name, rubric, version)
+    if (scatter := spread(asked)) is not None:
+        extra["judge_spread"] = scatter
+    return replace(Score.absent(reason or "no verdict") if value is None else Score(value), extra=extra)
+
+
+def spread(decisions: Sequence[Decision]) -> float | None:
+    """The mean standard deviation among the answers to one question, as a share of its scale."""
+    found = []
+    for decision in decisions:
+        values = [answer.value for answer in decision.answers if answer.value is not None]
+        if len(values) > 1 and decision.question.name != "attribution":
+            found.append(pstdev(values) / (max(decision.question.values) - min(decision.question.values)))
+    return fmean(found) if found else None

@@ -1,0 +1,42 @@
+"""What judging keeps in the store: judges' rows, and notes such as rubrics, validations and replies to rate."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from steelyard.records.jsonio import dumps
+from steelyard.store.database import Store, now
+from steelyard.store.judgements import Kind
+
+Note = Literal["rubric", "validation", "assignment"]
+
+
+def refile_judgements(store: Store, kind: Kind, groups: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
+    """Commit groups of rows, each in place of whatever was filed under its key before."""
+    stamp = now()
+    rows = (
+        (kind, f"{key}:{number}", dumps(row).decode(), stamp)
+        for key, group in groups.items()
+        for number, row in enumerate(group)
+    )
+    with store.transaction() as db:
+        ranges = ((kind, f"{key}:", f"{key};") for key in groups)
+        db.executemany("DELETE FROM judgements WHERE kind = ? AND key >= ? AND key < ?", ranges)
+        db.executemany("INSERT INTO judgements VALUES (NULL, ?, ?, ?, ?)", rows)
+
+
+def put_notes(store: Store, kind: Note, notes: Mapping[str, Mapping[str, Any]]) -> None:
+    with store.transaction() as db:
+        rows = [(kind, key, dumps(note).decode(), now()) for key, note in notes.items()]
+        db.executemany("INSERT OR REPLACE INTO judgements VALUES (NULL, ?, ?, ?, ?)", rows)
+
+
+def get_note(store: Store, kind: Note, key: str) -> dict[str, Any] | None:
+    found = store.query("SELECT record FROM judgements WHERE kind = ? AND key = ?", (kind, key))
+    return json.loads(found[0][0]) if found else None
+
+
+def keys_of(store: Store, kind: Note | Kind, prefix: str = "") -> list[str]:
+    """The keys that start with `prefix`, oldest first."""
+    sql = "SELECT key FROM judgements WHERE kind = ? AND key >= ? AND key < ? ORDER BY id"
+    return [key for (key,) in store.query(sql, (kind, prefix, prefix + "\U0010ffff"))]
