@@ -1,6 +1,6 @@
 """Score stored or imported replies again, without asking the models again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from steelyard.records.errors import InputError
 from steelyard.records.jsonio import digest
 from steelyard.records.options import SourceAndRunOptions, as_list, build
 from steelyard.records.results import Notice, check_alpha
-from steelyard.store.runs import start_run
+from steelyard.store.runs import RunPlan, start_run
 from steelyard.tasks.scoring import Metric, load_metrics
 
 
@@ -40,6 +40,11 @@ def rescore(source: Source = None, *, scorer: Any, alpha: float = 0.05, **option
     return summarise(runs, tally, notices, replace(chosen, metric=None, task=None), alpha)
 
 
+def rescored_plan(replies: ReplySet, metrics: Mapping[str, Mapping[str, Any]]) -> RunPlan:
+    """The plan of a new run that holds the same replies under other metrics."""
+    return replace(replies.plan, metrics=metrics, fingerprint=digest([replies.plan.fingerprint, metrics]).hex()[:16])
+
+
 async def _rescore(
     work: Sequence[tuple[ReplySet, list[Metric]]], options: SourceAndRunOptions
 ) -> tuple[list[int], Tally, list[Notice]]:
@@ -54,10 +59,7 @@ async def _rescore(
 
         for replies, metrics in work:
             about = {metric.name: metric.about() for metric in metrics}
-            plan = replace(
-                replies.plan, metrics=about, fingerprint=digest([replies.plan.fingerprint, about]).hex()[:16]
-            )
-            runs.append(start_run(session.store, plan, replies.items))
+            runs.append(start_run(session.store, rescored_plan(replies, about), replies.items))
             await session.each(replies.episodes, partial(score, runs[-1], metrics))
             session.finish(runs[-1])
         return runs, session.tally, [*session.calls.notices(), *(n for replies, _ in work for n in replies.notices)]

@@ -19,7 +19,7 @@ from steelyard.judges.rows import Filed, rubric_version
 from steelyard.judges.rubric import RubricSpec
 from steelyard.judges.run_report import JudgeRun, measures_of, members_of
 from steelyard.judges.scorer import labelled
-from steelyard.judges.standing import remember_rubric
+from steelyard.judges.standing import caveat, remember_rubric
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import InputError
 from steelyard.records.results import Notice, check_alpha
@@ -78,6 +78,8 @@ async def _run(docket: Docket, pairs: Sequence[tuple[Episode, Episode]] | None, 
         judged = await (_compare(docket, session, panel, pairs) if pairs else _rate(docket, session, panel))
         session.refuse_if_nothing_could_run(panel.judges)
         remember_rubric(session.store, docket.rubric)
+        if pairs:
+            _add_caveats(session, panel, judged.filed)
         refile_judgements(session.store, "votes" if pairs else "ratings", judged.filed)
         session.tally.done, session.tally.total = 0, sum(len(replies.episodes) for replies in docket.sets)
         runs = list(_store(docket, session, panel, judged.scored, "win_rate" if pairs else "judge", version))
@@ -132,6 +134,12 @@ def _record(fought: Sequence[tuple[Duel, Duel]], by_criterion: bool) -> _Scored:
         [decision for duel in duels for decision in duel.decisions],
         {name: rate(slice(place, place + 1)) for place, name in enumerate(names)},
     )
+
+
+def _add_caveats(session: Session, panel: Panel, filed: Filed) -> None:
+    """A leaderboard can be drawn straight from the votes, so they carry the caveat too."""
+    for row in (row for rows in filed.values() for row in rows if row["rater"] == panel.name):
+        row["caveat"] = caveat(session.store, panel.name, row["rubric"], row.get("judge_version"))
 
 
 def _store(

@@ -40,3 +40,9 @@ def keys_of(store: Store, kind: Note | Kind, prefix: str = "") -> list[str]:
     """The keys that start with `prefix`, oldest first."""
     sql = "SELECT key FROM judgements WHERE kind = ? AND key >= ? AND key < ? ORDER BY id"
     return [key for (key,) in store.query(sql, (kind, prefix, prefix + "\U0010ffff"))]
+
+
+def holds(store: Store, kind: Kind, *, checked: bool = False) -> bool:
+    """Whether there are such rows; with `checked`, rows from people or with a gold label."""
+    human = " AND (json_extract(record, '$.kind') = 'human' OR json_extract(record, '$.gold') IS NOT NULL)" if checked else ""
+    return bool(store.query(f"SELECT 1 FROM judgements WHERE kind = ?{human} LIMIT 1", (kind,)))

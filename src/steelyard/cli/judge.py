@@ -1,0 +1,175 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, Group, Parameter
+
+import steelyard
+from steelyard.cli.output import emit
+from steelyard.cli.parameters import (
+    OUTPUT,
+    SOURCE,
+    SOURCE_AND_RUN,
+    Alpha,
+    OutputFlags,
+    SourceAndRunFlags,
+    SourceFlags,
+    Sources,
+    keywords,
+)
+from steelyard.judges.panel import PanelOptions
+from steelyard.judges.rubric import ready_rubrics
+from steelyard.records.errors import InputError
+
+app = App(name="judge", help="Score with a model, and check that model against people.")
+
+_JUDGES = Parameter(name=["--model", "-m", "--judge"], help="The judge: PROVIDER/NAME, or a name from steelyard.toml.")
+RubricName = Annotated[
+    str | None,
+    Parameter(
+        help=f"A YAML file, or one of: {', '.join(ready_rubrics())}. The default is correctness where items have a "
+        "target, and otherwise quality."
+    ),
+]
+PanelFlags = Annotated[PanelOptions, Parameter(name="*", group=Group("Asking judges", sort_key=0))]
+PANEL = PanelOptions()
+
+
+@app.command(sort_key=0)
+def run(
+    *sources: Sources,
+    judges: Annotated[list[str], _JUDGES],
+    rubric: RubricName = None,
+    pairwise: bool = False,
+    baseline: str | None = None,
+    gold: str | None = None,
+    alpha: Alpha = 0.05,
+    panel: PanelFlags = PANEL,
+    options: SourceAndRunFlags = SOURCE_AND_RUN,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Have a model judge stored or imported replies.
+
+    Repeat -m for a panel of judges. --samples asks each judge several times.
+
+    Parameters
+    ----------
+    pairwise
+        Compare every two models' replies, in both orders, instead of rating each.
+    baseline
+        Compare each model with this one only.
+    gold
+        A column of true ratings, to measure the judges by. They never see it.
+    """
+    given = {"rubric": rubric, "pairwise": pairwise, "baseline": baseline, "gold": gold, "alpha": alpha}
+    return emit(lambda: steelyard.judge_run(sources, judges=judges, **given, **keywords(panel), **keywords(options)), output)
+
+
+@app.command(sort_key=1)
+def validate(
+    *sources: Sources,
+    judge: list[str] | None = None,
+    criterion: str | None = None,
+    table: Literal["ratings", "votes"] | None = None,
+    best: str | None = None,
+    by: str | None = None,
+    alpha: Alpha = 0.05,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Check judges against people: use, warn or refuse.
+
+    Parameters
+    ----------
+    judge
+        A rater to check, where no kind column marks the judges. Repeat it for more.
+    criterion
+        Check only this criterion.
+    table
+        Which table to read, where a store holds both.
+    best
+        The model whose reply is the right one on every item, in place of human ratings.
+    by
+        Also check within each value of this column.
+    """
+    given = {"judges": judge, "criterion": criterion, "table": table, "best": best, "by": by, "alpha": alpha}
+    return emit(lambda: steelyard.judge_validate(sources, **given, **keywords(options)), output)
+
+
+@app.command(sort_key=2)
+def correct(
+    *sources: Sources,
+    judge: str | None = None,
+    criterion: str | None = None,
+    within: float | None = None,
+    pick: int | None = None,
+    seed: int = 0,
+    plain: bool = False,
+    alpha: Alpha = 0.05,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Scores on the human scale, from a few human ratings and many of a judge's.
+
+    Parameters
+    ----------
+    judge
+        The judge to correct, where there are several.
+    criterion
+        The criterion to score, where there are several.
+    within
+        Say how many human ratings an interval of this half-width needs. The default is 5% of the scale.
+    pick
+        Draw this many items at random, and queue their replies for blind rating in `steelyard view`.
+    seed
+        The seed for that draw.
+    plain
+        Give the published large-sample interval, which is too narrow with few ratings.
+    """
+    given = {"judge": judge, "criterion": criterion, "within": within, "pick": pick, "seed": seed, "plain": plain}
+    return emit(lambda: steelyard.judge_correct(sources, **given, alpha=alpha, **keywords(options)), output)
+
+
+@app.command(sort_key=3)
+def bias(
+    *sources: Sources,
+    judges: Annotated[list[str] | None, _JUDGES] = None,
+    rubric: RubricName = None,
+    pairwise: bool = False,
+    probe: list[str] | None = None,
+    related: list[str] | None = None,
+    search: str | None = None,
+    gold: str | None = None,
+    alpha: Alpha = 0.05,
+    panel: PanelFlags = PANEL,
+    options: SourceAndRunFlags = SOURCE_AND_RUN,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Find what sways a judge, other than merit.
+
+    With -m, the source holds replies, and the judge is put through experiments. Without it, the source holds votes
+    or ratings, and nothing is called.
+
+    Parameters
+    ----------
+    pairwise
+        Test the judge as a comparer of two replies, instead of a rater of one.
+    probe
+        Run only this: position, length, authority, confidence, formatting, wording or kinship. Repeat it for more.
+    related
+        JUDGE=MODEL, for a model of the judge's family or trained on its output. Repeat it for more.
+    search
+        A model that proposes further biases, which are then tested on held-out items.
+    gold
+        A column of true ratings, against which a judge's favour is told from merit.
+    """
+    kin: dict[str, list[str]] = {}
+    for pair in related or ():
+        rater, _, model = pair.partition("=")
+        if not model:
+            raise InputError(f"--related takes JUDGE=MODEL, not {pair!r}.")
+        kin.setdefault(rater, []).append(model)
+    given = {"rubric": rubric, "pairwise": pairwise, "probes": probe, "related": kin, "proposer": search, "gold": gold}
+    asking = keywords(panel) if judges else {}
+    return emit(
+        lambda: steelyard.judge_bias(sources, judges=judges, **given, alpha=alpha, **asking, **keywords(options)), output
+    )

@@ -1,0 +1,239 @@
+"""`judge bias`: what sways a judge, other than merit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from steelyard.analysis.sources import Source
+from steelyard.engine.blocking import run_blocking
+from steelyard.engine.outcome import Spending
+from steelyard.engine.session import Session
+from steelyard.judges import probes as experiments
+from steelyard.judges.effects import Effect, adjusted
+from steelyard.judges.jobs import Docket
+from steelyard.judges.panel import Panel
+from steelyard.judges.preferences import Leakage, preferences
+from steelyard.judges.probes import EDITS, Bench
+from steelyard.judges.rows import Filed
+from steelyard.judges.rubric import RubricSpec
+from steelyard.judges.search import Idea, search
+from steelyard.judges.tables import load_opinions
+from steelyard.records import display
+from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, number
+from steelyard.records.episodes import Episode
+from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.jsonio import digest
+from steelyard.records.options import SourceAndRunOptions, as_list, build
+from steelyard.records.results import Notice, check_alpha
+from steelyard.records.source_options import SourceOptions
+
+PROBES = ("position", *EDITS, "wording", "kinship")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Biases(Spending):
+    """`ideas` are all that a search proposed; those that it went on to test are among the `effects`."""
+
+    effects: Sequence[Effect]
+    leakage: Sequence[Leakage] = ()
+    ideas: Sequence[Idea] = ()
+
+    @property
+    def conclusion(self) -> str:
+        tested = [one for one in self.effects if one.p is not None]
+        if not tested:
+            return "No bias could be tested."
+        found = [one for one in tested if one.found]
+        if not found:
+            return f"No bias was found in {counted(len(tested), 'test')}. The intervals show how large one could still be."
+        raters = list(dict.fromkeys(one.rater for one in found))
+        if len(raters) > 2:
+            kinds = listing(dict.fromkeys(one.bias for one in found))
+            return f"{len(raters)} of the {len({one.rater for one in tested})} judges are biased ({kinds})."
+        return " ".join(f"{name} {'; '.join(one.meaning for one in found if one.rater == name)}." for name in raters)
+
+    def blocks(self) -> list[Block]:
+        several = len({one.rater for one in self.effects}) > 1
+        estimates = [
+            Estimate(f"{one.rater}, {one.bias}" if several else one.bias, one.effect, one.low, one.high, "", one.found)
+            for one in self.effects
+        ]
+        rows = [
+            (
+                *(one.rater, one.bias, number(one.effect, signed=True), interval(one.low, one.high, signed=True)),
+                *(f"{one.n:,}", display.p_value(one.p_adjusted), "found" if one.found else "" if one.n else "untested"),
+            )
+            for one in self.effects
+        ]
+        header = ("judge", "bias", "effect", f"{display.level(self.alpha)} interval", "items", "adjusted p", "")
+        blocks: list[Block] = [IntervalChart("Biases", estimates, "effect (0 is fair)", 0), Table(header, rows)]
+        if self.leakage:
+            scores = [(", ".join(one.judges), ", ".join(one.models), display.percent(one.score)) for one in self.leakage]
+            blocks.append(Table(("judges", "their relatives", "score"), scores, "Preference leakage"))
+        if self.ideas:
+            ideas = [
+                (one.name, one.edit, number(one.search_gain, signed=True), "tested" if one.tested else "dropped")
+                for one in self.ideas
+            ]
+            blocks.append(Table(("bias", "edit", "gain in the search", ""), ideas, "Proposed biases"))
+        if self.calls or self.cached:
+            blocks.append(Paragraph(self.spending))
+        return [*blocks, Paragraph(self.method, aside=True)]
+
+
+def judge_bias(
+    source: Source = None,
+    *,
+    judges: Any = None,
+    rubric: RubricSpec | None = None,
+    pairwise: bool = False,
+    probes: Sequence[str] | None = None,
+    related: Mapping[str, str | Sequence[str]] | None = None,
+    proposer: Any = None,
+    gold: str | None = None,
+    alpha: float = 0.05,
+    **options: Any,
+) -> Biases:
+    """Test judges for biases.
+
+    Without `judges`, the source is a table of votes or ratings, and nothing is called. With them, it holds replies,
+    and the `probes` (by default all) are run as experiments; `proposer` is a model that searches for further biases.
+    `related` maps a judge to models of its family, or trained on its output. Other options are those of `judge_run`.
+    """
+    check_alpha(alpha)
+    kin = {rater: as_list(models) for rater, models in (related or {}).items()}
+    for name in as_list(probes):
+        if name not in PROBES:
+            raise InputError(f"There is no probe named {name!r}. {suggest(name, PROBES)}")
+    if judges:
+        docket = Docket.of(source, judges, rubric, gold, options)
+        name = None
+        if proposer is not None:
+            name = proposer if proposer in docket.judges else docket.catalog.add_all(proposer)[0]
+        return run_blocking(_experiment(docket, as_list(probes) or PROBES, pairwise, kin, name, alpha))
+    if rubric or probes or proposer or gold:
+        raise InputError("Experiments need a judge to call. Name one with -m, or give a table of votes or ratings alone.")
+    opinions = load_opinions(source, build(SourceAndRunOptions, options))
+    effects, leakage = preferences(opinions, kin, alpha)
+    if not effects:
+        raise InputError(
+            "These verdicts can show no bias. That takes votes in both orders, lengths beside human or gold verdicts, "
+            "or a judge that is also a model or is --related to one. To run experiments on replies, name a judge with -m."
+        )
+    return Biases(
+        method=_method(alpha), alpha=alpha, warnings=opinions.notices, effects=adjusted(effects, alpha), leakage=leakage
+    )
+
+
+async def _experiment(
+    docket: Docket,
+    probes: Sequence[str],
+    pairwise: bool,
+    kin: Mapping[str, Sequence[str]],
+    proposer: str | None,
+    alpha: float,
+) -> Biases:
+    episodes, rivals = _drawn(docket)
+    comparable = docket.rubric.recipe == "criteria"
+    if pairwise:
+        docket.pairs()
+    effects: list[Effect] = []
+    ideas: list[Idea] = []
+    async with docket.session() as session:
+        whole = docket.panel(session)
+        panels = [replace(whole, judges=[judge]) for judge in docket.judges]
+        for panel in panels:
+            bench = Bench(session, panel, docket.rubric, episodes, pairwise, alpha)
+            if "position" in probes and comparable:
+                effects += await _position(docket, bench, rivals)
+            effects += await experiments.edits(bench, [name for name in EDITS if name in probes])
+            if "wording" in probes:
+                effects += await experiments.wording(bench, rivals)
+            if proposer:
+                confirmed, proposed = await search(bench, proposer)
+                effects, ideas = effects + confirmed, ideas + proposed
+        related, leakage = await _kinship(docket, session, panels, pairwise, kin, alpha) if "kinship" in probes else ([], [])
+        session.refuse_if_nothing_could_run(docket.judges)
+        notices = session.calls.notices()
+        session.tally.failed = session.tally.calls - session.calls.successes
+        session.tally.skipped = int(bool(session.calls.budget and session.calls.budget.exhausted))
+    if untested := [one.bias for one in effects if not one.n]:
+        notices.append(Notice("untested", f"No verdicts could be compared for: {listing(dict.fromkeys(untested), 10)}."))
+    if proposer and not ideas:
+        notices.append(Notice("no_ideas", f"{proposer} proposed no bias in a form that could be read."))
+    return Biases(
+        method=_method(alpha),
+        alpha=alpha,
+        warnings=tuple(notices),
+        effects=adjusted([*effects, *related], alpha),
+        leakage=leakage,
+        ideas=ideas,
+        **Spending.counts(session.tally),
+    )
+
+
+def _drawn(docket: Docket) -> tuple[list[Episode], list[Episode | None]]:
+    """For each item, one reply at random, and another model's if there is one."""
+    groups: dict[tuple[str, str], list[Episode]] = {}
+    for episode in (episode for episode in docket.episodes if episode.text):
+        groups.setdefault((episode.item.task, episode.item.id), []).append(episode)
+    if not groups:
+        raise InputError("Every reply is empty, so there is nothing to experiment on.")
+    drawn = [
+        sorted(group, key=lambda one: digest([docket.options.seed, key, one.model, one.sample]))
+        for key, group in groups.items()
+    ]
+    rivals = [next((one for one in group if one.model != group[0].model), None) for group in drawn]
+    return [group[0] for group in drawn], rivals
+
+
+async def _position(docket: Docket, bench: Bench, rivals: Sequence[Episode | None]) -> list[Effect]:
+    """A reply with no rival meets a copy of itself."""
+    pairs = [(one, rival or replace(one, model=f"{one.model} again")) for one, rival in zip(bench.episodes, rivals, strict=True)]
+    votes = docket.votes(bench.panel, await docket.compare(bench.session, bench.panel, pairs))
+    found = [one for one in _observed([votes], {}, bench.alpha)[0] if one.bias == "position"]
+    return [one for one in found if one.rater == bench.panel.name] or [
+        Effect(rater=bench.panel.name, bias="position", meaning="favours one position")
+    ]
+
+
+async def _kinship(
+    docket: Docket,
+    session: Session,
+    panels: Sequence[Panel],
+    pairwise: bool,
+    kin: Mapping[str, Sequence[str]],
+    alpha: float,
+) -> tuple[list[Effect], list[Leakage]]:
+    if not kin and not {episode.model for episode in docket.episodes} & set(docket.judges):
+        return [], []
+    if len(panels) < 2 and not docket.gold_column:
+        if not kin:
+            return [], []
+        raise InputError("A judge's favour can be told from merit only beside --gold ratings or a second judge.")
+    filed = [
+        docket.votes(panel, await docket.compare(session, panel, docket.pairs()))
+        if pairwise
+        else docket.ratings(panel, await docket.rate(session, panel))
+        for panel in panels
+    ]
+    effects, leakage = _observed(filed, kin, alpha)
+    return [one for one in effects if one.bias in ("self_preference", "preference_leakage")], leakage
+
+
+def _observed(
+    filed: Sequence[Filed], kin: Mapping[str, Sequence[str]], alpha: float
+) -> tuple[list[Effect], list[Leakage]]:
+    rows = [row for groups in filed for group in groups.values() for row in group]
+    if not any(row["status"] == "ok" for row in rows):
+        return [], []
+    return preferences(load_opinions(pl.from_dicts(rows, infer_schema_length=None), SourceOptions()), kin, alpha)
+
+
+def _method(alpha: float) -> str:
+    return (
+        f"Effects are shares of the scale, or of wins, with {display.level(alpha)} intervals over items. Findings "
+        "allow for all of a judge's tests (Holm)."
+    )

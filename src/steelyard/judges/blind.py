@@ -1,0 +1,140 @@
+"""Draw items for people to rate, queue their replies with no model's name, and keep the ratings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from steelyard.analysis.sources import Source, store_folder
+from steelyard.engine.replies import load_replies
+from steelyard.judges import showing
+from steelyard.judges.recipes import reduced
+from steelyard.judges.rubric import Criterion, Rubric, load_rubric
+from steelyard.judges.tables import Part
+from steelyard.records.episodes import Episode
+from steelyard.records.errors import InputError
+from steelyard.records.jsonio import digest
+from steelyard.records.options import as_list
+from steelyard.records.source_options import SourceOptions
+from steelyard.store.database import Store, is_store
+from steelyard.store.judging import get_note, keys_of, put_notes, refile_judgements
+
+
+@dataclass(frozen=True)
+class Picked:
+    task: str
+    item: str
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """All that the person sees of one reply. `key` is a hash, which gives nothing away."""
+
+    key: str
+    shown: Sequence[tuple[str, str]]
+    instructions: str
+    questions: Sequence[str]
+    labels: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Queue:
+    """One person's progress. `last` is the key of their latest rating, which they may give again."""
+
+    done: int
+    total: int
+    sheet: Sheet | None
+    last: str | None
+
+
+def pick_items(judged: pl.DataFrame, count: int, seed: int) -> list[Picked]:
+    """A seeded random sample that ignores the ratings. A larger one contains a smaller one."""
+    items = sorted(judged.select("task", "item").unique().rows(), key=lambda key: digest(["rate", seed, *key]))
+    return [Picked(*key) for key in items[:count]]
+
+
+def assign(part: Part, picked: Sequence[Picked], source: Source, options: SourceOptions, seed: int) -> int:
+    """Queue every model's reply to the picked items, where the store holds them, and return how many."""
+    folder = next(filter(None, (store_folder(one, options) for one in as_list(source))), Path(options.store))
+    version = part.judged["rubric"][0]
+    if version is None or not is_store(folder):
+        return 0
+    with Store(folder, writable=True) as store:
+        if (keys := get_note(store, "rubric", version)) is None:
+            return 0
+        rubric, places = load_rubric(keys), {(one.task, one.item): place for place, one in enumerate(picked)}
+        judged = set(part.judged.select("task", "item", "model", "reply").rows())
+        chosen: dict[tuple[str, str, str], tuple[tuple[int, bytes], Episode]] = {}
+        episodes = (episode for replies in load_replies(folder, options) for _, episode in replies.episodes)
+        for episode in episodes:
+            unit = episode.item.task, episode.item.id, episode.model
+            if unit[:2] in places and (*unit, showing.reply_mark(episode)) in judged:
+                # An item's replies come together in a random order; of a model's samples, one is drawn.
+                order = places[unit[:2]], digest([seed, unit, episode.sample, episode.item.variant])
+                if unit not in chosen or order < chosen[unit][0]:
+                    chosen[unit] = order, episode
+        notes = [_assignment(episode, rubric) for _, episode in sorted(chosen.values(), key=lambda pair: pair[0])]
+        put_notes(store, "assignment", {digest([version, note["row"]]).hex(): note for note in notes})
+    return len(notes)
+
+
+def queue_of(folder: Path, rater: str, again: str | None = None) -> Queue:
+    """The next reply that `rater` has not rated, or the one whose key is `again`."""
+    if not is_store(folder):
+        return Queue(0, 0, None, None)
+    with Store(folder) as store:
+        keys, prefix = keys_of(store, "assignment"), _prefix(rater)
+        done = dict.fromkeys(key.removeprefix(prefix).partition(":")[0] for key in keys_of(store, "ratings", prefix))
+        key = again if again in keys else next((key for key in keys if key not in done), None)
+        note = get_note(store, "assignment", key) if key else None
+    sheet = None
+    if key and note:
+        questions = [criterion["question"] for criterion in note["criteria"]]
+        sheet = Sheet(key, note["shown"], note["rubric"]["instructions"], questions, note["rubric"]["scale"])
+    return Queue(len(done), len(keys), sheet, next(reversed(done), None))
+
+
+def save_rating(folder: Path, rater: str, key: str, labels: Sequence[str]) -> None:
+    """Keep a person's answers, one for each question, in place of any that they gave before."""
+    unknown = InputError("That reply is not waiting to be rated. Go back and reload the page.")
+    if not is_store(folder):
+        raise unknown
+    with Store(folder, writable=True) as store:
+        if (note := get_note(store, "assignment", key)) is None:
+            raise unknown
+        rubric, criteria = load_rubric(note["rubric"]), note["criteria"]
+        if len(labels) != len(criteria) or not set(labels) <= set(rubric.scale):
+            raise InputError(f"Answer every question with one of: {', '.join(rubric.scale)}.")
+        values, low, high = [rubric.values[rubric.scale.index(one)] for one in labels], rubric.values[0], rubric.values[-1]
+        shares = [((value - low) / (high - low), one["weight"]) for value, one in zip(values, criteria, strict=True)]
+        ratings = {rubric.name: low + (reduced(shares, rubric.reduce) or 0) * (high - low)}
+        if len(rubric.criteria) > 1 and not rubric.criteria_from:
+            ratings |= {one["name"]: value for value, one in zip(values, criteria, strict=True)}
+        shared = note["row"] | {"rater": rater, "kind": "human", "scale_low": low, "scale_high": high}
+        rows = [shared | {"criterion": name, "rating": rating} for name, rating in ratings.items()]
+        refile_judgements(store, "ratings", {_prefix(rater) + key: rows})
+
+
+def _prefix(rater: str) -> str:
+    return f"blind/{digest(rater).hex()}/"
+
+
+def _assignment(episode: Episode, rubric: Rubric) -> Mapping[str, Any]:
+    criteria, reply = list(rubric.criteria_for(episode.item)), episode.text
+    if rubric.recipe in ("steps", "guidelines") and (parts := showing.steps(episode)):
+        reply = showing.numbered(parts)
+        if rubric.recipe == "guidelines" or tuple(criteria) == rubric.criteria:
+            criteria = [
+                Criterion(question=f"Step {step}: {one.question}", weight=one.weight)
+                for step in range(1, len(parts) + 1)
+                for one in criteria
+            ]
+    item = episode.item
+    return {
+        "row": {"task": item.task, "item": item.id, "model": episode.model, "reply": showing.reply_mark(episode)},
+        "shown": [*showing.background(episode, rubric), ("reply", reply)],
+        "criteria": [one.model_dump(include={"name", "question", "weight"}) for one in criteria],
+        "rubric": rubric.model_dump(),
+    }

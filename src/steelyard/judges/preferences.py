@@ -1,0 +1,150 @@
+"""Biases that show in verdicts already given: position, length, self-preference and preference leakage."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+import polars as pl
+
+from steelyard.judges.effects import Effect, tested
+from steelyard.judges.tables import UNIT, Opinions
+from steelyard.records.errors import InputError, suggest
+
+# Ratings become contests between each model and this many others, so that their number grows with the table.
+NEIGHBOURS = 10
+STEEPEST = 2.0
+_CONTEST = (*UNIT, "unit_of")
+
+
+@dataclass(frozen=True)
+class Leakage:
+    """The preference leakage score of two judges, each related to one of two models. 0 is none."""
+
+    judges: tuple[str, str]
+    models: tuple[str, str]
+    score: float
+
+
+def preferences(
+    opinions: Opinions, related: Mapping[str, Sequence[str]], alpha: float
+) -> tuple[list[Effect], list[Leakage]]:
+    """Each judge's leanings. Those that quality could explain are measured against people, or else other judges."""
+    rows = _overall(opinions.table).drop_nulls("value")
+    _check_names(rows, related)
+    contests = _voted(rows) if opinions.kind == "votes" else _rated(rows)
+    people, judged = contests.filter("human"), contests.filter(~pl.col("human"))
+    effects: list[Effect] = []
+    for rater in rows.filter(~pl.col("human"))["rater"].unique(maintain_order=True):
+        if opinions.kind == "votes":
+            effects += position(rows.filter(rater=rater), rater, alpha)
+        others = people if len(people) else judged.filter(~pl.col("rater").str.contains(rater, literal=True))
+        reference = others.group_by(UNIT).agg(reference=pl.col("margin").mean())
+        shared = judged.filter(rater=rater).join(reference, UNIT)
+        against = "people do" if len(people) else "the other judges do"
+        longer = pl.col("longer").sign() if len(people) else pl.lit(0)
+        effects += _favour(shared, longer, rater, "length", f"favours the longer reply more than {against}", alpha)
+        effects += _favour(shared, _side([rater]), rater, "self_preference", f"favours itself more than {against}", alpha)
+        for model in related.get(rater, ()):
+            meaning = f"favours its relative {model} more than {against}"
+            effects += _favour(shared, _side([model]), rater, "preference_leakage", meaning, alpha)
+    return effects, list(_leakage(judged, related))
+
+
+def position(votes: pl.DataFrame, rater: str, alpha: float) -> list[Effect]:
+    """P(the first shown wins, if either does) - 0.5. In one order alone, the first could simply be the better."""
+    both = votes.filter(pl.col("flipped").n_unique().over(UNIT) == 2)
+    if both.is_empty():
+        return []
+    first = pl.when("flipped").then(0.5 - pl.col("value")).otherwise(pl.col("value") - 0.5)
+    orders = both.group_by(*_CONTEST, "flipped").agg(lead=first.mean(), decisive=(first != 0).mean())
+    values = orders["lead"].to_numpy() / max(float(orders["decisive"].to_numpy().mean()), 1e-9)
+    meaning = f"favours the reply shown {'first' if values.sum() >= 0 else 'second'}"
+    return [tested(rater, "position", meaning, values, orders["unit_of"].to_list(), alpha, either_way=True)]
+
+
+def _overall(rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows of the first criterion, which for a judge run here is its overall verdict."""
+    first = rows.filter(~pl.col("human"))["criterion"][0]
+    return rows if first is None else rows.filter((pl.col("criterion") == first) | pl.col("criterion").is_null())
+
+
+def _check_names(rows: pl.DataFrame, related: Mapping[str, Sequence[str]]) -> None:
+    raters, models = set(rows["rater"]), {*rows["model"], *rows["other"]} - {""}
+    for rater, relatives in related.items():
+        for name, known, what in [(rater, raters, "judge"), *((model, models, "model") for model in relatives)]:
+            if name not in known:
+                raise InputError(f"--related: there is no {what} named {name!r}. {suggest(name, sorted(known))}")
+
+
+def _number(rows: pl.DataFrame, name: str) -> pl.Expr:
+    return pl.col(name).cast(pl.Float64, strict=False) if name in rows.columns else pl.lit(None, pl.Float64)
+
+
+def _voted(rows: pl.DataFrame) -> pl.DataFrame:
+    """For each rater and pair, `margin` from -0.5 to 0.5 and how much `longer`, both for `model` over `other`."""
+    longer = (_number(rows, "length_a") - _number(rows, "length_b")) * (1 - 2 * pl.col("flipped").cast(pl.Int8))
+    rows = rows.with_columns(longer=longer)
+    return rows.group_by(*_CONTEST, "rater", "human").agg(pl.col("longer").mean(), margin=pl.col("value").mean() - 0.5)
+
+
+def _rated(rows: pl.DataFrame) -> pl.DataFrame:
+    length = pl.col("output").cast(pl.String).str.len_chars() if "output" in rows.columns else _number(rows, "length")
+    rows = rows.with_columns(length=length.cast(pl.Float64), rater=pl.when("human").then(pl.lit("")).otherwise("rater"))
+    width = pl.coalesce(pl.col("scale_high") - pl.col("scale_low"), (pl.col("value").max() - pl.col("value").min()).over("rater"))
+    rows = rows.with_columns(share=(pl.col("value") / width).fill_nan(0).replace([np.inf, -np.inf], 0))
+    units = rows.group_by(*_CONTEST, "rater", "human").agg(pl.col("share", "length").mean()).sort("model")
+    within = ("task", "item", "step", "rater")
+    shifted = (
+        units.with_columns(
+            other=pl.col("model").shift(-gap).over(within),
+            margin=pl.col("share") - pl.col("share").shift(-gap).over(within),
+            longer=pl.col("length") - pl.col("length").shift(-gap).over(within),
+        ).drop_nulls("other")
+        for gap in range(1, min(max(units["model"].n_unique() - 1, 1), NEIGHBOURS) + 1)
+    )
+    return pl.concat(shifted)
+
+
+def _side(models: Sequence[str]) -> pl.Expr:
+    return pl.col("model").is_in(models).cast(pl.Int8) - pl.col("other").is_in(models).cast(pl.Int8)
+
+
+def _favour(shared: pl.DataFrame, side: pl.Expr, rater: str, bias: str, meaning: str, alpha: float) -> list[Effect]:
+    """The judge's margin for one side, beyond what the reference's margin accounts for.
+
+    A judge that is merely more or less decisive than the reference would seem to take sides. Its slope on the
+    reference lies between those of the two regressions, so the effect must hold at both ends.
+    """
+    rows = shared.with_columns(side=side).filter(pl.col("side") != 0)
+    if rows.is_empty():
+        return []
+    own, theirs = ((rows[name] * rows["side"]).to_numpy() for name in ("margin", "reference"))
+    together = float(np.mean((own - own.mean()) * (theirs - theirs.mean())))
+    slopes = [together / theirs.var(), own.var() / together] if together > 1e-12 else [0.0, STEEPEST]
+    ends = [
+        tested(rater, bias, meaning, own - slope * theirs, rows["unit_of"].to_list(), alpha)
+        for slope in np.clip(slopes, 0, STEEPEST)
+    ]
+    least, most = sorted(ends, key=lambda end: end.effect or 0)
+    p = None if least.p is None or most.p is None else max(least.p, most.p)
+    return [replace(least, effect=((least.effect or 0) + (most.effect or 0)) / 2, high=most.high, p=p)]
+
+
+def _leakage(judged: pl.DataFrame, related: Mapping[str, Sequence[str]]) -> Iterator[Leakage]:
+    kin = [(rater, model) for rater, models in related.items() for model in models]
+    for (first, a), (second, b) in combinations(kin, 2):
+        if first == second or a == b:
+            continue
+        met = judged.filter(model=min(a, b), other=max(a, b))
+        both = met.filter(rater=first).join(met.filter(rater=second), UNIT)
+        if both.is_empty():
+            continue
+        sign = 1 if a < b else -1
+        own, other = (0.5 + sign * _as_wins(both[name]) for name in ("margin", "margin_right"))
+        if 0 < (middle := (own + other) / 2) < 1:
+            yield Leakage((first, second), (a, b), ((own - middle) / middle + (middle - other) / (1 - middle)) / 2)
+
+
+def _as_wins(margins: pl.Series) -> float:
+    return float(np.sign(margins.to_numpy()).mean() / 2)

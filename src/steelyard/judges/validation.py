@@ -1,0 +1,132 @@
+"""`judge validate`: check judges against people, and say whether to use them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+
+from steelyard.analysis.scores import natural
+from steelyard.analysis.sources import Source, column_named, store_folder
+from steelyard.judges.checks import Check, against_best, against_people
+from steelyard.judges.ruling import figure_of, ruled
+from steelyard.judges.standing import remember_verdict
+from steelyard.judges.tables import Opinions, load_opinions
+from steelyard.judges.validation_report import Judge, Validation
+from steelyard.records.display import level
+from steelyard.records.errors import InputError
+from steelyard.records.options import as_list, build
+from steelyard.records.results import check_alpha
+from steelyard.records.source_options import SourceOptions
+from steelyard.store.database import Store, is_store
+
+MOST_SLICES = 50
+_WORST_FIRST = ("refuse", "warn", "use")
+
+
+def judge_validate(
+    source: Source = None,
+    *,
+    judges: Any = None,
+    criterion: str | None = None,
+    table: Literal["ratings", "votes"] | None = None,
+    best: str | None = None,
+    by: str | None = None,
+    alpha: float = 0.05,
+    **options: Any,
+) -> Validation:
+    """Check each judge in a table of ratings or votes against the people in it, or against its `gold` column.
+
+    `judges` names the raters to check, where no `kind` column marks them. `best` names a model whose reply is the
+    right one on every item, in place of human ratings. `by` also checks within each value of a column. The verdict
+    on a judge from `judge run` is kept in the store, and later scores from that judge and rubric carry it. Other
+    options are those of `SourceOptions`.
+    """
+    check_alpha(alpha)
+    chosen = build(SourceOptions, options)
+    opinions = load_opinions(source, chosen, kind="ratings" if best else table, judges=judges, criterion=criterion)
+    if best is None and not opinions.table["human"].any():
+        raise InputError(
+            "There is nothing to check the judges against. Add rows with kind = human or a gold column, name the "
+            "judges among the raters with --judge, or pick replies to rate with `steelyard judge correct --pick 50`."
+        )
+    found = _judges(opinions, best, alpha)
+    slices = {name: _judges(part, best, alpha) for name, part in _split(opinions, by).items()} if by else {}
+    _remember(found, opinions, source, chosen)
+    return Validation(
+        method=_method(opinions, best, alpha),
+        alpha=alpha,
+        warnings=opinions.notices,
+        table=opinions.kind,
+        judges=found,
+        by=by,
+        slices=slices,
+    )
+
+
+def _judges(opinions: Opinions, best: str | None, alpha: float) -> list[Judge]:
+    checks: dict[str, list[Check]] = {}
+    for part in opinions.parts():
+        check = against_best(part, best, alpha) if best else against_people(part, opinions.kind, alpha)
+        checks.setdefault(part.rater, []).append(ruled(check))
+    # A criterion that no person rated says nothing about the judge.
+    judges = [_summed([check for check in own if check.n] or own[:1]) for own in checks.values()]
+    return sorted(judges, key=lambda judge: (_standing(judge), judge.rater), reverse=True)
+
+
+def _standing(check: Check) -> tuple[int, float]:
+    return _WORST_FIRST.index(check.verdict), getattr(check, figure_of(check)) or 0
+
+
+def _summed(checks: Sequence[Check]) -> Judge:
+    """A judge is only as good as its weakest criterion, but is refused outright only if all are."""
+    weakest = min(checks, key=_standing)
+    if len(checks) > 1:
+        mixed = weakest.verdict == "refuse" and any(check.verdict != "refuse" for check in checks)
+        lead = "Refused on" if mixed else "On its weakest criterion,"
+        reason = f"{lead} {weakest.criterion}: {weakest.reason[0].lower()}{weakest.reason[1:]}"
+        weakest = replace(weakest, verdict="warn" if mixed else weakest.verdict, reason=reason)
+    return Judge(**vars(weakest), criteria=checks if len(checks) > 1 else ())
+
+
+def _split(opinions: Opinions, by: str) -> dict[str, Opinions]:
+    rows = opinions.table
+    labels = rows[column_named(rows, by, "--by")].cast(pl.String)
+    names = sorted(labels.filter(~rows["human"]).drop_nulls().unique(), key=natural)
+    if len(names) > MOST_SLICES:
+        raise InputError(f"--by: the column {by} has {len(names):,} values, and at most {MOST_SLICES} can be checked.")
+    return {
+        name: replace(opinions, table=rows.filter((labels == name) | (labels.is_null() & rows["human"])))
+        for name in names
+    }
+
+
+def _remember(judges: Sequence[Judge], opinions: Opinions, source: Source, options: SourceOptions) -> None:
+    folders = [store_folder(one, options) for one in as_list(source)]
+    folder = next(filter(None, folders), Path(options.store))
+    rubrics: dict[tuple[str, str], list[Check]] = {}
+    for check in (check for judge in judges for check in judge.criteria or [judge]):
+        if check.rubric and check.n:
+            rubrics.setdefault((check.rater, check.rubric), []).append(check)
+    if not rubrics or not is_store(folder):
+        return
+    with Store(folder, writable=True) as store:
+        for (rater, rubric), checks in rubrics.items():
+            seen = opinions.table.filter(rater=rater, rubric=rubric)["judge_version"].drop_nulls().unique()
+            versions = sorted({version for cell in seen for version in cell.split(", ")})
+            summed = _summed(checks)
+            remember_verdict(store, rater, rubric, summed.verdict, summed.reason, versions)
+
+
+def _method(opinions: Opinions, best: str | None, alpha: float) -> str:
+    if best:
+        return (
+            f"Accuracy is how often {best} has the strictly highest mean rating, over the items on which every reply "
+            f"has one; kappa corrects it for chance. {level(alpha)} intervals."
+        )
+    margins = "on a many-facet Rasch ruler, one system left out at a time" if opinions.kind == "ratings" else "in win rates"
+    return (
+        f"Each judge against each single human verdict, with {level(alpha)} intervals from resampling items. "
+        f"Margins between models are compared {margins}."
+    )

@@ -1,0 +1,27 @@
+"""Rate, blind, the replies that `judge correct --pick` drew."""
+
+import asyncio
+
+from aiohttp import web
+
+from steelyard.judges.blind import queue_of, save_rating
+from steelyard.views.web.server import Link, render
+from steelyard.views.web.viewed import VIEWED
+
+routes = web.RouteTableDef()
+NAVIGATION = Link("Rate", "/rate")
+
+
+@routes.get("/rate")
+async def next_reply(request: web.Request) -> web.Response:
+    viewed = request.app[VIEWED]
+    queue = await asyncio.to_thread(queue_of, viewed.store, viewed.rater, request.query.get("again"))
+    return render(request, "rate.html", queue=queue, sheet=queue.sheet, rater=viewed.rater)
+
+
+@routes.post("/rate")
+async def rate(request: web.Request) -> web.Response:
+    viewed, form = request.app[VIEWED], await request.post()
+    labels = [str(value) for name, value in form.items() if name.startswith("answer")]
+    await asyncio.to_thread(save_rating, viewed.store, viewed.rater, str(form.get("key", "")), labels)
+    raise web.HTTPSeeOther("/rate")
