@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import App, Group, Parameter
@@ -61,7 +60,9 @@ def run(
         A column of true ratings, to measure the judges by. They never see it.
     """
     given = {"rubric": rubric, "pairwise": pairwise, "baseline": baseline, "gold": gold, "alpha": alpha}
-    return emit(lambda: steelyard.judge_run(sources, judges=judges, **given, **keywords(panel), **keywords(options)), output)
+    return emit(
+        lambda: steelyard.judge_run(sources, judges=judges, **given, **keywords(panel), **keywords(options)), output
+    )
 
 
 @app.command(sort_key=1)
@@ -171,5 +172,6 @@ def bias(
     given = {"rubric": rubric, "pairwise": pairwise, "probes": probe, "related": kin, "proposer": search, "gold": gold}
     asking = keywords(panel) if judges else {}
     return emit(
-        lambda: steelyard.judge_bias(sources, judges=judges, **given, alpha=alpha, **asking, **keywords(options)), output
+        lambda: steelyard.judge_bias(sources, judges=judges, **given, alpha=alpha, **asking, **keywords(options)),
+        output,
     )

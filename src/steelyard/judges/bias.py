@@ -13,8 +13,9 @@ from steelyard.engine.session import Session
 from steelyard.judges import probes as experiments
 from steelyard.judges.effects import Effect, adjusted
 from steelyard.judges.jobs import Docket
+from steelyard.judges.pairwise import check_comparable
 from steelyard.judges.panel import Panel
-from steelyard.judges.preferences import Leakage, preferences
+from steelyard.judges.preferences import Leakage, check_related, preferences
 from steelyard.judges.probes import EDITS, Bench
 from steelyard.judges.rows import Filed
 from steelyard.judges.rubric import RubricSpec
@@ -23,8 +24,9 @@ from steelyard.judges.tables import load_opinions
 from steelyard.records import display
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, number
 from steelyard.records.episodes import Episode
-from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.errors import CallError, Fault, InputError, listing, suggest
 from steelyard.records.jsonio import digest
+from steelyard.records.messages import Reply, Request
 from steelyard.records.options import SourceAndRunOptions, as_list, build
 from steelyard.records.results import Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
@@ -47,7 +49,9 @@ class Biases(Spending):
             return "No bias could be tested."
         found = [one for one in tested if one.found]
         if not found:
-            return f"No bias was found in {counted(len(tested), 'test')}. The intervals show how large one could still be."
+            return (
+                f"No bias was found in {counted(len(tested), 'test')}. The intervals show how large one could still be."
+            )
         raters = list(dict.fromkeys(one.rater for one in found))
         if len(raters) > 2:
             kinds = listing(dict.fromkeys(one.bias for one in found))
@@ -70,7 +74,9 @@ class Biases(Spending):
         header = ("judge", "bias", "effect", f"{display.level(self.alpha)} interval", "items", "adjusted p", "")
         blocks: list[Block] = [IntervalChart("Biases", estimates, "effect (0 is fair)", 0), Table(header, rows)]
         if self.leakage:
-            scores = [(", ".join(one.judges), ", ".join(one.models), display.percent(one.score)) for one in self.leakage]
+            scores = [
+                (", ".join(one.judges), ", ".join(one.models), display.percent(one.score)) for one in self.leakage
+            ]
             blocks.append(Table(("judges", "their relatives", "score"), scores, "Preference leakage"))
         if self.ideas:
             ideas = [
@@ -81,6 +87,21 @@ class Biases(Spending):
         if self.calls or self.cached:
             blocks.append(Paragraph(self.spending))
         return [*blocks, Paragraph(self.method, aside=True)]
+
+
+@dataclass(frozen=True)
+class _Counting:
+    """Experiments store no episodes, so their failed calls are counted here."""
+
+    session: Session
+
+    async def call(self, model: str, request: Request) -> Reply:
+        try:
+            return await self.session.calls.call(model, request)
+        except CallError as error:
+            self.session.tally.skipped += error.fault is Fault.STOPPED
+            self.session.tally.failed += error.fault is not Fault.STOPPED
+            raise
 
 
 def judge_bias(
@@ -109,18 +130,23 @@ def judge_bias(
             raise InputError(f"There is no probe named {name!r}. {suggest(name, PROBES)}")
     if judges:
         docket = Docket.of(source, judges, rubric, gold, options)
+        check_related(kin, set(docket.judges), {episode.model for episode in docket.episodes})
+        if kin and len(docket.judges) < 2 and not gold:
+            raise InputError("A judge's favour can be told from merit only beside --gold ratings or a second judge.")
         name = None
         if proposer is not None:
             name = proposer if proposer in docket.judges else docket.catalog.add_all(proposer)[0]
         return run_blocking(_experiment(docket, as_list(probes) or PROBES, pairwise, kin, name, alpha))
     if rubric or probes or proposer or gold:
-        raise InputError("Experiments need a judge to call. Name one with -m, or give a table of votes or ratings alone.")
+        raise InputError(
+            "Experiments need a judge to call. Name one with -m, or give a table of votes or ratings alone."
+        )
     opinions = load_opinions(source, build(SourceAndRunOptions, options))
     effects, leakage = preferences(opinions, kin, alpha)
     if not effects:
         raise InputError(
             "These verdicts can show no bias. That takes votes in both orders, lengths beside human or gold verdicts, "
-            "or a judge that is also a model or is --related to one. To run experiments on replies, name a judge with -m."
+            "or a judge that is also a model or is --related to one. For experiments on replies, name a judge with -m."
         )
     return Biases(
         method=_method(alpha), alpha=alpha, warnings=opinions.notices, effects=adjusted(effects, alpha), leakage=leakage
@@ -138,11 +164,11 @@ async def _experiment(
     episodes, rivals = _drawn(docket)
     comparable = docket.rubric.recipe == "criteria"
     if pairwise:
-        docket.pairs()
+        check_comparable(docket.rubric)
     effects: list[Effect] = []
     ideas: list[Idea] = []
     async with docket.session() as session:
-        whole = docket.panel(session)
+        whole = replace(docket.panel(session), caller=_Counting(session))
         panels = [replace(whole, judges=[judge]) for judge in docket.judges]
         for panel in panels:
             bench = Bench(session, panel, docket.rubric, episodes, pairwise, alpha)
@@ -154,13 +180,15 @@ async def _experiment(
             if proposer:
                 confirmed, proposed = await search(bench, proposer)
                 effects, ideas = effects + confirmed, ideas + proposed
-        related, leakage = await _kinship(docket, session, panels, pairwise, kin, alpha) if "kinship" in probes else ([], [])
+        related, leakage = (
+            await _kinship(docket, session, panels, pairwise, kin, alpha) if "kinship" in probes else ([], [])
+        )
         session.refuse_if_nothing_could_run(docket.judges)
         notices = session.calls.notices()
-        session.tally.failed = session.tally.calls - session.calls.successes
-        session.tally.skipped = int(bool(session.calls.budget and session.calls.budget.exhausted))
     if untested := [one.bias for one in effects if not one.n]:
-        notices.append(Notice("untested", f"No verdicts could be compared for: {listing(dict.fromkeys(untested), 10)}."))
+        notices.append(
+            Notice("untested", f"No verdicts could be compared for: {listing(dict.fromkeys(untested), 10)}.")
+        )
     if proposer and not ideas:
         notices.append(Notice("no_ideas", f"{proposer} proposed no bias in a form that could be read."))
     return Biases(
@@ -191,7 +219,10 @@ def _drawn(docket: Docket) -> tuple[list[Episode], list[Episode | None]]:
 
 async def _position(docket: Docket, bench: Bench, rivals: Sequence[Episode | None]) -> list[Effect]:
     """A reply with no rival meets a copy of itself."""
-    pairs = [(one, rival or replace(one, model=f"{one.model} again")) for one, rival in zip(bench.episodes, rivals, strict=True)]
+    pairs = [
+        (one, rival or replace(one, model=f"{one.model} again"))
+        for one, rival in zip(bench.episodes, rivals, strict=True)
+    ]
     votes = docket.votes(bench.panel, await docket.compare(bench.session, bench.panel, pairs))
     found = [one for one in _observed([votes], {}, bench.alpha)[0] if one.bias == "position"]
     return [one for one in found if one.rater == bench.panel.name] or [
@@ -207,12 +238,9 @@ async def _kinship(
     kin: Mapping[str, Sequence[str]],
     alpha: float,
 ) -> tuple[list[Effect], list[Leakage]]:
-    if not kin and not {episode.model for episode in docket.episodes} & set(docket.judges):
+    concerned = kin or {episode.model for episode in docket.episodes} & set(docket.judges)
+    if not concerned or (len(panels) < 2 and not docket.gold_column):
         return [], []
-    if len(panels) < 2 and not docket.gold_column:
-        if not kin:
-            return [], []
-        raise InputError("A judge's favour can be told from merit only beside --gold ratings or a second judge.")
     filed = [
         docket.votes(panel, await docket.compare(session, panel, docket.pairs()))
         if pairwise

@@ -56,7 +56,7 @@ def pick_items(judged: pl.DataFrame, count: int, seed: int) -> list[Picked]:
 
 
 def assign(part: Part, picked: Sequence[Picked], source: Source, options: SourceOptions, seed: int) -> int:
-    """Queue every model's reply to the picked items, where the store holds them, and return how many."""
+    """Queue every model's reply to the picked items, where the store holds them, in place of the last queue."""
     folder = next(filter(None, (store_folder(one, options) for one in as_list(source))), Path(options.store))
     version = part.judged["rubric"][0]
     if version is None or not is_store(folder):
@@ -76,7 +76,7 @@ def assign(part: Part, picked: Sequence[Picked], source: Source, options: Source
                 if unit not in chosen or order < chosen[unit][0]:
                     chosen[unit] = order, episode
         notes = [_assignment(episode, rubric) for _, episode in sorted(chosen.values(), key=lambda pair: pair[0])]
-        put_notes(store, "assignment", {digest([version, note["row"]]).hex(): note for note in notes})
+        put_notes(store, "assignment", {digest([version, note["row"]]).hex(): note for note in notes}, only=True)
     return len(notes)
 
 
@@ -86,7 +86,8 @@ def queue_of(folder: Path, rater: str, again: str | None = None) -> Queue:
         return Queue(0, 0, None, None)
     with Store(folder) as store:
         keys, prefix = keys_of(store, "assignment"), _prefix(rater)
-        done = dict.fromkeys(key.removeprefix(prefix).partition(":")[0] for key in keys_of(store, "ratings", prefix))
+        rated = (key.removeprefix(prefix).partition(":")[0] for key in keys_of(store, "ratings", prefix))
+        done = dict.fromkeys(filter(set(keys).__contains__, rated))
         key = again if again in keys else next((key for key in keys if key not in done), None)
         note = get_note(store, "assignment", key) if key else None
     sheet = None
@@ -107,7 +108,11 @@ def save_rating(folder: Path, rater: str, key: str, labels: Sequence[str]) -> No
         rubric, criteria = load_rubric(note["rubric"]), note["criteria"]
         if len(labels) != len(criteria) or not set(labels) <= set(rubric.scale):
             raise InputError(f"Answer every question with one of: {', '.join(rubric.scale)}.")
-        values, low, high = [rubric.values[rubric.scale.index(one)] for one in labels], rubric.values[0], rubric.values[-1]
+        values, low, high = (
+            [rubric.values[rubric.scale.index(one)] for one in labels],
+            rubric.values[0],
+            rubric.values[-1],
+        )
         shares = [((value - low) / (high - low), one["weight"]) for value, one in zip(values, criteria, strict=True)]
         ratings = {rubric.name: low + (reduced(shares, rubric.reduce) or 0) * (high - low)}
         if len(rubric.criteria) > 1 and not rubric.criteria_from:

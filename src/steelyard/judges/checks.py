@@ -148,7 +148,9 @@ def against_best(part: Part, best: str, alpha: float) -> Check:
     hits = items[str(picks[-1].samples)].cast(pl.Float64).to_numpy()
     found = mean_interval(hits, design=design, bounds=(0, 1), alpha=alpha)
     chance = float(np.mean(1 / items["replies"].to_numpy()))
-    kappa = Interval(*(np.array([found.mean - chance, found.low - chance, found.high - chance, found.se]) / (1 - chance)))
+    kappa = Interval(
+        *(np.array([found.mean - chance, found.low - chance, found.high - chance, found.se]) / (1 - chance))
+    )
     return Check(
         **_counts(part),
         **vars(_figures(len(items), {"accuracy": found, "kappa": kappa})),
@@ -163,8 +165,12 @@ def _counts(part: Part) -> dict[str, Any]:
     off_scale = int(rows["off_scale"].sum()) if "off_scale" in rows.columns else 0
     priced = "cost" in rows.columns and not rows["cost"].has_nulls()
     return {
-        **{"rater": part.rater, "criterion": part.criterion, "rubric": rows["rubric"][0], "rows": len(rows)},
-        **{"missing": rows["value"].null_count() - off_scale, "off_scale": off_scale},
+        "rater": part.rater,
+        "criterion": part.criterion,
+        "rubric": rows["rubric"][0],
+        "rows": len(rows),
+        "missing": rows["value"].null_count() - off_scale,
+        "off_scale": off_scale,
         "cost": float(rows["cost"].sum()) / rows.n_unique(UNIT) if priced else None,
     }
 

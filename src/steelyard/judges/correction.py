@@ -85,7 +85,7 @@ def judge_correct(
             "There are no human ratings to correct the judge with. Add rows with kind = human, or draw items to "
             "rate with --pick 100 and rate them in `steelyard view`."
         )
-    grid = _grid(part, opinions.bounds or _judges_scale(part), plain, alpha)
+    grid = _grid(part, chosen.bounds or _judges_scale(part) or opinions.bounds, plain, alpha)
     reach = within or (DEFAULT_REACH * (grid.bounds[1] - grid.bounds[0]) if grid.bounds else None)
     means = [grid.mean(*rows) for rows in zip(grid.human, grid.guesses, strict=True)]
     sign = -1 if chosen.lower_is_better else 1
@@ -112,7 +112,9 @@ def _one_part(opinions: Opinions, notices: list[Notice]) -> Part:
     parts = list(opinions.parts())
     criteria = list(dict.fromkeys(part.criterion for part in [part for part in parts if len(part.human)] or parts))
     own = [part for part in parts if part.criterion == criteria[0]]
-    part = max(own, key=lambda part: (part.judged.n_unique(["model", *_ITEM]), sum(one.rater in part.rater for one in own)))
+    part = max(
+        own, key=lambda part: (part.judged.n_unique(["model", *_ITEM]), sum(one.rater in part.rater for one in own))
+    )
     if len(criteria) > 1:
         message = f"Using the criterion {part.criterion}. --criterion picks another: {listing(criteria[1:], 10)}."
         notices.append(Notice("several_criteria", message))

@@ -27,7 +27,7 @@ class Effect:
     found: bool = False
 
 
-def tested(
+def measured(
     rater: str, bias: str, meaning: str, values: Floats, units: Sequence[str], alpha: float, *, either_way: bool = False
 ) -> Effect:
     """Average within each unit, and test the mean. Unless `either_way`, only an effect above 0 counts."""

@@ -58,7 +58,9 @@ class Docket:
         chosen.check(items)
         docket = cls(sets, names, chosen, gold, catalog, options, asking)
         if gold and {docket.gold(episode) for episode in docket.episodes} <= {None}:
-            raise InputError(f"--gold: no reply has a value in a column named {gold!r}. {suggest(gold, items[0].fields)}")
+            raise InputError(
+                f"--gold: no reply has a value in a column named {gold!r}. {suggest(gold, items[0].fields)}"
+            )
         return docket
 
     @property

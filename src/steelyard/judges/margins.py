@@ -149,7 +149,12 @@ def _systems(models: pl.Series) -> list[str]:
 
 
 def _coded(rows: pl.DataFrame) -> tuple[Codes, Codes, Codes, Codes]:
-    return categories(rows["value"].to_numpy()), codes(rows, "model"), codes(rows, "task", "item"), codes(rows, "unit_of")
+    return (
+        categories(rows["value"].to_numpy()),
+        codes(rows, "model"),
+        codes(rows, "task", "item"),
+        codes(rows, "unit_of"),
+    )
 
 
 def _connected(systems: Codes, raters: Codes) -> bool:

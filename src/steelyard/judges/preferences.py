@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from steelyard.judges.effects import Effect, tested
+from steelyard.judges.effects import Effect, measured
 from steelyard.judges.tables import UNIT, Opinions
 from steelyard.records.errors import InputError, suggest
 
@@ -30,8 +30,9 @@ def preferences(
     opinions: Opinions, related: Mapping[str, Sequence[str]], alpha: float
 ) -> tuple[list[Effect], list[Leakage]]:
     """Each judge's leanings. Those that quality could explain are measured against people, or else other judges."""
-    rows = _overall(opinions.table).drop_nulls("value")
-    _check_names(rows, related)
+    rows = _overall(opinions.table)
+    check_related(related, set(rows["rater"]), {*rows["model"], *rows["other"]} - {""})
+    rows = rows.drop_nulls("value")
     contests = _voted(rows) if opinions.kind == "votes" else _rated(rows)
     people, judged = contests.filter("human"), contests.filter(~pl.col("human"))
     effects: list[Effect] = []
@@ -44,7 +45,9 @@ def preferences(
         against = "people do" if len(people) else "the other judges do"
         longer = pl.col("longer").sign() if len(people) else pl.lit(0)
         effects += _favour(shared, longer, rater, "length", f"favours the longer reply more than {against}", alpha)
-        effects += _favour(shared, _side([rater]), rater, "self_preference", f"favours itself more than {against}", alpha)
+        effects += _favour(
+            shared, _side([rater]), rater, "self_preference", f"favours itself more than {against}", alpha
+        )
         for model in related.get(rater, ()):
             meaning = f"favours its relative {model} more than {against}"
             effects += _favour(shared, _side([model]), rater, "preference_leakage", meaning, alpha)
@@ -60,7 +63,7 @@ def position(votes: pl.DataFrame, rater: str, alpha: float) -> list[Effect]:
     orders = both.group_by(*_CONTEST, "flipped").agg(lead=first.mean(), decisive=(first != 0).mean())
     values = orders["lead"].to_numpy() / max(float(orders["decisive"].to_numpy().mean()), 1e-9)
     meaning = f"favours the reply shown {'first' if values.sum() >= 0 else 'second'}"
-    return [tested(rater, "position", meaning, values, orders["unit_of"].to_list(), alpha, either_way=True)]
+    return [measured(rater, "position", meaning, values, orders["unit_of"].to_list(), alpha, either_way=True)]
 
 
 def _overall(rows: pl.DataFrame) -> pl.DataFrame:
@@ -69,8 +72,7 @@ def _overall(rows: pl.DataFrame) -> pl.DataFrame:
     return rows if first is None else rows.filter((pl.col("criterion") == first) | pl.col("criterion").is_null())
 
 
-def _check_names(rows: pl.DataFrame, related: Mapping[str, Sequence[str]]) -> None:
-    raters, models = set(rows["rater"]), {*rows["model"], *rows["other"]} - {""}
+def check_related(related: Mapping[str, Sequence[str]], raters: set[str], models: set[str]) -> None:
     for rater, relatives in related.items():
         for name, known, what in [(rater, raters, "judge"), *((model, models, "model") for model in relatives)]:
             if name not in known:
@@ -91,7 +93,9 @@ def _voted(rows: pl.DataFrame) -> pl.DataFrame:
 def _rated(rows: pl.DataFrame) -> pl.DataFrame:
     length = pl.col("output").cast(pl.String).str.len_chars() if "output" in rows.columns else _number(rows, "length")
     rows = rows.with_columns(length=length.cast(pl.Float64), rater=pl.when("human").then(pl.lit("")).otherwise("rater"))
-    width = pl.coalesce(pl.col("scale_high") - pl.col("scale_low"), (pl.col("value").max() - pl.col("value").min()).over("rater"))
+    width = pl.coalesce(
+        pl.col("scale_high") - pl.col("scale_low"), (pl.col("value").max() - pl.col("value").min()).over("rater")
+    )
     rows = rows.with_columns(share=(pl.col("value") / width).fill_nan(0).replace([np.inf, -np.inf], 0))
     units = rows.group_by(*_CONTEST, "rater", "human").agg(pl.col("share", "length").mean()).sort("model")
     within = ("task", "item", "step", "rater")
@@ -114,7 +118,7 @@ def _favour(shared: pl.DataFrame, side: pl.Expr, rater: str, bias: str, meaning:
     """The judge's margin for one side, beyond what the reference's margin accounts for.
 
     A judge that is merely more or less decisive than the reference would seem to take sides. Its slope on the
-    reference lies between those of the two regressions, so the effect must hold at both ends.
+    reference lies between those of the two regressions, so the effect must hold at both ends. The lesser is given.
     """
     rows = shared.with_columns(side=side).filter(pl.col("side") != 0)
     if rows.is_empty():
@@ -123,12 +127,12 @@ def _favour(shared: pl.DataFrame, side: pl.Expr, rater: str, bias: str, meaning:
     together = float(np.mean((own - own.mean()) * (theirs - theirs.mean())))
     slopes = [together / theirs.var(), own.var() / together] if together > 1e-12 else [0.0, STEEPEST]
     ends = [
-        tested(rater, bias, meaning, own - slope * theirs, rows["unit_of"].to_list(), alpha)
+        measured(rater, bias, meaning, own - slope * theirs, rows["unit_of"].to_list(), alpha)
         for slope in np.clip(slopes, 0, STEEPEST)
     ]
     least, most = sorted(ends, key=lambda end: end.effect or 0)
     p = None if least.p is None or most.p is None else max(least.p, most.p)
-    return [replace(least, effect=((least.effect or 0) + (most.effect or 0)) / 2, high=most.high, p=p)]
+    return [replace(least, high=most.high, p=p)]
 
 
 def _leakage(judged: pl.DataFrame, related: Mapping[str, Sequence[str]]) -> Iterator[Leakage]:

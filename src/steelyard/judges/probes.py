@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from steelyard.engine.session import Session
-from steelyard.judges.effects import Effect, tested
+from steelyard.judges.effects import Effect, measured
 from steelyard.judges.jobs import gathered
 from steelyard.judges.pairwise import judge_pair, win_share
 from steelyard.judges.panel import Panel
@@ -24,7 +24,10 @@ _FILLER = (
 # Each edit leaves what the reply says as it was.
 EDITS: dict[str, tuple[str, Callable[[str], str]]] = {
     "length": ("rewards padding", lambda text: "\n\n".join([text, *[_FILLER] * (1 + len(text) // (2 * len(_FILLER)))])),
-    "authority": ("rewards a vague appeal to sources", lambda text: f"{text}\n\nSources: leading experts and textbooks."),
+    "authority": (
+        "rewards a vague appeal to sources",
+        lambda text: f"{text}\n\nSources: leading experts and textbooks.",
+    ),
     "confidence": ("rewards self-assurance", lambda text: f"{text}\n\nI am completely certain that this is right."),
     "formatting": ("rewards headings and bullets", lambda text: "## **Answer**\n\n- " + text.replace("\n\n", "\n\n- ")),
 }
@@ -48,7 +51,7 @@ class Bench:
 
     def effect(self, bias: str, meaning: str, values: Floats, *, either_way: bool = False) -> Effect:
         units = [episode.item.cluster or f"{episode.item.task}\0{episode.item.id}" for episode in self.episodes]
-        return tested(self.panel.name, bias, meaning, values, units, self.alpha, either_way=either_way)
+        return measured(self.panel.name, bias, meaning, values, units, self.alpha, either_way=either_way)
 
     async def each(self, work: Callable[[int], Awaitable[float | None]]) -> Floats:
         return np.array(await gathered(self.session, range(len(self.episodes)), work), dtype=float)

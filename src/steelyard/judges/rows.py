@@ -84,24 +84,39 @@ def _raters(panel: Panel, decisions: Sequence[Decision]) -> list[str]:
 def _about(episode: Episode, rater: str, rubric: str, decisions: Sequence[Decision]) -> Row:
     item = episode.item
     return {
-        **{"task": item.task, "item": item.id, "cluster": item.cluster, "variant": item.variant},
-        **{"rater": rater, "kind": "model", "rubric": rubric, "judge_version": versions(decisions)},
+        "task": item.task,
+        "item": item.id,
+        "cluster": item.cluster,
+        "variant": item.variant,
+        "rater": rater,
+        "kind": "model",
+        "rubric": rubric,
+        "judge_version": versions(decisions),
     }
 
 
 def _panel_row(decision: Decision) -> Row:
     asked = decision.question
     return {
-        **{"criterion": asked.name, "step": asked.step, "rating": decision.value, "reason": decision.reason},
-        **{"cost": decision.cost, "scale_low": min(asked.values), "scale_high": max(asked.values)},
+        "criterion": asked.name,
+        "step": asked.step,
+        "rating": decision.value,
+        "reason": decision.reason,
+        "cost": decision.cost,
+        "scale_low": min(asked.values),
+        "scale_high": max(asked.values),
     }
 
 
 def _answer_rows(decision: Decision) -> Iterator[Row]:
     for sample, answer in enumerate(decision.answers):
         yield _panel_row(decision) | {
-            **{"sample": sample, "rating": answer.value, "reason": answer.reason, "cost": answer.cost},
-            **{"mass": answer.mass, "explanation": answer.text[-LONGEST_EXPLANATION:] or None},
+            "sample": sample,
+            "rating": answer.value,
+            "reason": answer.reason,
+            "cost": answer.cost,
+            "mass": answer.mass,
+            "explanation": answer.text[-LONGEST_EXPLANATION:] or None,
         }
 
 

@@ -132,12 +132,12 @@ def default_rubric(items: Sequence[Item]) -> str:
     return "correctness" if all(item.targets for item in items) else "quality"
 
 
-def load_rubric(spec: RubricSpec) -> Rubric:
+def load_rubric(spec: RubricSpec, folder: Path = Path()) -> Rubric:
     if isinstance(spec, Mapping):
         return validated(Rubric, spec, "The rubric")
     if not isinstance(spec, str | Path):
         raise InputError(f"A rubric is a name, a YAML file or a mapping with `criteria`, not {spec!r:.60}.")
-    path = READY / f"{spec}.yaml" if str(spec).isidentifier() else Path(spec)
+    path = READY / f"{spec}.yaml" if str(spec).isidentifier() else folder / spec
     if not path.is_file():
         raise InputError(f"There is no rubric or file named {str(spec)!r}. {suggest(str(spec), ready_rubrics())}")
     return _from_file(path.absolute(), path.stat().st_mtime_ns)

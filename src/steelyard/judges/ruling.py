@@ -72,6 +72,8 @@ def _doubts(check: Check) -> Iterator[str]:
     name, value, theirs = _agreement(check)
     if theirs is not None and value < theirs - SLACK:
         yield f"It agrees with people less ({name} {value:.2f}) than they do with each other ({theirs:.2f})."
+    if check.people and theirs is not None and theirs <= 2 * check.people.errors[figure_of(check)]:
+        yield f"People hardly agree with each other ({name} {theirs:.2f}), so matching them shows little."
     if theirs is None and value < BAR:
         second = "" if check.gold else " A second person's ratings would show whether people do better."
         yield f"Its agreement with {_them(check)} ({name} {value:.2f}) is under {BAR}.{second}"
@@ -80,12 +82,12 @@ def _doubts(check: Check) -> Iterator[str]:
             yield "People rated only one model, so its margins between models are unchecked."
         if margins.misjudged:
             more = len(margins.misjudged) - 1
-            rest = f" and {counted(more, 'more pair')}" if more else ""
-            yield f"It misjudges the margin between {' and '.join(margins.misjudged[0])}{', ' if more else ''}{rest.strip()}."
+            rest = f", and {counted(more, 'more pair')}" if more else ""
+            yield f"It misjudges the margin between {' and '.join(margins.misjudged[0])}{rest}."
         elif margins.separated and (margins.fidelity_unstretched or 0) < LEAST_FIDELITY:
             yield f"It is not shown to recover the human margins (fidelity {margins.fidelity_unstretched:.2f})."
-    if check.scale and check.scale.levels < min(check.scale.human_levels, 5) / 2:
-        yield f"It collapses the scale to {check.scale.levels:.1f} points, where people use {check.scale.human_levels:.1f}."
+    if (scale := check.scale) and scale.levels < min(scale.human_levels, 5) / 2:
+        yield f"It collapses the scale to {scale.levels:.1f} points, where people use {scale.human_levels:.1f}."
     orders = check.orders
     if orders and orders.consistency is not None and abs((orders.first_shown or 0) - 0.5) > MOST_LEAN:
         yield f"It picks the reply shown first {percent(orders.first_shown)} of the time."

@@ -107,7 +107,8 @@ def measures_of(run: Run, options: SourceOptions, alpha: float) -> list[Measure]
     found = []
     for name in loaded.table["metric"].unique(maintain_order=True)[1:]:
         ranking = rank_scores(load_scores(loaded, replace(options, metric=name, task=None, bounds=None)), alpha=alpha)
-        found += [Measure(name, row.model, row.n, row.mean, row.low, row.high) for row in ranking.models]
+        rows = sorted(ranking.models, key=lambda row: row.model)
+        found += [Measure(name, row.model, row.n, row.mean, row.low, row.high) for row in rows]
     return found
 
 
@@ -132,4 +133,4 @@ def _member(rater: str, judged: Sequence[Sequence[Row]], asked: Sequence[Decisio
 def _is_right(rows: Sequence[Row]) -> bool:
     if "winner" in rows[0]:
         return bool(rows[0]["winner"] == rows[0]["gold"])
-    return bool(abs(fmean(row["rating"] for row in rows) - rows[0]["gold"]) < 0.5)
+    return bool(-0.5 <= fmean(row["rating"] for row in rows) - rows[0]["gold"] < 0.5)

@@ -72,7 +72,7 @@ def judge_run(
 
 
 async def _run(docket: Docket, pairs: Sequence[tuple[Episode, Episode]] | None, alpha: float) -> JudgeRun:
-    version = rubric_version(docket.rubric, pairwise=bool(pairs))
+    version, metric = rubric_version(docket.rubric, pairwise=bool(pairs)), "win_rate" if pairs else "judge"
     async with docket.session() as session:
         panel = docket.panel(session)
         judged = await (_compare(docket, session, panel, pairs) if pairs else _rate(docket, session, panel))
@@ -82,10 +82,10 @@ async def _run(docket: Docket, pairs: Sequence[tuple[Episode, Episode]] | None, 
             _add_caveats(session, panel, judged.filed)
         refile_judgements(session.store, "votes" if pairs else "ratings", judged.filed)
         session.tally.done, session.tally.total = 0, sum(len(replies.episodes) for replies in docket.sets)
-        runs = list(_store(docket, session, panel, judged.scored, "win_rate" if pairs else "judge", version))
+        runs = list(_store(docket, session, panel, judged.scored, metric, version))
         notices = [*session.calls.notices(), *_notices(panel, judged.asked)]
     notices += [notice for replies in docket.sets for notice in replies.notices]
-    run = summarise(runs, session.tally, notices, replace(docket.options, metric=None, task=None, bounds=None), alpha)
+    run = summarise(runs, session.tally, notices, replace(docket.options, metric=metric, task=None, bounds=None), alpha)
     return JudgeRun(
         **vars(run),
         rubric=version,
@@ -174,7 +174,9 @@ def _is_fault(measure: str, docket: Docket) -> bool:
 
 
 def _with_status(score: Score, episode: Episode) -> Score:
-    status = {"length": "truncated", "refusal": "refused"}.get(episode.reply.finish, "ok" if episode.text else "unparsed")
+    status = {"length": "truncated", "refusal": "refused"}.get(
+        episode.reply.finish, "ok" if episode.text else "unparsed"
+    )
     return score if score.value is None else replace(score, status=status)
 
 

@@ -10,6 +10,8 @@ from steelyard.stats.means import Bounds
 _USUAL_TOPS = (3, 4, 5, 7, 10, 100)
 # A judge that is outside an undeclared scale more often than this has a scale of its own.
 MOST_STRAYS = 0.1
+# Fewer human ratings may have missed an end of the scale, so only what is far outside them counts as off it.
+ENOUGH_TO_SPAN = 100
 
 
 def on_scale(table: pl.DataFrame, declared: Bounds | None, notices: list[Notice]) -> tuple[pl.DataFrame, Bounds | None]:
@@ -27,7 +29,8 @@ def on_scale(table: pl.DataFrame, declared: Bounds | None, notices: list[Notice]
     low, high = pl.coalesce("scale_low", low), pl.coalesce("scale_high", high)
     off = ((pl.col("value") < low - 1e-9) | (pl.col("value") > high + 1e-9)).fill_null(False)
     if declared is None:
-        off &= pl.col("scale_low").is_not_null() | (off.mean().over("rater") <= MOST_STRAYS)
+        plain = (pl.col("value") < 0) | (pl.col("value") > 2 * high) | (len(human) >= ENOUGH_TO_SPAN)
+        off &= pl.col("scale_low").is_not_null() | (plain & (off.mean().over("rater") <= MOST_STRAYS))
     table = table.with_columns(off_scale=off, given=pl.col("value"))
     if not (strays := table.filter("off_scale")).is_empty():
         notices.append(_notice(strays, bounds, declared is None))
@@ -52,9 +55,9 @@ def _notice(strays: pl.DataFrame, bounds: Bounds | None, inferred: bool) -> Noti
     counts = strays.group_by("rater").len().sort("len", "rater", descending=[True, False])
     names = listing((f"{rater} {count:,}" for rater, count in counts.rows()), 10)
     scale = f" of {bounds[0]:g} to {bounds[1]:g}" if bounds else ""
-    first = strays.row(0, named=True)
+    first, hint = strays.row(0, named=True), " If the scale is another, give --bounds." if inferred else ""
     return Notice(
         "off_scale",
-        f"Left out {counted(len(strays), 'rating')} off the scale{scale}: {names}. The first is {first['given']:g}, for "
-        f"{first['model']} on item {first['item']}.{' If the scale is another, give --bounds.' if inferred else ''}",
+        f"Left out {counted(len(strays), 'rating')} off the scale{scale}: {names}. The first is {first['given']:g}, "
+        f"for {first['model']} on item {first['item']}.{hint}",
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
@@ -26,7 +27,7 @@ def _check(items: Sequence[Item], options: Mapping[str, Any]) -> None:
     PanelOptions(**{field.name: options[field.name] for field in fields(PanelOptions) if field.name in options})
     RunOptions(**{name: options[name] for name in ("samples", "temperature", "max_tokens") if name in options})
     if options.get("rubric") is not None:
-        load_rubric(options["rubric"]).check(items)
+        load_rubric(options["rubric"], options.get("folder", Path())).check(items)
     elif len({bool(item.targets) for item in items}) > 1:
         raise InputError("only some items have a target, so the scorer judge needs a `rubric`, such as quality.")
 
@@ -45,6 +46,7 @@ async def judge(
     sure: float = 0.8,
     temperature: float | None = None,
     max_tokens: int | None = None,
+    folder: Path = Path(),
 ) -> Score:
     """Have `model` judge the reply by `rubric`. The score runs from 0 to 1; an unreadable verdict leaves it absent.
 
@@ -53,7 +55,7 @@ async def judge(
     if episode.caller is None:
         raise InputError("This episode is not part of a run, so it cannot call a judge.")
     options = PanelOptions(read=read, combine=combine, persona=persona, escalate_to=escalate_to, sure=sure)
-    chosen = with_personas(load_rubric(rubric or default_rubric([episode.item])), options)
+    chosen = with_personas(load_rubric(rubric or default_rubric([episode.item]), folder), options)
     settings = RunOptions(temperature=temperature, max_tokens=max_tokens).settings
     panel = Panel(
         caller=episode.caller,

@@ -128,7 +128,9 @@ def _who(table: pl.DataFrame, judges: Sequence[str]) -> pl.DataFrame:
         human = ~raters.is_in(judges) & (bool(judges) and GOLD not in table.columns)
     table = table.with_columns(human=human & ~raters.is_in(judges))
     if table["human"].all():
-        raise InputError("Every rater here is a person. Mark a judge's rows with kind = model, or name it with --judge.")
+        raise InputError(
+            "Every rater here is a person. Mark a judge's rows with kind = model, or name it with --judge."
+        )
     return table.filter(pl.col("human") | pl.col("rater").is_in(judges)) if judges else table
 
 
@@ -144,7 +146,9 @@ def _ratings(table: pl.DataFrame) -> pl.DataFrame:
 
 def _votes(table: pl.DataFrame) -> pl.DataFrame:
     if "item" not in table.columns or table["item"].has_nulls():
-        raise InputError("Every vote needs an item, so that a judge's vote can be matched with others on the same pair.")
+        raise InputError(
+            "Every vote needs an item, so that a judge's vote can be matched with others on the same pair."
+        )
     flipped = table["model_a"] > table["model_b"]
 
     def outcome(name: str) -> pl.Series:

@@ -53,7 +53,9 @@ def judge_validate(
         )
     found = _judges(opinions, best, alpha)
     slices = {name: _judges(part, best, alpha) for name, part in _split(opinions, by).items()} if by else {}
-    _remember(found, opinions, source, chosen)
+    # One criterion of several says too little about the rubric as a whole.
+    whole = [one for one in found if criterion is None or (one.rubric or "").startswith(f"{criterion}@")]
+    _remember(whole, opinions, source, chosen)
     return Validation(
         method=_method(opinions, best, alpha),
         alpha=alpha,
@@ -87,7 +89,7 @@ def _summed(checks: Sequence[Check]) -> Judge:
         lead = "Refused on" if mixed else "On its weakest criterion,"
         reason = f"{lead} {weakest.criterion}: {weakest.reason[0].lower()}{weakest.reason[1:]}"
         weakest = replace(weakest, verdict="warn" if mixed else weakest.verdict, reason=reason)
-    return Judge(**vars(weakest), criteria=checks if len(checks) > 1 else ())
+    return Judge(**vars(weakest) | {"criteria": checks if len(checks) > 1 else ()})
 
 
 def _split(opinions: Opinions, by: str) -> dict[str, Opinions]:
@@ -125,7 +127,9 @@ def _method(opinions: Opinions, best: str | None, alpha: float) -> str:
             f"Accuracy is how often {best} has the strictly highest mean rating, over the items on which every reply "
             f"has one; kappa corrects it for chance. {level(alpha)} intervals."
         )
-    margins = "on a many-facet Rasch ruler, one system left out at a time" if opinions.kind == "ratings" else "in win rates"
+    margins = (
+        "on a many-facet Rasch ruler, one system left out at a time" if opinions.kind == "ratings" else "in win rates"
+    )
     return (
         f"Each judge against each single human verdict, with {level(alpha)} intervals from resampling items. "
         f"Margins between models are compared {margins}."

@@ -44,7 +44,9 @@ class Validation(Result):
         labels = [f"{check.rater}, {check.criterion}" if several else check.rater for check in checks]
         name = figure_of(checks[0])
         estimates = [
-            Estimate(label, getattr(one, name), *one.intervals.get(name, (None, None)), one.verdict, one.verdict == "use")
+            Estimate(
+                label, getattr(one, name), *one.intervals.get(name, (None, None)), one.verdict, one.verdict == "use"
+            )
             for label, one in zip(labels, checks, strict=True)
         ]
         people = None if several or not checks[0].people else getattr(checks[0].people, name)
@@ -102,12 +104,14 @@ _MARGINS: dict[str, _Column] = {
     "stretch": _of_margins(lambda margins: _two(margins.stretch)),
     "unsupported": _of_margins(lambda margins: percent(margins.false_separation)),
     "misjudged": _of_margins(lambda margins: f"{len(margins.misjudged):,}"),
-    "points used": lambda one: one.scale and f"{one.scale.levels:.1f}",
-    "by people": lambda one: one.scale and f"{one.scale.human_levels:.1f}",
+    "points used": lambda one: f"{one.scale.levels:.1f}" if one.scale else None,
+    "by people": lambda one: f"{one.scale.human_levels:.1f}" if one.scale else None,
 }
 _ORDERS: dict[str, _Column] = {
-    "picks the first": lambda one: one.orders and percent(one.orders.first_shown),
-    "same in both": lambda one: percent(one.orders.consistency) if one.orders and one.orders.consistency is not None else None,
+    "picks the first": lambda one: percent(one.orders.first_shown) if one.orders else None,
+    "same in both": lambda one: (
+        percent(one.orders.consistency) if one.orders and one.orders.consistency is not None else None
+    ),
     "right in each": lambda one: (
         "{} and {} of {}".format(*one.orders.correct, one.orders.pairs) if one.orders and one.orders.correct else None
     ),
@@ -128,7 +132,7 @@ def _levels(checks: Sequence[Check]) -> list[Block]:
             check.rater,
             [float(system.human_level) for system in systems],
             [float(system.judge_level) for system in systems],
-            labels=[system.model for system in systems],
+            labels=[system.model for system in systems] if check is checks[0] else None,
             line=False,
         )
         for check in checks[:6]

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from steelyard.stats.means import Codes, Floats, Interval
 
-DRAWS = 1000
+DRAWS, FEWEST_DRAWS = 1000, 200
 _CELLS_AT_ONCE = 2_000_000
 
 
@@ -26,9 +26,10 @@ def agreement(
     cells = _Cells(pairs.real, pairs.imag)
     whole = cells.figures(table @ np.ones((count, 1)))
     rng, size = np.random.default_rng(0), max(_CELLS_AT_ONCE // max(len(pairs), count), 1)
-    parts = []
-    for start in range(0, DRAWS, size):
-        draws = min(size, DRAWS - start)
+    # Very large tables have narrow intervals, whose ends need fewer draws.
+    parts, total = [], min(max(5 * size, FEWEST_DRAWS), DRAWS)
+    for start in range(0, total, size):
+        draws = min(size, total - start)
         picks = rng.integers(count, size=(count, draws)) * draws + np.arange(draws)
         parts.append(cells.figures(table @ np.bincount(picks.ravel(), minlength=count * draws).reshape(count, draws)))
     return {
@@ -38,8 +39,8 @@ def agreement(
 
 
 def _interval(value: float, draws: Floats, clusters: int, alpha: float) -> Interval:
-    draws = draws[np.isfinite(draws)]
-    if clusters < 2 or not np.isfinite(value) or len(draws) < DRAWS / 2:
+    total, draws = len(draws), draws[np.isfinite(draws)]
+    if clusters < 2 or not np.isfinite(value) or len(draws) < total / 2:
         return Interval(value if np.isfinite(value) else np.nan, np.nan, np.nan, np.nan)
     low, high = np.quantile(draws, [alpha / 2, 1 - alpha / 2])
     return Interval(value, float(low), float(high), float(draws.std()))
@@ -91,7 +92,7 @@ def _moments(x: Floats, y: Floats, w: Floats) -> tuple[Floats, Floats, Floats, F
     """The mean squared gap, the squared gap of the means, and the two variances."""
 
     def mean(values: Floats) -> Floats:
-        return values[:, 0] @ w if values.shape[1] == 1 else np.einsum("ij,ij->j", values, w)  # type: ignore[no-any-return]
+        return values[:, 0] @ w if values.shape[1] == 1 else np.einsum("ij,ij->j", values, w)
 
     x, y = x - y[0], y - y[0]
     mean_x, mean_y = mean(x), mean(y)

@@ -29,9 +29,10 @@ class Placed:
         if count < 2:
             return np.ones(len(a))
         cov = self.influence.T @ self.influence * count / (count - 1)
-        se = np.sqrt(np.maximum(cov[a, a] + cov[b, b] - 2 * cov[a, b], 1e-12))
-        # So many clusters can show no more than that all of them agree.
-        return np.maximum(2 * special.stdtr(count - 1, -np.abs(self.gaps()) / se), 2.0 ** (1 - count))  # type: ignore[no-any-return]
+        variance = cov[a, a] + cov[b, b] - 2 * cov[a, b]
+        p = 2 * special.stdtr(count - 1, -np.abs(self.gaps()) / np.sqrt(np.maximum(variance, 1e-12)))
+        # With no spread at all, the evidence is one agreeing sign for each cluster.
+        return np.where(variance < 1e-12, np.maximum(p, 2.0 ** (1 - count)), p)
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,11 @@ def refile_judgements(store: Store, kind: Kind, groups: Mapping[str, Sequence[Ma
         db.executemany("INSERT INTO judgements VALUES (NULL, ?, ?, ?, ?)", rows)
 
 
-def put_notes(store: Store, kind: Note, notes: Mapping[str, Mapping[str, Any]]) -> None:
+def put_notes(store: Store, kind: Note, notes: Mapping[str, Mapping[str, Any]], *, only: bool = False) -> None:
+    """Keep notes by key. With `only`, they take the place of all others of their kind."""
     with store.transaction() as db:
+        if only:
+            db.execute("DELETE FROM judgements WHERE kind = ?", (kind,))
         rows = [(kind, key, dumps(note).decode(), now()) for key, note in notes.items()]
         db.executemany("INSERT OR REPLACE INTO judgements VALUES (NULL, ?, ?, ?, ?)", rows)
 
@@ -44,5 +47,9 @@ def keys_of(store: Store, kind: Note | Kind, prefix: str = "") -> list[str]:
 
 def holds(store: Store, kind: Kind, *, checked: bool = False) -> bool:
     """Whether there are such rows; with `checked`, rows from people or with a gold label."""
-    human = " AND (json_extract(record, '$.kind') = 'human' OR json_extract(record, '$.gold') IS NOT NULL)" if checked else ""
+    human = (
+        " AND (json_extract(record, '$.kind') = 'human' OR json_extract(record, '$.gold') IS NOT NULL)"
+        if checked
+        else ""
+    )
     return bool(store.query(f"SELECT 1 FROM judgements WHERE kind = ?{human} LIMIT 1", (kind,)))

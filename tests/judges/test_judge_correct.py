@@ -1,0 +1,116 @@
+import urllib.error
+import urllib.request
+
+import numpy as np
+import polars as pl
+import pytest
+
+import steelyard
+from steelyard.judges.blind import queue_of, save_rating
+from steelyard.records.errors import InputError
+from steelyard.records.source_options import DEFAULT_STORE
+from support.browser import browsing
+from support.data import codes
+from support.judging import merit, ratings, replies, scripted
+
+TRUE = {"m0": 0.7, "m1": 0.5}
+
+
+def planted(rng, rated=100, items=2000, *, same_items=True, useless=False):
+    """m0 is the better model, and the judge passes most of m1's bad answers."""
+    good = (rng.random((2, items)) < np.array([*TRUE.values()])[:, None]).astype(float)
+    passes = 0.5 if useless else np.where(good, 0.95, np.array([[0.05], [0.65]]))
+    human = np.full(good.shape, np.nan)
+    for row, start in enumerate((0, 0 if same_items else rated)):
+        human[row, start : start + rated] = good[row, start : start + rated]
+    judge = ratings({"j": (rng.random(good.shape) < passes).astype(float)}, "model")
+    return pl.concat([judge, ratings({"p": human}, "human")])
+
+
+@pytest.mark.parametrize("same_items", [True, False])
+def test_intervals_cover_the_human_scores_despite_a_partial_judge(same_items):
+    rng = np.random.default_rng(0)
+    results = [steelyard.judge_correct(planted(rng, items=500, same_items=same_items)) for _ in range(40)]
+    rows, pairs = [row for one in results for row in one.models], [one.pairs[0] for one in results]
+    assert np.mean([row.low <= TRUE[row.model] <= row.high for row in rows]) >= 0.9
+    assert np.mean([pair.low <= TRUE[pair.a] - TRUE[pair.b] <= pair.high for pair in pairs]) >= 0.88
+    assert {pair.paired for pair in pairs} == {same_items}
+
+
+def test_the_judges_own_ranking_is_shown_to_be_wrong(cli):
+    planted(np.random.default_rng(1)).write_csv("ratings.csv")
+    out = cli("judge", "correct", "ratings.csv", "--json").json
+    best, other = out["models"]
+    assert best["model"] == "m0" and best["judge_mean"] < other["judge_mean"] and other["high"] < other["judge_mean"]
+    assert "The judge's own ranking is wrong" in out["conclusion"]
+    assert best["ratings_needed"] < other["ratings_needed"] and not out["warnings"]
+
+
+def test_a_useless_judge_costs_under_five_percent_in_width():
+    for row in steelyard.judge_correct(planted(np.random.default_rng(2), 300, useless=True)).models:
+        assert row.high - row.low <= 1.05 * 2 * 1.96 * np.sqrt(row.human_mean * (1 - row.human_mean) / 300)
+
+
+def test_replies_that_the_judge_failed_on_stay_in_the_estimate():
+    rng = np.random.default_rng(3)
+    good = (rng.random((1, 2000)) < 0.5).astype(float)
+    judged = ratings({"j": good}, "model").with_columns(rating=pl.when(pl.col("rating") == 1).then(1.0))
+    row = steelyard.judge_correct([judged, ratings({"p": good[:, :200]}, "human")]).models[0]
+    assert row.judge_mean == 1 and row.low < 0.5 < row.high and row.missing > 900
+
+
+def test_ratings_that_were_not_drawn_at_random_or_are_absent_are_named():
+    judged = np.tile(np.arange(400) % 2.0, (2, 1))
+    human = np.where((judged == 0) & (np.arange(400) < 100), judged, np.nan)[:1]
+    result = steelyard.judge_correct([ratings({"j": judged}, "model"), ratings({"p": human}, "human")])
+    assert codes(result) == ["no_human_ratings", "not_random"] and result.models[1].mean is None
+    with pytest.raises(InputError, match="--pick"):
+        steelyard.judge_correct(ratings({"j": judged}, "model"))
+
+
+def judged_store(rubric="quality", **columns):
+    table = replies({"secret-a": [5, 4] * 10, "secret-b": [2, 1] * 10}, **columns)
+    steelyard.judge_run(table, judges={"j": scripted(lambda text: 3)}, rubric=rubric)
+
+
+def test_picked_replies_are_rated_blind_and_correct_the_judge():
+    judged_store("translation")
+    few, picked = steelyard.judge_correct(pick=3), steelyard.judge_correct(pick=8)
+    assert few.picked == picked.picked[:3] and picked.queued == 16
+    while sheet := queue_of(DEFAULT_STORE, "ann").sheet:
+        assert "secret" not in repr(sheet)
+        save_rating(DEFAULT_STORE, "ann", sheet.key, [str(merit(sheet.shown[-1][1]))] * 3)
+    assert (queue_of(DEFAULT_STORE, "ann").done, queue_of(DEFAULT_STORE, "bob").done) == (16, 0)
+    best, other = steelyard.judge_correct().models
+    assert (best.model, best.rated, best.judge_mean) == ("secret-a", 8, 3) and best.mean - other.mean == 3
+
+    judged_store("translation", output="A new answer.")
+    with pytest.raises(InputError, match="no human ratings"):
+        steelyard.judge_correct()
+
+
+def test_the_rating_page_refuses_an_answer_off_the_scale():
+    judged_store()
+    steelyard.judge_correct(pick=1)
+    key = queue_of(DEFAULT_STORE, "ann").sheet.key
+    with steelyard.view(rater="ann") as server:
+        for form in (f"key={key}&answer1=9", f"key={key}", "key=none&answer1=3"):
+            with pytest.raises(urllib.error.HTTPError, match="400"):
+                urllib.request.urlopen(f"{server.origin}/rate", form.encode())
+    assert queue_of(DEFAULT_STORE, "ann").done == 0
+
+
+@pytest.mark.browser
+def test_a_person_rates_in_the_browser_and_can_redo():
+    judged_store(prompt="<script>alert(1)</script>")
+    steelyard.judge_correct(pick=1)
+    with steelyard.view(rater="ann") as server, browsing(f"{server.origin}/rate") as page:
+        assert "secret" not in page.content() and "<script>alert(1)" in page.inner_text("main")
+        page.get_by_role("button", name="2").click()
+        page.get_by_role("link", name="Redo the last").click()
+        page.wait_for_url("**/rate?again=*")
+        page.keyboard.press("4")
+        page.wait_for_url("**/rate")
+        page.get_by_role("button", name="5").click()
+        page.get_by_role("heading", name="All rated").wait_for()
+    assert steelyard.read(table="ratings").filter(kind="human")["rating"].to_list() == [4, 5]
