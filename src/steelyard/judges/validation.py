@@ -89,7 +89,7 @@ def _summed(checks: Sequence[Check]) -> Judge:
         lead = "Refused on" if mixed else "On its weakest criterion,"
         reason = f"{lead} {weakest.criterion}: {weakest.reason[0].lower()}{weakest.reason[1:]}"
         weakest = replace(weakest, verdict="warn" if mixed else weakest.verdict, reason=reason)
-    return Judge(**vars(weakest) | {"criteria": checks if len(checks) > 1 else ()})
+    return replace(Judge(**vars(weakest)), criteria=checks if len(checks) > 1 else ())
 
 
 def _split(opinions: Opinions, by: str) -> dict[str, Opinions]:

@@ -30,9 +30,9 @@ class Placed:
             return np.ones(len(a))
         cov = self.influence.T @ self.influence * count / (count - 1)
         variance = cov[a, a] + cov[b, b] - 2 * cov[a, b]
-        p = 2 * special.stdtr(count - 1, -np.abs(self.gaps()) / np.sqrt(np.maximum(variance, 1e-12)))
+        p: Floats = 2 * special.stdtr(count - 1, -np.abs(self.gaps()) / np.sqrt(np.maximum(variance, 1e-12)))
         # With no spread at all, the evidence is one agreeing sign for each cluster.
-        return np.where(variance < 1e-12, np.maximum(p, 2.0 ** (1 - count)), p)
+        return np.maximum(p, np.where(variance < 1e-12, 2.0 ** (1 - count), 0))
 
 
 @dataclass(frozen=True)
