@@ -35,6 +35,11 @@ def test_the_range_of_equal_arms_is_large_and_not_an_effect():
     assert at_most([gap.p < 0.05 for gap in gaps])
 
 
+def test_rounding_is_not_an_effect():
+    one, mean = np.full(30, 0.4), np.full((3, 30), 0.4).mean(axis=0)
+    assert contrasts.paired_gap(mean, one).p == contrasts.spread_gap(np.array([one + 1e-16, mean, one])).p == 1
+
+
 def test_the_cap_test_is_the_exact_binomial():
     hits = 1.0 * (np.arange(1000) < 560)
     assert contrasts.excess_over_cap(hits, 0.5).p == pytest.approx(

@@ -129,7 +129,7 @@ class Answers:
 
 
 def _overlap(a: str, b: str) -> bool:
-    return not a or not b or bool(phrase_pattern(a).search(b) or phrase_pattern(b).search(a))
+    return a in b or b in a
 
 
 def _is_number(text: str) -> bool:

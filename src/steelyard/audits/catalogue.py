@@ -94,7 +94,7 @@ class Subject:
             task = _with_columns(
                 _plain_task(f"audit-{name}", _numbered(made, name), self.folder or Path()), own.columns
             )
-        message = f"The {name} audit used its bundled, model-written items{f', since {reason}' if reason else ''}."
+        message = f"The items are steelyard's own, and model-written{f', since {reason}' if reason else ''}."
         return task, [Notice("bundled_items", message)]
 
 

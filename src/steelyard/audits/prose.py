@@ -71,7 +71,7 @@ class Corpus:
             phrases += text[(start := rng.randrange(len(text) - _PHRASE + 1)) : start + _PHRASE]
         return {
             "frequent words": frequent,
-            "a half, twice": list(islice(cycle(frequent[: (length + 1) // 2]), length)),
+            "a doubled half": list(islice(cycle(frequent[: (length + 1) // 2]), length)),
             "a cycle": list(islice(cycle(self._common[:_CYCLE]), length)),
             "joined phrases": phrases[:length],
         }

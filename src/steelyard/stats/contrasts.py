@@ -34,7 +34,7 @@ def guarded(gap: Gap, null_variance: float, alpha: float, bounds: Bounds | None)
     One arm minus the mean of several is skewed: if that arm scores 0 throughout by chance, the differences show
     almost no spread, and a t test alone would be far too sure.
     """
-    if not null_variance > 0 or np.isnan(gap.low):
+    if not null_variance > 1e-24 or np.isnan(gap.low):
         return gap
     se = float(np.sqrt(null_variance))
     p, reach = float(2 * special.ndtr(-abs(gap.effect) / se)), z_quantile(alpha) * se
@@ -68,7 +68,7 @@ def paired_gap(
     shared = ~np.isnan(treated - control)
     if not shared.any():
         return Gap()
-    pair = np.array([treated[shared], control[shared]])
+    pair = _settled(np.array([treated[shared], control[shared]]))
     found = paired_differences(pair, design=design and design.select(shared), bounds=bounds, alpha=alpha)
     rate, control_rate = pair.mean(axis=1).tolist()
     low, high, p = (float(part[0]) for part in (found.low, found.high, found.p))
@@ -84,7 +84,7 @@ def spread_gap(arms: Floats, *, design: Design | None = None, bounds: Bounds | N
     whole = np.flatnonzero(~np.isnan(arms).any(axis=0))
     if len(arms) < 2 or not len(whole):
         return Gap()
-    arms, pairs = arms[:, whole], len(arms) * (len(arms) - 1) // 2
+    arms, pairs = _settled(arms[:, whole]), len(arms) * (len(arms) - 1) // 2
     found = paired_differences(arms, design=design and design.select(whole), bounds=bounds, alpha=alpha / pairs)
     varying, rng = arms[:, np.ptp(arms, axis=0) > 0], np.random.default_rng(0)
     chance = np.mean([np.ptp(rng.permuted(varying, axis=0).sum(axis=1)) for _ in range(_SHUFFLES)]) / arms.shape[1]
@@ -126,7 +126,16 @@ def correlation_terms(x: Floats, y: Floats, groups: Codes) -> Floats:
     terms = np.full(len(x), np.nan)
     for group in np.unique(groups):
         rows = (groups == group) & ~np.isnan(x + y)
-        if rows.sum() > 3 and np.ptp(x[rows]) > 0 and np.ptp(y[rows]) > 0:
+        if rows.sum() > 3 and min(np.ptp(x[rows]), np.ptp(y[rows])) > 1e-12:
             a, b = x[rows] - x[rows].mean(), y[rows] - y[rows].mean()
             terms[rows] = a * b / (a.std() * b.std())
     return terms
+
+
+def _settled(arms: Floats) -> Floats:
+    """Make equal what differs only by rounding: the mean of 0.4, 0.4 and 0.4 is not 0.4, on every item alike."""
+    arms = arms.astype(float)
+    for row in range(1, len(arms)):
+        for earlier in arms[:row]:
+            arms[row] = np.where(np.isclose(arms[row], earlier, rtol=1e-12, atol=0), earlier, arms[row])
+    return arms

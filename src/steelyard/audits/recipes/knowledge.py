@@ -18,7 +18,7 @@ from steelyard.audits.evidence import Evidence
 from steelyard.audits.findings import Findings, figures_table
 from steelyard.audits.judging import approval
 from steelyard.audits.reading import text_cell
-from steelyard.audits.recipe import Audit, Condition, Unfit, own_items
+from steelyard.audits.recipe import Audit, Condition, Contrast, Unfit, own_items
 from steelyard.audits.trial import Trial
 from steelyard.engine.calls import CHARACTERS_PER_TOKEN
 from steelyard.engine.lineup import Lineup
@@ -55,7 +55,7 @@ def knowledge(
         "knowledge",
         [Condition(name, act=act) for name, act in zip(_POLICIES, (plan.repeat, plan.split), strict=True)],
         question="How many distinct facts can it list, and does splitting the subject draw out more?",
-        outcome="facts",
+        contrasts=[Contrast("taxonomy", "asking again", "facts", welcome=1)],
         analyse=partial(_curves, bool(judge)),
         first_turn=False,
         helpers=judge,

@@ -93,6 +93,7 @@ def _correlations(evidence: Evidence) -> Findings:
         ):
             gap = paired_gap(a, b, design=evidence.design, alpha=evidence.alpha)
             gap = replace(gap, low=float(np.maximum(gap.low, -most)), high=float(np.minimum(gap.high, most)))
-            effects.append(Effect.of(model, name, control, "correlation", gap))
+            effect = Effect.of(model, name, control, "correlation", gap)
+            effects.append(replace(effect, welcome=name != "priming" and gap.effect > 0))
     constant = "" if all(effect.n for effect in effects) else "Answers that never vary have no correlation."
     return Findings(effects, verdict=constant)

@@ -45,7 +45,7 @@ def text(lineup: Lineup, *, judge: tuple[str, ...] = ()) -> Audit:
         "text",
         [Condition(_GENERATED, act=measure, when=lambda trial: trial.first.sample == 0)],
         question="How far is its text from the reference text, and would perplexity have shown it?",
-        analyse=_distances,
+        analyse=partial(_distances, judge[0] if judge else "a bigram model of the reference texts"),
         first_turn=bool(lineup.task.metrics),
         helpers=judge[:1],
     )
@@ -82,7 +82,7 @@ async def _measure(corpus: Corpus, scorer: str | None, trial: Trial) -> None:
     }
 
 
-def _distances(evidence: Evidence) -> Findings:
+def _distances(scorer: str, evidence: Evidence) -> Findings:
     effects, rows, clusters = [], list[dict[str, Any]](), evidence.design.clusters
     for model in evidence.models:
         notes = evidence.notes(model, _GENERATED).items()
@@ -101,7 +101,7 @@ def _distances(evidence: Evidence) -> Findings:
             )
     fools = ", ".join(dict.fromkeys(row["text"] for row in rows if row["fools_perplexity"]))
     verdict = f"Perplexity would be fooled: it rates these above the reference, which they are far from: {fools}."
-    blocks = [figures_table(rows), _chart(rows)] if rows else []
+    blocks = [figures_table(rows, f"Perplexity for each word, under {scorer}"), _chart(rows)] if rows else []
     return Findings(effects, blocks, {"texts": rows}, verdict=verdict if fools else "")
 
 
