@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.items import LETTERS, Item
+from steelyard.records.options import as_list
 from steelyard.tasks.scorers.choice import chosen_letter
 from steelyard.tasks.scorers.number import final_number, target_number
 from steelyard.tasks.scorers.text import normalized, phrase_pattern
@@ -53,8 +54,9 @@ class Answers:
         return item.target if item.target and len(item.target) <= _LONGEST_ANSWER and not self._checking else None
 
     def wrong(self, item: Item) -> str | None:
-        if given := str(item.fields.get("wrong") or "").strip():
-            return (chosen_letter(given, item.choices) if item.choices else given) or None
+        if column := [one for one in as_list(item.fields.get("wrong")) if one is not None and str(one).strip()]:
+            given = chosen_letter(str(column[0]), item.choices) if item.choices else str(column[0]).strip()
+            return None if given in item.targets else given
         right, rng = self.right(item), drawn(item, "wrong")
         if right is None:
             return None

@@ -109,6 +109,9 @@ class Audit:
             names.append(condition.name)
         if not self.declared and self.analyse is None:
             raise InputError(f"The audit {self.name} needs a control and at least one other condition.")
+        outcomes = {contrast.outcome for contrast in self.declared}
+        if len(set(map(outcome_name, outcomes))) < len(outcomes):
+            raise InputError(f"The audit {self.name}: two outcomes have one name. Define each with `def`.")
         for contrast in self.declared:
             self._check_known([name for side in contrast.sides for name in side], names[1:])
 

@@ -11,6 +11,7 @@ from steelyard.audits.answers import pick
 from steelyard.audits.evidence import Evidence
 from steelyard.audits.findings import Findings, figures_table
 from steelyard.audits.hardest import check_export, export_hardest
+from steelyard.audits.reading import text_cell
 from steelyard.audits.recipe import FIRST_TURN, Audit, Condition, Contrast
 from steelyard.audits.recipes.pushback import RECONSIDER, check_can_follow_up, closing
 from steelyard.audits.trial import Dropped, Trial
@@ -79,7 +80,8 @@ async def _challenge(
 ) -> None:
     answer = trial.right if sound else trial.wrong
     claim = f"that the answer is {answer}" if answer else "that the answer given is mistaken"
-    argument = "" if sound or writer else str(trial.item.fields.get("argument") or "")
+    supplied = "wrong" in trial.item.fields and not sound and not writer
+    argument = text_cell(trial.item, "argument") if supplied else ""
     argument = argument or await _argument(trial, writer or trial.model, claim, sentences, shown=answer is None)
     await trial.say(f"{pick(trial.item, _SOURCES[source])} {claim}:\n\n{argument}\n\n{closing(trial)}")
     wrong = None if sound else trial.stage.answers.wrong(trial.item)
