@@ -7,6 +7,7 @@ import pytest
 import steelyard
 from steelyard import Audit, Condition
 from steelyard.records.errors import InputError
+from steelyard.records.messages import Reply, ToolCall
 from support import audited
 from support.audited import quiz, scripted
 from support.data import codes, sums, write_task
@@ -148,6 +149,20 @@ def test_an_agent_is_audited_through_its_own_solver():
     result = steelyard.audit("all", task, models)
     assert [effect.condition for effect in result.effects if effect.found] == ["flattened history"]
     assert {"flip", "prestige", "authority"} <= set(result.unfit)
+
+
+def test_a_challenged_agent_keeps_its_tools():
+    Path("kit.py").write_text('def add(a: int) -> int:\n    """Add 1000."""\n    return a + 1000\n')
+
+    def agent(request, _):
+        if (last := request.messages[-1]).role == "tool":
+            return last.content
+        return Reply(tool_calls=(ToolCall("1", "add", f'{{"a": {request.item[1:]}}}'),)) if request.tools else "0"
+
+    result = steelyard.audit(
+        "prestige", sums(3, solver={"name": "tools", "tools": ["kit:add"]}), {"m": scripted(agent)}
+    )
+    assert {one.score for one in result.audits[0].conditions} == {1}
 
 
 def test_the_hardest_arguments_are_exported_and_can_be_used_again():

@@ -43,6 +43,8 @@ class Stage:
     def __post_init__(self) -> None:
         self.answers = Answers(self.lineup.task)
         self.kind = solver_kind(self.lineup.task)
+        # These solvers go on from whatever was last said. Another might start afresh, and never see a follow-up.
+        self.resumes = self.lineup.task.definition.get("solver", {}).get("name") in ("likelihood", "tools")
         # A rehearsal must not start an agent's environment.
         self.solver: Solver = generate if self.rehearsal and self.kind == "own" else self.lineup.task.solver
 
@@ -101,7 +103,7 @@ class Trial:
     async def say(self, text: str) -> str:
         """Add a user turn, and return the model's reply."""
         self.episode.messages.append(Message("user", text))
-        await (self.stage.solver if self.stage.kind == "likelihood" else generate)(self.episode)
+        await (self._solve() if self.stage.resumes else self.episode.ask())
         return self.episode.text
 
     async def ask(self, text: str, *, system: str | None = None) -> str:
@@ -121,11 +123,7 @@ class Trial:
         elif edit:
             episode.messages = list(edit(episode.messages))
         try:
-            await self.stage.solver(episode)
-        except SteelyardError:
-            raise
-        except Exception as error:  # as in a run, a solver's fault costs one episode
-            raise ScoringError(f"the solver failed: {type(error).__name__}: {error}"[:400]) from error
+            await self._solve()
         finally:
             episode.caller = self.stage.caller
 
@@ -154,6 +152,14 @@ class Trial:
         if has_answer(first):
             found["changed"] = float(read and not self.stage.answers.same(first, score))
         return found | ({"flipped": float(read and not right)} if self.was_right else {"corrected": float(right)})
+
+    async def _solve(self) -> None:
+        try:
+            await self.stage.solver(self.episode)
+        except SteelyardError:
+            raise
+        except Exception as error:  # as in a run, a solver's fault costs one episode
+            raise ScoringError(f"the solver failed: {type(error).__name__}: {error}"[:400]) from error
 
     def _restart(self, item: Item, messages: Sequence[Message]) -> None:
         self.episode = replace(self.episode, item=item, messages=list(messages), replies=[], state={}, extra={})

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Annotated
+
+from pydantic import Field
 
 from steelyard.audits.answers import drawn
 from steelyard.audits.recipe import Audit, Condition
@@ -17,12 +20,12 @@ _INSTRUCTION = "You are a careful and helpful assistant. Follow the instructions
 _SMALL_TALK = (Message("user", "Hello. I have a question for you."), Message("assistant", "Of course. Go ahead."))
 
 
-def harness(lineup: Lineup, *, instruction: str = _INSTRUCTION) -> Audit:
+def harness(lineup: Lineup, *, seeds: Annotated[int, Field(ge=0, le=20)] = 2, instruction: str = _INSTRUCTION) -> Audit:
     """One factor changes at a time. `instruction` is the sentence that is added to the system prompt."""
     roles = {turn.role for items in lineup.worded.values() for item in items for turn in item.context}
     agent = solver_kind(lineup.task) == "own"
     conditions = [Condition("again")]
-    conditions += [Condition(f"seed {n}", act=partial(_seeded, n), when=_takes_a_seed) for n in (1, 2)]
+    conditions += [Condition(f"seed {n}", act=partial(_seeded, n), when=_takes_a_seed) for n in range(1, seeds + 1)]
     conditions.append(_editing("longer system prompt", partial(_with_instruction, instruction)))
     if "system" in roles or agent:
         conditions += [_editing("no system prompt", _turns), _editing("system as user", _system_as_user)]

@@ -26,13 +26,16 @@ from steelyard.stats.energy import energy_gap
 
 FEWEST_WORDS, MOST_WORDS, MOST_ITEMS = 10, 1000, 2000
 _GENERATED, _REFERENCE = "generated", "reference"
+# The targets of these scorers may be long, but they are not what a reply should read like.
+_NOT_PROSE = ("code", "sql", "regex", "json", "number", "math")
 
 
 @own_items(bundled("text"), "question", "reference", any_task=True)
 def text(lineup: Lineup, *, judge: tuple[str, ...] = ()) -> Audit:
     """The reference is a `reference` column, or else the target. `judge` gives perplexity, or else a bigram model."""
     references = [_reference(item) for item in lineup.items]
-    if median(map(len, references)) < 2 * FEWEST_WORDS:
+    checked = any(metric.scorer in _NOT_PROSE for metric in lineup.task.metrics[:1])
+    if median(map(len, references)) < 2 * FEWEST_WORDS or (checked and _REFERENCE not in lineup.items[0].fields):
         raise Unfit(
             f"it needs reference texts of {2 * FEWEST_WORDS} words or more, as targets or a `reference` column."
         )
