@@ -9,6 +9,8 @@ import steelyard
 from steelyard.judges.blind import queue_of, save_rating
 from steelyard.records.errors import InputError
 from steelyard.records.source_options import DEFAULT_STORE
+from steelyard.store.database import Store
+from steelyard.store.judgements import add_judgements
 from support.browser import browsing
 from support.data import codes
 from support.judging import merit, ratings, replies, scripted
@@ -87,6 +89,15 @@ def test_picked_replies_are_rated_blind_and_correct_the_judge():
     judged_store("translation", output="A new answer.")
     with pytest.raises(InputError, match="no human ratings"):
         steelyard.judge_correct()
+
+
+def test_corrections_made_in_the_viewer_are_not_a_random_sample():
+    judged_store()
+    row = {"run": "1", "task": "replies", "item": "i0", "model": "secret-a", "rater": "ann", "kind": "human"}
+    with Store(DEFAULT_STORE, writable=True) as store:
+        add_judgements(store, "ratings", {"correction": row | {"criterion": "quality", "rating": 1}})
+    result = steelyard.judge_correct(pick=1)
+    assert codes(result) == ["corrections_left_out"] and result.models[0].rated == 0
 
 
 def test_the_rating_page_refuses_an_answer_off_the_scale():

@@ -99,9 +99,11 @@ def test_stored_votes_are_checked_against_gold():
 
 def test_tiny_and_empty_tables_are_refused_or_explained():
     one = np.array([[3.0]])
-    assert "Only 1" in validated(one, lambda _: one, j=one)["j"].reason
+    assert "1 can be checked" in validated(one, lambda _: one, j=one)["j"].reason
     absent = ratings({"j": one}, "model").with_columns(rating=None)
     assert steelyard.judge_validate([absent, ratings({"p": one}, "human")]).judges[0].verdict == "refuse"
+    with pytest.raises(InputError, match="Row 2: the rating 3e"):
+        validated(one, lambda _: one, people=1, j=one * 1e200)
     with pytest.raises(InputError, match="nothing to check"):
         steelyard.judge_validate(ratings({"j": one}, "model"))
     with pytest.raises(InputError, match="Every rater here is a person"):

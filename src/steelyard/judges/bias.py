@@ -22,7 +22,7 @@ from steelyard.judges.rows import Filed
 from steelyard.judges.rubric import RubricSpec
 from steelyard.judges.search import Idea, search
 from steelyard.judges.tables import load_opinions
-from steelyard.records import display
+from steelyard.records.display import counted, level
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import CallError, Fault, InputError, listing, suggest
 from steelyard.records.jsonio import digest
@@ -31,6 +31,7 @@ from steelyard.records.options import SourceAndRunOptions, as_list, build
 from steelyard.records.results import Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
 
+FEW_ITEMS = 30
 PROBES = ("position", *EDITS, "wording", "kinship")
 
 
@@ -134,6 +135,9 @@ async def _experiment(
         notices.append(
             Notice("untested", f"No verdicts could be compared for: {listing(dict.fromkeys(untested), 10)}.")
         )
+    if len(episodes) < FEW_ITEMS:
+        message = f"With {counted(len(episodes), 'item')}, even a large bias can go unfound. Use {FEW_ITEMS} or more."
+        notices.append(Notice("few_items", message))
     if proposer and not ideas:
         notices.append(Notice("no_ideas", f"{proposer} proposed no bias in a form that could be read."))
     return Biases(
@@ -207,6 +211,6 @@ def _observed(
 
 def _method(alpha: float) -> str:
     return (
-        f"Effects are shares of the scale, or of wins, with {display.level(alpha)} intervals over items. Findings "
+        f"Effects are shares of the scale, or of wins, with {level(alpha)} intervals over items. Findings "
         "allow for all of a judge's tests (Holm)."
     )

@@ -232,6 +232,8 @@ def _notices(grid: _Grid) -> Iterator[Notice]:
     if none := [model for model, count in counts.items() if not count]:
         message = f"No person rated {listing(none)}. A judge's bias differs by model, so no estimate is given."
         yield Notice("no_human_ratings", message)
+    if np.isnan(grid.judged + grid.human).all():
+        yield Notice("no_shared_items", "No reply has both a human rating and the judge's, so the judge adds nothing.")
     if few := [f"{model} {count}" for model, count in counts.items() if 0 < count < FEW_RATINGS]:
         message = f"With so few human ratings, intervals are rough and the judge may not narrow them: {listing(few)}."
         yield Notice("few_human_ratings", message)

@@ -56,7 +56,10 @@ def rating_rows(panel: Panel, rubric: Rubric, episode: Episode, judgement: Judge
 
 
 def vote_rows(panel: Panel, rubric: Rubric, duel: Duel, gold: float | None) -> Filed:
-    """For each rater: the overall vote, under the rubric's name, then one for each criterion if there are several."""
+    """For each rater: the overall vote, under the rubric's name, then one for each criterion if there are several.
+
+    All but the panel's overall vote are marked `supporting`.
+    """
     filed = {}
     for rater in _raters(panel, duel.decisions):
         own = duel if rater == panel.name else duel.by(rater)
@@ -72,6 +75,8 @@ def vote_rows(panel: Panel, rubric: Rubric, duel: Duel, gold: float | None) -> F
             else:
                 rows.append(said | {"criterion": one.question.name, "winner": _WINNERS[side(one)], "cost": one.cost})
                 rows[-1]["reason"] = one.reason
+        for row in rows[rater == panel.name :]:
+            row["supporting"] = True
         filed[_key(rubric, rater, duel.first, duel.second)] = [_finished(shared | row, "winner") for row in rows]
     return filed
 

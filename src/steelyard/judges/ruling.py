@@ -47,12 +47,14 @@ def _them(check: Check) -> str:
 
 def _refusals(check: Check) -> Iterator[str]:
     if check.n < FEWEST_TO_JUDGE:
-        yield f"Only {check.n} of its verdicts can be checked against a person's, and {FEWEST_TO_JUDGE} are needed."
+        yield f"Of its verdicts, {check.n} can be checked against a person's, and {FEWEST_TO_JUDGE} are needed."
     if check.constant:
         yield "It gives every reply the same verdict."
     name, value, _ = _agreement(check)
     if getattr(check, figure_of(check)) is None:
         yield "People gave every reply the same rating, so there is nothing to check it against."
+    if check.intervals[figure_of(check)][0] is None:
+        yield "The checked verdicts come from too few items or clusters to rule out chance."
     if not value > CLEAR_OF_CHANCE * check.errors[figure_of(check)]:
         yield f"Its agreement with {_them(check)} ({name} {value:.2f}) is not clearly above chance."
     if (margins := check.margins) is None:

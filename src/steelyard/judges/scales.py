@@ -55,9 +55,10 @@ def _notice(strays: pl.DataFrame, bounds: Bounds | None, inferred: bool) -> Noti
     counts = strays.group_by("rater").len().sort("len", "rater", descending=[True, False])
     names = listing((f"{rater} {count:,}" for rater, count in counts.rows()), 10)
     scale = f" of {bounds[0]:g} to {bounds[1]:g}" if bounds else ""
-    first, hint = strays.row(0, named=True), " If the scale is another, give --bounds." if inferred else ""
+    first = strays.row(0, named=True)
+    hint = "If the scale is another, give --bounds." if inferred else "scale_low and scale_high give a row its own."
     return Notice(
         "off_scale",
         f"Left out {counted(len(strays), 'rating')} off the scale{scale}: {names}. The first is {first['given']:g}, "
-        f"for {first['model']} on item {first['item']}.{hint}",
+        f"for {first['model']} on item {first['item']}. {hint}",
     )

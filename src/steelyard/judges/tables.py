@@ -16,12 +16,14 @@ from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
+from steelyard.records.tables import Loaded
 from steelyard.stats.means import Bounds, Codes
 from steelyard.store.database import Store
 from steelyard.store.judgements import Kind
 from steelyard.store.judging import holds
 
 GOLD = "gold"
+LARGEST = 1e12
 # What is rated: one reply, or for votes the replies of `model` and `other`, whose names are in order.
 UNIT = ("task", "item", "model", "other", "step")
 _OUTCOMES = {"model_a": 1.0, "model_b": 0.0, "tie": 0.5, "both_bad": 0.5}
@@ -77,8 +79,9 @@ def load_opinions(
     """Read ratings or votes. `judges` names the raters to treat as judges; otherwise `kind` tells them apart."""
     if kind not in (None, "ratings", "votes"):
         raise InputError(f"--table is ratings or votes, not {kind!r}.")
-    kind = kind or _detected(as_list(source) or [None], options)
-    loaded = load(source, kind, options)
+    sources = as_list(source) or [None]
+    kind = kind or _detected(sources, options)
+    loaded = load([_unprompted(one, kind, options) for one in sources], kind, options)
     table, notices = narrow(loaded.table, options), list(loaded.notices)
     table = table.with_columns(
         (pl.col(name) if name in table.columns else pl.lit(None)).cast(pl.String).replace("", None).alias(name)
@@ -102,12 +105,30 @@ def codes(table: pl.DataFrame, *columns: str) -> Codes:
     return table.select(pl.struct(columns).rank("dense")).to_series().to_numpy().astype(np.intp) - 1
 
 
+def _unprompted(source: Any, kind: Kind, options: SourceOptions) -> Any:
+    """A store less the viewer's corrections, which alone name a run. They are neither blind nor drawn at random."""
+    if kind == "votes" or store_folder(source, options) is None:
+        return source
+    table = load([source], kind, options).table
+    if "run" not in table.columns:
+        return Loaded(table)
+    message = (
+        f"Left out {counted(table['run'].count(), 'correction')} made in the viewer, with the model and its score in "
+        "sight. `judge correct --pick` draws replies to rate blind."
+    )
+    return Loaded(table.filter(pl.col("run").is_null()), (Notice("corrections_left_out", message),))
+
+
 def _detected(sources: Sequence[Any], options: SourceOptions) -> Kind:
     for one in sources:
         if store_folder(one, options) is None:
+            if isinstance(one, str | Path) and not Path(one).is_file():
+                continue  # a folder, or standard input, which can be read only once
             columns = read_frame(Path(one)).columns if isinstance(one, str | Path) else getattr(one, "columns", ())
             return "votes" if {"winner", "model_a"} & {str(name).casefold() for name in columns} else "ratings"
-    with Store(store_folder(sources[0], options) or options.store) as store:
+    if (folder := store_folder(sources[0], options)) is None:
+        return "ratings"
+    with Store(folder) as store:
         kinds: list[Kind] = ["ratings", "votes"]
         return max(kinds, key=lambda kind: (holds(store, kind, checked=True), holds(store, kind)))
 
@@ -127,6 +148,8 @@ def _who(table: pl.DataFrame, judges: Sequence[str]) -> pl.DataFrame:
     else:
         human = ~raters.is_in(judges) & (bool(judges) and GOLD not in table.columns)
     table = table.with_columns(human=human & ~raters.is_in(judges))
+    if table.is_empty():
+        raise InputError("There are no verdicts of a judge here. Make some with `steelyard judge run`.")
     if table["human"].all():
         raise InputError(
             "Every rater here is a person. Mark a judge's rows with kind = model, or name it with --judge."
@@ -135,12 +158,15 @@ def _who(table: pl.DataFrame, judges: Sequence[str]) -> pl.DataFrame:
 
 
 def _ratings(table: pl.DataFrame) -> pl.DataFrame:
+    _refuse_first(table["rating"], (table["rating"].abs() > LARGEST).fill_null(False), f"within ±{LARGEST:g}")
     table = table.with_columns(value=pl.col("rating"), flipped=False, other=pl.lit(None, pl.String))
     if GOLD not in table.columns:
         return table
     gold = table[GOLD].cast(pl.String).replace("", None)
     values = gold.cast(pl.Float64, strict=False)
-    _refuse_first(gold, gold.is_not_null() & ~values.is_finite().fill_null(False), "a finite number")
+    _refuse_first(
+        gold, gold.is_not_null() & ~(values.abs() <= LARGEST).fill_null(False), f"a number within ±{LARGEST:g}"
+    )
     return _with_gold(table, values)
 
 
