@@ -113,9 +113,9 @@ def test_noise_is_traced_to_its_sources():
 def test_a_smaller_benchmark_beats_random_only_where_items_differ(cli):
     rng = np.random.default_rng(6)
     ability = rng.uniform(0.1, 0.9, (60, 1))
-    long(rng.random((60, 400)) < np.where(np.arange(400) < 100, ability, 0.5)).write_parquet("mixed.parquet")
+    long(planted(100, 400)[0]).write_parquet("mixed.parquet")
     subset = cli("diagnose", "mixed.parquet", "--shrink", 30, "-o", "small.csv", "--json").json["subset"]
-    assert subset["beats_random"] and subset["agreement"] > subset["random_agreement"]
+    assert subset["beats_random"] and subset["error"] < subset["random_error"]
     assert pl.read_csv("small.csv")["item"].to_list() == subset["items"] and len(set(subset["items"])) == 30
     assert not steelyard.diagnose(long(rng.random((60, 400)) < ability), shrink=30).subset.beats_random
 

@@ -111,6 +111,12 @@ def test_a_budget_buys_items_for_both_models(cli):
     assert found["detectable"] == pytest.approx(2.8 / 1000**0.5, rel=0.01)
 
 
+def test_one_model_stands_in_for_its_rival():
+    alone = steelyard.plan(table({"a": np.arange(1000) < 710}), detect=0.02)
+    assert codes(alone) == ["assumed"]
+    assert alone.items_needed == pytest.approx(steelyard.plan(detect=0.02, accuracy=0.7).items_needed, rel=0.01)
+
+
 def test_thin_evidence_is_flagged():
     assert codes(steelyard.plan(detect=0.05)) == ["assumed"]
     assert codes(steelyard.plan(table({"a": [1, 0, 1], "b": [1, 0, 1]}), detect=0.05)) == ["small_pilot"]
@@ -129,11 +135,11 @@ def test_thin_evidence_is_flagged():
         ("--detect 0.1 --samples 4", "repeated samples"),
         ("--detect 0.1 --power 80", "--power"),
         ("--budget 5", "--call-cost"),
-        ("one.csv --detect 0.1", "two models"),
+        ("one.csv --detect 0.1", "Run a second model"),
         ("one.csv --detect 0.1 --sd 1", "Leave out one"),
     ],
 )
 def test_mistakes_get_one_message(cli, arguments, message):
-    table({"a": [0, 1]}).write_csv("one.csv")
+    table({"a": [1, 1]}).write_csv("one.csv")
     outcome = cli("plan", *arguments.split())
     assert (outcome.status, message in outcome.err) == (2, True)

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -43,7 +45,9 @@ def test_three_agreeing_items_are_not_proof():
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=12))
 def test_holm_matches_statsmodels(p):
-    assert holm(np.array([*p, np.nan]))[:-1] == pytest.approx(multipletests(p, method="holm")[1])
+    with mock.patch("gc.collect"):  # statsmodels collects on every call, which is slow in a large process
+        expected = multipletests(p, method="holm")[1]
+    assert holm(np.array([*p, np.nan]))[:-1] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("samples", "clusters", "tables"), [(1, None, 5000), (4, None, 5000), (1, 8, 300)])
@@ -62,3 +66,18 @@ def test_a_ten_point_gap_on_a_thousand_items_is_found_and_covered():
     draws = [paired_differences((rng.random((2, 1000)) < [[0.55], [0.45]]) * 1.0, bounds=(0, 1)) for _ in range(1000)]
     assert np.mean([found.p[0] <= 0.05 for found in draws]) >= 0.9
     assert 0.93 <= np.mean([found.low[0] <= 0.1 <= found.high[0] for found in draws]) <= 0.975
+
+
+@pytest.mark.parametrize(
+    "design",
+    [Design(), Design(np.arange(60) // 7), Design(np.arange(60) // 3, np.arange(60) // 21), Design(np.zeros(60, int))],
+)
+def test_all_pairs_at_once_equal_each_pair_alone(design):
+    rng = np.random.default_rng(11)
+    scores = 1e6 + rng.normal(size=(7, 60)).round(1)
+    scores[3], scores[4], scores[5] = scores[2], scores[2] + 0.5, scores[2] + (np.arange(60) < 3)
+    together = paired_differences(scores, design=design)
+    for index, pair in enumerate(zip(together.a, together.b, strict=True)):
+        alone = paired_differences(scores[list(pair)], design=design)
+        for name in ("n", "differing", "diff", "se", "low", "high", "p"):
+            assert getattr(together, name)[index] == pytest.approx(getattr(alone, name)[0], abs=1e-8, nan_ok=True)

@@ -24,7 +24,8 @@ class NoiseSource:
 
 def noise_sources(scores: Scores, matrix: ScoreMatrix) -> list[NoiseSource]:
     """Method-of-moments components for items crossed with variants, with samples inside each cell."""
-    variances = [spread(row[kept], matrix.design.select(kept)).variance for row, kept in _rows(matrix)]
+    rows = zip(matrix.values, matrix.scored > 0, strict=True)
+    variances = [spread(row[kept], matrix.design.select(kept)).variance for row, kept in rows]
     total = float(np.mean([variance for variance in variances if not math.isnan(variance)] or [np.nan]))
     samples = wording = None
     within = 0.0
@@ -58,10 +59,6 @@ def sampling_noise(scores: Scores) -> pl.DataFrame:
     return models.join(counts, on="model").select(
         "model", "items", "samples", variance=pl.col("pooled") * pl.col("share")
     )
-
-
-def _rows(matrix: ScoreMatrix) -> "zip[tuple[np.ndarray, np.ndarray]]":
-    return zip(matrix.values, matrix.scored > 0, strict=True)
 
 
 def _cells(scores: Scores) -> pl.DataFrame:

@@ -55,15 +55,22 @@ def spread(x: Floats, design: Design) -> Spread:
     n = len(x)
     if design.simple:
         return Spread(float(x.mean()), float(x.var(ddof=1)) / n if n > 1 else np.nan, n - 1, n)
-    strata = np.zeros(n, dtype=np.intp) if design.strata is None else _dense(design.strata)
-    clusters = np.arange(n) if design.clusters is None else _dense(design.clusters)
-    sizes = np.bincount(strata)
-    weights = 1 / (len(sizes) * sizes[strata])
+    weights, clusters, strata = _layout(n, design)
     mean, effective_items = float(weights @ x), float(1 / (weights @ weights))
     if clusters.max() == 0:
         return Spread(mean, np.nan, 0, effective_items)
-    variance = _jackknife(x, weights, clusters, strata)
+    variance = float(np.sum(_jackknife(x, weights, clusters, strata) ** 2))
     return Spread(mean, variance, max(1 / float(np.sum(np.bincount(clusters, weights) ** 2)) - 1, 1), effective_items)
+
+
+def row_errors(scores: Floats, design: Design) -> tuple[Floats, Floats]:
+    """Each row's mean, and its error from each of two or more units: their squares sum to `spread`'s variance."""
+    n = scores.shape[1]
+    if design.simple:
+        means = scores.mean(axis=1)
+        return means, (scores - means[:, None]) / np.sqrt(n * (n - 1))
+    layout = _layout(n, design)
+    return scores @ layout[0], np.array([_jackknife(row, *layout) for row in scores])
 
 
 def mean_interval(
@@ -126,7 +133,17 @@ def _unit_interval(unit: Floats, estimate: Spread, design: Design, bounds: Bound
     return centre - reach, centre + reach
 
 
-def _jackknife(x: Floats, weights: Floats, clusters: Codes, strata: Codes) -> float:
+def _layout(n: int, design: Design) -> tuple[Floats, Codes, Codes]:
+    strata = np.zeros(n, dtype=np.intp) if design.strata is None else _dense(design.strata)
+    sizes = np.bincount(strata)
+    return (
+        1.0 / (len(sizes) * sizes[strata]),
+        np.arange(n) if design.clusters is None else _dense(design.clusters),
+        strata,
+    )
+
+
+def _jackknife(x: Floats, weights: Floats, clusters: Codes, strata: Codes) -> Floats:
     count = int(clusters.max()) + 1
     cells, cell_of = np.unique(strata * count + clusters, return_inverse=True)
     cell_stratum = cells // count
@@ -139,7 +156,7 @@ def _jackknife(x: Floats, weights: Floats, clusters: Codes, strata: Codes) -> fl
     leverage = np.bincount(cell_of, weights) / stratum_weight[cell_stratum]
     shrink = np.sqrt(1 - 1 / per_stratum)[cell_stratum]
     shifts = shrink * np.bincount(cell_of, weights * residuals) / (1 - leverage)
-    return float(np.sum(np.bincount(cells % count, shifts) ** 2))
+    return np.asarray(np.bincount(cells % count, shifts))
 
 
 def _dense(codes: Codes) -> Codes:

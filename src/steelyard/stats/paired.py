@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from steelyard.stats.means import Bounds, Codes, Design, Floats, spread, t_quantile, z_quantile
+from steelyard.stats.means import Bounds, Codes, Design, Floats, row_errors, spread, t_quantile, z_quantile
 
 # With fewer differing items than this, their spread says too little to rest an interval on.
 FEW_DIFFERING = 10
@@ -51,7 +51,10 @@ def paired_differences(
     with np.errstate(invalid="ignore", divide="ignore"):
         if design.simple and bounds and np.all((scores == bounds[0]) | (scores == bounds[1]) | np.isnan(scores)):
             return _mcnemar(scores, a, b, bounds, alpha)
-        moments = _simple_moments(scores) if design.simple else _design_moments(scores, a, b, design)
+        if scores.size and not np.isnan(scores).any():
+            moments = _complete_moments(scores, a, b, design)
+        else:
+            moments = _simple_moments(scores) if design.simple else _design_moments(scores, a, b, design)
         return _t_tests(moments, a, b, bounds, alpha)
 
 
@@ -71,6 +74,23 @@ def _mcnemar(scores: Floats, a: Codes, b: Codes, bounds: Bounds, alpha: float) -
     return Differences(
         a, b, n, differing, width * diff, width * se, width * low, width * high, np.where(n > 0, p, np.nan), True
     )
+
+
+def _complete_moments(scores: Floats, a: Codes, b: Codes, design: Design) -> _Moments:
+    """With no cell absent, a difference's errors are the difference of its rows' errors, so one product gives all."""
+    if len(scores) < 3 or np.isnan((first := spread(scores[0], design)).variance):
+        return _simple_moments(scores) if design.simple else _design_moments(scores, a, b, design)
+    n = scores.shape[1]
+    means, errors = row_errors(scores - scores[0], design)
+    products = errors @ errors.T
+    sizes = products[a, a] + products[b, b]
+    diff, variance = means[a] - means[b], sizes - 2 * products[a, b]
+    differing = np.array([np.count_nonzero(scores[i] != scores[j]) for i, j in zip(a, b, strict=True)], dtype=float)
+    table = np.array([np.full(len(a), n), differing, diff, variance, np.full(len(a), first.df), np.abs(diff)])
+    # Where rows are nearly alike the subtractions above lose their digits, so those pairs are done directly.
+    close = (differing < FEW_DIFFERING) | (variance <= 1e-6 * sizes) | (np.abs(diff) <= 1e-9 * np.abs(means[a]))
+    table[:, close] = list(vars(_design_moments(scores, a[close], b[close], design)).values())
+    return _Moments(*table)
 
 
 def _simple_moments(scores: Floats) -> _Moments:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from steelyard.stats.items import item_rest_correlation, row_means
+from steelyard.stats.items import row_means
 from steelyard.stats.means import Codes, Floats
 
 AGREEMENT = 0.8
@@ -16,7 +16,7 @@ _MOST_PAIRS, _DRAWS, _FOLDS = 10_000, 200, 5
 class HeldOut:
     """On models that took no part in the choice: the share of pairs kept in order, and the mean error of a score.
 
-    `p` is the share of random subsets that keep the order at least as well.
+    `p` is the share of random subsets that keep the order at least as well, and `p_error` the same for the error.
     """
 
     agreement: float
@@ -24,6 +24,7 @@ class HeldOut:
     error: float
     random_error: float
     p: float
+    p_error: float
 
 
 def resampled_mdad(scores: Floats, sizes: list[int], bucket: float, rng: np.random.Generator) -> list[float]:
@@ -50,11 +51,17 @@ def normal_mdad(deviation: float, size: int, total: int) -> float:
 
 
 def choose_items(scores: Floats, size: int, rng: np.random.Generator) -> Codes:
-    """Cut the items into `size` equal bands of difficulty, and take from each the one that best tracks ability."""
+    """Herding: add, one at a time, the item that brings all models' subset means closest to their full means."""
     shuffled = rng.permutation(scores.shape[1])
-    by_difficulty = shuffled[np.argsort(row_means(scores.T)[shuffled], kind="stable")]
-    tracking = np.nan_to_num(item_rest_correlation(scores))
-    return np.sort([band[np.argmax(tracking[band])] for band in np.array_split(by_difficulty, size)])
+    offsets = scores.T[shuffled] - row_means(scores)
+    offsets = np.where(np.isnan(offsets), row_means(offsets)[:, None], offsets)
+    sizes = np.nan_to_num((offsets**2).sum(axis=1), nan=np.finfo(float).max)
+    offsets, error = np.nan_to_num(offsets), np.zeros(len(scores))
+    for _ in range(size):
+        best = np.argmin(2 * (offsets @ error) + sizes)
+        error += offsets[best]
+        sizes[best] = np.inf
+    return np.sort(shuffled[np.isinf(sizes)])
 
 
 def check_choice(scores: Floats, size: int, rng: np.random.Generator) -> HeldOut:
@@ -69,7 +76,8 @@ def check_choice(scores: Floats, size: int, rng: np.random.Generator) -> HeldOut
         agreement.append(_agreement(means, full[held][a] - full[held][b], a, b).mean(axis=0))
         error.append(row_means(np.abs(means - full[held, None]).T))
     kept, off = np.mean(agreement, axis=0), np.mean(error, axis=0)
-    return HeldOut(*map(float, (kept[0], kept[1:].mean(), off[0], off[1:].mean(), np.mean(kept >= kept[0]))))
+    figures = kept[0], kept[1:].mean(), off[0], off[1:].mean(), np.mean(kept >= kept[0]), np.mean(off <= off[0])
+    return HeldOut(*map(float, figures))
 
 
 def _some_pairs(count: int, rng: np.random.Generator) -> tuple[Codes, Codes]:

@@ -12,10 +12,13 @@ from steelyard.analysis.caveats import data_notices
 from steelyard.analysis.claims.contrasts import Contrast, Slices
 from steelyard.analysis.claims.statements import Statement, parse, read_statements
 from steelyard.analysis.claims.wording import next_measurement, strongest
-from steelyard.analysis.examining import examined
+from steelyard.analysis.examining import usable
+from steelyard.analysis.scores import load_scores
 from steelyard.analysis.sources import Source
 from steelyard.records.display import Block, Estimate, Heading, IntervalChart, Paragraph, counted, p_value
+from steelyard.records.options import build
 from steelyard.records.results import Result, check_alpha, finite
+from steelyard.records.source_options import SourceOptions
 from steelyard.stats.multiplicity import holm
 
 Verdict: TypeAlias = Literal["supported", "refuted", "open"]
@@ -37,13 +40,17 @@ class Part:
 
 @dataclass(frozen=True, kw_only=True)
 class Checked:
-    """`amount` is the claim's margin or threshold on the scores' scale."""
+    """`amount` is the claim's margin or threshold on the scores' scale.
+
+    A `fragile` claim is supported, but would not be if the failed calls had gone against it.
+    """
 
     claim: str
     verdict: Verdict
     p: float
     p_adjusted: float
     amount: float
+    fragile: bool
     strongest: str
     next_measurement: str | None
     more_items: int | None
@@ -65,7 +72,7 @@ class Claims(Result):
 
     @property
     def exit_status(self) -> int:
-        return int(self.required and any(one.verdict != "supported" for one in self.claims))
+        return int(self.required and any(one.verdict != "supported" or one.fragile for one in self.claims))
 
     def blocks(self) -> list[Block]:
         blocks: list[Block] = []
@@ -91,7 +98,8 @@ def claims(
     """
     check_alpha(alpha)
     sentences = read_statements(statements)
-    scores = examined(source, options)
+    scores = load_scores(source, build(SourceOptions, options))
+    usable(scores)  # only its refusals are wanted: failed calls count here
     slices = Slices(scores)
     parsed = [parse(place, text, slices.whole.models, scores.bounds) for place, text in sentences]
     contrasts = [slices.contrasts(statement) for statement in parsed]
@@ -127,6 +135,9 @@ def _checked(
     family: int,
 ) -> Checked:
     step, more = next_measurement(contrasts, alpha / family) if verdict == "open" else (None, None)
+    share = max(alpha / family, p * (verdict != "open"))
+    if fragile := verdict == "supported" and not all(one.withstands_failures(share) for one in contrasts):
+        step = "Run again to retry the failed calls, which could overturn it."
     intervals = [one.interval(alpha) for one in contrasts]
     return Checked(
         claim=statement.text,
@@ -134,7 +145,8 @@ def _checked(
         p=p,
         p_adjusted=adjusted,
         amount=statement.amount,
-        strongest=strongest(statement, contrasts, verdict == "supported", max(alpha / family, p * (verdict != "open"))),
+        fragile=fragile,
+        strongest=strongest(statement, contrasts, verdict == "supported", share),
         next_measurement=step,
         more_items=more,
         parts=[

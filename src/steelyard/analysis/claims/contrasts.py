@@ -73,6 +73,21 @@ class Contrast:
             return None
         return max(math.ceil(self.n * ((z_quantile(alpha) + special.ndtri(0.8)) * se / slack) ** 2), self.n + 1)
 
+    def withstands_failures(self, alpha: float) -> bool:
+        """Whether it is supported however the failed calls would have scored."""
+        matrix = self.matrix
+        rows = [matrix.models.index(name) for name in (self.a, self.b) if name is not None] if matrix else []
+        if matrix is None or not matrix.failed[rows].any():
+            return True
+        if matrix.bounds is None:
+            return False
+        names = [matrix.models[row] for row in rows]
+        for end in (False, True):
+            values = np.array([matrix.filled(row, best=end == (row == rows[0])) for row in rows])
+            if replace(self, matrix=replace(matrix, models=names, values=values)).p_for > alpha:
+                return False
+        return True
+
     def _test(self, alpha: float) -> tuple[Interval, float]:
         if (shared := self._shared) is None:
             return Interval(np.nan, np.nan, np.nan, np.nan), np.nan
@@ -130,10 +145,10 @@ class Slices:
         if statement.every:
             name = statement.every if statement.every.casefold() in columns else statement.every.removesuffix("s")
             if name.casefold() == "variant" and "variant" not in columns:
-                return {"any variant": None}
+                return {"each variant, in a variant column": None}
             column = column_named(table, name, place)
             if column == "task" and not any(self.whole.items["task"]):
-                return {"any named task": None}
+                return {"each task, in a task column": None}
             return {f"{column} {value}": part for value, part in self._split(column, place).items()}
         if statement.one:
             first, _, rest = statement.one.partition(" ")

@@ -101,7 +101,7 @@ def _statement(
 
 def _model(place: str, name: str, models: Sequence[str]) -> str:
     if name not in models and (name := name.strip("\"'`")) not in models:
-        raise InputError(f"{place}: there is no model named {name!r} with scores. {suggest(name, models)}")
+        raise InputError(f"{place}: there is no model named {name!r}. {suggest(name, models)}")
     return name
 
 

@@ -38,7 +38,7 @@ def strongest(statement: Statement, contrasts: Sequence[Contrast], supported: bo
 def next_measurement(contrasts: Sequence[Contrast], alpha: float) -> tuple[str, int | None]:
     """What to run for an open claim, with the further items that its weakest part needs."""
     if absent := [one for one in contrasts if not one.n]:
-        return f"Run {_who(absent[0])}{_on(absent[0]) or ' on the same items'}, which is unmeasured.", None
+        return f"This is unmeasured: run {_who(absent[0])}{_on(absent[0])}.", None
     if thin := [one for one in contrasts if math.isnan(one.estimate.low)]:
         return f"Run {_who(thin[0])} on more independent items{_of(thin[0])}: there is no spread to judge by.", None
     weakest = max(contrasts, key=lambda one: (one.p_for, -one.p_against))

@@ -25,7 +25,7 @@ from steelyard.records.options import at_least
 from steelyard.records.results import Notice, check_alpha, finite
 from steelyard.stats.irt import ItemResponse, fit_irt
 from steelyard.stats.items import SATURATION_BANDS, item_rest_correlation, reliability, row_means, saturation_index
-from steelyard.stats.means import Floats
+from steelyard.stats.means import Design, Floats
 from steelyard.stats.power import Noise, smallest_gap
 from steelyard.stats.subsets import normal_mdad, resampled_mdad
 
@@ -129,7 +129,7 @@ def _by_size(
     matrix: ScoreMatrix, order: list[int], sizes: list[int], quick: bool, seed: int, alpha: float
 ) -> list[SubsetSize]:
     # A subset draws items from every cluster, so whole clusters are not its unit.
-    noise = _typical_noise(replace(matrix, design=type(matrix.design)()), order)
+    noise = _typical_noise(replace(matrix, design=Design()), order)
     if noise is None:
         return []
     formulas = found = [normal_mdad(noise.variance**0.5, size, len(matrix.items)) for size in sizes]

@@ -20,7 +20,10 @@ FEWEST_MODELS = 8
 
 @dataclass(frozen=True)
 class Subset(HeldOut):
-    """The chosen `items`, each with its entry in `tasks`. `beats_random` is about keeping the models' order."""
+    """The chosen `items`, each with its entry in `tasks`.
+
+    `beats_random` if they are clearly better by order or by error, and no worse by the other.
+    """
 
     items: Sequence[str]
     tasks: Sequence[str]
@@ -29,23 +32,21 @@ class Subset(HeldOut):
 
     @property
     def sentence(self) -> str:
-        verdict = "better than" if self.beats_random else "not clearly better than"
+        verdict = "beat random ones" if self.beats_random else "are not shown to beat random ones"
         written = f" They are in {self.file}." if self.file else ""
         return (
-            f"The chosen {counted(len(self.items), 'item')} order held-out models {verdict} random ones do "
-            f"({percent(self.agreement)} of pairs against {percent(self.random_agreement)}), and miss their scores by "
-            f"{number(self.error)} against {number(self.random_error)}.{written}"
+            f"On held-out models, the chosen {counted(len(self.items), 'item')} {verdict}: they miss the full score by "
+            f"{number(self.error)} against {number(self.random_error)}, and keep {percent(self.agreement)} of pairs "
+            f"in order against {percent(self.random_agreement)}.{written}"
         )
 
     @property
     def table(self) -> Table:
         rows = [
-            ("chosen", percent(self.agreement), number(self.error), p_value(self.p)),
-            ("random", percent(self.random_agreement), number(self.random_error), ""),
+            ("error of a score", number(self.error), number(self.random_error), p_value(self.p_error)),
+            ("pairs in order", percent(self.agreement), percent(self.random_agreement), p_value(self.p)),
         ]
-        return Table(
-            ("subset", "pairs in order", "error of a score", "p"), rows, "A smaller benchmark, on held-out models"
-        )
+        return Table(("", "chosen", "random", "p"), rows, "A smaller benchmark, on held-out models")
 
 
 def shrink_to(
@@ -60,11 +61,12 @@ def shrink_to(
     texts = first_per_item(scores.table, ("cluster", "prompt", "target", "choices"), matrix)
     chosen = texts[choose_items(matrix.values, size, rng)]
     notices = write_table(chosen if any(chosen["task"]) else chosen.drop("task"), out) if out else ()
+    no_worse = held_out.agreement >= held_out.random_agreement and held_out.error <= held_out.random_error
     subset = Subset(
         **vars(held_out),
         items=chosen["item"].to_list(),
         tasks=chosen["task"].to_list(),
-        beats_random=held_out.p <= alpha,
+        beats_random=min(held_out.p, held_out.p_error) <= alpha / 2 and no_worse,
         file=str(out) if out else None,
     )
     return subset, notices

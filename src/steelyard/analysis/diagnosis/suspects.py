@@ -71,7 +71,7 @@ def _unanimous(unit: Floats) -> Iterator[_Finding]:
     ends: dict[Reason, tuple[int, str]] = {"all_fail": (0, "fail"), "all_pass": (1, "pass")}
     for reason, (end, verb) in ends.items():
         for row in np.flatnonzero((takers > 1) & (np.count_nonzero(unit == end, axis=0) == takers)):
-            yield int(row), reason, f"all {takers[row]:,} models {verb} it"
+            yield int(row), reason, f"every model {verb}s it ({takers[row]:,} tried)"
 
 
 def _same_scores(unit: Floats | None, chances: Floats | None) -> Iterator[tuple[int, tuple[int, str]]]:

@@ -11,7 +11,7 @@ import numpy as np
 from steelyard.analysis.caveats import data_notices
 from steelyard.analysis.examining import best_first, check_share, examined
 from steelyard.analysis.matrix import ScoreMatrix, Weight
-from steelyard.analysis.planning.basis import Assumptions, Basis, assumed, from_pilot, pair_noise
+from steelyard.analysis.planning.basis import Assumptions, Basis, assumed, from_one_model, from_pilot, pair_noise
 from steelyard.analysis.planning.result import Option, Plan, PlannedPair, PowerPoint
 from steelyard.analysis.ranking import MOST_MODELS_WITH_ALL_PAIRS
 from steelyard.analysis.sources import Source
@@ -61,7 +61,7 @@ def plan(
         basis = replace(assumed(given, min(detect or 0, 1)), notices=() if given.stated else (_GUESSED,))
     else:
         basis, matrix, order = _pilot(source, pair, weight, options)
-        names = [matrix.models[row] for row in order[:2]]
+        names = [matrix.models[row] for row in order[:2]] if len(order) > 1 else names
         pairs = _pairs(matrix, order, detect, alpha, power) if detect and detect <= basis.width else []
     if detect is not None and detect > basis.width:
         raise InputError(f"--detect {detect:g} is more than the scale's width. Two points of accuracy are 0.02.")
@@ -136,13 +136,8 @@ def _pilot(
         raise InputError(f"--pair takes two different models, not {pair!r}.")
     scores = examined(source, options, names=pair or ())
     matrix = ScoreMatrix.of(scores, weight)
-    if len(matrix.models) < 2:
-        raise InputError(
-            f"A pilot needs two models, and only {matrix.models[0]} has scores. "
-            "Run another, or plan from --accuracy and --correlation."
-        )
     order = best_first(matrix)
-    basis = from_pilot(scores, matrix, *order[:2])
+    basis = from_pilot(scores, matrix, *order[:2]) if len(order) > 1 else from_one_model(scores, matrix)
     return replace(basis, notices=(*data_notices(scores, matrix), *basis.notices)), matrix, order
 
 
@@ -166,7 +161,7 @@ def _curve(noise: Noise, needed: int, detect: float, alpha: float) -> list[Power
 
 
 def _pairs(matrix: ScoreMatrix, order: list[int], detect: float, alpha: float, power: float) -> list[PlannedPair]:
-    level = alpha / math.comb(len(order), 2)
+    level = alpha / max(math.comb(len(order), 2), 1)
     rows = list(pairwise(order))
     if len(order) <= MOST_MODELS_WITH_ALL_PAIRS:
         rows += sorted(set(combinations(order, 2)) - set(rows), key=lambda row: tuple(map(order.index, row)))

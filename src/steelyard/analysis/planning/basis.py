@@ -142,22 +142,40 @@ def from_pilot(scores: Scores, matrix: ScoreMatrix, a: int, b: int) -> Basis:
     d = d[~np.isnan(d)]
     sampled = sampling_noise(both)
     samples = float(sampled["samples"].to_numpy().mean())
-    calls = 2 * len(both.table) / both.table.n_unique(["model", *KEY]) / samples
-    width = matrix.bounds[1] - matrix.bounds[0] if matrix.bounds else np.inf
-    cost = numbers(both.table, "cost", "cost", (0, np.inf)).mean() if "cost" in both.table.columns else None
+    calls, width = _calls(both), _width(matrix)
     clustered = f", clustered by {scores.cluster}" if scores.cluster else ""
     return Basis(
         noise=noise,
         description=f"The spread of differences is that of the pilot's {counted(len(d), 'shared item')}{clustered}.",
         samples=samples,
         sampling=None if sampled["variance"].has_nulls() else min(float(sampled["variance"].sum()), noise.variance),
-        step=width if right_or_wrong(both) and matrix.design.simple and calls < 2.5 else None,
+        step=width if right_or_wrong(both) and matrix.design.simple and calls == 2 else None,
         width=width,
         df=_variance_df(d, noise),
         calls=calls,
-        call_cost=finite(cost),
+        call_cost=_call_cost(both.table),
         items=len(d),
         notices=_thin(int(np.count_nonzero(d))),
+    )
+
+
+def from_one_model(scores: Scores, matrix: ScoreMatrix) -> Basis:
+    """With a like rival at a correlation of 0.5, the difference varies just as one model's score does."""
+    floor = np.full_like(matrix.values, matrix.bounds[0] if matrix.bounds else 0)
+    if (
+        noise := pair_noise(replace(matrix, values=np.vstack([matrix.values, floor])), 0, 1)
+    ) is None or not noise.variance:
+        raise InputError(f"Only {matrix.models[0]} has scores, with no spread to plan from. Run a second model.")
+    message = "The pilot has one model, so a correlation of 0.5 with its rival is assumed. Run a second to measure it."
+    return Basis(
+        noise=noise,
+        description=f"The spread of differences is that of {matrix.models[0]}'s own scores.",
+        samples=float(sampling_noise(scores)["samples"][0]),
+        width=_width(matrix),
+        calls=_calls(scores),
+        call_cost=_call_cost(scores.table),
+        items=len(matrix.items),
+        notices=(Notice("assumed", message),),
     )
 
 
@@ -173,6 +191,20 @@ def pair_noise(matrix: ScoreMatrix, a: int, b: int) -> Noise | None:
     units = len(d) if design.clusters is None else np.count_nonzero(np.bincount(design.clusters))
     step = matrix.bounds[1] - matrix.bounds[0] if exact and matrix.bounds else None
     return Noise(found.variance * len(d), step, len(d) / int(units), min((found.df + 1) / int(units), 1))
+
+
+def _calls(scores: Scores) -> float:
+    cells = ["model", *KEY]
+    variants = [*cells, "variant"] if "variant" in scores.table.columns else cells
+    return 2 * scores.table.n_unique(variants) / scores.table.n_unique(cells)
+
+
+def _call_cost(table: pl.DataFrame) -> float | None:
+    return finite(numbers(table, "cost", "cost", (0, np.inf)).mean()) if "cost" in table.columns else None
+
+
+def _width(matrix: ScoreMatrix) -> float:
+    return matrix.bounds[1] - matrix.bounds[0] if matrix.bounds else np.inf
 
 
 def _variance_df(d: Floats, noise: Noise) -> float | None:
