@@ -57,7 +57,7 @@ def test_the_strongest_sentence_is_itself_supported(claim):
 
 def test_p_values_equal_scipys_and_direction_follows_the_metric():
     a, b = np.random.default_rng(1).normal([[0], [0.5]], 1, (2, 80))
-    found = steelyard.claims(table({"A": a, "B": b}), ["A beats B", "A is below 0.2"], lower_is_better=True)
+    found = steelyard.claims(table({"A": a, "B": b}), ["A beats B by 0.1", "A is below 0.2"], lower_is_better=True)
     expected = [stats.ttest_1samp(b - a, 0.1).pvalue, stats.ttest_1samp(a, 0.2).pvalue]
     assert [one.p for one in found.claims] == pytest.approx(expected, rel=1e-3)
     assert found.claims[0].parts[0].estimate == pytest.approx(np.mean(b - a))

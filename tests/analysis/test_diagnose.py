@@ -113,7 +113,7 @@ def test_noise_is_traced_to_its_sources():
 def test_a_smaller_benchmark_beats_random_only_where_items_differ(cli):
     rng = np.random.default_rng(6)
     ability = rng.uniform(0.1, 0.9, (60, 1))
-    long(planted(100, 400)[0]).write_parquet("mixed.parquet")
+    long(ability + rng.normal(0, np.tile([0.05, 0.5], 200), (60, 400))).write_parquet("mixed.parquet")
     subset = cli("diagnose", "mixed.parquet", "--shrink", 30, "-o", "small.csv", "--json").json["subset"]
     assert subset["beats_random"] and subset["error"] < subset["random_error"]
     assert pl.read_csv("small.csv")["item"].to_list() == subset["items"] and len(set(subset["items"])) == 30

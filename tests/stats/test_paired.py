@@ -81,3 +81,13 @@ def test_all_pairs_at_once_equal_each_pair_alone(design):
         alone = paired_differences(scores[list(pair)], design=design)
         for name in ("n", "differing", "diff", "se", "low", "high", "p"):
             assert getattr(together, name)[index] == pytest.approx(getattr(alone, name)[0], abs=1e-8, nan_ok=True)
+
+
+@pytest.mark.parametrize("design", [Design(), Design(np.arange(50) // 5)])
+@pytest.mark.parametrize("models", [2, 3])
+def test_rounding_left_by_averaging_is_no_difference(design, models):
+    scores = np.full((models, 50), 0.4)
+    scores[0] = (0.4 + 0.4 + 0.4) / 3
+    assert scores[0, 0] != 0.4
+    found = paired_differences(scores, design=design, bounds=(0, 1))
+    assert (found.diff[0], found.differing[0], found.p[0]) == (0, 0, 1)

@@ -9,6 +9,8 @@ from steelyard.stats.means import Bounds, Codes, Design, Floats, row_errors, spr
 
 # With fewer differing items than this, their spread says too little to rest an interval on.
 FEW_DIFFERING = 10
+# A difference below this share of the scores' size is left over from averaging repeats, and counts as none.
+_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,9 @@ def _complete_moments(scores: Floats, a: Codes, b: Codes, design: Design) -> _Mo
     products = errors @ errors.T
     sizes = products[a, a] + products[b, b]
     diff, variance = means[a] - means[b], sizes - 2 * products[a, b]
-    differing = np.array([np.count_nonzero(scores[i] != scores[j]) for i, j in zip(a, b, strict=True)], dtype=float)
+    slack = _slack(scores)
+    pairs = zip(a, b, np.maximum(slack[a], slack[b]), strict=True)
+    differing = np.array([np.count_nonzero(np.abs(scores[i] - scores[j]) > least) for i, j, least in pairs])
     table = np.array([np.full(len(a), n), differing, diff, variance, np.full(len(a), first.df), np.abs(diff)])
     # Where rows are nearly alike the subtractions above lose their digits, so those pairs are done directly.
     close = (differing < FEW_DIFFERING) | (variance <= 1e-6 * sizes) | (np.abs(diff) <= 1e-9 * np.abs(means[a]))
@@ -96,9 +100,10 @@ def _complete_moments(scores: Floats, a: Codes, b: Codes, design: Design) -> _Mo
 def _simple_moments(scores: Floats) -> _Moments:
     present = ~np.isnan(scores)
     complete = bool(present.all())
-    columns = [np.empty((5, 0))]
+    columns, slack = [np.empty((5, 0))], _slack(scores)
     for row in range(len(scores) - 1):
         d = scores[row] - scores[row + 1 :]
+        d[np.abs(d) <= np.maximum(slack[row], slack[row + 1 :, None])] = 0
         n = np.full(len(d), d.shape[1])
         if not complete:
             shared = present[row] & present[row + 1 :]
@@ -117,14 +122,20 @@ def _simple_moments(scores: Floats) -> _Moments:
 def _design_moments(scores: Floats, a: Codes, b: Codes, design: Design) -> _Moments:
     table = np.full((6, len(a)), np.nan)
     table[:2] = 0
+    slack = _slack(scores)
     for pair, (first, second) in enumerate(zip(a, b, strict=True)):
         d = scores[first] - scores[second]
+        d[np.abs(d) <= max(slack[first], slack[second])] = 0
         shared = ~np.isnan(d)
         if shared.any():
             d = d[shared]
             found = spread(d, design.select(shared))
             table[:, pair] = len(d), np.count_nonzero(d), found.mean, found.variance, found.df, np.abs(d).max()
     return _Moments(*table)
+
+
+def _slack(scores: Floats) -> Floats:
+    return np.asarray(_ROUNDING * np.fmax.reduce(np.abs(scores), axis=1, initial=0))
 
 
 def _t_tests(moments: _Moments, a: Codes, b: Codes, bounds: Bounds | None, alpha: float) -> Differences:

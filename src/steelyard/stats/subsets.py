@@ -51,17 +51,20 @@ def normal_mdad(deviation: float, size: int, total: int) -> float:
 
 
 def choose_items(scores: Floats, size: int, rng: np.random.Generator) -> Codes:
-    """Herding: add, one at a time, the item that brings all models' subset means closest to their full means."""
-    shuffled = rng.permutation(scores.shape[1])
-    offsets = scores.T[shuffled] - row_means(scores)
-    offsets = np.where(np.isnan(offsets), row_means(offsets)[:, None], offsets)
-    sizes = np.nan_to_num((offsets**2).sum(axis=1), nan=np.finfo(float).max)
-    offsets, error = np.nan_to_num(offsets), np.zeros(len(scores))
-    for _ in range(size):
-        best = np.argmin(2 * (offsets @ error) + sizes)
-        error += offsets[best]
-        sizes[best] = np.inf
-    return np.sort(shuffled[np.isinf(sizes)])
+    """One item from each of `size` equal bands of difficulty: that which best keeps the models' full means."""
+    by_item = scores.T - row_means(scores)
+    ease = np.nan_to_num(row_means(by_item))
+    by_item = np.where(np.isnan(by_item), ease[:, None], by_item)
+    shuffled = rng.permutation(len(ease))
+    bands = np.split(shuffled[np.argsort(ease[shuffled], kind="stable")], np.arange(1, size) * len(ease) // size)
+    centres = np.array([by_item[band].mean(axis=0) for band in bands])
+    error, chosen = centres.sum(axis=0), []
+    for band in rng.permutation(size):
+        errors = error + by_item[bands[band]] - centres[band]
+        best = np.argmin((errors**2).sum(axis=1))
+        error = errors[best]
+        chosen.append(bands[band][best])
+    return np.sort(chosen)
 
 
 def check_choice(scores: Floats, size: int, rng: np.random.Generator) -> HeldOut:

@@ -79,7 +79,8 @@ class Claims(Result):
         for one in self.claims:
             text = f"Adjusted p {p_value(one.p_adjusted)}. What the data support: {one.strongest}"
             text += f"\nNext: {one.next_measurement}" if one.next_measurement else ""
-            blocks += [Heading(f"{one.verdict.capitalize()}: {one.claim}"), Paragraph(text), _chart(one)]
+            blocks += [Heading(f"{one.verdict.capitalize()}: {one.claim}"), Paragraph(text)]
+            blocks += [_chart(one)] if any(part.n for part in one.parts) else []
         return [*blocks, Paragraph(self.method, aside=True)]
 
 

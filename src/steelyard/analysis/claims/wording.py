@@ -16,7 +16,7 @@ def strongest(statement: Statement, contrasts: Sequence[Contrast], supported: bo
     """
     measured = [one for one in contrasts if not math.isnan(one.estimate.low)]
     if not measured:
-        return "Nothing: there are too few scores to say."
+        return "There are too few scores to say anything."
     intervals = [one.interval(alpha) for one in measured]
     low, high = min(one.low for one in intervals), max(one.high for one in intervals)
     if supported:

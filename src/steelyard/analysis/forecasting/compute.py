@@ -60,7 +60,7 @@ class ComputeFrontier(Result):
     def conclusion(self) -> str:
         at = next((one for one in self.forecasts if one.score is not None), self.curve[-1])
         text = (
-            f"At a compute of {at.compute:.4g}, {100 * self.quantile:g}% of models score below {number(at.score)} on "
+            f"At a compute of {at.compute:,.5g}, {100 * self.quantile:g}% of models score below {number(at.score)} on "
             f"{self.benchmark} ({level(self.alpha)} interval {interval(at.low, at.high)}), going by {self.n:,} models."
         )
         if self.drift:
@@ -72,7 +72,7 @@ class ComputeFrontier(Result):
     def blocks(self) -> list[Block]:
         x, y, low, high = zip(*(vars(point).values() for point in self.curve), strict=True)
         shown = self.forecasts or self.curve[::4]
-        rows = [(f"{one.compute:.4g}", number(one.score), interval(one.low, one.high)) for one in shown]
+        rows = [(f"{one.compute:,.5g}", number(one.score), interval(one.low, one.high)) for one in shown]
         series = [self.observed, Series("frontier", x, y, low, high)]
         return [
             XYChart("The frontier over compute", series, self.compute, self.benchmark, log_x=True),

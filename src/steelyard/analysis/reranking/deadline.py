@@ -69,7 +69,7 @@ class TimedRanking(Reranking):
             f"{one.after} overtakes {one.before} at about {_rounded(one.seconds):,g} s" for one in self.changes
         )
         swept = f" As time grows, {turns}." if turns else " The leader is the same at every pressure."
-        return f"{_RULES[self.utility].format(self.seconds)}. {super().conclusion}{swept * (len(self.models) > 1)}"
+        return f"{super().conclusion} {_RULES[self.utility].format(self.seconds)}.{swept * (len(self.models) > 1)}"
 
     def _more(self) -> list[Block]:
         names = [*(point.leader for point in self.sweep if point.leader), *(row.model for row in self.models)]

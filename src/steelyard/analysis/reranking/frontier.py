@@ -53,7 +53,7 @@ class CostFrontier(Result):
         best = [row.model for row in self.models if row.on_frontier]
         beaten = [row.model for row in self.models if row.dominated_by]
         unsure = [row.model for row in self.models if not row.on_frontier and not row.dominated_by]
-        text = f"On the frontier of quality and {self.against}, lowest {self.against} first: {listing(best, 8)}."
+        text = f"From the lowest {self.against} up, the frontier holds {listing(best, 8)}."
         text += f" Shown to be beaten on both: {listing(beaten)}." if beaten else ""
         return text + (f" Behind it, but not shown to be beaten on both: {listing(unsure)}." if unsure else "")
 
