@@ -14,6 +14,7 @@ from steelyard.agents.environment import Environment
 from steelyard.models.tool_text import as_plain_turns, read_calls, with_calls
 from steelyard.records.errors import InputError
 from steelyard.records.messages import Message, Reply, Tool, ToolCall, Usage
+from steelyard.tasks.loading import load_task
 from support.data import STEELYARD, sums
 from support.server import completion
 
@@ -168,6 +169,14 @@ def test_the_python_tool_runs_in_the_sandbox(bubblewrap):
 def test_mistakes_are_found_before_any_call(solver, message):
     with pytest.raises(InputError, match=message):
         steelyard.run(task(**solver), ["python/absent:f"])
+
+
+def test_the_fingerprint_follows_a_tools_source():
+    prints = []
+    for source in (TOOLS, TOOLS, TOOLS.replace("a + b", "a - b")):
+        Path("calculator.py").write_text(source)
+        prints.append(load_task(task(tools="calculator:add")).fingerprint)
+    assert prints[0] == prints[1] != prints[2]
 
 
 def test_a_run_killed_in_mid_episode_does_not_pay_for_earlier_turns_again(server):

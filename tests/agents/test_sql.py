@@ -51,7 +51,21 @@ def test_the_query_is_found_in_prose():
         query_in("The query is: SELECT n FROM t WHERE city = 'c;'; That is all.") == "SELECT n FROM t WHERE city = 'c;'"
     )
     assert query_in("Use `SELECT 1` here.") == "SELECT 1"
+    assert query_in("Here: ```sql SELECT 1``` or so") == query_in("Here: ```sql\nSELECT 1\n```") == "SELECT 1"
+    assert (
+        query_in("With these tables:\nwith a as (select 1) select * from a") == "with a as (select 1) select * from a"
+    )
     assert not asks_for_order("SELECT 'order by', rank() OVER (ORDER BY n) FROM t")
+
+
+def test_a_database_is_found_beside_its_task():
+    Path("tasks").mkdir()
+    Path("tasks/shop.sql").write_text(SCRIPT)
+    rows, scorer = (
+        [{"question": "SELECT 4", "answer": "SELECT count(*) FROM t"}],
+        {"name": "sql", "database": "shop.sql"},
+    )
+    assert steelyard.run(write_task(rows, "tasks/t.yaml", scorer=scorer), [lambda r: r.prompt]).models[0].mean == 1
 
 
 def test_a_broken_reference_is_a_missing_score():

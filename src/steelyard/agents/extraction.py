@@ -10,7 +10,9 @@ from steelyard.records.reasoning import without_reasoning
 
 PYTHON = ("python", "py", "python3")
 
-_FENCE = re.compile(r"([ \t]*)(`{3,}|~{3,})[ \t]*([\w+-]*)[^`]*")
+_FENCE = re.compile(r"([ \t]*+)(`{3,}+|~{3,}+)[ \t]*+([\w+-]*+)[^`]*+")
+_AFTER_PROSE = re.compile(r"(?<=[:.]) ?(?=```\w{2,8}\n)")
+_ONE_LINE = re.compile(r"```(python|sql|html) ([^`\n]++)```", re.I)
 _DEFINITION = re.compile(r"^(?:async +def|def|class) +(\w+)", re.M)
 _IMPORTS = re.compile(r"(?:\s*+(?:import|from) [^\n]*+)++\s*+")
 _LONGEST_TRIED = 100_000
@@ -25,6 +27,7 @@ def code_blocks(text: str, languages: Collection[str]) -> list[str]:
     """The fenced blocks in one of `languages`, or else those in none, or else the text before any fence."""
     blocks: list[tuple[str, list[str]]] = [("outside", [])]
     opening = None
+    text = _AFTER_PROSE.sub("\n", _ONE_LINE.sub(r"\n```\1\n\2\n```\n", text))
     for line in text.split("\n"):
         fence = _FENCE.fullmatch(line)
         if opening is None and fence:

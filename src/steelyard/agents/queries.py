@@ -22,7 +22,11 @@ Database: TypeAlias = dict[str, str]
 _SOURCE = Path(sql_guest.__file__).read_text()
 _DRIVER = "result = [rows_of(connect(database), given['query'], given['most']) for database in given['databases']]"
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?(?:\*/|\Z)""", re.S)
-_START = re.compile(r"^\s*(?i:select|with|values)\b|(?:^|(?<=: ))(?i:select)\b|\bSELECT\b|\bWITH\b", re.M)
+_START = re.compile(
+    r"(?:^[ \t]*+|(?<=: ))(?i:select)\b|\bSELECT\b|^VALUES\b"
+    r"|(?i:\bwith\s++(?:recursive\s++)?\S{1,80}\s*+(?:as\s*+)?\()",
+    re.M,
+)
 _MEGABYTES_OF_ROWS = 64
 
 

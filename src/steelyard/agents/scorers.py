@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from textwrap import dedent
 from typing import Any
 
 from pydantic import Field
@@ -69,7 +70,7 @@ async def code(
     program = python_program(written(episode))
     if not program.strip():
         return Score(0, status="unparsed", reason="the reply holds no program")
-    parts = completed(episode.item.fields[prefix], program) if prefix else {"program": program}
+    parts = completed(episode.item.fields[prefix], program) if prefix else {"program": dedent(program)}
     limits = Limits(seconds=float(timeout), memory=int(memory), processes=int(processes), output=float(output))
     outcome = await run_sandboxed(Job({**parts, "checks": "\n".join(episode.item.targets)}), limits)
     return Score(float(not outcome.error), reason=outcome.error or None, extra=caveat())

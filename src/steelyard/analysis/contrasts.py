@@ -36,10 +36,7 @@ class Arms:
     """Scores and costs by model and item. The `unit` of cost is dollars if those are known, else tokens, else None."""
 
     def __init__(self, scores: Scores) -> None:
-        if scores.raced:
-            raise InputError(
-                "A race chose which items each model got, so these differences would be biased. Use `run`."
-            )
+        refuse_raced(scores)
         self.matrix = ScoreMatrix.of(scores)
         self.models = self.matrix.models
         self.unit, cost = _cost_column(scores.table)
@@ -75,6 +72,11 @@ class Arms:
     def _mix(self, values: Floats, weights: Weights) -> Floats:
         rows = values[[self.models.index(model) for model in weights]]
         return np.average(rows, axis=0, weights=list(weights.values())).round(12)
+
+
+def refuse_raced(scores: Scores) -> None:
+    if scores.raced:
+        raise InputError("A race chose which items each model got, so these figures would be biased. Use `run`.")
 
 
 def cost_text(cost: float | None, unit: str | None, *, signed: bool = False) -> str:

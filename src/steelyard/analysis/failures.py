@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from steelyard.analysis.contrasts import refuse_raced
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source
@@ -69,6 +70,7 @@ def failures(source: Source = None, *, alpha: float = 0.05, **options: Any) -> F
     """Count each model's episodes by the `cause` column, which environments fill in when an episode fails."""
     check_alpha(alpha)
     scores = load_scores(source, build(SourceOptions, options))
+    refuse_raced(scores)
     if "cause" not in scores.table.columns:
         raise InputError("These scores have no `cause` column. Runs of environments have one, as in `run env:shop`.")
     table = scores.table.filter(pl.col("score").is_not_null()).with_columns(pl.col("cause").cast(pl.String))
@@ -78,7 +80,7 @@ def failures(source: Source = None, *, alpha: float = 0.05, **options: Any) -> F
     causes = [row for name in names for row in _rates(table, name, scores.cluster, alpha)]
     return Failures(
         method="Each failed episode has one cause, which a program reads from its calls and final state. "
-        "`steelyard show --item ID` gives an example's transcript.",
+        "`steelyard view` shows the transcripts.",
         alpha=alpha,
         warnings=tuple(notice for notice in scores.notices if notice.code != "several_metrics"),
         causes=sorted(causes, key=lambda row: (row.model, -row.rate)),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from steelyard.analysis.contrasts import refuse_raced
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source
@@ -96,8 +97,7 @@ def pass_at_k(
     """
     check_alpha(alpha)
     scores = load_scores(source, build(SourceOptions, options))
-    if scores.raced:
-        raise InputError("A race chose which items each model got, so pass@k would be biased. Use `run --samples`.")
+    refuse_raced(scores)
     samples = _Samples(scores)
     tries = _tries(as_list(k), samples)
     best, worst = ({one: samples.matrix(one, best=best) for one in tries} for best in (True, False))

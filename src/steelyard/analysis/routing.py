@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from steelyard.analysis.contrasts import refuse_raced
 from steelyard.analysis.scores import load_scores
 from steelyard.analysis.sources import Source
 from steelyard.formats.rows import read_frame
@@ -109,6 +110,7 @@ def _read(source: Any, options: SourceOptions) -> tuple[pl.DataFrame, list[Notic
         table = pl.concat(frames, how="diagonal_relaxed")
     else:
         scores = load_scores(source, options)
+        refuse_raced(scores)
         table, notices = scores.table, [notice for notice in scores.notices if notice.code != "several_metrics"]
     if lacking := [name for name in _COLUMNS if name not in table.columns]:
         raise InputError(f"Scoring routers needs the columns {listing(lacking)}, as a run of env:routing has.")
