@@ -72,3 +72,7 @@ def test_an_export_gives_the_same_leaderboard(cli, name):
     assert cli("export", "-o", name).status == 0
     assert steelyard.rank(name).to_dict() == steelyard.rank().to_dict()
     assert steelyard.read(name)["output"].to_list() == steelyard.read()["output"].to_list()
+
+
+def test_show_names_a_rows_variant():
+    assert "a, item i0, variant reversed" in str(steelyard.show(table({"a": [1]}, variant="reversed")))

@@ -62,7 +62,8 @@ class RowList(Result):
     def blocks(self) -> list[Block]:
         blocks: list[Block] = []
         for row in self.rows:
-            blocks.append(Heading(f"{row['model']}, item {row['item']}"))
+            variant = f", variant {row['variant']}" if row.get("variant") else ""
+            blocks.append(Heading(f"{row['model']}, item {row['item']}{variant}"))
             blocks += [Verbatim(str(row[name]), name) for name in ("prompt", "reasoning", "output") if row.get(name)]
             facts = ("target", "answer", "metric", "score", "status", "reason")
             blocks.append(Paragraph("; ".join(f"{name}: {row[name]}" for name in facts if row.get(name) is not None)))
