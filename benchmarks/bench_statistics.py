@@ -15,6 +15,7 @@ from steelyard.stats.irt import fit_irt
 from steelyard.stats.paired import paired_differences
 
 MATRICES = ("helm-lite-gsm8k", "mmlu-pro", "openllm-arc-challenge", "openllm-ifeval")
+GIRTH_ROUNDS = 5
 
 
 def figures() -> Iterator[Figure]:
@@ -53,7 +54,8 @@ def item_response() -> Iterator[Figure]:
     ability, difficulty, slope = rng.normal(size=100), rng.normal(size=2000), rng.lognormal(0, 0.4, 2000)
     right = rng.random((100, 2000)) < special.expit(slope * (ability[:, None] - difficulty))
     started = time.process_time()
-    peer = girth.twopl_mml(right.T.astype(int))
+    # girth's marginal fit underflows on this many items. Its joint fit is stopped early, which flatters its time.
+    peer = girth.twopl_jml(right.T.astype(int), {"max_iteration": GIRTH_ROUNDS})
     theirs, fit = time.process_time() - started, fit_irt(right.astype(float))
     yield Figure("2PL fit of 100 x 2,000", cpu_seconds(lambda: fit_irt(right.astype(float))), "CPU s", "girth", theirs)
     for name, truth, ours in (

@@ -41,6 +41,12 @@ def test_graded_scores_get_the_planned_power(gap):
     assert power_of(draw(2000, items, gap), bounds=(0, 1)) == pytest.approx(0.8, abs=0.03)
 
 
+def test_a_gap_made_of_rare_steps_gets_the_planned_power():
+    items = steelyard.plan(table({"a": (np.arange(100) < 2) / 3, "b": np.zeros(100)}), detect=0.05).items_needed
+    trials = binary_pairs(np.random.default_rng(7), 2000, items, 0.15, 0.15) / 3
+    assert power_of(trials, bounds=(0, 1)) == pytest.approx(0.8, abs=0.03)
+
+
 def test_clustered_scores_get_the_planned_power():
     rng = np.random.default_rng(3)
 

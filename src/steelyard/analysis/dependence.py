@@ -189,12 +189,16 @@ def _estimate(matrix: ScoreMatrix, row: int, cuts: list[Codes], alpha: float) ->
     pooled = pooled_mean(x, [cut[present] for cut in cuts], matrix.bounds, alpha)
     estimate, naive = pooled.estimate, mean_interval(x, bounds=matrix.bounds, alpha=alpha)
     effective = min((x.var() + (x.mean() - estimate.mean) ** 2) / estimate.se**2, len(x)) if np.ptp(x) else None
+    # Dependence never adds precision, and the plain interval allows for rare extremes that the sample missed.
+    widest = np.clip(
+        estimate.mean + np.array([naive.low, naive.high]) - naive.mean, *(matrix.bounds or (-np.inf, np.inf))
+    )
     clustered = Clustered(
         model=matrix.models[row],
         n=len(x),
         mean=estimate.mean,
-        low=finite(estimate.low),
-        high=finite(estimate.high),
+        low=finite(np.minimum(estimate.low, widest[0])),
+        high=finite(np.maximum(estimate.high, widest[1])),
         effective_items=finite(effective),
         naive_mean=naive.mean,
         naive_low=finite(naive.low),

@@ -37,7 +37,11 @@ def noise_sources(scores: Scores, matrix: ScoreMatrix) -> list[NoiseSource]:
             main, interaction = crossed
             within = max(interaction, within)
             wording = max(main - interaction, 0) + within - (samples or 0)
-    parts = {"items": finite(max(total - within, 0)), "samples": samples, "prompts": wording}
+    parts = {
+        "items": finite(0.0 if total - within <= 1e-12 * total else total - within),
+        "samples": samples,
+        "prompts": wording,
+    }
     whole = sum(part or 0 for part in parts.values())
     return [
         NoiseSource(

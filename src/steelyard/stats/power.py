@@ -20,13 +20,15 @@ class Noise:
 
     `variance` is n times the variance of the mean difference, so it includes any design effect. `step` is the
     scale's width where scores are right or wrong and independent, which is when the exact test applies.
-    Clusters hold `cluster_size` items on average, and each is worth `evenness` of one of equal size.
+    Clusters hold `cluster_size` items on average, and each is worth `evenness` of one of equal size. Where many
+    differences are 0, `grain` is the typical size of the others.
     """
 
     variance: float
     step: float | None = None
     cluster_size: float = 1.0
     evenness: float = 1.0
+    grain: float = 0.0
 
 
 def power_at(noise: Noise, items: float, gap: float, alpha: float) -> float:
@@ -36,12 +38,16 @@ def power_at(noise: Noise, items: float, gap: float, alpha: float) -> float:
         return mcnemar_power(int(items), min(max(noise.variance / noise.step**2 + share**2, share), 1), share, alpha)
     units = items / noise.cluster_size
     df = max(units * noise.evenness - 1, 1)
-    if units < 2 or 2.0 ** (1 - (items if noise.variance > 0 else df + 1)) > alpha:
+    # A gap that is made of whole grains brings a spread of its own, however little the pilot showed.
+    variance = max(noise.variance, gap * (noise.grain - gap))
+    if units < 2 or 2.0 ** (1 - (items if variance > 0 else df + 1)) > alpha:
         return 0.0  # the test never claims more than agreeing signs can show
-    shift = gap * math.sqrt(items / noise.variance) if noise.variance > 0 else math.inf
+    differing = min((variance + gap**2) / noise.grain**2, 1) if noise.grain else 1
+    enough_signs = 1 - float(_at_most(np.ceil(-np.log2([alpha])), int(items), differing)[0])
+    shift = gap * math.sqrt(items / variance) if variance > 0 else math.inf
     critical = float(t_quantile(alpha, df))
     missed = float(special.nctdtr(df, shift, critical)) if shift < 1e4 and df < 1e6 else math.nan
-    return float(special.ndtr(shift - critical)) if math.isnan(missed) else 1 - missed
+    return min(float(special.ndtr(shift - critical)) if math.isnan(missed) else 1 - missed, enough_signs)
 
 
 def mcnemar_power(items: int, disagreement: float, gap: float, alpha: float) -> float:
@@ -80,7 +86,7 @@ def items_for(noise: Noise, gap: float, alpha: float, power: float) -> int | Non
 
 def smallest_gap(noise: Noise, items: int, alpha: float, power: float) -> float | None:
     """The smallest true gap that this many items find with this power. None if they can find none."""
-    largest = noise.step or 1000 * math.sqrt(noise.variance)
+    largest = noise.step or 1000 * max(math.sqrt(noise.variance), noise.grain)
 
     def enough(gap: float) -> bool:
         return power_at(noise, items, gap, alpha) >= power

@@ -17,7 +17,7 @@ from steelyard.records.results import Notice, finite
 from steelyard.stats.means import Floats, spread
 from steelyard.stats.power import Noise, binary_variance
 
-_FEW_DIFFERING = 20
+_FEW_DIFFERING, _MOSTLY_DIFFERING = 20, 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +92,8 @@ class Basis:
         if self.sampling is None:
             return self.noise
         variance = self.noise.variance + self.sampling * (self.samples / samples - 1)
-        return replace(self.noise, variance=variance, step=self.step if samples == 1 else None)
+        grain = min(self.noise.grain * self.samples / samples, self.width)
+        return replace(self.noise, variance=variance, step=self.step if samples == 1 else None, grain=grain)
 
     def variance_range(self, variance: float, alpha: float) -> list[float]:
         if not self.df:
@@ -124,7 +125,7 @@ def assumed(given: Assumptions, gap: float) -> Basis:
     if given.sample_share is not None and given.sample_share + (given.icc or 0) > 1:
         raise InputError("--sample-share and --icc are shares of one variance, so together they cannot exceed 1.")
     return Basis(
-        noise=Noise(variance * (1 + (size - 1) * (given.icc or 0)), step, size),
+        noise=Noise(variance * (1 + (size - 1) * (given.icc or 0)), step, size, grain=float(binary)),
         description=f"Assumes {words}.",
         sampling=None if given.sample_share is None else given.sample_share * variance,
         step=step,
@@ -190,7 +191,10 @@ def pair_noise(matrix: ScoreMatrix, a: int, b: int) -> Noise | None:
     exact = design.simple and matrix.bounds and (np.isin(rows, matrix.bounds) | np.isnan(rows)).all()
     units = len(d) if design.clusters is None else np.count_nonzero(np.bincount(design.clusters))
     step = matrix.bounds[1] - matrix.bounds[0] if exact and matrix.bounds else None
-    return Noise(found.variance * len(d), step, len(d) / int(units), min((found.df + 1) / int(units), 1))
+    grain = 0.0
+    if step is None and np.count_nonzero(d) < _MOSTLY_DIFFERING * len(d):
+        grain = float(d @ d / np.abs(d).sum()) if d.any() else _width(matrix) if matrix.bounds else 0.0
+    return Noise(found.variance * len(d), step, len(d) / int(units), min((found.df + 1) / int(units), 1), grain)
 
 
 def _calls(scores: Scores) -> float:
