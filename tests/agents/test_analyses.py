@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import steelyard
 from steelyard.analysis.equal_cost import equal_cost
-from steelyard.analysis.routing import score_routers
+from steelyard.analysis.routing import _ratio, score_routers
 from steelyard.records.errors import InputError
-from steelyard.stats.means import mean_interval
+from steelyard.stats.means import Design, mean_interval
 from steelyard.stats.reliability import best_of_k
 from support.data import codes, table
 
@@ -114,3 +114,11 @@ def test_routers_are_scored_on_tiers_and_cost(cli):
     assert rows[0]["random_pass"] == pytest.approx((1 + 0.25) / 2)
     with pytest.raises(InputError, match="target_tier is not one of"):
         score_routers(frame)
+
+
+def test_the_interval_of_a_routers_saving_covers():
+    rng, trials, runs = np.random.default_rng(4), 2000, 60
+    top = rng.uniform(1, 5, (trials, runs))
+    saved = top * (rng.random(top.shape) < 0.8) - top * rng.uniform(0.1, 0.5, top.shape)
+    found = [_ratio(above, below, Design(), 0.05) for above, below in zip(saved, top, strict=True)]
+    assert 0.925 <= np.mean([one.low <= 0.8 - 0.3 <= one.high for one in found]) <= 0.965

@@ -5,7 +5,8 @@ import pytest
 import steelyard
 from steelyard.agents.answers import answer_key
 from steelyard.agents.channel import Channel, Network
-from steelyard.records.messages import Reply, ToolCall
+from steelyard.models.config import ModelConfig
+from steelyard.records.messages import Message, Reply, Request, Tool, ToolCall
 from steelyard.tasks.generated import stream
 from support.data import SMALL_MODEL, sums
 
@@ -188,3 +189,13 @@ def test_a_real_local_model_calls_a_tool_and_reads_its_result():
     task["solver"] = {"name": "tools", "tools": [lookup], "max_steps": 2}
     scores = steelyard.run(task, [f"hf/{SMALL_MODEL}"], max_tokens=30).scores
     assert scores.select("score", "tool_calls", "tool_errors").row(0) == (1, 1, 0)
+
+    from steelyard.models.transformer import Transformer
+
+    native = Transformer(SMALL_MODEL, None, ModelConfig(model="hf/small"))
+    native.knows_tools = True
+    native.tokenizer.chat_template = (
+        "{{ tools[0].function.name }} {{ messages[0].tool_calls[0].function.arguments.city }}"
+    )
+    turns = [Message("assistant", "", tool_calls=(ToolCall("c", "lookup", '{"city": "Lima"}'),)), Message("tool", "1")]
+    assert native.prompt_text(Request(turns, tools=[Tool("lookup", "", {})])) == "lookup Lima"
