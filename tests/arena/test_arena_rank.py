@@ -168,6 +168,18 @@ def test_a_planted_length_effect_is_recovered(cli):
     assert verbose["low"] < 0 < verbose["high"] and verbose["raw_strength"] > 0.5
 
 
+@pytest.mark.parametrize("file", ["battles.jsonl", "battles.parquet"])
+def test_style_is_read_from_arena_logs(file):
+    table = styled(np.random.default_rng(3), 300).with_columns(pl.col("length_a", "length_b").cast(int))
+    marks = {f"header_count_{s}": pl.struct(h1=pl.col(f"length_{s}") - 1, h2=pl.lit(1)) for s in "ab"}
+    metadata = pl.struct(sum_assistant_a_tokens="length_a", sum_assistant_b_tokens="length_b", **marks)
+    battles = table.with_columns(conv_metadata=metadata).drop("length_a", "length_b")
+    (battles.write_ndjson if file.endswith("jsonl") else battles.write_parquet)(file)
+    expected = steelyard.arena_rank(table, style="length").style[0].effect
+    for style in ("length", "headers"):
+        assert steelyard.arena_rank(file, style=style).style[0].effect == pytest.approx(expected)
+
+
 def test_style_is_counted_in_texts_and_a_fixed_style_is_refused():
     rng = np.random.default_rng(4)
     a, b = pairs(rng, 3, 2000)
@@ -229,6 +241,24 @@ def dml_coverage(runs, logged):
 @pytest.mark.parametrize("logged", [False, True])
 def test_dml_covers_where_bradley_terry_is_false(logged):
     assert dml_coverage(150, logged) == pytest.approx([0.955, 0.955], abs=0.025)
+
+
+def clustered_dml_coverage(runs):
+    rng, hits = np.random.default_rng(8), []
+    odds = np.triu(rng.normal(0, 1, (6, 6)), 1)
+    odds -= odds.T
+    nodes, weights = np.polynomial.hermite_e.hermegauss(41)
+    truth = ((expit(odds[..., None] + nodes * np.sqrt(2)) @ weights / weights.sum()).sum(axis=1) - 0.5) / 5
+    for _ in range(runs):
+        (a, b), item, effects = pairs(rng, 6, 1500), rng.integers(40, size=1500), rng.normal(0, 1, (40, 6))
+        votes = Comparisons.of(6, a, b, outcomes(rng, expit(odds[a, b] + effects[item, a] - effects[item, b])))
+        found = borda(votes, np.zeros(1500, int), item % 5, None, [item])
+        hits.append(abs(found.rates - truth) < found.spread.margin(0.05))
+    return np.mean(hits)
+
+
+def test_dml_covers_with_repeated_prompts():
+    assert 0.93 <= clustered_dml_coverage(80) <= 0.985
 
 
 def test_dml_is_the_stratified_win_rate(cli):

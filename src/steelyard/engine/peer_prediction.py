@@ -115,6 +115,8 @@ def arena_peers(
         notices += write_table(table, Path(output))
     reading = SourceOptions(cluster=chosen.cluster)
     ranking = rank_scores(load_scores([table, Loaded(table.clear(), tuple(notices))], reading), alpha=alpha)
+    # Log-probabilities have no bounds that a user could declare.
+    ranking = replace(ranking, warnings=tuple(one for one in ranking.warnings if one.code != "unknown_scale"))
     method = (
         "Peer prediction: the mean gain in the log-probability of another model's reply from seeing this one's, "
         f"by {name or 'a table of answers to the other items'}. {ranking.method}"

@@ -67,7 +67,8 @@ class Jury(Result):
             for verdict, label in faults.items()
             if (names := [judge.rater for judge in self.judges if judge.verdict == verdict])
         ]
-        judged = " ".join(found) or f"None of the {len(self.judges)} judges is shown to be unreliable."
+        reliable = sum(judge.verdict == "reliable" for judge in self.judges)
+        judged = " ".join([f"Judges shown to be reliable: {reliable} of {len(self.judges)}.", *found])
         return f"{judged} {board.leader_sentence(self.models, self.votes)}"
 
     def blocks(self) -> list[Block]:

@@ -155,7 +155,8 @@ def leader_sentence(rows: Sequence[Strength], votes: int) -> str:
         return f"{top.model} is the most preferred of the {len(rows)} models, {basis}."
     lead = "No model leads" if _merit(top) == _merit(rows[1]) else f"{top.model} leads"
     if len(rivals) == len(rows):
-        return f"{lead} {basis}. Any of the {len(rows)} models could be the most preferred."
+        anyone = "Either model" if len(rows) == 2 else f"Any of the {len(rows)} models"
+        return f"{lead} {basis}. {anyone} could be the most preferred."
     return f"{lead} {basis}. {len(rivals)} of the {len(rows)} models could be the most preferred: {listing(rivals, 4)}."
 
 

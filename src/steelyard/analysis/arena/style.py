@@ -24,6 +24,13 @@ PATTERNS = {
     "lists": r"(?m)^[ \t]*(?:[-*+]|\d+[.)])\s",
 }
 _TEXT_COLUMNS = ("output", "response", "answer")
+# Arena's battle logs keep these counts in conv_metadata, some as a count for each kind of mark.
+_ARENA_KEYS = {
+    "length": "sum_assistant_{}_tokens",
+    "headers": "header_count_{}",
+    "bold": "bold_count_{}",
+    "lists": "list_count_{}",
+}
 
 
 def with_style(votes: Votes, names: Sequence[str], replies: Source, options: SourceOptions) -> tuple[Votes, list[str]]:
@@ -69,6 +76,8 @@ def _amounts(votes: Votes, name: str, side: str) -> Floats:
         paired = [column[:-2] for column in columns if column.endswith("_a") and column != "model_a"]
         known = suggest(name, [*PATTERNS, POSITION, "all", *paired])
         raise InputError(f"--style: {name!r} is not built in, and there are no columns {name}_a and {name}_b. {known}")
+    if "conv_metadata" in columns:
+        return _from_arena(votes.table["conv_metadata"], _ARENA_KEYS[name].format(side))
     for column in (f"{text}_{side}" for text in _TEXT_COLUMNS):
         if votes.table.schema.get(column) == pl.String:
             return measured(name, votes.table[column]).cast(pl.Float64).to_numpy()
@@ -76,6 +85,12 @@ def _amounts(votes: Votes, name: str, side: str) -> Floats:
         f"--style {name} needs the columns {name}_a and {name}_b, the texts as output_a and output_b, "
         "or --replies FILE with model, item and output."
     )
+
+
+def _from_arena(metadata: pl.Series, key: str) -> Floats:
+    text = metadata.struct.json_encode() if metadata.dtype == pl.Struct else metadata.cast(pl.String, strict=False)
+    counts = text.str.json_path_match(f"$.{key}").str.extract_all(r"(?:^|:)\s*\d+(?:\.\d+)?")
+    return counts.list.eval(pl.element().str.strip_chars(": ").cast(pl.Float64)).list.sum().to_numpy()
 
 
 def _with_replies(votes: Votes, replies: Source, options: SourceOptions) -> Votes:
