@@ -69,6 +69,11 @@ def test_a_malformed_vote_is_refused(replies, body):
         assert fetch(f"{server.origin}/api/vote", body)[0] == 400
 
 
+def test_a_limit_keeps_voters_on_a_sample_of_prompts(replies):
+    with steelyard.arena_serve(replies, limit=2) as server:
+        assert len({post(server, "ballot")["prompt"] for _ in range(40)}) == 2
+
+
 def test_beyond_loopback_needs_a_token(replies):
     with pytest.raises(InputError, match="access token"):
         steelyard.arena_serve(replies, host="0.0.0.0")

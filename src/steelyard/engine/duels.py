@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from steelyard.analysis.arena.replies import QUESTION
+from steelyard.analysis.arena.replies import QUESTION, shared_questions
 from steelyard.analysis.arena.votes import MOST_MODELS
 from steelyard.engine.blocking import together
 from steelyard.engine.calls import check_callable
@@ -56,10 +56,10 @@ class Duels(Protocol):
 class StoredDuels:
     typed = False
 
-    def __init__(self, replies: pl.DataFrame) -> None:
+    def __init__(self, replies: pl.DataFrame, options: RunOptions) -> None:
         self._replies: dict[str, dict[int, list[dict[str, Any]]]] = defaultdict(lambda: defaultdict(list))
         questions: dict[tuple[str | None, ...], int] = {}
-        for row in replies.filter(pl.col("model").n_unique().over(QUESTION) > 1).iter_rows(named=True):
+        for row in shared_questions(replies, options.limit, options.seed).iter_rows(named=True):
             question = questions.setdefault(tuple(row[key] for key in QUESTION), len(questions))
             self._replies[row["model"]][question].append(row)
         self.models: Sequence[str] = sorted(self._replies)

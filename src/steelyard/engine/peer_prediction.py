@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.arena.replies import QUESTION, reply_table
+from steelyard.analysis.arena.replies import QUESTION, reply_table, shared_questions
 from steelyard.analysis.arena.votes import names_in
 from steelyard.analysis.leaderboard import Ranking
 from steelyard.analysis.ranking import rank_scores
@@ -126,13 +126,12 @@ def arena_peers(
 
 def _panel(replies: pl.DataFrame, families: Any, options: SourceAndRunOptions) -> _Panel:
     replies = replies.filter(pl.col("output") != "").unique(["model", *QUESTION], keep="first", maintain_order=True)
-    replies = replies.filter(pl.len().over(QUESTION) > 1)
+    replies = shared_questions(replies, options.limit, options.seed)
     models = replies["model"].unique().sort().to_list()
     if len(models) < 3:
         raise InputError("Peer prediction needs replies from three or more models to the same items.")
     questions = replies.group_by(QUESTION).agg(pl.col("prompt", "cluster").drop_nulls().first())
-    order = [digest([options.seed, *key]).hex() for key in questions.select(QUESTION).rows()]
-    questions = questions.sort(pl.Series(order)).head(options.limit or len(order)).with_row_index("where")
+    questions = questions.sort(QUESTION).with_row_index("where")
     independent = ~np.eye(len(models), dtype=bool)
     for family in as_list(families):
         members = [family] if family in models else names_in(family)

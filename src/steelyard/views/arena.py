@@ -65,4 +65,4 @@ def _duels(
     if prompts is not None:
         raise InputError("--prompts is for live models. Name two or more with -m.")
     replies = reply_table(sources, options).table
-    return StoredDuels(with_routers(replies, Path(routers)) if routers else replies)
+    return StoredDuels(with_routers(replies, Path(routers)) if routers else replies, options)

@@ -61,7 +61,12 @@ class Jury(Result):
 
     @property
     def conclusion(self) -> str:
-        faults = {"random": "No better than chance", "backwards": "Voting backwards", "weak": "Weak"}
+        faults = {
+            "random": "No better than chance",
+            "backwards": "Voting backwards",
+            "weak": "Weak",
+            "unresolved": "Not shown to beat chance",
+        }
         found = [
             f"{label}: {listing(names)}."
             for verdict, label in faults.items()

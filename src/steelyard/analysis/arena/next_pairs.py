@@ -12,7 +12,7 @@ import polars as pl
 from steelyard.analysis.arena.votes import MOST_MODELS, load_votes
 from steelyard.analysis.sources import Source
 from steelyard.formats.writing import write_table
-from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, number
+from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, number
 from steelyard.records.errors import InputError
 from steelyard.records.options import as_list, at_least, build
 from steelyard.records.results import Notice, Result
@@ -36,10 +36,10 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Precision:
-    """The expected standard error of a model's strength, now and once the votes are in."""
+    """The expected standard error of a model's strength, now (if all models are linked) and once the votes are in."""
 
     model: str
-    se_now: float
+    se_now: float | None
     se_after: float
 
 
@@ -53,22 +53,23 @@ class NextPairs(Result):
 
     @property
     def conclusion(self) -> str:
-        now, after = (float(np.mean([getattr(row, key) for row in self.models])) for key in ("se_now", "se_after"))
+        now = [row.se_now for row in self.models if row.se_now is not None]
+        after = number(float(np.mean([row.se_after for row in self.models])))
+        change = f"fall from {number(float(np.mean(now)))} to {after}" if now else f"be {after}"
         gain = f"{1 - self.variance_ratio:.0%} less variance than" if self.variance_ratio < 0.95 else "much as with"
         return (
-            f"With {counted(len(self.pairs), 'more vote')} on these pairs, the mean standard error should fall from "
-            f"{number(now)} to {number(after)} log-odds: {gain} evenly spread votes."
+            f"With {counted(len(self.pairs), 'more vote')} on these pairs, the mean standard error should {change} "
+            f"log-odds: {gain} evenly spread votes."
         )
 
     def blocks(self) -> list[Block]:
         counts = Counter(tuple(sorted((pair.model_a, pair.model_b))) for pair in self.pairs)
         rows = [(*pair, f"{count:,}") for pair, count in counts.most_common(_PAIRS_SHOWN)]
         title = f"The first {len(rows)} of {len(counts):,} pairs (-o FILE has all)" if len(counts) > len(rows) else ""
-        now, after = [row.se_now for row in self.models], [row.se_after for row in self.models]
-        series = Series("models", now, after, labels=[row.model for row in self.models], line=False)
+        errors = [Estimate(row.model, row.se_after, note=f"now {number(row.se_now)}") for row in self.models]
         return [
             Table(("model", "against", "votes"), rows, title),
-            XYChart("Expected standard errors", [series], "now", "after these votes", diagonal=True),
+            IntervalChart("Expected standard errors after these votes", errors, "log-odds"),
             Paragraph(self.method, aside=True),
         ]
 
@@ -96,7 +97,8 @@ def arena_next(
         raise InputError(f"At most {MOST_MODELS:,} models can be ranked.")
     wins, rng = np.pad(votes.coded.wins(), (0, len(names) - len(votes.models))), np.random.default_rng(seed)
     design, even = PairDesign(wins), PairDesign(wins)
-    before, bridges = np.diag(design.covariance()), _bridges(wins)
+    bridges = _bridges(wins)
+    before = [None] * len(names) if bridges else np.sqrt(np.diag(design.covariance())).tolist()
     chosen = [(a, b, 1.0) for a, b in bridges[:budget]]
     design.expect(np.isin(design.a * len(names) + design.b, [a * len(names) + b for a, b, _ in chosen]).astype(int))
     for drawn, chances in design.draw(budget - len(chosen), rng):
@@ -119,7 +121,7 @@ def arena_next(
         "advance: stopping once intervals separate makes them too narrow.",
         warnings=tuple(notices),
         pairs=pairs,
-        models=[Precision(*row) for row in zip(names, np.sqrt(before).tolist(), np.sqrt(after).tolist(), strict=True)],
+        models=[Precision(*row) for row in zip(names, before, np.sqrt(after).tolist(), strict=True)],
         variance_ratio=float(after.sum() / np.trace(even.covariance())),
     )
 

@@ -7,6 +7,7 @@ import polars as pl
 from steelyard.analysis.sources import Source, load, narrow
 from steelyard.formats.rows import read_rows
 from steelyard.records.errors import InputError, suggest
+from steelyard.records.jsonio import digest
 from steelyard.records.reasoning import REASONING_TAGS, without_reasoning
 from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import Loaded
@@ -30,6 +31,17 @@ def reply_table(source: Source, options: SourceOptions) -> Loaded:
     )
     texts = [without_reasoning(text, REASONING_TAGS).strip() for text in table["output"]]
     return Loaded(table.with_columns(pl.Series("output", texts, pl.String)), loaded.notices)
+
+
+def shared_questions(replies: pl.DataFrame, limit: int | None, seed: int) -> pl.DataFrame:
+    """The replies to a seeded sample of the questions that two or more models answered."""
+    replies = replies.filter(pl.col("model").n_unique().over(QUESTION) > 1)
+    if limit is None:
+        return replies
+    questions = replies.select(QUESTION).unique()
+    order = pl.Series([digest([seed, *key]).hex() for key in questions.rows()], dtype=pl.String)
+    chosen = questions.sort(order).head(limit)
+    return replies.join(chosen, on=QUESTION, how="semi", nulls_equal=True, maintain_order="left")
 
 
 def with_routers(replies: pl.DataFrame, path: Path) -> pl.DataFrame:
