@@ -66,7 +66,10 @@ class NextPairs(Result):
         counts = Counter(tuple(sorted((pair.model_a, pair.model_b))) for pair in self.pairs)
         rows = [(*pair, f"{count:,}") for pair, count in counts.most_common(_PAIRS_SHOWN)]
         title = f"The first {len(rows)} of {len(counts):,} pairs (-o FILE has all)" if len(counts) > len(rows) else ""
-        errors = [Estimate(row.model, row.se_after, note=f"now {number(row.se_now)}") for row in self.models]
+        errors = [
+            Estimate(row.model, row.se_after, note=f"now {number(row.se_now)}" if row.se_now else "")
+            for row in self.models
+        ]
         return [
             Table(("model", "against", "votes"), rows, title),
             IntervalChart("Expected standard errors after these votes", errors, "log-odds"),

@@ -162,10 +162,14 @@ def leader_sentence(rows: Sequence[Strength], votes: int) -> str:
 
 def leaderboard_chart(rows: Sequence[Strength]) -> IntervalChart:
     estimates = [
-        Estimate(row.model, row.rating, row.rating_low, row.rating_high, f"rank {row.ranks}", row.rank_low == 1)
+        Estimate(row.model, row.rating, row.rating_low, row.rating_high, _chart_note(row), row.rank_low == 1)
         for row in rows
     ]
     return IntervalChart("Leaderboard", estimates, "rating (Elo scale)", ELO_CENTRE)
+
+
+def _chart_note(row: Strength) -> str:
+    return f"rank {row.ranks}{', unbounded' if row.low is None or row.high is None else ''}"
 
 
 def leaderboard_table(rows: Sequence[Strength], alpha: float, title: str = "") -> Table:
