@@ -12,6 +12,8 @@ from steelyard.stats.means import Codes, Floats
 
 # A model that lies within one cluster has leverage 1, and its correction would divide by zero.
 _MOST_LEVERAGE = 0.9
+# Above this share of non-zero cells, dense products of blocks of rows are quicker than a sparse one.
+_DENSE_ENOUGH, _BLOCK = 0.05, 4096
 
 
 @dataclass(frozen=True)
@@ -103,4 +105,7 @@ def _one_way(votes: Comparisons, information: Floats, scores: Any, bread: Floats
 
 def _sandwich(scores: Any, bread: Floats, codes: Codes, scale: Floats) -> Floats:
     sums = sparse.csr_array((scale, (codes, np.arange(len(codes))))) @ scores
-    return np.asarray(bread @ (sums.T @ sums).toarray() @ bread.T)
+    if sums.nnz < _DENSE_ENOUGH * sums.shape[0] * sums.shape[1]:
+        return np.asarray(bread @ (sums.T @ sums).toarray() @ bread.T)
+    blocks = (sums[start : start + _BLOCK].toarray() for start in range(0, sums.shape[0], _BLOCK))
+    return np.asarray(bread @ sum(block.T @ block for block in blocks) @ bread.T)
