@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from steelyard.records.messages import Message
+from steelyard.records.messages import Image, Message
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
@@ -18,6 +18,7 @@ class Item:
     `question` is the rendered prompt without its options. `context` holds the turns before it: system
     prompt, examples and chat history. With `choices`, the targets are letters. `fields` is the data row.
     Items that share an id and differ in `variant` are one question put in several ways.
+    `images` are sent with the question.
     """
 
     id: str
@@ -29,6 +30,7 @@ class Item:
     task: str = ""
     cluster: str | None = None
     variant: str | None = None
+    images: tuple[Image, ...] = ()
 
     @property
     def target(self) -> str:
@@ -46,12 +48,16 @@ class Item:
     @property
     def messages(self) -> list[Message]:
         """The conversation up to the model's first reply."""
-        return [*self.context, Message("user", self.prompt)] if self.question else list(self.context)
+        if not self.question and not self.images:
+            return list(self.context)
+        return [*self.context, Message("user", self.prompt, images=self.images)]
 
     def to_dict(self) -> dict[str, Any]:
         record = {name: value for name in self.__slots__ if (value := getattr(self, name))}
         if self.context:
             record["context"] = [message.to_dict() for message in self.context]
+        if self.images:
+            record["images"] = [asdict(image) for image in self.images]
         return record
 
     @classmethod
@@ -60,5 +66,6 @@ class Item:
             "targets": tuple(record.get("targets", ())),
             "choices": tuple(record.get("choices", ())),
             "context": tuple(map(Message.from_dict, record.get("context", ()))),
+            "images": tuple(Image(**image) for image in record.get("images", ())),
         }
         return cls(**{**record, **nested})
