@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.table import Table as RichTable
@@ -15,6 +16,7 @@ from steelyard.records.results import Notice, Result
 
 _PROSE_WIDTH = 100
 _UNLIMITED = 10_000
+_NARROWEST_TEXT = 12
 
 
 def as_text(result: Result) -> str:
@@ -38,11 +40,11 @@ def print_result(result: Result, console: Console, *, brief: bool = False) -> No
     _prose(console, result.conclusion, "bold")
     previous: Block | None = None
     for block in () if brief else unfolded(result.blocks()):
-        parts = list(_drawn(block))
+        parts = list(_drawn(block, console.width))
         if parts and not (isinstance(previous, Heading | Verbatim) and isinstance(block, Verbatim | Paragraph)):
             console.print()
         for part in parts:
-            console.print(part, soft_wrap=isinstance(part, Text) and not console.is_terminal)
+            console.print(part, soft_wrap=isinstance(part, Text) and not console.is_terminal, crop=False)
         previous = block if parts else previous
 
 
@@ -60,7 +62,7 @@ def _prose(console: Console, text: str, style: str) -> None:
     console.print(safe(text, style), soft_wrap=not console.is_terminal, width=min(console.width, _PROSE_WIDTH))
 
 
-def _drawn(block: Block) -> Iterator[RenderableType]:
+def _drawn(block: Block, room: int) -> Iterator[RenderableType]:
     if isinstance(block, Heading):
         yield safe(block.text, "bold underline")
     elif isinstance(block, Paragraph):
@@ -72,21 +74,28 @@ def _drawn(block: Block) -> Iterator[RenderableType]:
     elif isinstance(block, Table):
         if block.title:
             yield safe(block.title, "bold")
-        yield _table(block)
+        yield _table(block, room)
 
 
-def _table(block: Table) -> RichTable:
-    table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, name in enumerate(block.columns):
-        cells = [row[index] for row in block.rows]
-        figures = holds_figures(cells)
-        table.add_column(
-            safe(name),
-            justify="right" if figures else "left",
-            overflow="fold",
-            min_width=max(map(len, cells), default=0) if figures else None,
-            no_wrap=figures,
-        )
+def _table(block: Table, room: int) -> RichTable:
+    """Text columns fold to fit the room. A table that still does not fit runs over, so that no column is lost."""
+    columns = [[row[index] for row in block.rows] for index in range(len(block.columns))]
+    figures = [holds_figures(cells) for cells in columns]
+    widths = [max(map(cell_len, [name, *cells])) for name, cells in zip(block.columns, columns, strict=True)]
+    least = [
+        max(map(cell_len, ["", *name.split(), *cells])) if is_figure else min(width, _NARROWEST_TEXT)
+        for name, cells, is_figure, width in zip(block.columns, columns, figures, widths, strict=True)
+    ]
+    gaps = 2 * (len(widths) - 1)
+    for group in (True, False):  # the headers of figures fold first, then the widest text
+        members = [index for index, is_figure in enumerate(figures) if is_figure == group]
+        while sum(widths) + gaps > room and (spare := [index for index in members if widths[index] > least[index]]):
+            widths[max(spare, key=widths.__getitem__)] -= 1
+    table = RichTable(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), width=sum(widths) + gaps
+    )
+    for name, is_figure, width in zip(block.columns, figures, widths, strict=True):
+        table.add_column(safe(name), justify="right" if is_figure else "left", overflow="fold", width=width)
     for row in block.rows:
         table.add_row(*map(safe, row))
     return table
