@@ -126,3 +126,25 @@ def test_yaml_leaves_text_alone():
 def test_the_quick_path_renders_as_jinja_does(source, value):
     row = {"a": value, "b": None}
     assert Template(source, "t", row).text(row, "") == Template("{# #}" + source, "t", row).text(row, "")
+
+
+def test_a_task_too_large_for_plain_lists_is_the_same_task(monkeypatch):
+    rows = [{"Question": f"Q{i}", "answer": "y" * (i != 3), "options": ["x", "y"], "who": i % 2} for i in range(12)]
+    path = write_task(rows, choices="options", system="You are {{ who }}.")
+    plain = load_task(path)
+    monkeypatch.setattr("steelyard.tasks.packed.MOST_UNPACKED", 4)
+    packed = load_task(path)
+    assert not isinstance(packed.items, list)
+    assert (list(packed.items), packed.fingerprint, packed.notices) == (plain.items, plain.fingerprint, plain.notices)
+    assert list(packed.sample(7, seed=1)) == plain.sample(7, seed=1)
+
+
+def test_pictures_come_from_a_column_and_other_files_are_refused():
+    Path("dot.png").write_bytes(b"\x89PNG dot")
+    rows = [{"question": "What?", "answer": "x", "file": name} for name in ("dot.png", ["dot.png"] * 2, None)]
+    items = load_task(write_task(rows, images="file")).items
+    assert [[image.data for image in item.messages[-1].images] for item in items] == [
+        ["iVBORyBkb3Q="] * n for n in (1, 2, 0)
+    ]
+    with pytest.raises(SteelyardError, match=r"line 1: task\.yaml is not a PNG"):
+        load_task(write_task([rows[0] | {"file": "task.yaml"}], images="file"))

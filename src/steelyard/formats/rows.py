@@ -1,5 +1,6 @@
 """Read any table file as rows or as a frame, with text left as text."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,18 @@ from steelyard.records.errors import InputError, listing
 
 def read_rows(path: Path) -> list[tuple[str, dict[str, Any]]]:
     """Each row with its place in the file, such as 'items.csv, line 7'. Cells of CSV files and workbooks stay text."""
+    return list(iter_rows(path))
+
+
+def iter_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """`read_rows`, a row at a time."""
     content = read_content(path)
     if content.form == "json":
         file = JsonFile(content)
-        return [(f"{content.name}, {file.unit} {number}", row) for number, row in file.records()]
+        return ((f"{content.name}, {file.unit} {number}", row) for number, row in file.records())
     sheet = _only_sheet(content)
     frame = sheet.frame if content.form == "parquet" else sheet.frame.with_columns(pl.col(pl.String).fill_null(""))
-    return [(f"{sheet.name}, {sheet.unit} {row.pop(ROW)}", row) for row in frame.iter_rows(named=True)]
+    return ((f"{sheet.name}, {sheet.unit} {row.pop(ROW)}", row) for row in frame.iter_rows(named=True))
 
 
 def read_frame(path: Path) -> pl.DataFrame:

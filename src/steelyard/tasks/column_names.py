@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from steelyard.formats.headers import matching
 from steelyard.tasks.definition import TaskDefinition
+from steelyard.tasks.packed import collected
 from steelyard.tasks.rendering import Row
 from steelyard.tasks.templates import variables_of
 
@@ -13,7 +14,14 @@ _BY_KEY = re.compile(r"""row\[(["'])(.+?)\1\]""")
 
 def used_names(definition: TaskDefinition) -> set[str]:
     """The columns that a task asks for."""
-    named = (definition.id, definition.history, definition.cluster, definition.task, definition.variant)
+    named = (
+        definition.id,
+        definition.history,
+        definition.images,
+        definition.cluster,
+        definition.task,
+        definition.variant,
+    )
     names = {part for name in (*named, *definition.choices) if name for part in (name, name.partition(".")[0])}
     reply = definition.examples.reply if definition.examples else None
     for source in filter(None, (definition.prompt, definition.system, reply, *definition.target)):
@@ -28,4 +36,4 @@ def respelt(rows: Sequence[Row], used: Collection[str]) -> Sequence[Row]:
     spelling = {found: name for name in sorted(used) if name not in columns and (found := matching(free, name))}
     if not spelling:
         return rows
-    return [(place, {spelling.get(name, name): value for name, value in row.items()}) for place, row in rows]
+    return collected((place, {spelling.get(name, name): value for name, value in row.items()}) for place, row in rows)

@@ -37,8 +37,8 @@ def _examples(value: Any) -> Any:
 
 
 class TaskDefinition(Section):
-    """`prompt`, `system` and `target` are templates. `id`, `choices`, `history`, `cluster`, `task` and `variant`
-    name columns."""
+    """`prompt`, `system` and `target` are templates. `id`, `choices`, `history`, `images`, `cluster`, `task` and
+    `variant` name columns."""
 
     name: str | None = None
     description: str | None = None
@@ -49,6 +49,7 @@ class TaskDefinition(Section):
     target: Texts = []
     choices: Texts = []
     history: str | None = None
+    images: str | None = None
     examples: Annotated[Examples, BeforeValidator(_examples)] | None = None
     cluster: str | None = None
     task: str | None = None

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from steelyard.formats import hub
 from steelyard.formats.frames import from_frame
-from steelyard.formats.rows import read_rows
+from steelyard.formats.rows import iter_rows
 from steelyard.formats.sheet import ROW
 from steelyard.formats.yaml_file import read_yaml
 from steelyard.records.display import counted
@@ -18,6 +18,7 @@ from steelyard.records.validation import validated
 from steelyard.tasks.column_names import respelt, used_names
 from steelyard.tasks.definition import TaskDefinition
 from steelyard.tasks.families import FAMILIES
+from steelyard.tasks.packed import collected, taken
 from steelyard.tasks.rendering import Renderer, Row
 from steelyard.tasks.scoring import load_metrics
 from steelyard.tasks.solvers import describe_solver, load_solver
@@ -53,7 +54,7 @@ def build_task(document: Mapping[str, Any], *, origin: str, folder: Path) -> Tas
     used = used_names(definition)
     rows = respelt(_rows(definition.data, folder, f"{origin}: data"), used)
     columns = list(dict.fromkeys(column for _, row in rows for column in row))
-    renderer = Renderer(definition, origin, columns, respelt(_examples(definition, folder, origin), used))
+    renderer = Renderer(definition, origin, columns, respelt(_examples(definition, folder, origin), used), folder)
     items, notices = _with_targets(renderer.items(rows, name), rows, definition, origin)
     stored = definition.model_dump(exclude_unset=True, exclude=None if isinstance(definition.data, str) else {"data"})
     metrics = load_metrics(definition.scorer or ["choice" if definition.choices else "exact"], folder, items, origin)
@@ -98,7 +99,7 @@ def _rows(data: str | list[dict[str, Any]], folder: Path, label: str) -> Sequenc
     if isinstance(data, str) and data.startswith(hub.PREFIX):
         rows: Sequence[Row] = hub.read_dataset(data, folder)
     elif isinstance(data, str):
-        rows = read_rows(folder / Path(data).expanduser())
+        rows = collected(iter_rows(folder / Path(data).expanduser()))
     else:
         rows = [(f"{label}, row {number}", row) for number, row in enumerate(data, 1)]
     if not rows:
@@ -121,12 +122,14 @@ def _examples(definition: TaskDefinition, folder: Path, origin: str) -> Sequence
 
 
 def _with_targets(
-    items: list[Item], rows: Sequence[Row], definition: TaskDefinition, origin: str
-) -> tuple[list[Item], tuple[Notice, ...]]:
-    blank = [place for (place, _), item in zip(rows, items, strict=True) if definition.target and not item.targets]
+    items: Sequence[Item], rows: Sequence[Row], definition: TaskDefinition, origin: str
+) -> tuple[Sequence[Item], tuple[Notice, ...]]:
+    blank = {index: rows[index][0] for index, item in enumerate(items) if definition.target and not item.targets}
     if not blank:
         return items, ()
     if len(blank) == len(items):
         raise InputError(f"{origin}: the target is blank for every item.")
-    message = f"Left out {counted(len(blank), 'item')} with a blank target: {listing(blank, 3)}."
-    return [item for item in items if item.targets], (Notice("blank_targets", message),)
+    message = f"Left out {counted(len(blank), 'item')} with a blank target: {listing(blank.values(), 3)}."
+    return taken(items, [index for index in range(len(items)) if index not in blank]), (
+        Notice("blank_targets", message),
+    )

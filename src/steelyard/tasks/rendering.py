@@ -4,15 +4,19 @@ import ast
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeAlias
 
+from steelyard.formats.pictures import read_picture
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.items import LETTERS, Item
 from steelyard.records.jsonio import digest, storable
-from steelyard.records.messages import Message
+from steelyard.records.messages import Image, Message
+from steelyard.records.options import as_list
 from steelyard.tasks.definition import TaskDefinition
+from steelyard.tasks.packed import collected
 from steelyard.tasks.templates import Template
 
 # A row, after its place in the data file.
@@ -25,10 +29,11 @@ class Renderer:
     """Checks a definition against the data's columns when made, so mistakes show before any call."""
 
     def __init__(
-        self, definition: TaskDefinition, origin: str, columns: Collection[str], examples: Sequence[Row]
+        self, definition: TaskDefinition, origin: str, columns: Collection[str], examples: Sequence[Row], folder: Path
     ) -> None:
+        self._folder = folder
         self._definition, self._origin, self._columns, self._examples = definition, origin, columns, examples
-        for key in ("id", "choices", "history", "cluster", "task", "variant"):
+        for key in ("id", "choices", "history", "images", "cluster", "task", "variant"):
             value = getattr(definition, key)
             for name in [value] if isinstance(value, str) else value or ():
                 if name not in columns and name.partition(".")[0] not in columns:
@@ -43,20 +48,20 @@ class Renderer:
 
     def reworded(self, prompt: str) -> "Renderer":
         return Renderer(
-            self._definition.model_copy(update={"prompt": prompt}), self._origin, self._columns, self._examples
+            self._definition.model_copy(update={"prompt": prompt}),
+            self._origin,
+            self._columns,
+            self._examples,
+            self._folder,
         )
 
-    def items(self, rows: Sequence[Row], task: str) -> list[Item]:
-        drafts = [self._item(place, row, name, task) for (place, row), name in zip(rows, self._ids(rows), strict=True)]
-        seen: dict[tuple[str, str, str | None], str] = {}
-        for (place, _), item in zip(rows, drafts, strict=True):
-            if (first := seen.setdefault((item.task, item.id, item.variant), place)) is not place:
-                raise InputError(f"{place}: the id {item.id!r} is also used at {first}. Ids must differ.")
+    def items(self, rows: Sequence[Row], task: str) -> Sequence[Item]:
+        drafts = collected(self._drafts(rows, task))
         if not self._definition.choices:
             return drafts
         # Decided for the whole file, since an option's text may itself be a letter.
         lettered = all(_as_letter(target, item.choices) for item in drafts for target in item.targets)
-        return [_with_letters(item, lettered, place) for (place, _), item in zip(rows, drafts, strict=True)]
+        return collected(_with_letters(item, lettered, place) for (place, _), item in zip(rows, drafts, strict=True))
 
     def again(self, item: Item) -> Item:
         """An item of the same task in this renderer's wording."""
@@ -66,25 +71,28 @@ class Renderer:
     def _template(self, key: str, source: str | None) -> Template | None:
         return None if source is None else Template(source, f"{self._origin}: {key}", self._columns)
 
-    def _ids(self, rows: Sequence[Row]) -> list[str]:
-        definition = self._definition
-        if definition.id:
-            for place, row in rows:
-                if _label(row, definition.id) is None:
-                    raise InputError(f"{place}: the id column {definition.id!r} is blank.")
-            return [_label(row, definition.id) or "" for _, row in rows]
-        # The columns' values, not the rendered prompt, so that rewording a prompt keeps the ids.
-        inputs = {
-            *definition.choices,
-            *(self._prompt.columns if self._prompt else ()),
-            *filter(None, [definition.history]),
-        }
-        names, repeats, ids = sorted(inputs), Counter[str](), []
-        for _, row in rows:
-            hashed = digest([str(_cell(row, name)) for name in names]).hex()[:12]
-            repeats[hashed] += 1
-            ids.append(hashed if repeats[hashed] == 1 else f"{hashed}-{repeats[hashed]}")
-        return ids
+    def _drafts(self, rows: Sequence[Row], task: str) -> Iterator[Item]:
+        seen: dict[int, int] = {}  # by hash, since a million keys would take more memory than their items
+        for index, (place, row, name) in enumerate(self._named(rows)):
+            item = self._item(place, row, name, task)
+            if (first := seen.setdefault(hash((item.task, item.id, item.variant)), index)) != index:
+                raise InputError(f"{place}: the id {item.id!r} is also used at {rows[first][0]}. Ids must differ.")
+            yield item
+
+    def _named(self, rows: Sequence[Row]) -> Iterator[tuple[str, Mapping[str, Any], str]]:
+        """Each row with its id. The default hashes the columns' values and not the prompt, so rewording keeps it."""
+        definition, repeats = self._definition, Counter[str]()
+        prompted = self._prompt.columns if self._prompt else ()
+        inputs = sorted({*definition.choices, *prompted, *filter(None, [definition.history, definition.images])})
+        for place, row in rows:
+            if not definition.id:
+                hashed = digest([str(_cell(row, column)) for column in inputs]).hex()[:12]
+                repeats[hashed] += 1
+                yield place, row, hashed if repeats[hashed] == 1 else f"{hashed}-{repeats[hashed]}"
+            elif name := _label(row, definition.id):
+                yield place, row, name
+            else:
+                raise InputError(f"{place}: the id column {definition.id!r} is blank.")
 
     def _item(self, place: str, row: Mapping[str, Any], name: str, task: str) -> Item:
         definition = self._definition
@@ -108,7 +116,14 @@ class Renderer:
             _label(row, definition.task) or task,
             _label(row, definition.cluster),
             _label(row, definition.variant),
+            self._images(row, place),
         )
+
+    def _images(self, row: Mapping[str, Any], place: str) -> tuple[Image, ...]:
+        named = _cell(row, self._definition.images) if self._definition.images else None
+        if isinstance(named, str) and named.startswith("["):
+            named = _structure(named) or named
+        return tuple(read_picture(self._folder / _text(name), place) for name in as_list(named) if _text(name))
 
     def _accepted(self, row: Mapping[str, Any], place: str) -> tuple[str, ...]:
         targets: list[Any] = []
@@ -142,7 +157,7 @@ class Renderer:
             reply = (_with_letters(item, True, place) if item.choices else item).target
         if not reply:
             raise InputError(f"{place}: the example has no target. Give it one, or set examples.reply.")
-        return Message("user", item.prompt), Message("assistant", reply)
+        return Message("user", item.prompt, images=self._images(row, place)), Message("assistant", reply)
 
 
 def _cell(row: Mapping[str, Any], name: str) -> Any:

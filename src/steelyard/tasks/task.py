@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from steelyard.records.errors import InputError
 from steelyard.records.items import Item
 from steelyard.records.jsonio import dumps
@@ -14,6 +16,7 @@ from steelyard.records.messages import Message
 from steelyard.records.protocols import Solver
 from steelyard.records.reasoning import REASONING_TAGS
 from steelyard.records.results import Notice
+from steelyard.tasks.packed import collected, taken
 from steelyard.tasks.scoring import Metric
 from steelyard.tasks.solvers import generate
 
@@ -45,26 +48,23 @@ class Task:
         recipe = (str(total), self.settings, self.definition.get("solver"), [metric.about() for metric in self.metrics])
         return hashlib.sha256(dumps(recipe, sort_keys=True)).hexdigest()[:16]
 
-    def sample(self, limit: int | None, seed: int) -> list[Item]:
+    def sample(self, limit: int | None, seed: int) -> Sequence[Item]:
         """The items in a seeded random order, cut to `limit`. An item's variants stay together and count once.
 
         Any first part is a fair sample, so a run that stops early is not biased by how the file was sorted.
         """
-        keyed = [
-            (hashlib.blake2b(f"{seed}\0{item.task}\0{item.id}".encode(), digest_size=12).digest(), item)
-            for item in self.items
-        ]
-        keyed.sort(key=lambda pair: pair[0])
-        if limit is None:
-            return [item for _, item in keyed]
-        last = list(dict.fromkeys(key for key, _ in keyed))[:limit][-1]
-        return [item for key, item in keyed if key <= last]
+        names = (f"{seed}\0{item.task}\0{item.id}".encode() for item in self.items)
+        keys = np.fromiter((hashlib.blake2b(name, digest_size=12).digest() for name in names), "S12", len(self.items))
+        order = np.argsort(keys, kind="stable")
+        if limit is not None and len(keys):
+            order = order[keys[order] <= np.unique(keys)[:limit][-1]]
+        return taken(self.items, order.tolist())
 
     def adjusted(self, *, system: str | None, settings: Mapping[str, Any]) -> "Task":
         """This task under a run's flags."""
         if system is None and not settings:
             return self
-        items = self.items if system is None else [with_system(item, system) for item in self.items]
+        items = self.items if system is None else collected(with_system(item, system) for item in self.items)
         return replace(self, items=items, settings={**self.settings, **settings})
 
     def worded(self, items: Sequence[Item], *, system: str | None, prompt: str | None) -> Sequence[Item]:
@@ -72,8 +72,8 @@ class Task:
         if prompt is not None:
             if self.reword is None:
                 raise InputError(f"The task {self.name} has no prompt template for a model's `prompt` to replace.")
-            items = list(map(self.reword(prompt), items))
-        return items if system is None else [with_system(item, system) for item in items]
+            items = collected(map(self.reword(prompt), items))
+        return items if system is None else collected(with_system(item, system) for item in items)
 
 
 def with_system(item: Item, system: str) -> Item:

@@ -1,0 +1,71 @@
+"""Hold very many rows or items as bytes, in about a third of the memory."""
+
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from operator import attrgetter
+from typing import Any, TypeVar, overload
+
+from steelyard.records.items import Item
+
+T = TypeVar("T")
+
+# Up to here a plain list is small, and quicker.
+MOST_UNPACKED = 50_000
+
+_ITEM_FIELDS = attrgetter(*Item.__slots__)
+_CONTEXT = Item.__slots__.index("context")
+
+
+class Packed(Sequence[T]):
+    """Each access makes a new copy of the value. Items' contexts, which are mostly the same, are held once."""
+
+    def __init__(self, values: Iterable[T] = ()) -> None:
+        numbers: dict[Any, int] = {}
+        self._parcels = [pickle.dumps(_flat(value, numbers) if isinstance(value, Item) else value) for value in values]
+        self._contexts = list(numbers)
+
+    def __len__(self) -> int:
+        return len(self._parcels)
+
+    @overload
+    def __getitem__(self, index: int) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[T]: ...
+    def __getitem__(self, index: int | slice) -> T | Sequence[T]:
+        return self.take(range(len(self))[index]) if isinstance(index, slice) else self._unpack(self._parcels[index])
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self._unpack, self._parcels)
+
+    def take(self, indices: Iterable[int]) -> "Packed[T]":
+        chosen = Packed[T]()
+        chosen._parcels, chosen._contexts = [self._parcels[index] for index in indices], self._contexts
+        return chosen
+
+    def _unpack(self, parcel: bytes) -> T:
+        value: Any = pickle.loads(parcel)
+        if self._contexts:
+            value[_CONTEXT] = self._contexts[value[_CONTEXT]]
+            value = Item(*value)
+        unpacked: T = value
+        return unpacked
+
+
+def collected(values: Iterable[T]) -> Sequence[T]:
+    """A list, or a packed sequence if there are very many values."""
+    rest = iter(values)
+    first = list(islice(rest, MOST_UNPACKED + 1))
+    return first if len(first) <= MOST_UNPACKED else Packed(chain(first, rest))
+
+
+def taken(values: Sequence[T], indices: Sequence[int]) -> Sequence[T]:
+    if isinstance(values, Packed) and len(indices) > MOST_UNPACKED:
+        return values.take(indices)
+    return [values[index] for index in indices]
+
+
+def _flat(item: Item, numbers: dict[Any, int]) -> list[Any]:
+    values = list(_ITEM_FIELDS(item))
+    values[_CONTEXT] = numbers.setdefault(item.context, len(numbers))
+    return values
