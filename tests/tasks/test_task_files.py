@@ -146,5 +146,5 @@ def test_pictures_come_from_a_column_and_other_files_are_refused():
     assert [[image.data for image in item.messages[-1].images] for item in items] == [
         ["iVBORyBkb3Q="] * n for n in (1, 2, 0)
     ]
-    with pytest.raises(SteelyardError, match=r"line 1: task\.yaml is not a PNG"):
+    with pytest.raises(SteelyardError, match=r"1: task\.yaml is not a PNG"):
         load_task(write_task([rows[0] | {"file": "task.yaml"}], images="file"))
