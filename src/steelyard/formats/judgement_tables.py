@@ -130,9 +130,11 @@ def _from_both_orders(sheet: Sheet) -> None:
         return
     frame = sheet.frame.drop(named(sheet.columns, "winner"))
     back = pl.col("g2_winner").replace({"model_1": "model_2", "model_2": "model_1"})
+    sides = [name for name in frame.columns if name.endswith("_a") and f"{name[:-1]}b" in frame.columns]
+    swapped = {f"{name[:-1]}{side}": f"{name[:-1]}{other}" for name in sides for side, other in ("ab", "ba")}
     games = (
         frame.with_columns(winner="g1_winner"),
-        frame.with_columns(winner=back, model_a="model_b", model_b="model_a"),
+        frame.with_columns(winner=back, **swapped),
     )
     sheet.frame = pl.concat(games).drop("g1_winner", "g2_winner")
     sheet.notes.append("a vote for each of the two orders")

@@ -45,7 +45,7 @@ def arena_groups(
     chosen = build(SourceOptions, options)
     if divisiveness:
         return camps.divisiveness(source, chosen, alpha)
-    votes = load_votes(source, chosen)
+    votes = load_votes(source, chosen, split_by="rater" if by == "rater" else "criterion")
     by = vote_column(votes, by, "--by")
     if (blank := votes.table[by].is_null().to_numpy()).any() and not blank.all():
         votes = votes.select(~blank).noting(Notice("no_group", f"Votes with no {by} are left out: {blank.sum():,}."))

@@ -106,7 +106,7 @@ def arena_jury(source: Source = None, *, alpha: float = 0.05, **options: Any) ->
     """
     check_alpha(alpha)
     chosen = build(SourceOptions, options)
-    votes = load_votes(source, chosen)
+    votes = load_votes(source, chosen, split_by="rater")
     names, judge, notices = _jurors(votes)
     votes.require_connected("A jury")
     clusters, size = Clusters.of(votes, chosen.cluster, raters=False), len(votes.models)

@@ -95,10 +95,29 @@ class Votes:
             )
 
 
-def load_votes(source: Source, options: SourceOptions) -> Votes:
+def load_votes(source: Source, options: SourceOptions, *, split_by: str | None = None) -> Votes:
     """Read votes, leaving out with a warning those that say nothing about any two models."""
     loaded = load(source, "votes", options)
-    return votes_in(narrow(loaded.table, options), loaded.notices)
+    return votes_in(_each_vote_once(narrow(loaded.table, options), split_by), loaded.notices)
+
+
+def _each_vote_once(table: pl.DataFrame, split_by: str | None) -> pl.DataFrame:
+    """A judge's vote may come with `supporting` ones, on single criteria or by a panel's members.
+
+    Those count only in an analysis that is `split_by` that column. A panel then gives way to its members.
+    """
+    if not {"supporting", "rater", "criterion"} <= set(table.columns):
+        return table
+    supporting = table["supporting"].cast(pl.String).str.to_lowercase().eq_missing("true")
+    if split_by is None:
+        return table.filter(~supporting)
+    held = "criterion" if split_by == "rater" else "rater"
+    kept = table.filter(~supporting | table[held].is_in(table.filter(~supporting)[held].implode()))
+    if split_by == "criterion":
+        return kept
+    is_part = pl.col("supporting").cast(pl.String).str.to_lowercase().eq_missing("true")
+    duel = [name for name in ("task", "item", "model_a", "model_b", "criterion", "kind") if name in table.columns]
+    return kept.filter(is_part | ~is_part.any().over(duel))
 
 
 def votes_in(table: pl.DataFrame, notices: tuple[Notice, ...] = ()) -> Votes:
