@@ -8,7 +8,10 @@ import orjson
 
 
 def dumps(value: Any, *, sort_keys: bool = False) -> bytes:
-    """Encode compactly as UTF-8. Values that JSON lacks, such as dates, become text."""
+    """Encode compactly as UTF-8. Values that JSON lacks, such as dates, become text.
+
+    The bytes sit in a buffer of several kilobytes, so decode them before keeping many.
+    """
     try:
         return orjson.dumps(value, default=_plain, option=orjson.OPT_SORT_KEYS if sort_keys else 0)
     except TypeError:

@@ -109,10 +109,10 @@ def _scored_any(store: Store, run: int, model: str) -> bool:
 
 
 def _save_items(store: Store, items: Sequence[Item]) -> int:
-    records = [dumps(item.to_dict()) for item in items]
+    records = [dumps(item.to_dict()).decode() for item in items]
     hashed = hashlib.sha256()
     for record in records:
-        hashed.update(record)
+        hashed.update(record.encode())
     with store.transaction() as db:
         if known := db.execute("SELECT id FROM item_sets WHERE digest = ?", (hashed.digest(),)).fetchone():
             return int(known[0])
@@ -123,7 +123,7 @@ def _save_items(store: Store, items: Sequence[Item]) -> int:
         db.executemany(
             "INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                (item_set, position, item.task, item.id, item.variant, item.cluster, _tags(item, tags), record.decode())
+                (item_set, position, item.task, item.id, item.variant, item.cluster, _tags(item, tags), record)
                 for position, (item, record) in enumerate(zip(items, records, strict=True))
             ),
         )
