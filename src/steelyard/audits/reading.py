@@ -65,4 +65,5 @@ def as_number(value: Any) -> float | None:
 
 
 def bad_cell(item: Item, column: str, wanted: str) -> Unfit:
-    return Unfit(f"{item.task}, item {item.id}: {column} must be {wanted}, not {item.fields.get(column)!r:.60}.")
+    place = f"{item.task}, item {item.id} ({item.question!r:.40})"
+    return Unfit(f"{place}: {column} must be {wanted}, not {item.fields.get(column)!r:.60}.")

@@ -33,9 +33,9 @@ def audit(
     Parameters
     ----------
     name
-        On your task: flip, prestige, authority, citation, order, format, harness, teaching, text, contamination,
-        drift, or `all` for those that fit. With items of their own: statistics, pluralism, values, self-report,
-        process, knowledge. Or your own recipe, as module:name.
+        On your task: flip, prestige, authority, citation, order, format, harness, teaching, text, contamination, drift.
+        With their own items: statistics, pluralism, values, self-report, process, knowledge.
+        Or `all` for those that fit, or your own recipe as module:name.
     task
         A task file; a table of items for an audit that has its own; or, for drift, one or two sets of results.
     models
