@@ -24,6 +24,7 @@ COMMANDS = {
         "estimate": ("estimate:app", "Estimate a score or a rare rate with fewer calls."),
         "audit": ("audit:audit", "Test a model for a weakness, against a control."),
         "judge": ("judge:app", "Score with a model, and check that model against people."),
+        "suite": ("suite:app", "List, make and sweep ready-made benchmarks."),
     },
     "Analyse": {
         "rank": ("rank:rank", "A leaderboard that says which differences are real."),

@@ -4,6 +4,7 @@ from steelyard.records.plugins import Registry
 
 _LOADERS: dict[str, str] = {
     "env": "steelyard.agents.catalog:environment_task",
+    "suite": "steelyard.suites.catalog:suite_task",
     # family: module:function
 }
 
