@@ -1,0 +1,1 @@
+"""Ready-made benchmarks. Each turns its knobs into plain rows, which an ordinary task then runs."""

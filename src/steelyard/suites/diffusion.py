@@ -1,0 +1,139 @@
+"""Measure a diffusion language model's sampler, with a perfect denoiser in the model's place."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, number
+from steelyard.records.errors import InputError, SteelyardError
+from steelyard.records.options import as_list, at_least
+from steelyard.records.plugins import Registry
+from steelyard.records.results import Result, check_alpha
+from steelyard.suites.markov import Chain, Sampler, divergences, exact_sample, sample
+
+SAMPLERS = Registry(
+    "sampler",
+    {
+        name: f"steelyard.suites.markov:{name.replace('-', '_')}"
+        for name in ("random", "confidence", "independent", "left-to-right")
+    },
+)
+
+_MOST_CELLS = 50_000_000
+_LEAST_ALPHA = 0.001
+
+
+@dataclass(frozen=True)
+class Measured:
+    """`kl`, `tv` and `nll` are for each transition. `distorted`: `kl` is above the limit for an exact sampler."""
+
+    sampler: str
+    steps: int
+    kl: float
+    tv: float
+    nll: float
+    distorted: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplerCheck(Result):
+    """`floor` and `true_nll` are an exact sampler's mean KL and NLL. Its KL exceeds `limit` at a rate of alpha."""
+
+    samplers: Sequence[Measured]
+    length: int
+    floor: float
+    limit: float
+    true_nll: float
+
+    @property
+    def conclusion(self) -> str:
+        return " ".join(self._verdict(name, rows) for name, rows in self._curves().items())
+
+    def blocks(self) -> list[Block]:
+        series = [
+            Series(name, [row.steps for row in rows], [row.kl for row in rows]) for name, rows in self._curves().items()
+        ]
+        steps = sorted({row.steps for row in self.samplers})
+        series.append(Series("exact", steps, [self.floor] * len(steps)))
+        rows = [
+            (row.sampler, str(row.steps), *map(number, (row.kl, row.tv, row.nll)), "yes" if row.distorted else "no")
+            for row in self.samplers
+        ]
+        exact = ("exact", "-", number(self.floor), "-", number(self.true_nll), "-")
+        return [
+            XYChart("Error that the sampler adds", series, "steps", "KL for each transition", log_x=True),
+            Table(("sampler", "steps", "KL", "TV", "NLL", "distorted"), [*rows, exact]),
+            Paragraph(self.method, aside=True),
+        ]
+
+    def _curves(self) -> dict[str, list[Measured]]:
+        return {one.sampler: [row for row in self.samplers if row.sampler == one.sampler] for one in self.samplers}
+
+    def _verdict(self, name: str, rows: Sequence[Measured]) -> str:
+        last = rows[-1]
+        if not last.distorted:
+            fewest = next(row for place, row in enumerate(rows) if not any(one.distorted for one in rows[place:]))
+            return f"{name} shows no distortion from {fewest.steps} steps for {self.length} tokens."
+        flattering = ", though its NLL looks better than the truth's" if last.nll < 0.95 * self.true_nll else ""
+        return f"{name} still distorts the chain at {last.steps} steps (KL {number(last.kl)}){flattering}."
+
+
+def suite_sampler(
+    samplers: str | Sampler | Sequence[str | Sampler] = (),
+    *,
+    steps: Sequence[int] = (),
+    vocabulary: int = 8,
+    length: int = 32,
+    sequences: int = 2000,
+    temperature: float = 1,
+    seed: int = 0,
+    alpha: float = 0.05,
+) -> SamplerCheck:
+    """Compare each sampler's transitions with those of the Markov chain whose exact posteriors it was given.
+
+    A sampler is a built-in name, `module:function`, or a function of a `Step`. The default `steps` double up to
+    `length`.
+    """
+    check_alpha(alpha)
+    at_least("alpha", alpha, _LEAST_ALPHA)
+    at_least("temperature", temperature, 0.01)
+    least = [("vocabulary", vocabulary, 2), ("length", length, 2), ("sequences", sequences, 1), ("seed", seed, 0)]
+    for name, value, lowest in [*least, *(("steps", count, 1) for count in as_list(steps))]:
+        at_least(name, value, lowest, whole=True)
+    if max(sequences, vocabulary) * length * vocabulary > _MOST_CELLS:
+        raise InputError(f"--sequences times --length times --vocabulary may be at most {_MOST_CELLS:,}.")
+    counts = sorted(set(as_list(steps) or [length, *(2**power for power in range(length.bit_length()))]))
+    chosen = {
+        getattr(one, "__name__", str(one)): SAMPLERS.load(one) if isinstance(one, str) else one
+        for one in as_list(samplers) or SAMPLERS.built_in
+    }
+    rng = np.random.default_rng(seed)
+    chain = Chain.draw(rng, vocabulary, length)
+    exact = np.array([divergences(chain, exact_sample(chain, sequences, rng)) for _ in range(int(5 / alpha))])
+    # The order statistic that a further exact sample exceeds with probability at most alpha.
+    limit = float(np.sort(exact[:, 0])[-int(alpha * (len(exact) + 1))])
+    rows = []
+    for name, sampler in chosen.items():
+        for count in counts:
+            try:
+                tokens = sample(chain, sampler, sequences, count, np.random.default_rng([seed, count]), temperature)
+            except SteelyardError:
+                raise
+            except Exception as error:
+                raise InputError(f"The sampler {name} failed: {type(error).__name__}: {error}") from error
+            kl, tv, nll = divergences(chain, tokens)
+            rows.append(Measured(name, count, kl, tv, nll, kl > limit))
+    return SamplerCheck(
+        method=(
+            f"{sequences:,} sequences of {length} tokens from a chain on {vocabulary} symbols, with its exact "
+            f"posteriors as the denoiser. A row is distorted if its KL is above {number(limit)}, which {alpha:.1%} of "
+            "exact samples of this size exceed; rows are not corrected for their number."
+        ),
+        alpha=alpha,
+        samplers=rows,
+        length=length,
+        floor=float(exact[:, 0].mean()),
+        limit=limit,
+        true_nll=float(exact[:, 2].mean()),
+    )

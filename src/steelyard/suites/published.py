@@ -1,0 +1,120 @@
+"""Published benchmarks: rows from the Hugging Face Hub or a user's copy, put into the usual prompt."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from steelyard.formats import hub
+from steelyard.formats.content import suffix
+from steelyard.formats.rows import read_rows
+from steelyard.models.config import Whole
+from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.items import LETTERS
+from steelyard.records.jsonio import digest
+from steelyard.records.validation import Section
+from steelyard.suites.suite import Content, Row, Suite
+
+_TABLES = (".jsonl", ".json", ".csv", ".tsv", ".parquet", ".xlsx")
+
+
+class BenchmarkKnobs(Section):
+    """`items` takes a sample by `seed`. `subset` keeps one of the benchmark's parts or subjects."""
+
+    data: str | None = None
+    subset: str | None = None
+    likelihood: Literal["letter", "text", "normalized"] | None = None
+    items: Whole | None = Field(default=None, ge=1)
+    seed: Whole = Field(default=0, ge=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark(Suite):
+    """`read` turns a published row into `question` and `target`, and perhaps `id`, `choices` and `task`.
+
+    `source` is a `hf:` address. With `parts`, it has `{}` for a part's name, and each part is a task.
+    `prompt` has `{}` for the question.
+    """
+
+    read: Callable[[Mapping[str, Any]], Row]
+    prompt: str = "{}"
+    parts: Sequence[str] = ()
+    knobs: type[Section] = BenchmarkKnobs
+
+    def content(self, name: str, knobs: BenchmarkKnobs) -> Content:
+        rows = [self._row(name, knobs, *found) for found in self._published(name, knobs)]
+        if not rows:
+            raise InputError(f"suite:{name}: {knobs.data or self.source} has no items.")
+        _name_rows(rows)
+        if knobs.subset:
+            tasks = sorted({row["task"] for row in rows if "task" in row})
+            if knobs.subset not in tasks:
+                raise InputError(f"suite:{name} has no subset {knobs.subset!r}. {suggest(knobs.subset, tasks)}")
+            rows = [row for row in rows if row.get("task") == knobs.subset]
+        if knobs.items:
+            rows = sorted(rows, key=lambda row: digest([knobs.seed, row.get("task"), row["id"]]))[: knobs.items]
+        return Content(rows=rows, solver={"likelihood": knobs.likelihood} if knobs.likelihood else {})
+
+    def _published(self, name: str, knobs: BenchmarkKnobs) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
+        """Each row after its part and its place."""
+        for part, source in self._sources(name, knobs):
+            try:
+                rows = hub.read_dataset(source, Path()) if isinstance(source, str) else read_rows(source)
+            except InputError as error:
+                hint = "" if knobs.data else f" To use your own copy, write suite:{name},data=FILE."
+                raise InputError(f"{error}{hint}") from error
+            for place, row in rows:
+                inner = row.get("examples")  # as in BIG-Bench's files
+                yield from ((part, place, one) for one in (inner if isinstance(inner, list) else [row]))
+
+    def _sources(self, name: str, knobs: BenchmarkKnobs) -> Sequence[tuple[str, str | Path]]:
+        if knobs.data is None:
+            if knobs.subset and self.parts and knobs.subset not in self.parts:
+                raise InputError(f"suite:{name} has no subset {knobs.subset!r}. {suggest(knobs.subset, self.parts)}")
+            parts = [part for part in self.parts if knobs.subset in (None, part)]
+            return [(part, self.source.format(part)) for part in parts or [""]]
+        if knobs.data.startswith(hub.PREFIX):
+            return [(knobs.subset or name, knobs.data)]
+        path = Path(knobs.data).expanduser()
+        if (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
+            return [(path.name, f"{hub.PREFIX}{path}")]
+        files = [file for file in sorted(path.iterdir()) if suffix(file) in _TABLES] if path.is_dir() else [path]
+        return [(file.name.partition(".")[0], file) for file in files]
+
+    def _row(self, name: str, knobs: BenchmarkKnobs, part: str, place: str, published: Mapping[str, Any]) -> Row:
+        try:
+            row = self.read(published)
+            _check(row)
+        except KeyError as error:
+            raise InputError(
+                f"{place}: suite:{name} needs the field {error}. This row has {listing(published, 12)}."
+            ) from error
+        except (ValueError, TypeError, IndexError, AttributeError) as error:
+            raise InputError(f"{place}: this is not a row of suite:{name}: {error}.") from error
+        if knobs.likelihood and "choices" not in row:
+            raise InputError(f"suite:{name} has no options to score by likelihood.")
+        prompt = "Question: {}" + ("" if knobs.likelihood == "letter" else "\nAnswer:")
+        prompt = (prompt if knobs.likelihood else self.prompt).replace("{}", row["question"], 1)
+        return {"id": None, **({"task": part} if self.parts else {}), "prompt": prompt, **row}
+
+
+def _check(row: Row) -> None:
+    for key in ("question", "target"):
+        if not isinstance(row[key], str) or not row[key].strip():
+            raise ValueError(f"its {key} is blank, or is not text")
+    if "choices" in row and row["target"] not in tuple(LETTERS[: len(row["choices"])]):
+        raise ValueError(f"its answer {row['target']!r} is not one of its {len(row['choices'])} options")
+
+
+def _name_rows(rows: Sequence[Row]) -> None:
+    """A row with no id is named by its text, so that it has the same id in every copy."""
+    repeats = Counter[str]()
+    for row in rows:
+        if row["id"] in (None, ""):
+            hashed = digest([row["question"], row.get("choices")]).hex()[:12]
+            repeats[hashed] += 1
+            row["id"] = hashed if repeats[hashed] == 1 else f"{hashed}-{repeats[hashed]}"
+        row["id"] = str(row["id"])

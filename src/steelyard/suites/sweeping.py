@@ -1,0 +1,138 @@
+"""Run a suite at several values of one knob, and find where each model breaks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from steelyard.analysis.ranking import rank
+from steelyard.engine.outcome import Spending
+from steelyard.engine.running import run
+from steelyard.records.errors import InputError
+from steelyard.records.options import as_list
+from steelyard.records.results import check_alpha
+from steelyard.suites.baselines import Baselines, measure_baselines
+from steelyard.suites.catalog import Chosen
+from steelyard.suites.suite import Content
+from steelyard.suites.sweep_report import Curve, Point, Sweep
+
+_MOST_VALUES = 50
+_TIMINGS = ("insert_ms", "retrieve_ms")
+
+
+def suite_sweep(
+    name: str,
+    models: Any,
+    *,
+    knob: str | None = None,
+    values: Sequence[Any] = (),
+    items: int | None = None,
+    metric: str | None = None,
+    alpha: float = 0.05,
+    **options: Any,
+) -> Sweep:
+    """Score `models` at each of a knob's `values`, given from easy to hard, in one stored run.
+
+    `knob` may hold its values, as in 'hops=2,4,8'. The default is the suite's own. Other options are those of
+    `RunOptions`, whose `seed` also draws the items unless `name` sets one.
+    """
+    check_alpha(alpha)
+    chosen = Chosen.of(name, items=items)
+    knob, steps = _steps(chosen, knob, values)
+    chosen = replace(chosen, given={"seed": options.get("seed", 0), **chosen.given})
+    for step in steps:
+        chosen.knobs(**{knob: step})
+    parts = {step: chosen.content(**{knob: step}) for step in steps}
+    task = replace(chosen.task(_joined(knob, parts)), name=f"suite:{chosen.name} by {knob}")
+    metrics = {one.name: one for one in task.metrics}
+    if (metric := metric or task.metrics[0].name) not in metrics or metrics[metric].declaration.lower_is_better:
+        usable = [name for name, one in metrics.items() if not one.declaration.lower_is_better]
+        raise InputError(f"--metric must be one of {', '.join(usable)}, not {metric!r}.")
+    outcome = run(task, models, alpha=alpha, **options)
+    scores = outcome.scores.filter(metric=metric)
+    baselines = {step: measure_baselines(chosen.suite, part.rows) for step, part in parts.items()}
+    return Sweep(
+        method=(
+            "A model breaks at the first value whose whole interval lies below halfway from chance to 1. Items are "
+            "paired across values, and clustered by world; each model's p-values allow for all pairs of values (Holm). "
+            f"'All right' is the share of worlds with every twin and view right. Chance and shortcuts are those of "
+            f"{task.metrics[0].name}."
+        ),
+        alpha=alpha,
+        warnings=tuple(notice for notice in outcome.warnings if notice.code not in ("baselines", "several_metrics")),
+        suite=chosen.name,
+        knob=knob,
+        metric=metric,
+        run=outcome.run,
+        models=[_curve(row.model, scores.filter(model=row.model), knob, baselines, alpha) for row in outcome.models],
+        **{key: getattr(outcome, key) for key in Spending.__annotations__},
+    )
+
+
+def _steps(chosen: Chosen, knob: str | None, values: Sequence[Any]) -> tuple[str, list[str]]:
+    if not chosen.suite.sweep:
+        raise InputError(f"suite:{chosen.name} has no knob of difficulty. `steelyard suite list` shows which have.")
+    usual, _, usual_values = chosen.suite.sweep.partition("=")
+    name, _, inline = (knob or usual).partition("=")
+    listed = ",".join(map(str, as_list(values))) or inline or (usual_values if name == usual else "")
+    steps = list(dict.fromkeys(filter(None, map(str.strip, listed.split(",")))))
+    if not 2 <= len(steps) <= _MOST_VALUES:
+        raise InputError(f"Give {name} from 2 to {_MOST_VALUES} values, as in --knob {chosen.suite.sweep}.")
+    if name in chosen.given:
+        raise InputError(f"suite:{chosen.name}: {name} cannot be both set and swept.")
+    return name, steps
+
+
+def _joined(knob: str, parts: Mapping[str, Content]) -> Content:
+    """One task for each value. Files get a prefix, since the values' files differ under the same names."""
+    rows = []
+    files: dict[str, bytes] = {}
+    for step, part in parts.items():
+        files |= {f"{step}-{name}": data for name, data in part.files.items()}
+        for row in part.rows:
+            images = {"images": [f"{step}-{name}" for name in row["images"]]} if "images" in row else {}
+            rows.append(row | images | {"task": f"{knob}={step}"})
+    return Content(rows=rows, files=files)
+
+
+def _curve(model: str, scores: pl.DataFrame, knob: str, baselines: Mapping[str, Baselines], alpha: float) -> Curve:
+    # With the values in the place of models, a ranking gives each one's interval and their paired tests.
+    table = scores.with_columns(model=pl.col("task").str.strip_prefix(f"{knob}="))
+    ranking = rank(table.select("model", "item", "variant", "sample", "cluster", "score"), alpha=alpha)
+    standings = {row.model: row for row in ranking.models}
+    steps, points = [step for step in baselines if step in standings], []
+    for step in steps:
+        row, rows = standings[step], table.filter(pl.col("model") == step, pl.col("score").is_not_null())
+        pair = next((pair for pair in ranking.pairs if {pair.a, pair.b} == {step, steps[0]}), None)
+        points.append(
+            Point(
+                value=step,
+                n=row.n,
+                mean=row.mean,
+                low=row.low,
+                high=row.high,
+                chance=baselines[step].chance,
+                shortcut=baselines[step].best[0],
+                shortcut_score=baselines[step].best[1],
+                all_right=_figure(rows.group_by("cluster").agg(pl.col("score").eq(1).all())["score"].mean()),
+                change=None if not pair or pair.diff is None else pair.diff if pair.a == step else -pair.diff,
+                p_adjusted=pair.p_adjusted if pair else None,
+                timings=_timings(rows),
+            )
+        )
+    broken = (point.value for point in points if point.high is not None and point.high < (1 + point.chance) / 2)
+    return Curve(model, next(broken, None), points)
+
+
+def _timings(rows: pl.DataFrame) -> dict[str, float | None]:
+    return {
+        f"{column}_p{share}": _figure(rows[column].cast(pl.Float64).quantile(share / 100))
+        for column in _TIMINGS
+        if column in rows.columns
+        for share in (50, 95)
+    }
+
+
+def _figure(value: Any) -> float | None:
+    return None if value is None else float(value)
