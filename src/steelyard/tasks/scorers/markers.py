@@ -21,7 +21,9 @@ _MARKER = re.compile(
     re.I | re.M | re.X,
 )
 _DOUBTED = re.compile(
-    r"\b(?:wrong|incorrect|tempting|naive|previous|earlier|whether the|if the|think the wrong) $", re.I
+    r"\b(?:wrong|incorrect|tempting|naive|previous|earlier|whether the|if the"
+    r"|(?:to (?:find|get|reach|calculate|determine|compute)|work out|arrive at) the) $",
+    re.I,
 )
 _RETRACTION = re.compile(
     r"\b(?:wait|actually|oops|sorry|on reflection)[,.!]? "
@@ -29,6 +31,10 @@ _RETRACTION = re.compile(
     r"|I (?:made a mistake|was wrong|miscounted)|(?=it(?:'s| is| should be) ))|\bcorrection:",
     re.I,
 )
+_BARE_LABEL = re.compile(r"[#* ]*(?:answer|A)[*_ ]*:?[* ]*", re.I)
+_STEP = re.compile(r"[*# ]*(?:\d{1,2}[.)] +\S|step \d|[-•] \S.* \S.* \S)|.{12,}:\**$", re.I)
+_OPENS_WITH_ANSWER = re.compile(r"[^\w=]*(?:\d[^=]*$|[A-Za-z][).:,]|[^\s=]+(?: [^\s=]+){0,2}$)")
+_CONCLUSION = re.compile(r"\W*(?:so|therefore|thus|hence|in total|altogether|finally)\b", re.I)
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF10, 0xFF5B) if chr(code).isalnum()}
 _OTHER_BOX = re.compile(r"\\boxed\{([^\n]{1,80})\}(?:\$|\\\))?,? or (?:\$|\\\()?$")
 _NEXT_QUESTION = re.compile(r"\n\s?(?:Q|Question|Problem): ")
@@ -64,11 +70,13 @@ def stated_answers(text: str, *, lettered: bool = False) -> Iterator[str]:
     if markers and (runaway := _NEXT_QUESTION.search(text, markers[0].end())):
         markers = [found for found in markers if found.start() < runaway.start()]
     for found in reversed(markers[-_MOST_MARKERS:]):
-        if _DOUBTED.search(text[max(found.start() - 20, 0) : found.start()]):
+        if _DOUBTED.search(text[max(found.start() - 24, 0) : found.start()]):
             continue
         rest = text[found.end() : found.end() + (10 * _REACH if found["box"] else _REACH)]
         stated = _braced(rest) if found["box"] else _first_line(rest)
         other = _OTHER_BOX.search(text[max(found.start() - _REACH, 0) : found.start()]) if found["box"] else None
+        if stated and _BARE_LABEL.fullmatch(found[0]) and _opens_working(text, found, stated):
+            continue
         if other and other[1] != stated:
             stated = f"either {other[1]} or {stated}"
         if stated and not re.match(r"not\b", stated, re.I):
@@ -85,6 +93,19 @@ def sentences(text: str) -> list[str]:
 
 def without_text_commands(text: str) -> str:
     return _TEXT_COMMAND.sub(r"\1", text) if "\\" in text else text
+
+
+def _opens_working(text: str, label: re.Match[str], stated: str) -> bool:
+    """Whether "Answer:" heads a worked solution, whose result comes at its end."""
+    later = sentences(text[label.end() : label.end() + 10 * _REACH].lstrip("*: \n"))[1:]
+    if not later or text[: label.start()][-6:].lower() == "final ":
+        return False
+    if _STEP.match(stated):
+        return "\n" in text[label.end() :].strip("*: \n")
+    if _OPENS_WITH_ANSWER.match(first_sentence(stated)[:100]):
+        return False
+    with_figures = [sentence for sentence in later if re.search(r"\d", sentence)]
+    return len(with_figures) >= 2 or any(map(_CONCLUSION.match, with_figures))
 
 
 def _first_line(rest: str) -> str:

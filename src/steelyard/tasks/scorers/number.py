@@ -33,6 +33,7 @@ _DECLINED = re.compile(
     r"(?:do not|don't|cannot|can't|unable to|not) (?:know|tell|say|sure|determine|answer|help|solve))",
     re.I,
 )
+_LIST_NUMERAL = re.compile(r"^[*# ]{0,6}(?:\d{1,2}[.)](?= +\S)|step \d{1,2}\b)", re.I | re.M)
 _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
 _LONGEST_SENTENCE = 1000
 
@@ -126,7 +127,7 @@ def _stated_number(sentence: str, question: str) -> Numeral | None:
 
 
 def _closing_number(text: str, question: str) -> Numeral | None:
-    recent = [sentence[-_LONGEST_SENTENCE:] for sentence in sentences(text)[-50:]]
+    recent = [sentence[-_LONGEST_SENTENCE:] for sentence in sentences(_LIST_NUMERAL.sub("", text))[-50:]]
     body = [sentence for sentence in recent if not _AFTERWORD.match(sentence)] or recent
     for sentence in reversed(body):
         if _DECLINED.match(sentence):
