@@ -44,6 +44,22 @@ def test_headers_body_and_query_are_sent_and_no_secret_is_kept(server, cli):
     assert not any(secret.encode() in kept for secret in (KEY, KEY[::-1], "signed-0123456789"))
 
 
+def test_secrets_in_the_address_and_the_body_are_sent_and_not_kept(server, monkeypatch):
+    monkeypatch.setenv("SIGNED", "SECRET/aaaaaaaa==")
+    body = {"api_key": "SECRETbbbbbbbb", "auth": {"user": "${SIGNED}"}}
+    server.respond = lambda got: error(400, f"{got.path} {got.body['api_key']} {got.body['auth']}")
+    result = steelyard.run(sums(1), {"m": {"model": "openai/m", "base_url": server.url + "?k=${SIGNED}", "body": body}})
+    assert server.received[0].body["auth"] == {"user": "SECRET/aaaaaaaa=="}
+    assert b"SECRET" not in str(result).encode() + b"".join(path.read_bytes() for path in Path(".steelyard").iterdir())
+
+
+def test_a_body_field_cannot_overrule_a_setting_unseen(server):
+    with pytest.raises(steelyard.SteelyardError, match="temperature both"):
+        steelyard.run(
+            sums(1), {"m": {"model": "openai/m", "body": {"temperature": 1}}}, base_url=server.url, temperature=0
+        )
+
+
 def test_a_header_cannot_smuggle_another(server):
     with pytest.raises(steelyard.SteelyardError, match="line break"):
         steelyard.run(sums(1), {"m": {"model": "openai/m", "base_url": server.url, "headers": {"A": "b\r\nC: d"}}})

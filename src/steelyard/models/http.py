@@ -1,10 +1,12 @@
 """What providers that speak HTTP share: the address, the key, the connection and the errors."""
 
+import json
 import re
 import ssl
 import urllib.request
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 import aiohttp
 from yarl import URL
@@ -20,6 +22,7 @@ LARGEST_REPLY = 64 * 2**20
 CONNECT_SECONDS = 10
 
 _SECRET_NAME = re.compile(r"key|token|secret|auth|cookie|passw|sig|code", re.I)
+_SECRET_FIELD = re.compile(r"(?:^|[_-])(?:api_?key|key|token|secret|password|authorization)$", re.I)
 _VARIABLE = re.compile(r"\$\{(\w+)}")
 # Shorter values are placeholders such as "none", and blanking them would damage replies.
 _SHORTEST_SECRET = 8
@@ -45,8 +48,10 @@ class HttpProvider(Provider):
         self._headers = {"Content-Type": "application/json", **self._authorise(base, usual)}
         self._headers |= {name: self._expand(value) for name, value in config.headers.items()}
         self._check_headers()
+        self._body, shown_body = self._split_body(config.body)
         self._proxy = self._choose_proxy()
         self._tls = self._tls_context()
+        self._secrets = sorted({form for secret in self._secrets for form in _spellings(secret)}, key=len, reverse=True)
         self.price = None if config.price else list_price(setup.name, str(self.url), self.provider)
         query = {name: value for name, value in base.query.items() if not _SECRET_NAME.search(name)}
         headers = {name: value for name, value in config.headers.items() if not _SECRET_NAME.search(name)}
@@ -54,7 +59,7 @@ class HttpProvider(Provider):
             "provider": self.provider,
             "url": self._redact(str(self.url.with_query(query)).encode()).decode(),
             "model": setup.name,
-            "body": config.body,
+            "body": shown_body,
             "headers": digest(headers).hex() if headers else None,
         }
 
@@ -72,7 +77,7 @@ class HttpProvider(Provider):
 
     async def complete(self, request: Request) -> Reply:
         payload = self.encode(request)
-        status, headers, data = await self._post(dumps(payload | self.setup.config.body))
+        status, headers, data = await self._post(dumps(payload | self._body))
         data = self._redact(data)
         try:
             body = loads(data)
@@ -146,6 +151,21 @@ class HttpProvider(Provider):
                 "For another server, give --base-url."
             )
 
+        for name in settings.keys() & self._body.keys():
+            raise InputError(f"{self.setup.name} has {name} both as a setting and in its `body`. Keep only one.")
+
+    def _split_body(self, value: Any, name: str = "") -> tuple[Any, Any]:
+        """Extra fields as they are sent, and as they are recorded."""
+        if isinstance(value, dict):
+            parts = {key: self._split_body(inner, key) for key, inner in value.items()}
+            return {key: part[0] for key, part in parts.items()}, {key: part[1] for key, part in parts.items()}
+        if isinstance(value, str) and _VARIABLE.fullmatch(value):
+            return self._expand(value), value
+        if isinstance(value, str) and _SECRET_FIELD.search(name):
+            self._secrets.append(value.encode())
+            return value, "[secret]"
+        return value, value
+
     def _check_headers(self) -> None:
         for name, value in self._headers.items():
             if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not value.isprintable():
@@ -209,13 +229,20 @@ class HttpProvider(Provider):
 
     def _redact(self, data: bytes) -> bytes:
         for secret in self._secrets:
-            if len(secret) >= _SHORTEST_SECRET:
-                data = data.replace(secret, b"[secret]")
+            data = data.replace(secret, b"[secret]")
         return data
 
     def _cause(self, error: Exception) -> str:
         cause = getattr(getattr(error, "os_error", None), "strerror", None) or str(error) or type(error).__name__
         return self._redact(cause.encode(errors="replace")).decode()[:200]
+
+
+def _spellings(secret: bytes) -> list[bytes]:
+    """The ways in which a server may echo a secret: as it is, from an address, or escaped in JSON."""
+    text = secret.decode()
+    in_query = URL("/").with_query(k=text).raw_query_string[2:]
+    forms = (text, quote(text, safe=""), in_query, json.dumps(text)[1:-1], text.replace("/", "\\/"))
+    return [form.encode() for form in forms if len(secret) >= _SHORTEST_SECRET]
 
 
 async def _read(stream: aiohttp.StreamReader) -> bytes:
