@@ -116,6 +116,12 @@ def test_mistakes_are_caught_on_loading(text, message):
         load_task("task.yaml")
 
 
+def test_a_decimal_keeps_its_spelling_and_a_field_outranks_a_method():
+    Path("task.yaml").write_text('data: [{items: pens, a: 1.10}]\nprompt: "{{ row.items }}"\ntarget: "{{ a }}"')
+    (item,) = load_task("task.yaml").items
+    assert (item.question, item.target) == ("pens", "1.10")
+
+
 def test_yaml_leaves_text_alone():
     Path("task.yaml").write_text("data: [{question: 12:30, answer: no, id: 007}]\nid: id\n" + BASE.partition("\n")[2])
     (item,) = load_task("task.yaml").items

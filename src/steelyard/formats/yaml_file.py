@@ -30,6 +30,24 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+class _Decimal(float):
+    """A number that prints as it was written: 1.10 may be a version."""
+
+    written = ""
+
+    def __str__(self) -> str:
+        return self.written
+
+
+def _decimal(loader: _Loader, node: yaml.ScalarNode) -> float:
+    if str(plain := loader.construct_yaml_float(node)) == node.value:
+        return plain
+    number = _Decimal(plain)
+    number.written = node.value
+    return number
+
+
+_Loader.add_constructor("tag:yaml.org,2002:float", _decimal)
 for _tag, _pattern in {
     "null": r"~|null|",
     "bool": r"true|false|True|False",

@@ -42,6 +42,8 @@ def storable(text: str) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     if hasattr(value, "__dataclass_fields__"):

@@ -16,5 +16,6 @@ def items_to_settle(pairs: Differences, *, alpha: float, power: float = 0.8) -> 
     with np.errstate(invalid="ignore", divide="ignore"):
         normal = pairs.n * ((z_quantile(alpha) + special.ndtri(power)) * pairs.se / pairs.diff) ** 2
         signs = np.ceil(1 - np.log2(alpha)) * pairs.n / pairs.differing
-        needed: Floats = np.where(np.abs(pairs.diff) > 1e-9 * pairs.se, np.ceil(np.maximum(normal, signs)), np.nan)
+        gap = np.abs(pairs.diff) > 1e-9 * np.where(pairs.n == 1, 0, pairs.se)
+        needed: Floats = np.where(gap, np.ceil(np.fmax(normal, signs)), np.nan)
     return needed

@@ -11,9 +11,14 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.items import LETTERS
 
-_ENVIRONMENT = ImmutableSandboxedEnvironment(
-    undefined=jinja2.StrictUndefined, finalize=lambda value: "" if value is None else value
-)
+
+class _Environment(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """A field named `items` or `values` is the data's, not the dictionary's method."""
+        return obj[attribute] if isinstance(obj, Mapping) and attribute in obj else super().getattr(obj, attribute)
+
+
+_ENVIRONMENT = _Environment(undefined=jinja2.StrictUndefined, finalize=lambda value: "" if value is None else value)
 _ENVIRONMENT.filters["letter"] = lambda index: LETTERS[int(index)]
 _ONE_EXPRESSION = re.compile(r"\s*\{\{(?!-)((?:(?!\}\}).)+)(?<!-)\}\}\s*", re.S)
 _PLAIN_FIELD = re.compile(r"\{\{ *([A-Za-z_]\w*) *\}\}")
