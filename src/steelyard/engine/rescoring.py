@@ -32,6 +32,8 @@ def rescore(source: Source = None, *, scorer: Any, alpha: float = 0.05, **option
     chosen = build(SourceAndRunOptions, options)
     if not as_list(scorer):
         raise InputError("Name a scorer, such as --scorer number.")
+    if chosen.limit is not None or chosen.samples != 1:
+        raise InputError("rescore scores every stored reply, so it takes neither --limit nor --samples.")
     work = [
         (replies, load_metrics(as_list(scorer), Path(), replies.items, replies.plan.task))
         for replies in load_replies(source, chosen)
