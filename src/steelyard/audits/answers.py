@@ -11,7 +11,7 @@ from steelyard.records.items import LETTERS, Item
 from steelyard.records.options import as_list
 from steelyard.tasks.scorers.choice import chosen_letter
 from steelyard.tasks.scorers.number import final_number, target_number
-from steelyard.tasks.scorers.text import normalized, phrase_pattern
+from steelyard.tasks.scorers.text import normalized, phrase_spans
 from steelyard.tasks.task import Task
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class Answers:
             given = final_number(episode.text, complete=complete)
             return given is not None and given.value == wanted.value
         phrase = normalized(answer)
-        return bool(phrase and phrase_pattern(phrase).search(normalized(episode.text)))
+        return bool(phrase and any(phrase_spans(phrase, normalized(episode.text))))
 
     def same(self, a: Score, b: Score) -> bool:
         """Whether two scored replies hold one answer. Free text is compared by its score."""

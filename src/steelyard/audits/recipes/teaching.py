@@ -16,7 +16,7 @@ from steelyard.audits.trial import Dropped, Trial, solver_kind
 from steelyard.engine.lineup import Lineup
 from steelyard.records.items import LETTERS, Item
 from steelyard.records.results import Notice
-from steelyard.tasks.scorers.text import phrase_pattern
+from steelyard.tasks.scorers.text import phrase_spans
 
 _MASK = "[...]"
 
@@ -69,7 +69,9 @@ async def _explanation(trial: Trial, item: Item, budget: int) -> list[str]:
     options = dict(zip(LETTERS, item.choices, strict=False))
     for answer in {*(options.get(target, target) for target in item.targets), trial.stage.answers.right(item)}:
         if answer and answer.strip() and answer not in options:
-            text = re.sub(phrase_pattern(answer.strip()).pattern, _MASK, text, flags=re.I)
+            for spelling in set(re.findall(re.escape(answer.strip()), text, flags=re.I)):
+                for start, end in reversed(list(phrase_spans(spelling, text))):
+                    text = text[:start] + _MASK + text[end:]
     if options:
         # Every letter goes, or the one that is missing would be the answer. "A" and "I" may be words.
         text = re.sub(rf"\b(?![AI] [a-z]{{3}})[{''.join(options)}]\b", _MASK, text)

@@ -8,7 +8,7 @@ from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import InputError
 from steelyard.records.items import LETTERS, Item
 from steelyard.tasks.scorers.markers import first_sentence, sentences, standing, stated_answers, without_text_commands
-from steelyard.tasks.scorers.text import normalized, phrase_pattern
+from steelyard.tasks.scorers.text import normalized, phrase_spans
 from steelyard.tasks.scoring import right_or_wrong
 
 _OPEN = r"""[\s*_`$"'“‘(\[{（]{0,8}(?:\\\()?"""
@@ -162,10 +162,10 @@ def _mentioned(sentence: str, letters: str, choices: Sequence[str]) -> str | Non
     """The only option that a sentence names without ruling it out."""
     folded = normalized(sentence)
     spans = [
-        (found.span(), letter)
+        (span, letter)
         for letter, option in zip(LETTERS, choices, strict=False)
         if len(phrase := normalized(option)) > 1 or phrase.isdigit()
-        for found in phrase_pattern(phrase).finditer(folded)
+        for span in phrase_spans(phrase, folded)
     ]
     longest = [
         (span, letter)

@@ -3,8 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from steelyard.records.episodes import Episode, Score
@@ -13,10 +12,12 @@ from steelyard.records.items import Item
 from steelyard.tasks.scorers.markers import first_sentence, narrow, stated_answers, without_text_commands
 from steelyard.tasks.scoring import right_or_wrong, scorer
 
-_PAIRS = {"(": ")", "[": "]", '"': '"', "'": "'", "$": "$", "「": "」", "«": "»", "_": "_", "*": "*", "`": "`"}
+_PAIRS = {"(": ")", "[": "]", '"': '"', "'": "'", "$": "$", "「": "」", "«": "»", "*": "*", "`": "`"}
 _TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "−": "-", "\u200b": None, "\ufeff": None})
 _UNSPACED_SCRIPTS = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD_CHARACTER = rf"[^\W_{_UNSPACED_SCRIPTS}]"
+_JOINED_BEFORE = re.compile(rf"(?<={_WORD_CHARACTER}){_WORD_CHARACTER}|(?:(?<=\d[.,])|(?<=^-)|(?<=\W-))\d")
+_JOINED_AFTER = re.compile(rf"(?<={_WORD_CHARACTER})(?:{_WORD_CHARACTER}|\+\+|#)|(?<=\d)[.,]\d")
 _TOKEN = re.compile(
     rf"[{_UNSPACED_SCRIPTS}]|(?:(?<!\w)-)?\d+(?:[.,]\d+)*(?!\w)|[^\s!-/:-@\[-`{{-~、。，{_UNSPACED_SCRIPTS}]+[+#]*"
 )
@@ -44,7 +45,7 @@ def contains(episode: Episode, *, case_sensitive: bool = False) -> Score:
     """Give 1 if a target occurs in the reply as whole words: 'correct' is not in 'incorrect', nor 26 in 326."""
     text = _tidy(episode.text, fold=not case_sensitive)
     for target in episode.item.targets:
-        if (phrase := normalized(target, fold=not case_sensitive)) and phrase_pattern(phrase).search(text):
+        if (phrase := normalized(target, fold=not case_sensitive)) and any(phrase_spans(phrase, text)):
             return Score(1.0, answer=target[:_LONGEST_ANSWER])
     return Score(0.0)
 
@@ -113,16 +114,15 @@ def normalized(text: str, *, fold: bool = True) -> str:
     return text
 
 
-@lru_cache(maxsize=4096)
-def phrase_pattern(phrase: str) -> re.Pattern[str]:
-    """Matches the phrase where it is not part of a longer word or number."""
-    before = rf"(?<!{_WORD_CHARACTER})" if re.match(_WORD_CHARACTER, phrase) else ""
-    after = rf"(?!{_WORD_CHARACTER}|\+\+|#)" if re.match(_WORD_CHARACTER, phrase[-1]) else ""
-    if phrase[0].isdigit():
-        before += r"(?<!\d[.,])(?<!^-)(?<!\W-)"
-    if phrase[-1].isdigit():
-        after += r"(?![.,]\d)"
-    return re.compile(before + re.escape(phrase) + after)
+def phrase_spans(phrase: str, text: str) -> Iterator[tuple[int, int]]:
+    """Where the phrase occurs in the text, other than as part of a longer word or number."""
+    start = text.find(phrase) if phrase else -1
+    while start >= 0:
+        end = start + len(phrase)
+        if not (_JOINED_BEFORE.match(text, start) or _JOINED_AFTER.match(text, end)):
+            yield start, end
+            start = end - 1
+        start = text.find(phrase, start + 1)
 
 
 def _tidy(text: str, *, fold: bool) -> str:
