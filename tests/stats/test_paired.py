@@ -39,6 +39,14 @@ def test_identical_models_are_not_different_and_not_certainly_equal(design, row)
     assert found.low[0] < -0.05 and found.high[0] > 0.05
 
 
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 1)), min_size=2, max_size=30), st.booleans())
+def test_a_significant_difference_has_an_interval_without_zero(rows, clustered):
+    base, gain = np.array(rows).T / 5
+    design = Design(np.arange(len(rows)) // 2 if clustered else None)
+    found = paired_differences(np.array([base + gain, base]), design=design, bounds=(0, 1))
+    assert not found.p[0] <= 0.05 or found.low[0] > 0
+
+
 def test_three_agreeing_items_are_not_proof():
     assert paired_differences(np.array([[0.75] * 3, [0.5] * 3]), bounds=(0, 1)).p[0] == 0.25
 

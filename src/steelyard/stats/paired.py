@@ -140,16 +140,18 @@ def _slack(scores: Floats) -> Floats:
 
 def _t_tests(moments: _Moments, a: Codes, b: Codes, bounds: Bounds | None, alpha: float) -> Differences:
     n, diff, se = moments.n, moments.diff, np.sqrt(moments.variance)
-    p = 2 * special.stdtr(moments.df, -np.abs(np.where(diff == 0, 0, diff / se)))
     flat = se <= 1e-7 * np.abs(diff)
+    sparse = moments.differing < np.minimum(FEW_DIFFERING, n / 2)
+    # As Bonett and Price do for right-or-wrong scores, add one made-up item at each extreme. Where few items
+    # differ, the extremes are the scale's, since a rare large difference may have been missed.
+    width = bounds[1] - bounds[0] if bounds else np.inf
+    extreme = np.where(sparse & bool(bounds), width, np.where(moments.largest > 0, moments.largest, np.nan))
+    padded_se = np.sqrt(moments.variance + np.where(flat | sparse, 2 * (extreme / (n + 2)) ** 2, 0))
+    reach = t_quantile(alpha, moments.df) * padded_se
+    low, high = np.maximum(diff - reach, -width), np.minimum(diff + reach, width)
+
+    p = 2 * special.stdtr(moments.df, -np.abs(np.where(diff == 0, 0, diff / padded_se)))
     # With no spread at all, the evidence is one agreeing sign for each independent unit.
     signs = np.where(flat, np.minimum(moments.differing, moments.df + 1), moments.differing)
     p = np.where(np.isnan(se), np.nan, np.minimum(np.maximum(p, 2.0 ** (1 - signs)), 1))
-
-    # As Bonett and Price do for right-or-wrong scores, add one made-up item at each extreme.
-    width = bounds[1] - bounds[0] if bounds else np.inf
-    extreme = width if bounds else np.where(moments.largest > 0, moments.largest, np.nan)
-    padding = np.where(flat | (moments.differing < FEW_DIFFERING), 2 * (extreme / (n + 2)) ** 2, 0)
-    reach = t_quantile(alpha, moments.df) * np.sqrt(moments.variance + padding)
-    low, high = np.maximum(diff - reach, -width), np.minimum(diff + reach, width)
     return Differences(a, b, n, moments.differing, diff, se, low, high, p, False)
