@@ -88,11 +88,15 @@ def find_run(store: Store, run: int | str) -> RunRecord:
 
 
 def latest_runs(store: Store) -> list[tuple[RunRecord, str]]:
-    """Each model's latest run of each task. A run that scored nothing does not hide one that did."""
+    """Each model's latest run of each task.
+
+    A run that scored nothing does not hide one that did, nor does a race hide an ordinary run of the same task.
+    """
     latest: dict[tuple[str, str], RunRecord] = {}
     for run in list_runs(store):
         for model in run.models if run.kind in RANKED_KINDS else ():
-            if (run.task, model) not in latest or _scored_any(store, run.id, model):
+            earlier = latest.get((run.task, model))
+            if earlier is None or (not _races_over(run, earlier, model) and _scored_any(store, run.id, model)):
                 latest[run.task, model] = run
     return [(run, model) for (_, model), run in latest.items()]
 
@@ -100,6 +104,12 @@ def latest_runs(store: Store) -> list[tuple[RunRecord, str]]:
 def read_items(store: Store, item_set: int) -> list[Item]:
     rows = store.query("SELECT record FROM items WHERE item_set = ? ORDER BY position", (item_set,))
     return [Item.from_dict(json.loads(record)) for (record,) in rows]
+
+
+def _races_over(run: RunRecord, earlier: RunRecord, model: str) -> bool:
+    same = (run.fingerprint, run.models[model]) == (earlier.fingerprint, earlier.models[model])
+    complete = earlier.finished is not None and earlier.items >= run.items and not earlier.summary.get("skipped")
+    return run.kind == "race" and earlier.kind == "run" and same and complete
 
 
 def _scored_any(store: Store, run: int, model: str) -> bool:
