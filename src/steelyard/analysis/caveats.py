@@ -5,6 +5,7 @@ import polars as pl
 
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
+from steelyard.analysis.sources import joining_advice
 from steelyard.records.display import counted, level, percent
 from steelyard.records.errors import listing
 from steelyard.records.results import Notice
@@ -77,7 +78,8 @@ def _different_items(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     if len(set(linked_groups(matrix.values[matrix.scored.any(axis=1)]))) > 1:
         return Notice(
             "no_shared_items",
-            "Some models share no item with the others, so their order rests on different questions and is untested.",
+            "Some models share no item with the others, so their order rests on different questions and is untested."
+            + (joining_advice(scores.table) or " If the ids differ for the same items, pair them with --item-column."),
         )
     return Notice(
         "different_items",

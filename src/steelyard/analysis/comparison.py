@@ -9,10 +9,21 @@ import numpy as np
 from steelyard.analysis.caveats import data_notices, describe_method
 from steelyard.analysis.matrix import ScoreMatrix, Weight
 from steelyard.analysis.pairs import Pair, PairReader, sentence
-from steelyard.analysis.scores import Scores, load_scores
+from steelyard.analysis.scores import MIXED_SCALES, Scores, load_scores
 from steelyard.analysis.sources import Source
 from steelyard.analysis.summaries import Summary, describe_unpaired
-from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number, p_value
+from steelyard.records.display import (
+    Block,
+    Estimate,
+    IntervalChart,
+    Paragraph,
+    Table,
+    counted,
+    interval,
+    level,
+    number,
+    p_value,
+)
 from steelyard.records.errors import InputError
 from steelyard.records.options import at_least, build
 from steelyard.records.results import Result, check_alpha, finite
@@ -20,7 +31,6 @@ from steelyard.records.source_options import SourceOptions
 from steelyard.stats.means import spread
 from steelyard.stats.multiplicity import holm
 from steelyard.stats.paired import Differences, paired_differences
-from steelyard.stats.unpaired import unpaired_differences
 
 Requirement: TypeAlias = Literal["better", "no-worse"]
 
@@ -54,7 +64,7 @@ class Comparison(Pair, Result):
     @property
     def conclusion(self) -> str:
         verdict = sentence(self, self.alpha, self.margin)
-        if not self.paired and self.p is None:
+        if not self.paired and self.p is None and self.diff is not None:
             verdict = f"The difference is {number(self.diff, signed=True)}, but means alone cannot show if it is real."
         if self.gate is None:
             return verdict
@@ -120,7 +130,8 @@ def compare(
         raise InputError("These scores come from a race, so an ordinary test does not hold. `run` completes the table.")
     matrix = ScoreMatrix.of(scores, weight)
     if len(matrix.models) < 2:
-        raise InputError(f"Only {matrix.models[0]} has the metric {scores.metric}. Choose another with --metric.")
+        why = [notice.message for notice in scores.notices if notice.code in ("several_metrics", "summaries_left_out")]
+        raise InputError(" ".join([f"Only {matrix.models[0]} has item scores for {scores.metric or 'score'}.", *why]))
     first, second = matrix.models.index(a), matrix.models.index(b)
     if scores.summarised:
         return _unpaired(scores, Summary.of(scores, weight), first, margin, require, alpha)
@@ -129,6 +140,9 @@ def compare(
     shared = (matrix.scored[0] > 0) & (matrix.scored[1] > 0)
     means = [spread(row[shared], matrix.design.select(shared)).mean if pair.n else None for row in matrix.values]
     unknown = matrix.bounds is None and bool(matrix.failed.any())
+    unpaired = int((matrix.scored > 0).any(axis=0).sum()) - pair.n
+    scope = f", on the {counted(pair.n, 'shared item')} only ({unpaired:,} left out, which one model lacks)"
+    gate = _gate(require, scores, pair, None if unknown else worst, margin, scope if unpaired else "")
     return Comparison(
         **vars(pair),
         method=describe_method(scores, matrix, exact=tests.exact, alpha=alpha),
@@ -136,11 +150,11 @@ def compare(
         warnings=data_notices(scores, matrix),
         mean_a=finite(means[first]),
         mean_b=finite(means[second]),
-        unpaired=int((matrix.scored > 0).any(axis=0).sum()) - pair.n,
+        unpaired=unpaired,
         worst_case=None if unknown else worst.diff,
         best_case=None if unknown else best.diff,
         margin=margin,
-        gate=_gate(require, pair, None if unknown else worst, margin or 0, matrix.sign) if require else None,
+        gate=gate,
         metric=scores.metric,
         lower_is_better=scores.lower_is_better,
         by_task=_by_task(scores, a, margin, alpha) if matrix.items["task"].n_unique() > 1 else {},
@@ -150,8 +164,9 @@ def compare(
 def _unpaired(
     scores: Scores, summary: Summary, first: int, margin: float | None, require: Requirement | None, alpha: float
 ) -> Comparison:
-    tests = unpaired_differences(summary.means, alpha)
+    tests = summary.differences(alpha)
     pair = PairReader(summary.matrix, tests, tests.p, alpha, 1).pair(first, 1 - first, margin)
+    scope = f", on the shared tasks only ({len(summary.unshared):,} left out, which one model lacks)"
     return Comparison(
         **vars(pair),
         method=describe_unpaired(alpha),
@@ -163,7 +178,7 @@ def _unpaired(
         worst_case=pair.diff,
         best_case=pair.diff,
         margin=margin,
-        gate=_gate(require, pair, pair, margin or 0, summary.matrix.sign) if require else None,
+        gate=_gate(require, scores, pair, pair, margin, scope if summary.unshared else ""),
         metric=scores.metric,
         lower_is_better=scores.lower_is_better,
         paired=False,
@@ -192,16 +207,25 @@ def _by_task(scores: Scores, a: str, margin: float | None, alpha: float) -> dict
     return pairs
 
 
-def _gate(require: Requirement, pair: Pair, worst: Pair | None, margin: float, sign: int) -> Gate:
+def _gate(
+    require: Requirement | None, scores: Scores, pair: Pair, worst: Pair | None, margin: float | None, scope: str
+) -> Gate | None:
+    """`scope` says what the verdict is limited to."""
+    if require is None:
+        return None
+    sign, allowed = -1 if scores.lower_is_better else 1, margin or 0
+
     def holds(tested: Pair) -> bool:
         if require == "better":
             return tested.verdict == "better"
         edge = tested.low if sign > 0 else tested.high
-        return edge is not None and sign * edge > -margin
+        return edge is not None and sign * edge > -allowed
 
-    claim = "better than" if require == "better" else f"no more than {margin:g} worse than"
+    claim = "better than" if require == "better" else f"no more than {allowed:g} worse than"
+    if any(notice.code == MIXED_SCALES for notice in scores.notices):
+        return Gate(require, False, "the two models seem to be scored on different scales")
     if not holds(pair):
         return Gate(require, False, f"{pair.a} is not shown to be {claim} {pair.b}")
     if worst is None or not holds(worst):
         return Gate(require, False, "the failed calls could overturn the result; run again to retry them")
-    return Gate(require, True, f"{pair.a} is shown to be {claim} {pair.b}")
+    return Gate(require, True, f"{pair.a} is shown to be {claim} {pair.b}{scope}")

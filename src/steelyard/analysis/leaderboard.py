@@ -72,6 +72,8 @@ class Ranking(Board, Result):
         if len(scored) == 1 or not self.pairs:
             span = "" if top.low is None else f" ({display.level(self.alpha)} interval {interval(top.low, top.high)})"
             return f"{top.model} scores {number(top.mean)}{span}" + (f" on {counted(top.n, 'item')}." if top.n else ".")
+        if not self.paired and self.pairs[0].diff is None:
+            return "No task has a mean from every model, so there is no overall ranking."
         if not self.paired and self.pairs[0].p is None:
             return f"{top.model} leads with {number(top.mean)}, but means alone cannot show whether the gaps are real."
         first = sentence(self.pairs[0], self.alpha)

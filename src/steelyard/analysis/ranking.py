@@ -21,7 +21,6 @@ from steelyard.stats.adjustment import adjusted_means
 from steelyard.stats.means import Floats, mean_interval
 from steelyard.stats.multiplicity import holm, rank_ranges
 from steelyard.stats.paired import Differences, paired_differences
-from steelyard.stats.unpaired import unpaired_differences
 
 MOST_MODELS_WITH_ALL_PAIRS = 50
 
@@ -93,7 +92,7 @@ class _Tested:
     def of(cls, scores: Scores, weight: Weight, alpha: float) -> "_Tested":
         if scores.summarised:
             summary = Summary.of(scores, weight)
-            return cls(scores, summary.matrix, unpaired_differences(summary.means, alpha), summary)
+            return cls(scores, summary.matrix, summary.differences(alpha), summary)
         matrix = ScoreMatrix.of(scores, weight)
         tests = paired_differences(matrix.values, design=matrix.design, bounds=matrix.bounds, alpha=alpha)
         return cls(scores, matrix, tests)

@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from steelyard.analysis.sources import Source, column_named, load, narrow
+from steelyard.analysis.sources import Source, column_named, joining_advice, load, narrow
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.results import Notice
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import LARGEST_SCORE, SourceOptions
 from steelyard.records.tables import SUMMARY
 from steelyard.stats.means import Bounds
+
+MIXED_SCALES = "mixed_scales"
 
 
 @dataclass(frozen=True)
@@ -59,16 +61,21 @@ def load_scores(
     table = narrow(loaded.table, options)
     table = table.with_columns(pl.col("task").fill_null("") if "task" in table.columns else pl.lit("").alias("task"))
     if names:
+        _check_kept(loaded.table, table, names)
         table = pl.concat(_named(table, name) for name in names)
     table = _one_grain(table, summaries, notices)
     table, metric = _one_metric(table, notices)
     table = latest_rows(table, notices)
     notices += _caveats(table)
+    _check_size(table)
+    bounds = _bounds(table, options)
+    if options.bounds is None and (bounds is None or _summary_rows(table).any()):
+        notices += _mixed_scales(table)
     declared = "lower_is_better" in table.columns and table["lower_is_better"].cast(pl.String).eq("true").any()
     return Scores(
         table,
         metric,
-        _bounds(table, options),
+        bounds,
         options.lower_is_better or declared,
         _cluster(table, options),
         (*notices,),
@@ -78,6 +85,13 @@ def load_scores(
 def natural(text: str) -> list[tuple[int, str]]:
     """A sort key under which '9' comes before '10'."""
     return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"(\d+)", text)]
+
+
+def _check_kept(whole: pl.DataFrame, kept: pl.DataFrame, names: Sequence[str]) -> None:
+    for name in names if len(kept) < len(whole) else ():
+        if not (kept["model"] == name).any() and (whole["model"] == name).any():
+            advice = joining_advice(whole.filter(pl.col("model").is_in(list(names))))
+            raise InputError(f"{name} has no scores under that --task or --metric.{advice}")
 
 
 def _named(table: pl.DataFrame, name: str) -> pl.DataFrame:
@@ -126,7 +140,7 @@ def _one_metric(table: pl.DataFrame, notices: list[Notice]) -> tuple[pl.DataFram
     for column in ("model",) if _summary_rows(table).all() else ("model", "task"):
         if left_out := sorted(set(table[column].unique()) - {"", *kept[column].unique()}):
             message += f" {column.title()}s left out for not having it: {listing(left_out)}."
-    notices.append(Notice("several_metrics", message))
+    notices.append(Notice("several_metrics", message + joining_advice(table)))
     return kept, metrics[0]
 
 
@@ -163,6 +177,37 @@ def _caveats(table: pl.DataFrame) -> list[Notice]:
         return []
     texts = table["caveat"].cast(pl.String).drop_nulls().unique().sort()
     return [Notice(*found.groups()) for text in texts if (found := re.fullmatch(r"([a-z_]+): (.+)", text, re.S))]
+
+
+def _check_size(table: pl.DataFrame) -> None:
+    if (huge := table["score"].abs() > LARGEST_SCORE).any():
+        row = table.row(huge.arg_true()[0], named=True)
+        raise InputError(
+            f"The score {row['score']:g} of {row['model']} on item {row['item']} is too large to compute with: "
+            f"the limit is {LARGEST_SCORE:g}. Rescale the scores; leave a failed call blank."
+        )
+
+
+def _mixed_scales(table: pl.DataFrame) -> list[Notice]:
+    """Shares from 0 to 1 for some models or tasks, beside percentages or grades for others."""
+    score, notices = pl.col("score"), []
+    for column, code in (("model", MIXED_SCALES), ("task", "task_scales")):
+        groups = table.group_by(column).agg(
+            shares=score.is_between(0, 1).all() & (score > 0).any() & (score < 1).any(),
+            fractions=(score != score.round()).any(),
+            percents=(score.median() > 10) & (score.max() <= 100),
+            grades=(score >= 1).all() & (score.median() > 2) & (score == score.round()).all() & (score.max() <= 100),
+        )
+        low = groups.filter("shares")
+        high = groups.filter(pl.col("percents") | (pl.col("grades") & low["fractions"].any()))
+        if len(low) and len(high):
+            message = (
+                f"The {column}s seem to be on different scales: {listing(low[column].sort())} scored from 0 to 1 "
+                f"(85% is read as 0.85), and {listing(high[column].sort())} far above 1. If so, the result is wrong: "
+                "write all scores one way. If not, confirm the scale with --bounds LOW HIGH."
+            )
+            notices.append(Notice(code, message))
+    return notices
 
 
 def _bounds(table: pl.DataFrame, options: SourceOptions) -> Bounds | None:

@@ -1,15 +1,17 @@
 """Any mix of files, frames, runs and stores becomes one table."""
 
+import shlex
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import polars as pl
 
 from steelyard.formats.headers import named
-from steelyard.formats.reading import read_table, stack
-from steelyard.records.errors import InputError, suggest
+from steelyard.formats.reading import read_table
+from steelyard.formats.stacking import stack
+from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list, build
 from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import REQUIRED, Loaded, TableKind
@@ -67,14 +69,24 @@ def store_folder(source: Source, options: SourceOptions) -> Path | None:
 
 
 def narrow(table: pl.DataFrame, options: SourceOptions) -> pl.DataFrame:
-    """Keep the rows of the task and the metric that were asked for."""
+    """Keep the rows of the task and the metric that were asked for. `A=B` makes two names one."""
     if options.task is not None:
-        task = _text(table, "task")
-        table = _matching(table, (task == options.task) | task.str.starts_with(f"{options.task}/"), task, options.task)
+        table = _chosen(table, "task", options.task, _of_task)
     if options.metric is not None:
-        metric = _text(table, "metric")
-        table = _matching(table, _of_metric(table, options.metric), metric, options.metric)
+        table = _chosen(table, "metric", options.metric, _of_metric)
     return table
+
+
+def joining_advice(table: pl.DataFrame) -> str:
+    """Where each model has its own name for the metric or the task, the flags that make them one."""
+    flags = []
+    for column in ("metric", "task"):
+        if column in table.columns:
+            names = table.group_by("model", maintain_order=True).agg(pl.col(column).unique(maintain_order=True))[column]
+            lists = [[name for name in one if name] for one in names.to_list()]
+            if all(lists) and not set(lists[0]).intersection(*lists):
+                flags.append(f"--{column} {shlex.quote('='.join(dict.fromkeys(one[0] for one in lists)))}")
+    return f" If these are one thing under different names, give {' '.join(flags)}." if flags else ""
 
 
 def column_named(table: pl.DataFrame, name: str, flag: str) -> str:
@@ -105,11 +117,28 @@ def _text(table: pl.DataFrame, name: str) -> pl.Series:
     )
 
 
-def _matching(table: pl.DataFrame, kept: pl.Series, column: pl.Series, wanted: str) -> pl.DataFrame:
-    if not kept.any():
-        known = column.drop_nulls().unique(maintain_order=True)
-        raise InputError(f"There is no {column.name} named {wanted!r} in these results. {suggest(wanted, known)}")
-    return table.filter(kept)
+def _of_task(table: pl.DataFrame, wanted: str) -> pl.Series:
+    task = _text(table, "task")
+    return (task == wanted) | task.str.starts_with(f"{wanted}/")
+
+
+def _chosen(
+    table: pl.DataFrame, column: str, wanted: str, rows_of: Callable[[pl.DataFrame, str], pl.Series]
+) -> pl.DataFrame:
+    if (kept := rows_of(table, wanted)).any():
+        return table.filter(kept)
+    names = list(dict.fromkeys(name.strip() for name in wanted.split("=")))
+    parts = [table.filter(rows_of(table, name)) for name in names]
+    for name, part in zip(names, parts, strict=True):
+        if part.is_empty():
+            known = _text(table, column).drop_nulls().unique(maintain_order=True)
+            raise InputError(f"There is no {column} named {name!r} in these results. {suggest(name, known)}")
+    joined = pl.concat(parts)
+    keys = [name for name in ("model", "task", "item", "run") if name != column and name in table.columns]
+    if keys and len(twice := joined.filter(pl.col(column).n_unique().over(keys) > 1)):
+        both = listing(twice[column].unique(maintain_order=True))
+        raise InputError(f"--{column} {wanted}: some items have rows under each of {both}, so those are not one.")
+    return joined.with_columns(pl.lit(names[0]).alias(column))
 
 
 def _from_store(folder: Path, kind: TableKind, names: Sequence[str], texts: bool) -> Loaded:

@@ -9,21 +9,25 @@ from steelyard.analysis.leaderboard import Standing
 from steelyard.analysis.matrix import ScoreMatrix, Weight
 from steelyard.analysis.scores import Scores
 from steelyard.records.display import level
+from steelyard.records.errors import listing
 from steelyard.records.results import Notice, finite
-from steelyard.stats.unpaired import Means, unpaired_intervals
+from steelyard.stats.paired import Differences
+from steelyard.stats.unpaired import Means, unpaired_differences, unpaired_intervals
 
 
 @dataclass(frozen=True)
 class Summary:
-    """`means` and `items` follow the order of the matrix's models."""
+    """`means` and `items` follow the order of the matrix's models. They omit the `unshared` tasks."""
 
     matrix: ScoreMatrix
     means: Means
     items: list[int]
+    unshared: tuple[str, ...] = ()
+    comparable: bool = True
 
     @classmethod
     def of(cls, scores: Scores, weight: Weight = "items") -> "Summary":
-        """Pool each model's tasks by their item counts, or equally where a count is unknown."""
+        """Pool the tasks that every model has, by their item counts, or equally where a count is unknown."""
         matrix = ScoreMatrix.of(replace(scores, cluster=None), weight)
         known = [
             pl.col(name).cast(pl.Float64) if name in scores.table.columns else pl.lit(None, pl.Float64).alias(name)
@@ -32,6 +36,10 @@ class Summary:
         rows = scores.table.select("model", "task", "score", *known).drop_nulls("score")
         # Repeats of a task are the same items again.
         rows = rows.group_by("model", "task").agg(pl.col("score").mean(), pl.col("n").min(), pl.col("se").max())
+        is_shared = pl.len().over("task") == pl.col("model").n_unique()
+        unshared, shared = tuple(rows.filter(~is_shared)["task"].unique().sort()), rows.filter(is_shared)
+        comparable = len(shared) > 0 or not unshared
+        rows = shared if comparable else rows
         figures = np.full((4, len(matrix.models)), np.nan)
         for (model,), part in rows.sort("task").partition_by("model", as_dict=True).items():
             score, n, se = (part[name].to_numpy() for name in ("score", "n", "se"))
@@ -39,7 +47,16 @@ class Summary:
             effective = np.round(1 / np.sum(shares**2 / n), 6)
             figures[:, matrix.models.index(model)] = shares @ score, effective, np.linalg.norm(shares * se), n.sum()
         mean, n, se, items = figures
-        return cls(matrix, Means(mean, n, se, scores.bounds), [int(count) for count in np.nan_to_num(items)])
+        counts = [int(count) for count in np.nan_to_num(items)]
+        return cls(matrix, Means(mean, n, se, scores.bounds), counts, unshared, comparable)
+
+    def differences(self, alpha: float) -> Differences:
+        """Every pair. Means of different tasks have no difference worth giving."""
+        tests = unpaired_differences(self.means, alpha)
+        if self.comparable:
+            return tests
+        blank = np.full(len(tests.p), np.nan)
+        return replace(tests, diff=blank, se=blank, low=blank, high=blank, p=blank)
 
     def standings(self, alpha: float) -> list[Standing]:
         """In the matrix's order, with every rank still open."""
@@ -72,8 +89,11 @@ class Summary:
         if not (self.means.counted | (self.means.se > 0) | np.isnan(self.means.mean)).all():
             lacks = "--bounds LOW HIGH" if np.isfinite(self.means.n).all() else "an item count (see --count-column)"
             notices.append(Notice("no_intervals", f"A mean gets no interval without {lacks} or a column `se`."))
-        if not ((self.matrix.scored > 0) == (self.matrix.scored[0] > 0)).all():
-            message = "The models' means cover different tasks, so they are not comparable. Use --task, or by_task."
+        if not self.comparable:
+            message = "No task has a mean from every model, so the means are not comparable. Use --task, or by_task."
+            notices.append(Notice("different_items", message))
+        elif self.unshared:
+            message = f"The means cover only the tasks that every model has. Left out: {listing(self.unshared)}."
             notices.append(Notice("different_items", message))
         return tuple(notices)
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import polars as pl
 
@@ -64,11 +64,11 @@ def assign_names(sheet: Sheet, roles: Iterable[str]) -> None:
             assign(sheet, role, found[0])
 
 
-def assign_own_names(sheet: Sheet) -> None:
-    """Put known columns into lower case, unless that would make two of one name."""
+def assign_own_names(sheet: Sheet, but: Collection[str] = ()) -> None:
+    """Put known columns into lower case, unless that would make two of one name. Those in `but` stay."""
     present = {key(name) for name in sheet.columns}
     for role in KNOWN:
-        if key(role) in present and (column := matching(sheet.columns, role)):
+        if key(role) in present and (column := matching(sheet.columns, role)) and column not in but:
             assign(sheet, role, column)
 
 
@@ -79,8 +79,8 @@ def require(sheet: Sheet, roles: Iterable[str], advice: str) -> None:
         )
 
 
-def set_types(sheet: Sheet, options: SourceOptions, *, filled: Iterable[str]) -> None:
-    """Cast the known columns. Those in `filled` may have no blanks."""
+def set_types(sheet: Sheet, options: SourceOptions, *, filled: Iterable[str], value: str = "") -> None:
+    """Cast the known columns. Those in `filled` may have no blanks, and `value` must hold numbers."""
     for name in sheet.columns:
         column = sheet.frame[name]
         if name in _LABELS:
@@ -88,7 +88,7 @@ def set_types(sheet: Sheet, options: SourceOptions, *, filled: Iterable[str]) ->
         elif name in _TEXTS:
             column = as_text(column)
         elif name in NUMERIC:
-            _set_numbers(sheet, name, options.decimal_mark)
+            _set_numbers(sheet, name, options.decimal_mark, needed=name in (value, "scale_low", "scale_high"))
             continue
         elif name in _COUNTS and not column.dtype.is_integer():
             column = labels(column)
@@ -102,6 +102,15 @@ def set_types(sheet: Sheet, options: SourceOptions, *, filled: Iterable[str]) ->
     for name in filled:
         if sheet.frame[name].has_nulls():
             raise sheet.error(sheet.frame[name].is_null(), f"the {name} is blank.")
+
+
+def restore_types(sheet: Sheet) -> None:
+    """Give columns with no role the numbers and truth values that they held in JSON, where nothing is lost by it."""
+    for name, dtype in sheet.types.items():
+        if name in sheet.columns and name not in KNOWN and (text := sheet.frame[name]).dtype == pl.String:
+            typed = text == "true" if dtype == pl.Boolean else text.cast(dtype, strict=False)
+            if typed.count() == text.count() and (dtype == pl.Float64 or as_text(typed).equals(text)):
+                sheet.frame = sheet.frame.with_columns(typed)
 
 
 def labels(column: pl.Series) -> pl.Series:
@@ -146,11 +155,11 @@ def warn_of_similar_names(sheet: Sheet, *columns: str) -> None:
             )
 
 
-def _set_numbers(sheet: Sheet, name: str, mark: str | None) -> None:
+def _set_numbers(sheet: Sheet, name: str, mark: str | None, *, needed: bool) -> None:
     try:
         sheet.frame = sheet.frame.with_columns(read_numbers(sheet, name, mark))
     except InputError as error:
-        if name not in ("cost", "latency"):
+        if needed:
             raise
         # Most analyses do without these, so they are no reason to refuse the scores.
         assign(sheet, f"{name}_text", name)

@@ -10,7 +10,7 @@ from itertools import islice
 import polars as pl
 
 from steelyard.formats.content import Content
-from steelyard.formats.headers import familiar, is_total
+from steelyard.formats.headers import FOOTNOTE, SUBTOTAL, familiar, statistics_named
 from steelyard.formats.limits import LONGEST_LINE, MB, MOST_COLUMNS, check_lines, check_shape
 from steelyard.formats.sheet import HEAD_ROWS, ROW, Sheet, column_names, header_index, trim
 from steelyard.records.errors import InputError
@@ -156,7 +156,10 @@ def _irregular(
 def _fitted(cells: list[str], names: list[str], place: str) -> list[str]:
     if len(cells) > len(names) and not "".join(cells[len(names) :]).strip():
         return cells[: len(names)]
-    if len(cells) < len(names) and (is_total(cells[0]) or names[len(cells) :] == [f"column {len(names)}"]):
+    if FOOTNOTE.match(cells[0]) and all(cell.startswith(" ") for cell in cells[1:]):
+        return [",".join(cells)] + [""] * (len(names) - 1)
+    is_total = statistics_named(cells[0]) or SUBTOTAL.match(cells[0])
+    if len(cells) < len(names) and (is_total or names[len(cells) :] == [f"column {len(names)}"]):
         return cells + [""] * (len(names) - len(cells))
     advice = "Quote cells with commas." if len(cells) > len(names) else "Is the line cut short?"
     raise InputError(f"{place}: {len(cells)} cells under {len(names)} headers. {advice}")

@@ -1,5 +1,7 @@
 """Rows that give one model two scores for one item."""
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 
@@ -31,8 +33,11 @@ def _first_block(keys: pl.DataFrame) -> pl.DataFrame:
     return keys
 
 
-def settle_duplicates(sheet: Sheet, hint: str = "") -> None:
-    """Drop copies, accept repeats that some column tells apart, and refuse rows that contradict each other."""
+def settle_duplicates(sheet: Sheet, hint: str = "", place: Callable[[int], str] | None = None) -> None:
+    """Drop copies, accept repeats that some column tells apart, and refuse rows that contradict each other.
+
+    `place` says where a row came from, in a sheet that was stacked from several.
+    """
     if not has_repeats(sheet.frame):
         return
     keys = [name for name in _IDENTITY if name in sheet.columns]
@@ -53,17 +58,19 @@ def settle_duplicates(sheet: Sheet, hint: str = "") -> None:
     if not conflicts.is_empty():
         row = conflicts.row(0, named=True)
         now, before = ("blank" if row[name] is None else f"{row[name]:g}" for name in ("score", "__first"))
-        places = f", {sheet.unit} {row[ROW]}", f" at {sheet.unit} {row['__at']}"
-        here, there = places if sheet.unit else ("", " elsewhere")
+        here = place(row[ROW]) if place else f"{sheet.name}, {sheet.unit} {row[ROW]}"
+        there = f" at {place(row['__at'])}" if place else f" at {sheet.unit} {row['__at']}"
         raise InputError(
-            f"{sheet.name}{here}: a conflicting duplicate row. The score of {row['model']} on item {row['item']} is "
+            f"{here}: a conflicting duplicate row. The score of {row['model']} on item {row['item']} is "
             f"{now} here and {before}{there}. Remove one; if they are repeats, number them in a column `sample`."
             f"{hint}"
         )
     kept = sheet.frame.select(pl.struct(keys).is_first_distinct()).to_series()
-    where = f" ({sheet.unit} {listing(sheet.frame.filter(~kept)[ROW].head(1000), 3)})" if sheet.unit else ""
+    copies = sheet.frame.filter(~kept)[ROW].head(1000)
+    where = f" (first at {place(copies[0])})" if place else f" ({sheet.unit} {listing(copies, 3)})"
     dropped = counted(len(kept) - int(kept.sum()), "duplicate row")
-    sheet.warn("duplicate_rows", f"Left out {dropped} of {sheet.name}{where}, with the same model, item and score.")
+    message = f"Left out {dropped} of {sheet.name}{where}, with the same model, item and score."
+    sheet.warn("duplicate_rows", message + (hint if place else ""))
     sheet.frame = sheet.frame.filter(kept)
 
 

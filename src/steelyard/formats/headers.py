@@ -15,7 +15,7 @@ SYNONYMS = {
         "example instance problem question query frage",
         "score": "is_correct correct passed pass success accuracy acc exact_match em resolved solved correctness "
         "pass_fail reward grade result outcome value points scores mean mean_score average avg pass_1 pass_rate "
-        "win_rate f1 rating",
+        "win_rate f1 rating n_correct num_correct total_correct",
         "task": "task_name benchmark dataset",
         "sample": "epoch trial repeat repetition rep replicate attempt seed sample_index sample_idx",
         "run": "run_id",
@@ -42,10 +42,31 @@ SYNONYMS = {
 # Columns that mean something under their own name alone.
 _PLAIN = "cluster variant status reason answer reasoning choices group step fingerprint design caveat scorer"
 KNOWN = (*SYNONYMS, *_PLAIN.split(), "scale_low", "scale_high", "lower_is_better", "input_tokens", "output_tokens")
+# Outside votes, 'Model A' is a model's name.
+SIDES = ("model_a", "model_b")
+RESERVED = tuple(name for name in KNOWN if name not in SIDES)
 
 _UNIT = re.compile(r"\s*[(\[](%|percent|0\s*-\s*\d+|0/1|1/0|s|usd|\$)[)\]]\s*$")
 _INVISIBLE = re.compile("[\x00\u200b\u2060\ufeff]|\x1b\\[[0-9;]*m")
-_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|average|avg\.?|mean|overall)( score| accuracy)?:?")
+# The labels of rows that sum a table up, by the statistics that they may stand for.
+_LABELS = {
+    ("sum",): r"sum|summe",
+    ("mean",): r"(?:average|avg\.?|mean|mittelwert)(?: score| accuracy)?|(?:overall |total )?(?:accuracy|acc\.?)"
+    r"|(?:pass|success|solve|win)[ _-]?rate|(?:%|percent(?:age)?) ?(?:correct|passed|right)?|(?:correct|pass) ?%",
+    ("sum", "mean", "count"): r"(?:grand |sub-?)?totals?(?: score| correct| passed| right| points)?|gesamt"
+    r"|overall(?: score)?|(?:final )?score|(?:# ?|n[ _]|num[ _]|number |no\. )?(?:correct|passed|solved)",
+    ("spread",): r"std\.?(?:[ _]?(?:dev|err)\.?)?|st\.?dev|sd|sem?|standard (?:deviation|error)",
+    ("order",): r"median|min(?:imum)?|max(?:imum)?",
+    ("count",): r"n|count|(?:total |number of )(?:items|questions)",
+}
+_LABEL = r"(?i)^(?:{}) ?(?:\(.{{1,20}}\)|%)?:?$"
+_STATISTICS = {names: re.compile(_LABEL.format(words)) for names, words in _LABELS.items()}
+SUMMARY_LABEL = re.compile(_LABEL.format("|".join(_LABELS.values())))
+SUBTOTAL = re.compile(r"(?i)^(?:.+ )?(?:(?:sub-?)?totals?|sum|average|mean|count|overall|ergebnis):?$")
+FOOTNOTE = re.compile(
+    r"(?i)(data )?(sources?|notes?|n\.?b\.?|legend|key|quelle) ?: |[*†©] ?\w"
+    r"|(generated|exported|created|prepared|downloaded|(last )?updated)(:| (on|by|at|from|with|\d))"
+)
 
 
 def tidy(text: str) -> str:
@@ -80,8 +101,13 @@ def familiar(cells: Iterable[str]) -> int:
     return len({key(cell) for cell in cells if 1 < len(cell) < 40} & _FAMILIAR)
 
 
+def statistics_named(label: str) -> tuple[str, ...]:
+    """The statistics that a row's label may stand for, if any."""
+    return next((names for names, pattern in _STATISTICS.items() if pattern.match(label.strip())), ())
+
+
 def is_total(text: str) -> bool:
-    return bool(_TOTAL.fullmatch(text.strip()))
+    return bool({"sum", "mean"} & set(statistics_named(text)))
 
 
 _FAMILIAR = {key(name) for names in (KNOWN, *SYNONYMS.values()) for name in names} - {"pass", "correct", "passed"}

@@ -18,6 +18,13 @@ from steelyard.records.errors import InputError
 from steelyard.records.jsonio import dumps, storable
 
 _BATCH = 20_000
+_TYPED_ROWS = 1000
+_TYPES: dict[frozenset[type], type[pl.DataType]] = {
+    frozenset({bool}): pl.Boolean,
+    frozenset({int}): pl.Int64,
+    frozenset({float}): pl.Float64,
+    frozenset({int, float}): pl.Float64,
+}
 _LONG_INTEGER = re.compile(rb"\d{20}")
 
 
@@ -106,7 +113,18 @@ class JsonFile:
             frame = self._general()
         names = [name for name in frame.columns if name != ROW]
         frame = frame.rename(dict(zip(names, column_names(names), strict=True)))
-        return Sheet(frame, self.content.name, self.unit, ["JSONL" if self.is_lines else "JSON", *self.content.notes])
+        notes = ["JSONL" if self.is_lines else "JSON", *self.content.notes]
+        return Sheet(frame, self.content.name, self.unit, notes, types=self._types())
+
+    def _types(self) -> dict[str, type[pl.DataType]]:
+        """The fields that hold only numbers, or only truth values, in the first rows."""
+        head = islice(self._lines(), _TYPED_ROWS)
+        rows = (_parse_leniently(text, self.content.name, line) for line, text in head)
+        found: dict[str, set[type]] = {}
+        for row in rows if self.is_lines else (row for _, row in islice(self.records(), _TYPED_ROWS)):
+            for name, value in row.items():
+                found.setdefault(name, set()).update(() if value is None else (type(value),))
+        return {name: dtype for name, kinds in found.items() if (dtype := _TYPES.get(frozenset(kinds)))}
 
     def _lines(self) -> Iterator[tuple[int, bytes]]:
         for number, line in enumerate(io.BytesIO(self.content.data), 1):

@@ -74,7 +74,7 @@ def as_ratings(sheet: Sheet, options: SourceOptions) -> None:
             sheet.notes.append(f"a column for each {role} ({listing(columns)})")
             unpivot(sheet, columns, role, "rating")
     require(sheet, REQUIRED["ratings"], "Name them with --item-column, --model-column, --rater-column, --score-column.")
-    set_types(sheet, options, filled=("item", "model", "rater"))
+    set_types(sheet, options, filled=("item", "model", "rater"), value="rating")
     _settle_kinds(sheet)
     for name in ("model", "criterion"):
         warn_of_similar_names(sheet, name)

@@ -4,29 +4,31 @@ import re
 
 import polars as pl
 
+from steelyard.formats.answer_sheets import agreement, answer_columns
 from steelyard.formats.columns import assign, flagged, labels
 from steelyard.formats.frames import as_text
-from steelyard.formats.headers import KNOWN, is_total, key, named
-from steelyard.formats.numbers import numeric_share, read_numbers
+from steelyard.formats.headers import RESERVED, is_total, key, named
+from steelyard.formats.means import as_summary
+from steelyard.formats.numbers import numeric_share
 from steelyard.formats.sheet import ROW, UNNAMED, Sheet
+from steelyard.formats.totals import sums_across
 from steelyard.records.errors import InputError, listing
 from steelyard.records.source_options import SourceOptions
-from steelyard.records.tables import SUMMARY
-
-WHOLE_TASK = "(all items)"
 
 # Columns of numbers that describe an item or a row, and are no model's scores.
 _DESCRIPTIVE = re.compile(
     r"(?i)(.*[_ ])?(id|idx|index|no\.?|nr|number|count|tokens|length|len|year|date|time|seconds|ms|cost|latency)"
     r"|(n|num|max)[_ ].*|#|row|rank|difficulty|level|weight|label|gold|split|fold|temperature|grade level|parsed"
     r"|topic|category|subject|notes?|comments?|remarks?|min|max|median|std|diff|difference|delta"
+    r"|(is|has|needs|requires|uses)([_ ]|(?-i:(?=[A-Z][a-z])))(?!.*(correct|pass|right|solved)).*"
+    r"|hard|easy|verified|flag(ged)?|reviewed|valid|answerable|contaminated|include|exclude"
 )
 _ITEM_HEADER = re.compile(r"(?i)(q|question|item|i|p|problem|task|test|t|case)?[ _#/-]?\d+")
 
 
 def value_columns(sheet: Sheet) -> list[str]:
     """The columns that hold scores under some name of their own."""
-    free = [name for name in sheet.columns if name not in KNOWN and not UNNAMED.fullmatch(name)]
+    free = [name for name in sheet.columns if name not in RESERVED and not UNNAMED.fullmatch(name)]
     free = [name for name in free if not _DESCRIPTIVE.fullmatch(name) and not is_total(name)]
     free = [name for name in free if numeric_share(sheet.frame[name]) >= 0.5 and not named([name], "target")]
     return [name for name in free if not _counts_up(sheet.frame[name])]
@@ -50,6 +52,7 @@ def from_wide(sheet: Sheet, options: SourceOptions) -> None:
         return
     else:
         models = _without_strays(sheet, value_columns(sheet))
+        _warn_of_flags(sheet, models)
         if not models or (len(models) == 1 and len(sheet.columns) > 2):
             raise InputError(
                 f"{sheet.name} lacks the columns model, score. It has: {listing(sheet.columns, 20)}. Name them with "
@@ -59,6 +62,24 @@ def from_wide(sheet: Sheet, options: SourceOptions) -> None:
     others = [name for name in sheet.columns if name not in (*models, "item")]
     sheet.notes.append(f"a column for each model ({listing(models)})" + (f", not {listing(others)}" if others else ""))
     unpivot(sheet, models, "model")
+
+
+def drop_row_totals(sheet: Sheet, scores: list[str]) -> None:
+    """In a row for each model, drop the columns that sum up its items, which would pass for its score or count."""
+    columns = [name for name in value_columns(sheet) if name not in scores and not named([name], "n")]
+    if len(columns) < 2:
+        return
+    numbered = all(_ITEM_HEADER.fullmatch(name) for name in columns)
+    binary = all(_is_binary(sheet, name) for name in columns)
+
+    def sums_up(name: str) -> bool:
+        return (numbered and (binary or key(name) in ("total", "average"))) or sums_across(sheet, name, columns)
+
+    if scores and not ((numbered or binary) and all(map(sums_up, scores))):
+        return
+    if totals := [*scores, *filter(sums_up, named(sheet.columns, "n"))]:
+        sheet.frame = sheet.frame.drop(totals)
+        sheet.notes.append(f"the totals under {listing(map(repr, totals))} skipped")
 
 
 def from_row_per_model(sheet: Sheet, options: SourceOptions) -> None:
@@ -76,37 +97,6 @@ def from_row_per_model(sheet: Sheet, options: SourceOptions) -> None:
     unpivot(sheet, columns, "metric")
     sheet.frame = sheet.frame.filter(labels(sheet.frame["score"]).is_not_null())
     as_summary(sheet, options, "")
-
-
-def as_summary(sheet: Sheet, options: SourceOptions, header: str) -> None:
-    """Mark rows that each hold a model's mean. `header` is the score column's name in the file."""
-    score = read_numbers(sheet, "score", options.decimal_mark)
-    sheet.frame = frame = sheet.frame.with_columns(score, item=pl.lit(WHOLE_TASK), design=pl.lit(SUMMARY))
-    set_summary_types(sheet, options)
-    sheet.notes.append("one mean for each model, with no items")
-    if "n" in frame.columns and key(header) in ("correct", "passed", "solved", "resolved") and "%" not in header:
-        counts = sheet.frame["n"]
-        if (score == score.round()).all() and (score <= counts).all() and (score > 1).any():
-            sheet.notes.append("score as a count out of n")
-            sheet.frame = sheet.frame.with_columns(score / counts)
-            return
-    is_percent = re.search(r"(?i)%|acc|percent|rate|pass", header) or (score > 10).any()
-    if is_percent and score.is_between(0, 100).all() and (score > 1).any() and "metric" not in frame.columns:
-        sheet.notes.append("scores taken as percentages (see --bounds)")
-        sheet.frame = sheet.frame.with_columns(scale_low=0.0, scale_high=100.0)
-
-
-def set_summary_types(sheet: Sheet, options: SourceOptions) -> None:
-    if "n" in sheet.columns:
-        # A count has no decimals, so here 1,319 and 1.319 can only be thousands.
-        plain = labels(sheet.frame["n"]).str.replace_all(r"[.,](\d{3})\b", "$1")
-        sheet.frame = sheet.frame.with_columns(plain)
-        counts = read_numbers(sheet, "n", label="item count")
-        if (wrong := (counts < 1) | (counts != counts.round()) | (counts > 1e15)).any():
-            raise sheet.error(wrong, f"the item count {plain.filter(wrong)[0]!r} is not a whole number from 1 up.")
-        sheet.frame = sheet.frame.with_columns(counts.cast(pl.Int64))
-    if "se" in sheet.columns:
-        sheet.frame = sheet.frame.with_columns(read_numbers(sheet, "se", options.decimal_mark, "standard error"))
 
 
 def _plain(column: pl.Series) -> pl.Series:
@@ -136,6 +126,18 @@ def _without_strays(sheet: Sheet, columns: list[str]) -> list[str]:
     return [name for name in columns if name not in strays]
 
 
+def _warn_of_flags(sheet: Sheet, models: list[str]) -> None:
+    """True and False beside columns of numbers more likely describe the items."""
+    words = [
+        name
+        for name in models
+        if as_text(sheet.frame[name].head(200)).str.contains("(?i)^(true|false|yes|no|y|n)$").all()
+    ]
+    if words and len(models) - len(words) >= max(2, len(words)):
+        message = f"In {sheet.name}, {listing(words)} is read as a model, though it is written unlike the rest."
+        sheet.warn("possible_flag", f"{message} If it describes the items, name the models with --model-columns.")
+
+
 def _find_items(sheet: Sheet, models: list[str]) -> None:
     if "item" in sheet.columns:
         return
@@ -150,24 +152,15 @@ def _find_items(sheet: Sheet, models: list[str]) -> None:
 
 
 def _from_answer_sheet(sheet: Sheet) -> bool:
-    """A column with the right letter, and a column for each model with the letter that it chose."""
-
-    def is_letters(name: str) -> bool:
-        column = labels(sheet.frame[name]).drop_nulls()
-        return len(column) > 0 and bool(column.str.contains("^[A-Z]$").all())
-
-    answers = next(iter(named(sheet.columns, "target") + named(sheet.columns, "answer")), None)
-    if answers is None or not is_letters(answers) or len(value_columns(sheet)) > 1:
+    if (found := answer_columns(sheet, value_columns(sheet))) is None:
         return False
-    models = [name for name in sheet.columns if name != answers and name not in KNOWN and is_letters(name)]
-    if len(models) < 2:
-        return False
+    answers, models = found
     assign(sheet, "target", answers)
     _find_items(sheet, models)
     unpivot(sheet, models, "model", "output")
     chosen = labels(sheet.frame["output"])
     status = pl.when(chosen.is_null()).then(pl.lit("unparsed")).otherwise(pl.lit("ok"))
-    score = (chosen == labels(sheet.frame["target"])).fill_null(False).cast(pl.Float64)
+    score = agreement(chosen, sheet.frame["target"]).cast(pl.Float64)
     sheet.frame = sheet.frame.with_columns(score=score, status=status)
-    sheet.notes.append("a column of chosen letters for each model, scored against the target")
+    sheet.notes.append("a column of answers for each model, scored against the target")
     return True

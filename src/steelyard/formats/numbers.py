@@ -1,5 +1,6 @@
 """Numbers as people write them: 0,85, 85%, TRUE, pass."""
 
+import math
 import re
 import unicodedata
 
@@ -47,6 +48,29 @@ def numeric_share(column: pl.Series) -> float:
     forms = (_PLAIN, _COMMA_DECIMAL, _COMMA_GROUPS)
     good = sum(text in _WORDS or any(form.fullmatch(text.removesuffix("%")) for form in forms) for text in filled)
     return good / len(filled) if filled else float("nan")
+
+
+def loose_number(text: str, *, words: bool = True) -> float | None:
+    """A cell's likeliest number, for a first look that refuses nothing. `words` lets 'pass' be 1."""
+    bare = _bare(text)
+    if bare in _WORDS:
+        return _WORDS[bare] if words else None
+    if share := re.fullmatch(r"(\d{1,15}) ?(?:/|of) ?([1-9]\d{0,14})", bare):
+        return int(share[1]) / int(share[2])
+    try:
+        value = _number(bare, "point" if _COMMA_GROUPS.fullmatch(bare) or "," not in bare else "comma")
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None
+
+
+def loose_numbers(column: pl.Series, *, words: bool = True) -> pl.Series:
+    """`loose_number` of every cell."""
+    texts = as_text(column)
+    plain = texts.cast(pl.Float64, strict=False)
+    rest = {text: loose_number(text, words=words) for text in texts.filter(plain.is_null()).drop_nulls().unique()}
+    values = plain.fill_null(texts.replace_strict(rest, default=None, return_dtype=pl.Float64)) if rest else plain
+    return values.set(~values.is_finite().fill_null(False), None)
 
 
 def _zeros_and_ones(column: pl.Series) -> pl.Series | None:

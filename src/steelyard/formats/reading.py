@@ -3,21 +3,24 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from steelyard.formats.columns import flagged, labels
 from steelyard.formats.content import STANDARD_INPUT, SUFFIXES, read_content, stem, suffix
-from steelyard.formats.duplicates import settle_duplicates
-from steelyard.formats.frames import as_text, from_frame
+from steelyard.formats.frames import from_frame
 from steelyard.formats.json_text import JsonFile
 from steelyard.formats.judgement_tables import as_ratings, as_votes
 from steelyard.formats.logs import is_companion, read_log
 from steelyard.formats.rows import read_sheets
 from steelyard.formats.score_table import as_scores
-from steelyard.formats.sheet import ROW, Sheet
+from steelyard.formats.sheet import Sheet
+from steelyard.formats.stacking import Part, stack
+from steelyard.formats.totals import drop_foot, drop_unnamed_subtotals
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing
 from steelyard.records.jsonio import storable
@@ -37,43 +40,17 @@ def read_table(source: Any, kind: TableKind, options: SourceOptions, *, replies:
     With `replies`, the scores table must hold each reply as `output`, and need not hold scores.
     """
     if not isinstance(source, str | os.PathLike):
-        return _loaded(_interpret(from_frame(source), kind, options, "model", replies))
+        return Part.of(_interpret(from_frame(source), kind, options, "model", replies))
     path = Path(os.path.expanduser(source))
     skipped: tuple[Notice, ...] = ()
     if os.path.isdir(path):
         sheets, skipped = _read_folder(path, kind, options, replies)
     else:
         sheets = _read_file(path, kind, options, _model_name(path), replies)
-    loaded = stack([_loaded(sheet) for sheet in sheets], str(path), distinct_rows=kind == "scores" and not replies)
+    loaded = stack([Part.of(sheet) for sheet in sheets], str(path), distinct_rows=kind == "scores" and not replies)
     name = "standard input" if str(path) in STANDARD_INPUT else path
     logging.getLogger("steelyard").info("Read %s: %s", name, _account(sheets, loaded.table, kind))
-    return Loaded(loaded.table, (*loaded.notices, *skipped))
-
-
-def stack(parts: Sequence[Loaded], name: str, *, distinct_rows: bool) -> Loaded:
-    """Several tables as one. With `distinct_rows`, a score that two of them hold counts once."""
-    if len(parts) == 1:
-        return parts[0]
-    tables = [part.table for part in parts]
-    types = Counter(column for column, _ in {(one.name, one.dtype) for table in tables for one in table})
-    tables = [
-        table.with_columns(as_text(one) for one in table if types[one.name] > 1 and not one.dtype.is_numeric())
-        for table in tables
-    ]
-    sheet = Sheet(pl.concat(tables, how="diagonal_relaxed").with_row_index(ROW), name, unit="")
-    sheet.notices += dict.fromkeys(notice for part in parts for notice in part.notices)
-    if distinct_rows:
-        settle_duplicates(sheet)
-    if {"item_hash", "task", "item"} <= set(sheet.columns):
-        versions = sheet.frame.group_by("task", "item").agg(pl.col("item_hash").drop_nulls().n_unique())
-        if changed := int((versions["item_hash"] > 1).sum()):
-            message = f"{counted(changed, 'item id')} stand for different questions in different logs"
-            sheet.warn("changed_items", f"{message}, so pairing by id compares unlike with unlike.")
-    return _loaded(sheet)
-
-
-def _loaded(sheet: Sheet) -> Loaded:
-    return Loaded(sheet.frame.drop(ROW), tuple(sheet.notices))
+    return replace(loaded, notices=(*loaded.notices, *skipped))
 
 
 def _read_file(path: Path, kind: TableKind, options: SourceOptions, model: str, replies: bool) -> list[Sheet]:
@@ -82,15 +59,29 @@ def _read_file(path: Path, kind: TableKind, options: SourceOptions, model: str, 
     if log := read_log(content, file, replies=replies):
         if kind != "scores":
             raise InputError(f"{content.name} lacks the columns of {kind}: it is {log.notes[0]}, which holds scores.")
-        return [log]
+        return [_with_items(log, options.item_column) if options.item_column else log]
     sheets = [file.sheet()] if file else read_sheets(content, options.sheet)
     del content, file  # a large file's bytes need not outlive its parsing
-    return [_interpret(sheet, kind, options, sheet.title or model, replies) for sheet in sheets]
+    for sheet in sheets:
+        sheet.title = sheet.title or model
+    return [_interpret(sheet, kind, options, sheet.title, replies) for sheet in sheets]
+
+
+def _with_items(log: Sheet, name: str) -> Sheet:
+    """Harnesses number items each in its own way, so another column, such as the prompt, may have to pair them."""
+    items = labels(log.frame[flagged(log, name, "--item-column")])
+    if items.has_nulls():
+        raise InputError(f"--item-column: in {log.name}, some rows have no {items.name}.")
+    log.frame = log.frame.with_columns(item=items)
+    log.notes.append(f"item from {items.name!r}")
+    return log
 
 
 def _interpret(sheet: Sheet, kind: TableKind, options: SourceOptions, model: str, replies: bool) -> Sheet:
     if sheet.frame.is_empty() or not sheet.columns:
         raise InputError(f"{sheet.name} has no rows.")
+    drop_unnamed_subtotals(sheet)
+    drop_foot(sheet, results=True)
     if kind == "scores":
         as_scores(sheet, options, model, replies=replies)
     else:

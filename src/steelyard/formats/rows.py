@@ -1,5 +1,6 @@
 """Read any table file as rows or as a frame, with text left as text."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from steelyard.formats.delimited import read_delimited
 from steelyard.formats.frames import read_parquet
 from steelyard.formats.json_text import JsonFile
 from steelyard.formats.sheet import ROW, Sheet
+from steelyard.formats.totals import drop_foot
 from steelyard.formats.workbook import read_workbook
 from steelyard.records.errors import InputError, listing
 
@@ -52,4 +54,6 @@ def _only_sheet(content: Content) -> Sheet:
     if others:
         titles = listing(repr(sheet.title) for sheet in (first, *others))
         raise InputError(f"{content.name} has the same columns on the sheets {titles}. Save the one to use by itself.")
+    if content.form in ("delimited", "zip") and (dropped := drop_foot(first, results=False)):
+        logging.getLogger("steelyard").info("Read %s: %s.", first.name, "; ".join(dropped))
     return first

@@ -9,15 +9,18 @@ from steelyard.formats.columns import (
     assign_names,
     assign_own_names,
     require,
+    restore_types,
     set_types,
     warn_of_similar_names,
 )
 from steelyard.formats.duplicates import settle_duplicates
+from steelyard.formats.failed_calls import blank_failed_calls
 from steelyard.formats.frames import as_text
-from steelyard.formats.headers import is_total, key, named
+from steelyard.formats.headers import SIDES, is_total, key, matching, named
+from steelyard.formats.means import as_summary, set_summary_types
 from steelyard.formats.numbers import numeric_share
 from steelyard.formats.sheet import Sheet
-from steelyard.records.display import counted
+from steelyard.formats.totals import drop_total_items
 from steelyard.records.errors import InputError, listing
 from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import SUMMARY
@@ -31,7 +34,8 @@ def as_scores(sheet: Sheet, options: SourceOptions, model: str, *, replies: bool
     """`model` names the rows of a file that has no column for it. With `replies`, outputs stand in for scores."""
     header = options.score_column or next(iter(named(sheet.columns, "score")), "")
     assign_flags(sheet, options, "score")
-    if "model" not in sheet.columns and named(sheet.columns, "winner") and named(sheet.columns, "model_a"):
+    sides = [name for name in named(sheet.columns, "model_a") if not _holds_numbers(sheet, name)]
+    if "model" not in sheet.columns and named(sheet.columns, "winner") and sides:
         raise InputError(f"{sheet.name} holds votes between pairs of models. Rank those with `steelyard arena rank`.")
     _find_models_and_items(sheet, options)
     has_models = "model" in sheet.columns
@@ -40,14 +44,17 @@ def as_scores(sheet: Sheet, options: SourceOptions, model: str, *, replies: bool
     else:
         _lay_out_scores(sheet, options, model, header)
     require(sheet, ("model", "item", "output" if replies else "score"), _ADVICE)
-    set_types(sheet, options, filled=("model", "item"))
+    set_types(sheet, options, filled=("model", "item"), value="score")
+    restore_types(sheet)
     if sheet.frame.is_empty():
         return
     _drop_points(sheet)
     if "design" in sheet.columns and (sheet.frame["design"].cast(pl.String) == SUMMARY).any():
-        layouts.set_summary_types(sheet, options)
+        set_summary_types(sheet, options)
     if not replies:
-        _drop_subtotals(sheet)
+        drop_total_items(sheet)
+        if has_models or len(sheet.seen["model"]) == 1:
+            blank_failed_calls(sheet)
         settle_duplicates(sheet, "" if has_models else " No model column was found: see --model-column.")
     for name in ("model", "task"):
         warn_of_similar_names(sheet, name)
@@ -81,7 +88,7 @@ def _drop_points(sheet: Sheet) -> None:
 
 def _lay_out_replies(sheet: Sheet, options: SourceOptions, model: str) -> None:
     assign_names(sheet, _OPTIONAL)
-    assign_own_names(sheet)
+    assign_own_names(sheet, _model_headers(sheet, options))
     if "output" in sheet.columns and "target" not in sheet.columns and "answer" in sheet.columns:
         assign(sheet, "target", "answer")
     if "model" not in sheet.columns:
@@ -96,6 +103,8 @@ def _lay_out_replies(sheet: Sheet, options: SourceOptions, model: str) -> None:
 
 
 def _lay_out_scores(sheet: Sheet, options: SourceOptions, model: str, header: str) -> None:
+    if "model" in sheet.columns and "item" not in sheet.columns and not (options.score_column or options.count_column):
+        layouts.drop_row_totals(sheet, _score_columns(sheet))
     scores = _score_columns(sheet)
     if "model" not in sheet.columns:
         # Beside several models' columns, one called 'average' sums them up, and 'correct' may hold the right answer.
@@ -103,7 +112,7 @@ def _lay_out_scores(sheet: Sheet, options: SourceOptions, model: str, header: st
         is_aside = bool(scores) and (is_total(scores[0]) or not _holds_numbers(sheet, scores[0]))
         if options.model_columns or not scores or (len(others) > 1 and is_aside and not options.score_column):
             assign_names(sheet, ("task", "sample"))
-            assign_own_names(sheet)
+            assign_own_names(sheet, _model_headers(sheet, options))
             return layouts.from_wide(sheet, options)
         if len(others) > 1 and key(scores[0]) in _VAGUE:
             raise InputError(
@@ -129,6 +138,12 @@ def _lay_out_scores(sheet: Sheet, options: SourceOptions, model: str, header: st
         elif "output" in sheet.columns:
             raise InputError(f"{sheet.name} holds replies but no scores. Score them with `steelyard rescore`.")
     return None
+
+
+def _model_headers(sheet: Sheet, options: SourceOptions) -> list[str]:
+    """The columns whose names are those of models, and so keep their spelling."""
+    names = [*SIDES, *(options.model_columns or "").split(",")]
+    return [found for name in names if (found := matching(sheet.columns, name.strip()))]
 
 
 def _score_columns(sheet: Sheet) -> list[str]:
@@ -163,7 +178,7 @@ def _without_items(sheet: Sheet, options: SourceOptions, header: str) -> None:
     parts = [name for name in ("model", "metric", "run") if name in sheet.columns]
     one_each = not sheet.frame.select(parts).is_duplicated().any()
     if "n" in sheet.columns or (one_each and not sheet.frame["model"].has_nulls()):
-        return layouts.as_summary(sheet, options, header)
+        return as_summary(sheet, options, header)
     if "prompt" in sheet.columns:
         sheet.notes.append("item from 'prompt'")
         sheet.frame = sheet.frame.with_columns(item="prompt")
@@ -172,24 +187,3 @@ def _without_items(sheet: Sheet, options: SourceOptions, header: str) -> None:
     elif "sample" in sheet.columns and options.sample_column is None:
         assign(sheet, "item", "sample")
     return None
-
-
-def _drop_subtotals(sheet: Sheet) -> None:
-    """An item called 'Total' or 'Average' goes if it is, for every model, the sum or the mean of the rest."""
-    items = sheet.seen["item"]
-    words = [text for text in items.filter(items.str.contains(r"(?i)^[a-z .:]{3,24}$")) if is_total(text)]
-    if not words:
-        return
-    marked, score = pl.col("item").is_in(words), pl.col("score")
-    rest = score.filter(~marked)
-    sums_up = pl.any_horizontal(
-        (score.filter(marked) - total).abs() <= 0.0051 * pl.max_horizontal(total.abs(), 1)
-        for total in (rest.sum(), rest.mean(), 100 * rest.mean())
-    )
-    if sheet.frame.group_by("model").agg(sums_up.all().alias("all"))["all"].all() and len(items) > len(words) + 1:
-        kept = sheet.frame.filter(~marked)
-        sheet.notes.append(f"{counted(len(sheet.frame) - len(kept), 'row')} of totals skipped")
-        sheet.frame = kept
-    else:
-        place = sheet.place(sheet.frame["item"].is_in(words).arg_true()[0])
-        sheet.warn("possible_total", f"{place}: {words[0]!r} is read as an item. If it is a total, remove it.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from steelyard.formats.headers import familiar, is_total, tidy
+from steelyard.formats.headers import familiar, tidy
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError
 from steelyard.records.results import Notice
@@ -33,6 +33,8 @@ class Sheet:
     title: str = ""
     # The distinct values of each column of names or ids, which several steps need.
     seen: dict[str, pl.Series] = field(default_factory=dict)
+    # The types that JSON gave to columns which are held as text.
+    types: dict[str, type[pl.DataType]] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
@@ -80,7 +82,7 @@ def column_names(header: Sequence[str]) -> list[str]:
 
 
 def trim(sheet: Sheet, above: int) -> Sheet:
-    """Drop what people put around a table: empty rows and columns, a row of units, repeated headers, totals."""
+    """Drop what people put around a table: empty rows and columns, a row of units, repeated headers."""
     frame = sheet.frame
     frame = frame.drop(name for name in sheet.columns if UNNAMED.fullmatch(name) and _is_blank(frame[name]))
     names = [name for name in frame.columns if name != ROW]
@@ -100,11 +102,6 @@ def trim(sheet: Sheet, above: int) -> Sheet:
     if len(frame) > 1 and _is_units(frame.drop(ROW).row(0)):
         frame = frame[1:]
         sheet.notes.append("a row of units skipped")
-    for _ in range(5):
-        if len(frame) < 3 or not _ends_in_total(frame.drop(ROW)):
-            break
-        sheet.notes.append(f"the totals in {sheet.unit} {frame[ROW][-1]} skipped")
-        frame = frame[:-1]
     sheet.frame = frame
     return sheet
 
@@ -115,12 +112,3 @@ def _is_blank(column: pl.Series) -> bool:
 
 def _is_units(row: Sequence[str | None]) -> bool:
     return not (row[0] or "").strip() and all(_UNIT.fullmatch(cell.strip()) for cell in row if cell and cell.strip())
-
-
-def _ends_in_total(frame: pl.DataFrame) -> bool:
-    cells = {name: cell for name, cell in frame.row(-1, named=True).items() if cell and cell.strip()}
-    words = [(name, cell) for name, cell in cells.items() if not _NUMBER.fullmatch(cell.strip())]
-    if len(words) != 1 or frame.width == 1:
-        return False
-    name, word = words[0]
-    return is_total(word) and (frame[name] == word).sum() == 1

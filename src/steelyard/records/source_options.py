@@ -1,13 +1,14 @@
 """The options of every command that reads results, declared once for the command line and the library."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from steelyard.records.errors import InputError
 
 DEFAULT_STORE = Path(".steelyard")
+# Far above any real score, and low enough that its fourth power is still a float.
+LARGEST_SCORE = 1e60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,9 +20,9 @@ class SourceOptions:
     store
         The store's folder, read when no source is given.
     metric
-        The metric to analyse, where there are several. The default is the first.
+        The metric to analyse, where there are several. The default is the first. A=B reads two names as one metric.
     task
-        Keep only this task.
+        Keep only this task. A=B reads two names as one task.
     cluster
         A column of sampled units, such as passages, whose items are not independent. `none` ignores the task's own.
     bounds
@@ -65,7 +66,18 @@ class SourceOptions:
     decimal_mark: Literal["comma", "point"] | None = None
 
     def __post_init__(self) -> None:
-        if self.bounds and not -math.inf < self.bounds[0] < self.bounds[1] < math.inf:
-            raise InputError(f"--bounds takes a finite LOW below a finite HIGH, not {self.bounds}.")
+        if self.bounds is not None and not _is_scale(self.bounds):
+            raise InputError(f"--bounds takes a finite LOW below a finite HIGH, not {self.bounds!r}.")
+        for field in fields(SourceOptions):
+            if field.type == str | None and not isinstance(value := getattr(self, field.name), str | None):
+                raise InputError(f"--{field.name.replace('_', '-')} takes a name as text, not {value!r}.")
         if self.decimal_mark not in (None, "comma", "point"):
             raise InputError(f"--decimal-mark is 'comma' or 'point', not {self.decimal_mark!r}.")
+
+
+def _is_scale(bounds: Any) -> bool:
+    try:
+        low, high = bounds
+        return bool(-LARGEST_SCORE <= low < high <= LARGEST_SCORE)
+    except (TypeError, ValueError):
+        return False

@@ -10,7 +10,7 @@ import polars as pl
 from steelyard.formats.content import read_content
 from steelyard.formats.headers import KNOWN
 from steelyard.formats.json_text import JsonFile, cell
-from steelyard.formats.layouts import WHOLE_TASK
+from steelyard.formats.means import WHOLE_TASK
 from steelyard.formats.sheet import ROW, Sheet
 from steelyard.records.errors import InputError
 from steelyard.records.items import LETTERS

@@ -1,0 +1,73 @@
+"""A 0 that stands beside a note of a failed call is no score."""
+
+import polars as pl
+
+from steelyard.formats.columns import labels
+from steelyard.formats.headers import key
+from steelyard.formats.sheet import Sheet
+from steelyard.records.display import counted
+
+_BROKEN = (
+    r"^((api|http|server|connection|network|request|provider)[ _-]?)?"
+    r"(error(ed)?|exception|time[ _-]?out|timed[ _-]out)\b"
+    r"|^(rate[ _-]?limit|cancell?ed|aborted|crashed|skipped|not[ _-]run|(http[ _]?)?(429|5\d\d)$)"
+)
+_FAILED = ("failed", "fail", "failure")
+_PASSED = ("pass", "passed", "correct", "right", "solved", "resolved", "accepted")
+_SUCCEEDED = ("success", "succeeded", "successful")
+_ANSWERED = ("wrong", "incorrect", "unparsed", "truncated", "refused")
+_ERROR_COLUMNS = ("error", "errors", "err", "errormessage", "errormsg", "exception", "apierror")
+_NO_ERROR = ("false", "no", "none", "null", "nan", "n/a", "na", "-", "ok", "[]", "{}")
+# A test's complaint about an answer.
+_WRONG_ANSWER = r"assert|^expected|wrong|incorrect|mismatch"
+
+
+def blank_failed_calls(sheet: Sheet) -> None:
+    """Make such scores absent, with the reason. steelyard's own rows, which have a fingerprint, are right already."""
+    errors = [name for name in sheet.columns if key(name) in _ERROR_COLUMNS]
+    if "fingerprint" in sheet.columns or not (errors or "status" in sheet.columns):
+        return
+    frame = sheet.frame
+    zero = frame["score"].eq_missing(0)
+    written = frame["status"] if "status" in sheet.columns else pl.repeat(None, len(frame), dtype=pl.String, eager=True)
+    status = written.str.to_lowercase()
+    is_verdict = _failed_is_a_verdict(status, zero)
+    answered = status.is_in([*_ANSWERED, *(_FAILED if is_verdict else ())]).fill_null(False)
+    reasons = {name: _complaints(labels(frame[name]), zero) for name in errors}
+    reasons["status"] = written.set(~(status.str.contains(_BROKEN) | status.is_in(_FAILED)).fill_null(False), None)
+    reason = pl.select(pl.coalesce(reasons.values())).to_series()
+    failed = zero & ~answered & reason.is_not_null()
+    if not failed.any():
+        return
+    first = failed.arg_true()[0]
+    column = next(name for name, texts in reasons.items() if texts[first] is not None)
+    sheet.warn(
+        "failed_calls",
+        f"{sheet.place(first)}: the {column} {reason[first][:60]!r} marks a failed call, so its 0 is read as absent "
+        f"({counted(int(failed.sum()), 'row')} in all). To count such rows as wrong, rename the column {column!r}.",
+    )
+    before = pl.col("reason") if "reason" in sheet.columns else pl.lit(None, pl.String)
+    sheet.frame = frame.with_columns(
+        score=pl.when(~failed).then("score"), reason=pl.coalesce(before, pl.when(failed).then(reason))
+    )
+
+
+def _failed_is_a_verdict(status: pl.Series, zero: pl.Series) -> bool:
+    """Beside 'ok', 'failed' is about the call. Beside 'passed', or a 'success' that never scores 0, it is not."""
+    if status.is_in(_PASSED).any() or (status.count() == len(status) and status.is_in(_FAILED).all()):
+        return True
+    succeeded = status.is_in(_SUCCEEDED)
+    return bool(succeeded.any() and not (succeeded & zero).any())
+
+
+def _complaints(texts: pl.Series, zero: pl.Series) -> pl.Series:
+    """The cells of an error column that tell of a failed call. A number there measures an error instead."""
+    lowered = texts.str.to_lowercase()
+    flags = lowered.is_in(["true", "yes"]).fill_null(False)
+    number = lowered.cast(pl.Float64, strict=False)
+    harmless = lowered.is_in(_NO_ERROR) | lowered.str.contains(_WRONG_ANSWER)
+    if not number.is_in([429.0, 500.0, 502.0, 503.0, 504.0, 529.0]).all():
+        harmless |= number.is_not_null()
+    if (flags == zero).all():  # then it only says again which answers were wrong
+        harmless |= flags
+    return texts.set(harmless.fill_null(False), None)
