@@ -257,10 +257,11 @@ def test_ratings_keep_blanks_and_values_off_the_scale():
     ]
 
 
-@pytest.mark.parametrize("order", ["model", "item"])
+@pytest.mark.parametrize("order", ["model", "item", "chance"])
 def test_a_large_regular_table_is_checked_as_closely_as_a_small_one(order):
     grid = pl.DataFrame({"model": ["a ", "b"]}).join(pl.DataFrame({"item": map(str, range(6000))}), how="cross")
-    grid = grid.sort(order, maintain_order=True).with_columns(score=pl.int_range(12_000) / 12_000)
+    grid = grid.sample(fraction=1, shuffle=True, seed=0) if order == "chance" else grid.sort(order, maintain_order=True)
+    grid = grid.with_columns(score=pl.int_range(12_000) / 12_000)
     assert steelyard.read(grid)["model"].unique().sort().to_list() == ["a", "b"]
     for rows in (pl.col("item") == "5999", pl.int_range(12_000) == 11_999):
         with pytest.raises(InputError, match="conflicting duplicate"):

@@ -22,6 +22,7 @@ _TEXTS = ("reason", "answer", "prompt", "output", "reasoning", "target", "choice
 _COUNTS = ("sample", "input_tokens", "output_tokens")
 # Only a cell with a character outside printable ASCII, or a space at an end, can need tidying.
 _UNTIDY = r"[^ -~]|^ | $|^$"
+_MANY_ROWS = 10_000
 _MOST_NAMES_COMPARED = 10_000
 
 
@@ -128,11 +129,14 @@ def _tidied(column: pl.Series) -> tuple[pl.Series, pl.Series]:
 
 def _distinct(column: pl.Series) -> pl.Series:
     """A column's values. Results mostly come in runs or in a cycle, and comparing is much quicker than hashing."""
-    if len(column) > 10_000 and column[0] is not None:
+    if len(column) > _MANY_ROWS and column[0] is not None:
         if column[0] == column[1]:
             column = column.rle().struct.field("value")
         elif period := (column[1:] == column[0]).arg_max():
             column = column[: period + 1] if column[period + 1 :].equals(column[: -period - 1]) else column
+    if len(column) > _MANY_ROWS:
+        # Scattered text is slow to compare, and its 64-bit hashes are not.
+        return column.gather(column.hash().arg_unique()).drop_nulls()
     return column.unique().drop_nulls()
 
 
