@@ -1,5 +1,7 @@
 """The log-likelihood of given continuations under a local model."""
 
+import copy
+import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,43 +10,94 @@ import torch
 from steelyard.models.decoding import left_padded
 
 _TOKENS_PER_PASS = 4096
+# Each ending in a pass has its own copy of its prompt's keys and values.
+_CACHED_TOKENS_PER_PASS = 8192
 
 Tokens = tuple[int, ...]
+Endings = Sequence[Sequence[list[int]]]
 
 
-def loglikelihoods(
-    model: Any, prompts: Sequence[list[int]], endings: Sequence[Sequence[list[int]]]
-) -> list[list[float]]:
+def loglikelihoods(model: Any, prompts: Sequence[list[int]], endings: Endings) -> list[list[float]]:
     """For each prompt, the summed log-probability of each of its endings.
 
-    Endings that differ only in their last token, such as option letters, share one pass.
+    A prompt is read once: option letters need no more than that, and longer endings go on from its cache.
     """
+    branching = any(len({tuple(ending[:-1]) for ending in options}) > 1 for options in endings)
+    # Recurrent layers keep a state that cannot be copied for each ending as keys and values are.
+    caches = "past_key_values" in inspect.signature(model.forward).parameters and not model._is_stateful
+    if not (branching and caches):
+        return _read_whole(model, prompts, endings)
+    scores: dict[int, list[float]] = {}
+    for rows in _passes([len(prompt) for prompt in prompts], 0.6):
+        found = _read_from_cache(model, [prompts[row] for row in rows], [endings[row] for row in rows])
+        scores.update(zip(rows, found, strict=True))
+    return [scores[row] for row in range(len(prompts))]
+
+
+def _read_whole(model: Any, prompts: Sequence[list[int]], endings: Endings) -> list[list[float]]:
+    """Endings that differ only in their last token share one pass."""
     readers: dict[Tokens, list[tuple[int, int]]] = {}
     for row, (prompt, options) in enumerate(zip(prompts, endings, strict=True)):
         for column, ending in enumerate(options):
             readers.setdefault((*prompt, *ending[:-1]), []).append((row, column))
-    scores = [[0.0] * len(options) for options in endings]
-    for inputs in _passes(sorted(readers, key=len, reverse=True)):
-        tokens, mask = left_padded(inputs, model.device)
+    scores, texts = [[0.0] * len(options) for options in endings], list(readers)
+    for group in _passes([len(text) for text in texts], 0.85):
+        inputs = [texts[index] for index in group]
         longest = max(len(endings[row][column]) for read in inputs for row, column in readers[read])
-        positions = (mask.cumsum(1) - 1).clamp(min=0)
-        output = model(
-            input_ids=tokens, attention_mask=mask, position_ids=positions, use_cache=False, logits_to_keep=longest
-        )
+        output = _forward(model, *left_padded(inputs, model.device), use_cache=False, logits_to_keep=longest)
         for read, logits in zip(inputs, output.logits, strict=True):
-            logprobs = logits[-longest:].float().log_softmax(-1)
             for row, column in readers[read]:
                 ending = endings[row][column]
-                scores[row][column] = float(logprobs[torch.arange(-len(ending), 0), ending].sum())
+                scores[row][column] = _summed(logits[-len(ending) :], ending)
     return scores
 
 
-def _passes(longest_first: list[Tokens]) -> Iterator[list[Tokens]]:
-    """Group inputs of like length, so that little of a pass is padding."""
-    group: list[Tokens] = []
-    for tokens in longest_first:
-        if group and (len(tokens) < 0.85 * len(group[0]) or (len(group) + 1) * len(group[0]) > _TOKENS_PER_PASS):
+def _read_from_cache(model: Any, prompts: Sequence[list[int]], endings: Endings) -> list[list[float]]:
+    tokens, mask = left_padded(prompts, model.device)
+    start = _forward(model, tokens, mask, use_cache=True, logits_to_keep=1)
+    scores = [
+        [_summed(logits[-1:], ending[:1]) for ending in options]
+        for logits, options in zip(start.logits, endings, strict=True)
+    ]
+    longer = [
+        (row, column, ending)
+        for row, options in enumerate(endings)
+        for column, ending in enumerate(options)
+        if len(ending) > 1
+    ]
+    most = max(_CACHED_TOKENS_PER_PASS // tokens.shape[1], 1)
+    for group in _passes([len(ending) - 1 for _, _, ending in longer], 0.7, most):
+        chosen = [longer[index] for index in group]
+        rows, width = torch.tensor([row for row, _, _ in chosen], device=model.device), len(chosen[0][2]) - 1
+        cache = copy.deepcopy(start.past_key_values)
+        cache.reorder_cache(rows)
+        # Padding that comes after an ending cannot change it, so it needs no mask.
+        tails = tokens.new_tensor([[*ending[:-1], *[0] * width][:width] for _, _, ending in chosen])
+        seen = torch.cat([mask[rows], mask.new_ones(tails.shape)], 1)
+        output = _forward(model, tails, seen, past_key_values=cache, use_cache=True)
+        for (row, column, ending), logits in zip(chosen, output.logits, strict=True):
+            scores[row][column] += _summed(logits[: len(ending) - 1], ending[1:])
+    return scores
+
+
+def _forward(model: Any, tokens: Any, mask: Any, **options: Any) -> Any:
+    last = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
+    positions = (mask.cumsum(1) - 1).clamp(0, last - 1)[:, -tokens.shape[1] :]
+    return model(input_ids=tokens, attention_mask=mask, position_ids=positions, **options)
+
+
+def _summed(logits: Any, tokens: list[int]) -> float:
+    return float(logits.float().log_softmax(-1)[torch.arange(len(tokens)), tokens].sum())
+
+
+def _passes(lengths: Sequence[int], least_share: float, most: int = _TOKENS_PER_PASS) -> Iterator[list[int]]:
+    """Group the indices of inputs of like length, longest first, so that little of a pass is padding."""
+    group: list[int] = []
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        width = lengths[group[0]] if group else 0
+        if lengths[index] < least_share * width or (len(group) + 1) * width > _TOKENS_PER_PASS or len(group) == most:
             yield group
             group = []
-        group.append(tokens)
-    yield group
+        group.append(index)
+    if group:
+        yield group
