@@ -16,7 +16,7 @@ from steelyard.tasks.generated import parse_name
 from steelyard.tasks.task import Task
 
 _STANDARD = "gsm8k math math-500 mmlu mmlu-pro gpqa arc bbh truthfulqa humaneval pubmedqa anesbench"
-_GENERATED = ""
+_GENERATED = "sat mind tables documents memory narrative graphs"
 
 # Each names a Benchmark or a Generated.
 SUITES = Registry(

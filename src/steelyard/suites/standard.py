@@ -132,7 +132,7 @@ def _pubmedqa(row: Published) -> Row:
 
 def _anesbench(row: Published) -> Row:
     named = {"id": row.get("id"), "level": row.get("level")}
-    if "en_question" not in row:
+    if "choices" in row:
         return named | _options(row["question"], _nested(row["choices"]), row["target"])
     options = [row[f"en_{letter}"] for letter in LETTERS[: int(row["choice_num"])]]
     return named | _options(row["en_question"], options, row["answer"])
@@ -195,5 +195,5 @@ PUBMEDQA = _multiple_choice(
     read=_pubmedqa,
 )
 ANESBENCH = _multiple_choice(
-    summary="Anaesthesiology questions, in English", source="hf:MiliLab/AnesBench:en", read=_anesbench
+    summary="Anaesthesiology questions, in English", source="hf:MiliLab/AnesBench", read=_anesbench
 )

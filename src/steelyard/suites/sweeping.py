@@ -85,15 +85,16 @@ def _steps(chosen: Chosen, knob: str | None, values: Sequence[Any]) -> tuple[str
 
 
 def _joined(knob: str, parts: Mapping[str, Content]) -> Content:
-    """One task for each value. Files get a prefix, since the values' files differ under the same names."""
+    """One task for each value. A solver's option that is swept moves into the rows, and files get a prefix."""
     rows = []
     files: dict[str, bytes] = {}
     for step, part in parts.items():
         files |= {f"{step}-{name}": data for name, data in part.files.items()}
         for row in part.rows:
             images = {"images": [f"{step}-{name}" for name in row["images"]]} if "images" in row else {}
-            rows.append(row | images | {"task": f"{knob}={step}"})
-    return Content(rows=rows, files=files)
+            swept = {knob: part.solver[knob]} if knob in part.solver else {}
+            rows.append(row | images | swept | {"task": f"{knob}={step}"})
+    return Content(rows=rows, files=files, solver={key: value for key, value in part.solver.items() if key != knob})
 
 
 def _curve(model: str, scores: pl.DataFrame, knob: str, baselines: Mapping[str, Baselines], alpha: float) -> Curve:

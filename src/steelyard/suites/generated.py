@@ -1,0 +1,68 @@
+"""The one mechanism of generated suites: a seeded world of plain data, shown in views that keep its answer."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count, islice
+from random import Random
+from typing import Any, TypeAlias
+
+from steelyard.records.errors import InputError, suggest
+from steelyard.records.jsonio import dumps
+from steelyard.suites.suite import Content, Row, Suite
+from steelyard.tasks.generated import Knobs, stream
+
+World: TypeAlias = dict[str, Any]
+
+_MOST_BYTES = 1_000_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generated(Suite):
+    """`draw(rng, knobs)` gives the items of one cluster, such as twins that look alike and differ in their answer.
+
+    `show(world, view, rng)` gives a row's `prompt`, `target` and other columns, and perhaps `files`, a mapping from
+    names to bytes. A cluster's items get equal streams there, so twins stay alike in every view.
+    The knob `views` picks among `views`, and the knobs in `solver_knobs` go to the solver.
+    Raise `version` whenever a seed's output changes.
+    """
+
+    draw: Callable[[Random, Any], Sequence[World]]
+    show: Callable[[World, str, Random], Row]
+    views: Sequence[str] = ("plain",)
+    solver_knobs: Sequence[str] = ()
+    knobs: type[Knobs] = Knobs
+    version: int = 1
+
+    def content(self, name: str, knobs: Any) -> Content:
+        views, rows = self._chosen_views(name, knobs), []
+        files: dict[str, bytes] = {}
+        for index, (cluster, world) in enumerate(islice(self._worlds(name, knobs), knobs.items)):
+            for view in views:
+                row = self.show(world, view, stream(name, self.version, knobs.seed, cluster, view))
+                files |= row.pop("files", {})
+                names = {"id": f"{knobs.seed}-{index}", "variant": view, "cluster": f"{knobs.seed}-world-{cluster}"}
+                rows.append(names | row | {"world": row.get("world", world)})
+            if index == 0:
+                _check_size(name, knobs.items, len(dumps(rows)) + sum(map(len, files.values())))
+        return Content(rows=rows, files=files, solver={knob: getattr(knobs, knob) for knob in self.solver_knobs})
+
+    def _worlds(self, name: str, knobs: Knobs) -> Iterator[tuple[int, World]]:
+        for cluster in count():
+            for world in self.draw(stream(name, self.version, knobs.seed, cluster), knobs):
+                yield cluster, world
+
+    def _chosen_views(self, name: str, knobs: Knobs) -> Sequence[str]:
+        asked = getattr(knobs, "views", "all")
+        views = self.views if asked == "all" else list(dict.fromkeys(asked.split("+")))
+        for view in views:
+            if view not in self.views:
+                raise InputError(f"suite:{name} has no view {view!r}. {suggest(view, self.views)} Join several with +.")
+        return views
+
+
+def _check_size(name: str, items: int, first: int) -> None:
+    if items * first > _MOST_BYTES:
+        raise InputError(
+            f"suite:{name}: {items:,} items would take about {items * first / 1e9:,.1f} GB. "
+            f"Ask for at most {_MOST_BYTES // first:,}, for fewer views, or for smaller items."
+        )

@@ -1,0 +1,1 @@
+"""The generated suites. Each module has its knobs, `draw`, `show` and a `SUITE`."""
