@@ -53,6 +53,7 @@ def means(result):
         "model,q1,q2,q3,q4,Total\nA,1,1,0,1,3\nB,0,1,0,0,1\n",
         "model,q1,q2,q3,q4,Average\nA,1,1,0,1,0.75\nB,0,1,0,0,0.25\n",
         "model,sort,add,cut,mix,Correct,n,Accuracy\nA,1,1,0,1,3,4,75%\nB,0,1,0,0,1,4,25%\n",
+        "item,A,B,Percent\nq1,1,0,50\nq2,1,1,100\nq3,0,0,0\nq4,1,0,50\n",
         "id,is_hard,A,B\n1,True,1,0\n2,False,1,1\n3,True,0,0\n4,True,1,0\n",
         "id,answer,A,B\n1,12,1,0\n2,7,1,1\n3,1,0,0\n4,40,1,0\n",
         "model,item,score,status\nA,1,1,passed\nA,2,1,passed\nA,3,0,failed\nA,4,1,passed\n"
@@ -68,6 +69,23 @@ def test_what_surrounds_the_scores_is_not_counted(text):
 def test_an_item_named_like_a_total_is_kept(last, warned):
     result = ranked(f"item,A,B\nsort,1,0\nzip,1,1\nmin,0,1\n{last}\n")
     assert ([row.n for row in result.models], "possible_total" in codes(result)) == ([4, 4], warned)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("id,score,steps,calls\n1,1,9,4\n2,0,3,5\n", {"table": (0.5, 2)}),
+        ("model,success_rate,n\nA,0.5,20\n", {"A": (0.5, 20)}),
+        ("model,item,Final score\nA,1,1\nA,2,0\n", {"A": (0.5, 2)}),
+        ("A,B\n1,0\n0,0\n1,1\n0,0\n,1\n", {"A": (0.5, 4), "B": (0.4, 5)}),
+    ],
+)
+def test_scores_that_only_resemble_totals_are_kept(text, expected):
+    assert means(ranked(text)) == expected
+
+
+def test_a_model_named_like_a_total_is_named():
+    assert "possible_total" in codes(ranked("model,accuracy,n\nA,80,100\nB,60,100\nOverall,73,300\n"))
 
 
 @pytest.mark.parametrize(("last", "rows"), [("Total,5", 3), ("Total,3", 3), ("Total,6", 2), ("Total,", 2)])

@@ -48,6 +48,7 @@ RESERVED = tuple(name for name in KNOWN if name not in SIDES)
 
 _UNIT = re.compile(r"\s*[(\[](%|percent|0\s*-\s*\d+|0/1|1/0|s|usd|\$)[)\]]\s*$")
 _INVISIBLE = re.compile("[\x00\u200b\u2060\ufeff]|\x1b\\[[0-9;]*m")
+_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|average|avg\.?|mean|overall)( score| accuracy)?:?")
 # The labels of rows that sum a table up, by the statistics that they may stand for.
 _LABELS = {
     ("sum",): r"sum|summe",
@@ -107,7 +108,8 @@ def statistics_named(label: str) -> tuple[str, ...]:
 
 
 def is_total(text: str) -> bool:
-    return bool({"sum", "mean"} & set(statistics_named(text)))
+    """Whether a name can only be that of a total. 'Score' or 'Success rate' may well be a column of its own."""
+    return bool(_TOTAL.fullmatch(text.strip()))
 
 
 _FAMILIAR = {key(name) for names in (KNOWN, *SYNONYMS.values()) for name in names} - {"pass", "correct", "passed"}

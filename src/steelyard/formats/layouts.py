@@ -7,7 +7,7 @@ import polars as pl
 from steelyard.formats.answer_sheets import agreement, answer_columns
 from steelyard.formats.columns import assign, flagged, labels
 from steelyard.formats.frames import as_text
-from steelyard.formats.headers import RESERVED, is_total, key, named
+from steelyard.formats.headers import RESERVED, is_total, key, named, statistics_named
 from steelyard.formats.means import as_summary
 from steelyard.formats.numbers import numeric_share
 from steelyard.formats.sheet import ROW, UNNAMED, Sheet
@@ -31,7 +31,10 @@ def value_columns(sheet: Sheet) -> list[str]:
     free = [name for name in sheet.columns if name not in RESERVED and not UNNAMED.fullmatch(name)]
     free = [name for name in free if not _DESCRIPTIVE.fullmatch(name) and not is_total(name)]
     free = [name for name in free if numeric_share(sheet.frame[name]) >= 0.5 and not named([name], "target")]
-    return [name for name in free if not _counts_up(sheet.frame[name])]
+    free = [name for name in free if not _counts_up(sheet.frame[name])]
+    totals = [name for name in free if statistics_named(name)]
+    plain = [name for name in free if name not in totals]
+    return [name for name in free if name not in totals or len(plain) < 2 or not sums_across(sheet, name, plain)]
 
 
 def unpivot(sheet: Sheet, columns: list[str], role: str, value: str = "score") -> None:

@@ -20,7 +20,7 @@ from steelyard.formats.headers import SIDES, is_total, key, matching, named
 from steelyard.formats.means import as_summary, set_summary_types
 from steelyard.formats.numbers import numeric_share
 from steelyard.formats.sheet import Sheet
-from steelyard.formats.totals import drop_total_items
+from steelyard.formats.totals import drop_total_items, warn_of_total_models
 from steelyard.records.errors import InputError, listing
 from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import SUMMARY
@@ -53,6 +53,7 @@ def as_scores(sheet: Sheet, options: SourceOptions, model: str, *, replies: bool
         set_summary_types(sheet, options)
     if not replies:
         drop_total_items(sheet)
+        warn_of_total_models(sheet)
         if has_models or len(sheet.seen["model"]) == 1:
             blank_failed_calls(sheet)
         settle_duplicates(sheet, "" if has_models else " No model column was found: see --model-column.")

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from steelyard.formats.frames import as_text
-from steelyard.formats.headers import FOOTNOTE, SUBTOTAL, SUMMARY_LABEL, named, statistics_named
-from steelyard.formats.numbers import loose_number, loose_numbers
-from steelyard.formats.sheet import ROW, Sheet
+from steelyard.formats.headers import FOOTNOTE, SUBTOTAL, SUMMARY_LABEL, is_total, named, statistics_named
+from steelyard.formats.numbers import loose_number, loose_numbers, numeric_share
+from steelyard.formats.sheet import ROW, UNNAMED, Sheet
 from steelyard.records.display import counted
 from steelyard.records.errors import listing
 
@@ -95,7 +95,7 @@ def drop_total_items(sheet: Sheet) -> None:
     keys = [name for name in ("model", "task", "metric", "sample", "run") if name in sheet.columns]
     groups = sheet.frame.select(*keys, "item", "score").partition_by(keys)
 
-    def is_total(word: str) -> bool:
+    def adds_up(word: str) -> bool:
         claims = [
             sums_up(value, group.filter(~pl.col("item").is_in(words))["score"], statistics_named(word))
             for group in groups
@@ -103,7 +103,7 @@ def drop_total_items(sheet: Sheet) -> None:
         ]
         return len(items) > len(words) + 1 and bool(claims) and all(claims)
 
-    if totals := [word for word in words if is_total(word)]:
+    if totals := [word for word in words if adds_up(word)]:
         kept = sheet.frame.filter(~pl.col("item").is_in(totals))
         sheet.notes.append(f"{counted(len(sheet.frame) - len(kept), 'row')} of totals skipped")
         sheet.frame = kept
@@ -111,6 +111,12 @@ def drop_total_items(sheet: Sheet) -> None:
         place = sheet.place((sheet.frame["item"] == word).arg_true()[0])
         message = f"{word!r} is read as an item, since it does not sum up the others. If it is a total, remove it."
         sheet.warn("possible_total", f"{place}: {message}")
+
+
+def warn_of_total_models(sheet: Sheet) -> None:
+    for name in [name for name in sheet.seen["model"].head(10_000) if is_total(name)][:1]:
+        place = sheet.place((sheet.frame["model"] == name).arg_true()[0])
+        sheet.warn("possible_total", f"{place}: {name!r} is read as a model. If it is a total, remove it.")
 
 
 def sums_across(sheet: Sheet, name: str, columns: list[str]) -> bool:
@@ -151,7 +157,7 @@ def _holds(label: str, numbers: dict[str, float], body: pl.DataFrame, results: b
     statistics = statistics_named(label or "total")
     if not results and label and "sum" in statistics and "total" in label.lower():
         statistics = ("sum", "count")
-    if not label and body[names[0]].has_nulls():
+    if not label and not _holds_labels(body[names[0]]):
         return False
     if label and any((as_text(body[name]) == label).any() for name in names[:3]):
         return False
@@ -165,6 +171,12 @@ def _holds(label: str, numbers: dict[str, float], body: pl.DataFrame, results: b
     if len(identifying - set(numbers)) > 1:
         return True
     return results and any(value > 1 and _are_shares(columns[name]) for name, value in numbers.items())
+
+
+def _holds_labels(column: pl.Series) -> bool:
+    """Whether a blank in this column is a missing label, and not just a missing score."""
+    is_named = UNNAMED.fullmatch(column.name) or any(named([column.name], role) for role in _IDENTIFYING)
+    return not column.has_nulls() and bool(is_named or numeric_share(column) < 0.5)
 
 
 def _are_shares(values: pl.Series) -> bool:
