@@ -37,6 +37,10 @@ COMMANDS = {
         "claims": ("claims:claims", "Check a file of statements against the results."),
         "forecast": ("forecast:app", "Project scores over compute, people or a shift."),
         "arena": ("arena:app", "Rank from pairwise votes, and collect them."),
+        "confidence": ("confidence:confidence", "Can a model's confidence be trusted?"),
+        "policy": ("policy:app", "Fit and apply rules with a guarantee: abstain, route and more."),
+        "unlabelled": ("unlabelled:unlabelled", "Evaluate a detector with only positive and unlabelled examples."),
+        "probe": ("probe:probe", "Predict a label from a local model's activations."),
     },
     "Share": {
         "show": ("show:show", "List runs, or read prompts and replies."),
