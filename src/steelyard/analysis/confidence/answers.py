@@ -1,0 +1,89 @@
+"""Answers that are right or wrong, each with a confidence from 0 to 1."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.scores import Scores
+from steelyard.records.display import counted, percent
+from steelyard.records.errors import InputError, listing
+from steelyard.records.results import Notice
+from steelyard.stats.means import Codes
+
+_HIGHEST_RATING = 10
+
+
+def right_or_wrong(scores: Scores, pass_at: float | None) -> Scores:
+    """The same rows with a score of 1 for right and 0 for wrong."""
+    table, score = scores.table, pl.col("score")
+    if pass_at is None:
+        ends = scores.bounds or (0.0, 1.0)
+        if not (between := table.filter(~score.is_in(list(ends)))).is_empty():
+            row = between.row(0, named=True)
+            raise InputError(
+                f"{row['model']} scores {row['score']:g} on item {row['item']}, but a confidence is the chance of "
+                "being right, so each score must be right or wrong. Say which scores count as right with --pass-at."
+            )
+        pass_at = ends[not scores.lower_is_better]
+    right = score <= pass_at if scores.lower_is_better else score >= pass_at
+    return replace(scores, table=table.with_columns(right.cast(pl.Float64)), bounds=(0, 1), lower_is_better=False)
+
+
+def as_chances(values: pl.Series, places: pl.Series, owner: str, notices: list[Notice]) -> pl.Series:
+    """Values from 0 to 1. A column of percentages is divided by 100; any other scale, or a mix of two, is refused."""
+
+    def refuse(rows: pl.Series, cause: str) -> InputError:
+        row = rows.arg_true()[0]
+        return InputError(f"{owner} is {values[row]:g} on {places[row]}, {cause}")
+
+    if (outside := ~values.is_between(0, 100)).any():
+        raise refuse(outside, "which is neither a chance from 0 to 1 nor a percentage. Correct it or leave it blank.")
+    if not (large := values > 1).any():
+        return values
+    if not (values > _HIGHEST_RATING).any():
+        raise refuse(large, "which is over 1. Give chances from 0 to 1, or percentages with their % sign.")
+    small = values.is_between(0, 1, closed="right")
+    if small.sum() > max(values.is_between(1, _HIGHEST_RATING, closed="right").sum(), 0.02 * values.count()):
+        odd = small if small.sum() < large.sum() else large
+        raise refuse(odd, "so some values look like chances and others like percentages. Write them all one way.")
+    notices.append(Notice("percentages", f"{owner} is read as a percentage, so 85 is 0.85."))
+    # Rounding gives the number that 0.857 would, so that a threshold treats both ways of writing it alike.
+    return (values / 100).round(14)
+
+
+def with_confidences(scores: Scores) -> Scores:
+    """The rows that have both a score and a confidence, with a warning for what that leaves out."""
+    table, notices = scores.table, list(scores.notices)
+    if "confidence" not in table.columns or table["confidence"].null_count() == len(table):
+        raise InputError(
+            "These results have no confidences. Add a `confidence` column, or record one with "
+            "`steelyard run --confidence stated`, `logprobs` or `agreement`."
+        )
+    parts, gaps, rescaled = [], [], []
+    for (model,), rows in sorted(table.partition_by("model", as_dict=True).items()):
+        read: list[Notice] = []
+        chances = as_chances(rows["confidence"].cast(pl.Float64), "item " + rows["item"], f"{model}'s confidence", read)
+        rescaled += [model] * len(read)
+        scored = rows.with_columns(chances).drop_nulls("score")
+        parts.append(scored.drop_nulls("confidence"))
+        if len(lacking := scored.filter(pl.col("confidence").is_null())["score"].to_numpy()):
+            gaps.append(f"{len(lacking):,} of {len(scored):,} for {model} ({percent(lacking.mean())} of them right)")
+    if rescaled:
+        notices.append(Notice("percentages", f"The confidences of {listing(rescaled)} are read as percentages."))
+    if gaps:
+        notices.append(Notice("missing_confidence", f"Left out answers that have no confidence: {listing(gaps)}."))
+    if unscored := table["score"].null_count():
+        notices.append(Notice("missing_scores", f"Left out {counted(unscored, 'row')} with no score."))
+    if (kept := pl.concat(parts)).is_empty():
+        raise InputError("No row has both a score and a confidence.")
+    return replace(scores, table=kept, notices=tuple(notices))
+
+
+def unit_codes(table: pl.DataFrame, cluster: str | None) -> Codes:
+    """Number the sampled units, whatever the rows' order: a row's cluster, or else its item."""
+    names = [pl.col(name).cast(pl.String).fill_null("") for name in ("task", "item") if name in table.columns]
+    unit = pl.concat_str(pl.lit("item"), *names, separator="\0")
+    if cluster:
+        unit = pl.coalesce(pl.col(cluster).cast(pl.String).str.strip_chars().replace("", None), unit)
+    return table.select(unit.rank("dense")).to_series().to_numpy().astype(np.int64) - 1

@@ -1,0 +1,1 @@
+"""Estimators for confidences: calibration, discrimination, and thresholds with a guarantee."""

@@ -1,0 +1,123 @@
+"""Thresholds with finite-sample guarantees, for rows that are drawn independently like those to come."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from steelyard.stats.confidence.discrimination import risk_coverage
+from steelyard.stats.means import Codes, Floats
+
+_ROUNDING = 1e-9
+_STEPS = 100
+
+
+def fewest_for_risk(error: float, alpha: float) -> int:
+    """How many rows, none of them wrong, show with chance 1 - alpha that the error rate is at most `error`."""
+    return math.ceil(math.log(alpha) / math.log1p(-error) - _ROUNDING)
+
+
+def fewest_for_coverage(error: float) -> int:
+    return math.ceil(1 / error - 1 - _ROUNDING)
+
+
+def first_tested(n: int, error: float, alpha: float) -> int:
+    """How many rows the strictest threshold keeps: enough that a few errors do not end the search at once."""
+    fewest = fewest_for_risk(error, alpha)
+    return min(int(np.clip(0.15 * n, 3 * fewest, 10 * fewest)), n)
+
+
+def selective_threshold(p: Floats, y: Floats, error: float, alpha: float) -> float | None:
+    """With chance 1 - alpha, answers at or above this are wrong at most `error` of the time. None if none is shown.
+
+    Exact binomial tests run down a list of thresholds that is chosen without the labels, and stop at the first
+    failure (fixed-sequence testing, as in Learn then Test).
+    """
+    values, kept, wrong = risk_coverage(p, y)
+    steps = np.unique(np.searchsorted(kept, np.linspace(first_tested(len(p), error, alpha), len(p), _STEPS)))
+    passed = np.logical_and.accumulate(special.bdtr(wrong[steps], kept[steps], error) <= alpha)
+    return float(values[steps[passed][-1]]) if passed[0] else None
+
+
+def rows_to_certify(p: Floats, y: Floats, error: float, alpha: float) -> int | None:
+    """About how many rows like these would give a threshold four times in five. None if the surest err too often."""
+    _, kept, wrong = risk_coverage(p, y)
+    step = np.searchsorted(kept, first_tested(len(p), error, alpha))
+    rate, fewest = wrong[step] / kept[step], fewest_for_risk(error, alpha)
+    if len(p) < fewest and (rate == 0 or rate >= error):
+        return fewest
+    if rate >= error:
+        return None
+    spreads = -special.ndtri(alpha) * np.sqrt(error * (1 - error)) + special.ndtri(0.8) * np.sqrt(rate * (1 - rate))
+    return max(math.ceil((spreads / (error - rate)) ** 2 * len(p) / kept[step]), fewest, len(p) + 1)
+
+
+def conformal_rank(n: int, error: float) -> int:
+    """A new value exceeds the k-th largest of n with chance at most `error`. This is k, or 0 if n is too small."""
+    return min(math.floor(error * (n + 1) + _ROUNDING), n)
+
+
+def conformal_ceiling(values: Floats, error: float) -> float | None:
+    """What a new value exceeds with chance at most `error`. None if there are too few values to tell."""
+    k = conformal_rank(len(values), error)
+    return float(np.sort(values)[-k]) if k else None
+
+
+def shifted_ceiling(values: Floats, groups: Codes, shares: Floats, error: float) -> float | None:
+    """`conformal_ceiling` for a new value that comes from group g with chance shares[g]."""
+    order = np.argsort(values)
+    covered = np.cumsum((shares / (np.bincount(groups, minlength=len(shares)) + 1))[groups[order]])
+    enough = covered >= 1 - error - _ROUNDING
+    return float(values[order[enough.argmax()]]) if enough.any() else None
+
+
+def tolerance_ceiling(values: Floats, error: float, alpha: float) -> float | None:
+    """With chance 1 - alpha, at most `error` of new values exceed this (Wilks, 1941)."""
+    allowed = int(np.sum(special.bdtr(np.arange(len(values)), len(values), error) <= alpha))
+    return float(np.sort(values)[-allowed]) if allowed else None
+
+
+def running_products(chances: Floats, replies: Codes) -> Floats:
+    """For each claim, the product of its chance and those of its reply's likelier claims."""
+    order = np.lexsort((-chances, replies))
+    products, owners = chances[order], replies[order]
+    # Doubling the stride multiplies within each reply alone, so that a reply's products never depend on the others.
+    stride = 1
+    while stride < len(order) and (same := owners[stride:] == owners[:-stride]).any():
+        products[stride:] = products[stride:] * np.where(same, products[:-stride], 1)
+        stride *= 2
+    return np.asarray(products[np.argsort(order)])
+
+
+def robust_mean(x: Floats, radius: float) -> float:
+    """The largest mean of x over reweightings of the rows within KL divergence `radius`, found through its dual."""
+    from scipy import optimize
+
+    top, span = float(x.max()), float(np.ptp(x))
+    if not radius or not span:
+        return float(x.mean())
+
+    def dual(log_temperature: float) -> float:
+        temperature = span * math.exp(log_temperature)
+        return top + temperature * (radius + math.log(np.exp((x - top) / temperature).mean()))
+
+    return min(float(optimize.minimize_scalar(dual, bounds=(-12, 12), method="bounded").fun), top)
+
+
+def online_reuse(buckets: Codes, right: Floats, error: float, rng: np.random.Generator) -> Floats:
+    """Replay a cache that starts with no knowledge and learns only from its misses, after vCache. 1 marks a hit.
+
+    A request is a hit with the largest chance that keeps its own chance of a wrong hit at `error`, under a
+    Clopper-Pearson bound on how often reuse is right in its bucket.
+    """
+    doubt, size = error / 2, int(buckets.max()) + 1
+    rights, wrongs, chances = [0] * size, [0] * size, [error] * size
+    hits = np.zeros(len(buckets))
+    for row, (bucket, draw) in enumerate(zip(buckets.tolist(), rng.random(len(buckets)).tolist(), strict=True)):
+        if draw < chances[bucket]:
+            hits[row] = 1
+            continue
+        (rights if right[row] else wrongs)[bucket] += 1
+        if rights[bucket]:
+            chances[bucket] = error / (1 - (1 - doubt) * special.betaincinv(rights[bucket], wrongs[bucket] + 1, doubt))
+    return hits
