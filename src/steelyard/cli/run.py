@@ -1,3 +1,5 @@
+from typing import Literal
+
 import steelyard
 from steelyard.cli.output import emit
 from steelyard.cli.parameters import OUTPUT, RUN, Alpha, Models, OutputFlags, RunFlags, keywords
@@ -9,6 +11,7 @@ def run(
     *,
     models: Models,
     dry_run: bool = False,
+    confidence: Literal["stated", "logprobs", "agreement"] | None = None,
     alpha: Alpha = 0.05,
     options: RunFlags = RUN,
     output: OutputFlags = OUTPUT,
@@ -21,5 +24,10 @@ def run(
         A task file.
     dry_run
         Show the first prompts, the number of calls and the estimated cost, and call nothing.
+    confidence
+        Record how sure each answer is: by asking, from its tokens' probabilities, or from how many samples agree.
     """
-    return emit(lambda: steelyard.run(task, models, dry_run=dry_run, alpha=alpha, **keywords(options)), output)
+    return emit(
+        lambda: steelyard.run(task, models, dry_run=dry_run, confidence=confidence, alpha=alpha, **keywords(options)),
+        output,
+    )

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from steelyard.engine.calls import CHARACTERS_PER_TOKEN, cache_key, effective_settings, key_prefix
+from steelyard.engine.confidence import STATEMENT_TOKENS, statement_request
 from steelyard.engine.lineup import Lineup
 from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, counted, dollars
-from steelyard.records.messages import Message, Request, Usage
+from steelyard.records.jsonio import loads
+from steelyard.records.messages import Message, Reply, Request, Usage
 from steelyard.records.results import Result
 from steelyard.store.database import Store, is_store
+from steelyard.tasks.confidence import QUESTION, split_confidence
 from steelyard.tasks.solvers import generate
 
 ASSUMED_OUTPUT_TOKENS = 256
@@ -75,10 +78,10 @@ class Preview(Result):
         return [*blocks, Table(header, rows), Paragraph(self.method, aside=True)]
 
 
-def preview(lineup: Lineup) -> Preview:
+def preview(lineup: Lineup, *, asks_confidence: bool = False) -> Preview:
     folder, options = Path(lineup.options.store), lineup.options
     with Store(folder) if is_store(folder) and not options.fresh else nullcontext() as store:
-        estimates = [_estimate(lineup, model, store) for model in lineup.models]
+        estimates = [_estimate(lineup, model, store, asks_confidence) for model in lineup.models]
     position_of = {id(item): position for position, item in enumerate(lineup.items)}
     first = [position_of[id(item)] for item in lineup.task.items if id(item) in position_of][:_PROMPTS_SHOWN]
     shown = [lineup.worded[lineup.models[0]][position] for position in first]
@@ -108,17 +111,29 @@ def estimated_usage(messages: Sequence[Message], max_tokens: int | None) -> Usag
     return Usage(tokens, max_tokens or ASSUMED_OUTPUT_TOKENS)
 
 
-def _estimate(lineup: Lineup, model: str, store: Store | None) -> Estimate:
+def _estimate(lineup: Lineup, model: str, store: Store | None, asks_confidence: bool) -> Estimate:
     prefix, price = key_prefix(store, lineup.catalog, model, lineup.task.name), lineup.catalog.get(model).price
-    settings, usage, cost, calls = lineup.settings[model], Usage(), 0.0, 0
+    settings, usages, cached = lineup.settings[model], list[Usage](), 0
+
+    def stored(request: Request) -> Reply | None:
+        if not store or lineup.task.solver is not generate:
+            return None
+        rows = store.query("SELECT reply FROM calls WHERE key = ?", (cache_key(prefix, request)[0],))
+        return Reply.from_dict(loads(rows[0][0])) if rows else None
+
     for item in lineup.worded[model]:
         messages = item.messages
         for sample in range(lineup.options.samples):
-            if store and lineup.task.solver is generate:
-                request = Request(messages, effective_settings({}, settings, sample), item=item.id, sample=sample)
-                if store.query("SELECT 1 FROM calls WHERE key = ?", (cache_key(prefix, request)[0],)):
-                    continue
-            one = estimated_usage(messages, settings.get("max_tokens"))
-            usage, calls, cost = usage + one, calls + 1, cost + ((price and price.cost(one)) or 0)
-    cached = len(lineup.items) * lineup.options.samples - calls
-    return Estimate(model, calls, cached, usage.input, usage.output, cost if price or not calls else None)
+            request = Request(messages, effective_settings({}, settings, sample), item=item.id, sample=sample)
+            reply, first = stored(request), estimated_usage(messages, settings.get("max_tokens"))
+            cached += reply is not None
+            usages += [] if reply else [first]
+            if not asks_confidence or (reply and split_confidence(reply.text)[1] is not None):
+                continue
+            if reply and stored(statement_request(request, reply)):
+                cached += 1
+            else:
+                asked = estimated_usage([*messages, Message("user", QUESTION)], None)
+                usages.append(Usage(asked.input + first.output, STATEMENT_TOKENS))
+    total, cost = sum(usages, Usage()), sum(((price and price.cost(usage)) or 0 for usage in usages), 0.0)
+    return Estimate(model, len(usages), cached, total.input, total.output, cost if price or not usages else None)

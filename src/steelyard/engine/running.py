@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any, Literal, overload
 
 from steelyard.engine.blocking import run_blocking
+from steelyard.engine.confidence import ConfidenceMethod, ConfidenceRecorder, prepared
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.outcome import Run, summarise
 from steelyard.engine.preview import Preview, preview
@@ -21,30 +22,55 @@ _FEWEST_REPEATS_TO_JUDGE = 10
 
 @overload
 def run(
-    task: TaskSpec, models: Any, *, dry_run: Literal[False] = False, alpha: float = 0.05, **options: Any
+    task: TaskSpec,
+    models: Any,
+    *,
+    dry_run: Literal[False] = False,
+    confidence: ConfidenceMethod | None = None,
+    alpha: float = 0.05,
+    **options: Any,
 ) -> Run: ...
 @overload
-def run(task: TaskSpec, models: Any, *, dry_run: bool, alpha: float = 0.05, **options: Any) -> Run | Preview: ...
-def run(task: TaskSpec, models: Any, *, dry_run: bool = False, alpha: float = 0.05, **options: Any) -> Run | Preview:
+def run(
+    task: TaskSpec,
+    models: Any,
+    *,
+    dry_run: bool,
+    confidence: ConfidenceMethod | None = None,
+    alpha: float = 0.05,
+    **options: Any,
+) -> Run | Preview: ...
+def run(
+    task: TaskSpec,
+    models: Any,
+    *,
+    dry_run: bool = False,
+    confidence: ConfidenceMethod | None = None,
+    alpha: float = 0.05,
+    **options: Any,
+) -> Run | Preview:
     """Run `models` on `task`, store every reply, and rank them. Running again resumes.
 
     `task` is a task file or its keys as a mapping. `models` is a list of names and functions, or a mapping from
     names to those or to a model's settings. `dry_run` calls nothing, and returns the first prompts, the number of
-    calls and the estimated cost. Other options are those of `RunOptions`.
+    calls and the estimated cost. `confidence` records how sure each answer is: as `stated` by the model, from
+    `logprobs`, or from the `agreement` of samples. Other options are those of `RunOptions`.
     """
     check_alpha(alpha)
-    lineup = Lineup.of(task, models, build(RunOptions, options))
+    lineup = prepared(Lineup.of(task, models, build(RunOptions, options)), confidence)
     if dry_run:
-        return preview(lineup)
-    run_id, tally, notices = run_blocking(_run(lineup))
+        return preview(lineup, asks_confidence=confidence == "stated")
+    run_id, tally, notices = run_blocking(_run(lineup, confidence))
     return summarise([run_id], tally, notices, SourceOptions(store=lineup.options.store), alpha)
 
 
-async def _run(lineup: Lineup) -> tuple[int, Tally, list[Notice]]:
+async def _run(lineup: Lineup, confidence: ConfidenceMethod | None) -> tuple[int, Tally, list[Notice]]:
     samples, task = lineup.options.samples, lineup.task
     repeats = _Repeats()
     async with Session.of(lineup) as session:
-        run_id = start_run(session.store, lineup.plan(), lineup.items)
+        plan = lineup.plan(confidence=confidence) if confidence else lineup.plan()
+        run_id = start_run(session.store, plan, lineup.items)
+        recorder = ConfidenceRecorder(confidence, session, lineup, run_id) if confidence else None
         jobs = range(len(lineup.items) * samples)
         session.tally.total = len(jobs) * len(lineup.models)
 
@@ -52,14 +78,18 @@ async def _run(lineup: Lineup) -> tuple[int, Tally, list[Notice]]:
             position, sample = divmod(job, samples)
             episode = lineup.episode(model, position, sample, session.calls)
             await session.attempt(episode, task.solver)
-            await session.record(run_id, position, episode, task.metrics)
+            if recorder:
+                await recorder.record(position, episode)
+            else:
+                await session.record(run_id, position, episode, task.metrics)
             if samples > 1:
                 repeats.note(position, episode)
 
         await session.across(lineup.models, jobs, play)
         session.finish(run_id)
         session.refuse_if_nothing_could_run(lineup.models)
-        return run_id, session.tally, [*session.calls.notices(), *task.notices, *repeats.notices()]
+        notices = [*session.calls.notices(), *task.notices, *repeats.notices()]
+        return run_id, session.tally, notices + (recorder.notices() if recorder else [])
 
 
 class _Repeats:
