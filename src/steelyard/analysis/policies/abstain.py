@@ -1,0 +1,103 @@
+"""Answer or abstain, at a guaranteed error rate among the answers."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steelyard.analysis.confidence.curves import risk_points
+from steelyard.analysis.confidence.rows import Rows
+from steelyard.analysis.policies.base import Fitted, Job, Policy
+from steelyard.analysis.policies.features import Linear, learn_features, with_features
+from steelyard.records.display import Block, Series, XYChart, level, percent
+from steelyard.records.errors import InputError
+from steelyard.stats.confidence.learning import margin_ranking
+from steelyard.stats.confidence.thresholds import fewest_for_risk, rows_to_certify, selective_threshold
+from steelyard.stats.means import Floats
+
+_TRAINING_SHARE = 0.4
+
+
+class Abstain(Policy):
+    """Answers at or above `threshold`, on the confidence or else on a learned `ranking`, which is no probability."""
+
+    takes = ("error", "model", "columns", "pass_at")
+
+    threshold: float | None
+    ranking: Linear | None = None
+
+    @classmethod
+    def fit(cls, job: Job) -> Fitted:
+        columns, error = job.options.names, job.options.error
+        rows, model = job.answers(confident=not columns)
+        if "score" in map(rows.find, columns):
+            raise InputError("--columns cannot hold the score, which is unknown when the policy is applied.")
+        rows = with_features(rows, columns) if columns else rows
+        fitting, held = job.split(job.independent(rows))
+        ranking, setting = None, fitting
+        if columns:
+            training, setting = job.split(fitting, 1 - _TRAINING_SHARE)
+            features, x = learn_features(training, rows, columns)
+            ranking = Linear.of(features, margin_ranking(x, training.numbers("score"), job.rng))
+        p, y = _sureness(setting, ranking), setting.numbers("score")
+        threshold = selective_threshold(p, y, error, job.alpha) if len(y) else None
+        guarantee, needed = f"With {level(job.alpha)} confidence, at most {percent(error)} of answers are wrong.", None
+        if threshold is None:
+            guarantee, needed = _shortfall(job, p, y, 1 - _TRAINING_SHARE if columns else 1)
+        policy = cls(
+            model=model, certified=threshold is not None, guarantee=guarantee, threshold=threshold, ranking=ranking
+        )
+        answered, wrong = policy.decide(held)["accept"], 1 - held.numbers("score")
+        checks = [
+            job.rate("error", "error among the answers", wrong[answered], error),
+            job.rate("kept", "share answered", answered),
+            job.rate("error_of_all", "error with no abstaining", wrong),
+        ]
+        learnt = ", on a ranking learned from other items (after margin-adaptive confidence ranking)" * bool(columns)
+        return Fitted(
+            policy=policy,
+            method=f"Exact binomial tests down a fixed list of thresholds{learnt}.",
+            fitted_on=fitting,
+            checked_on=held,
+            checks=checks,
+            outcome=f"it answers {percent(checks[1].value)}, and {percent(checks[0].value)} of those answers are wrong"
+            if answered.any()
+            else "it answers none",
+            needed=needed,
+            blocks=_chart(_sureness(held, ranking), wrong, answered, job) if len(held) else [],
+        )
+
+    @property
+    def inputs(self) -> list[str]:
+        return self.ranking.columns if self.ranking else ["confidence"]
+
+    def decide(self, rows: Rows) -> dict[str, Any]:
+        sureness = _sureness(rows, self.ranking)
+        accepted = sureness >= (np.inf if self.threshold is None else self.threshold)
+        return ({"ranking": sureness} if self.ranking else {}) | {"accept": accepted}
+
+    def summary(self, decided: pl.DataFrame) -> str:
+        return f"It answers {decided['accept'].sum():,} and abstains on {(~decided['accept']).sum():,}."
+
+
+def _sureness(rows: Rows, ranking: Linear | None) -> Floats:
+    return ranking.values(rows) if ranking else rows.chances("confidence")
+
+
+def _shortfall(job: Job, p: Floats, y: Floats, share: float) -> tuple[str, int | None]:
+    error, fewest = job.options.error, fewest_for_risk(job.options.error, job.alpha)
+    text = f"No threshold is shown to keep the error under {percent(error)}, so the policy abstains on everything. "
+    needed = rows_to_certify(p, y, error, job.alpha) if len(y) else fewest
+    if needed is None:
+        return text + "Even the surest answers are wrong more often than that: allow a larger --error.", None
+    text += f"Even with no wrong answer it takes {fewest:,} items to set one from, and there are {len(y):,}."
+    return text, job.in_all(needed, share)
+
+
+def _chart(p: Floats, wrong: Floats, answered: Any, job: Job) -> list[Block]:
+    points = risk_points(p, 1 - wrong, 1, job.alpha)
+    columns = ([getattr(point, name) for point in points] for name in ("coverage", "risk", "low", "high"))
+    series = [Series("held-out items", *columns), Series("limit", [0, 1], [job.options.error] * 2)]  # type: ignore[arg-type]
+    if answered.any():
+        series.append(Series("this policy", [float(answered.mean())], [float(wrong[answered].mean())], line=False))
+    return [XYChart("Risk against coverage", series, "share answered, surest first", "error rate")]
