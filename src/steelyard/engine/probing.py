@@ -1,6 +1,6 @@
 """Predict a label, or whether an answer is right, from a local model's activations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from steelyard.engine.outcome import Spending
 from steelyard.engine.progress import Tally
 from steelyard.engine.running import run
 from steelyard.formats.writing import write_table
+from steelyard.formats.yaml_file import read_yaml
 from steelyard.models.activations import read_activations, views
 from steelyard.models.local import LocalProvider
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, interval, level, number
@@ -28,7 +29,7 @@ from steelyard.records.source_options import SourceOptions
 from steelyard.stats.confidence.learning import FOLDS, log_odds
 from steelyard.store.database import Store
 from steelyard.store.episodes import read_episodes
-from steelyard.tasks.loading import TaskSpec
+from steelyard.tasks.loading import TaskSpec, build_task
 
 MOST_ITEMS = 20_000
 _YES, _NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
@@ -116,7 +117,7 @@ def probe(
     the label is whether it is right. `out` gets a scores table. Other options are those of `RunOptions`.
     """
     check_alpha(alpha)
-    lineup = Lineup.of(task, model, build(RunOptions, options))
+    lineup = Lineup.of(_unscored(task) if label else task, model, build(RunOptions, options))
     name, provider = lineup.models[0], lineup.catalog.get(lineup.models[0]).provider
     if len(lineup.models) > 1 or not isinstance(provider, LocalProvider):
         raise InputError(f"A probe reads the activations of one local model, such as hf/NAME, which {name} is not.")
@@ -162,6 +163,18 @@ def probe(
         layers=found.layers,
         table=table,
     )
+
+
+def _unscored(task: TaskSpec) -> TaskSpec:
+    """Texts that are only read need no target, which the default scorer would ask for."""
+    unscored = {"scorer": lambda episode: 0}
+    if isinstance(task, Mapping):
+        return {**task, **unscored}
+    if isinstance(task, str | Path) and (path := Path(task)).suffix in (".yaml", ".yml") and path.is_file():
+        document = read_yaml(path)
+        if isinstance(document, dict):
+            return build_task({"name": path.stem, **document, **unscored}, origin=str(path), folder=path.parent)
+    return task
 
 
 def _labelled(lineup: Lineup, label: str) -> _Cases:

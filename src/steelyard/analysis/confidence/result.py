@@ -121,7 +121,7 @@ class Confidence(Result):
     @property
     def conclusion(self) -> str:
         best, several = self.models[0], len(self.models) > 1
-        text = f"{best.model} " + (f"has the best Brier score ({number(best.brier)}). It " if several else "")
+        text = f"{best.model} " + (f"has the best Brier score, {number(best.brier)}. It " if several else "")
         text += f"is right {percent(best.accuracy)} of the time at a mean confidence of {percent(best.mean_confidence)}"
         figures = f"error {number(best.ece)}, where noise alone gives {number(best.ece_floor)}"
         if best.miscalibrated:

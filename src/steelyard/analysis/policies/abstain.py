@@ -89,7 +89,7 @@ def _shortfall(job: Job, p: Floats, y: Floats, share: float) -> tuple[str, int |
     text = f"No threshold is shown to keep the error under {percent(error)}, so the policy abstains on everything. "
     needed = rows_to_certify(p, y, error, job.alpha) if len(y) else fewest
     if needed is None:
-        return text + "Even the surest answers are wrong more often than that: allow a larger --error.", None
+        return text + "Here even the surest answers were wrong that often: try a larger --error.", None
     text += f"Even with no wrong answer it takes {fewest:,} items to set one from, and there are {len(y):,}."
     return text, job.in_all(needed, share)
 
