@@ -139,7 +139,7 @@ def test_blanks_and_unknown_groups_get_the_safe_decision():
     decided = steelyard.policy_apply(fit("abstain"), {"confidence": [99, None, 20]})
     assert decided.table["accept"].to_list() == [True, False, False]
     assert codes(decided) == ["percentages", "missing_values"]
-    decided = steelyard.policy_apply(fit("sets"), {"p_A": [0.999], "p_B": [0.001], "level": ["new"]})
+    decided = steelyard.policy_apply(fit("sets"), [{"p_A": 0.999, "p_B": 0.001, "level": "new"}])
     assert decided.table["set"].to_list() == [["A", "B"]] and codes(decided) == ["unknown_group"]
 
 

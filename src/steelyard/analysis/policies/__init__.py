@@ -62,6 +62,7 @@ def policy_fit(
     _refuse_to_overwrite(out, source)
     reading = SourceOptions(**{name: value for name, value in options.items() if name not in own})
     fitted = rule.fit(Job(source, chosen, reading, alpha, np.random.default_rng(chosen.seed)))
+    n_fit, n_check = _items(fitted.fitted_on), _items(fitted.checked_on)
     result = PolicyFit(
         method=f"{fitted.method} It holds for rows that are drawn like these.",
         alpha=alpha,
@@ -69,9 +70,9 @@ def policy_fit(
         kind=kind,
         certified=fitted.policy.certified,
         guarantee=fitted.policy.guarantee,
-        items_needed=fitted.needed,
-        n_fit=_items(fitted.fitted_on),
-        n_check=_items(fitted.checked_on),
+        items_needed=fitted.needed and max(fitted.needed, n_fit + n_check + 1),
+        n_fit=n_fit,
+        n_check=n_check,
         checks=fitted.checks,
         policy={"kind": kind, "version": POLICY_VERSION, **fitted.policy.model_dump(mode="json")},
         details=fitted.details,
@@ -90,12 +91,14 @@ def policy_apply(
     """Add a policy's decisions to new rows, which need no scores, and write them to `out` if that is given.
 
     `policy` is a saved file, its content as a mapping, or what `policy_fit` returned. `source` is a table, a store,
-    or a mapping from column names to values. Other options are those of `SourceOptions`.
+    a mapping from column names to values, or a list of rows. Other options are those of `SourceOptions`.
     """
     kind, rule = _load(policy)
     _refuse_to_overwrite(out, source)
     if isinstance(source, Mapping):
         source = pl.DataFrame(dict(source), strict=False)
+    elif isinstance(source, list) and source and all(isinstance(row, Mapping) for row in source):
+        source = pl.from_dicts(source, infer_schema_length=None, strict=False)
     rows = read_table(source, build(SourceOptions, options), lambda rows: _of_model(rows, rule), options=kind == "sets")
     added = pl.DataFrame(rule.decide(rows), nan_to_null=True)
     if not rule.certified:

@@ -187,10 +187,8 @@ def shortfall(
     """Which groups have too few rows, in words, and how many rows in all would do at the present mix."""
     lacking = [name for name, value in thresholds.items() if value is None]
     rarest = min(float(np.mean((known == name).to_numpy())) for name in lacking)
-    which = f" in each group ({listing(lacking)} fall short)" if job.options.group else ""
-    return f"The guarantee needs at least {fewest:,} to set a threshold from{which}.", job.in_all(
-        fewest, rarest * share
-    )
+    which = f", and there are fewer in the groups {listing(lacking)}" if job.options.group else ""
+    return f"Setting a threshold takes at least {fewest:,} items{which}.", job.in_all(fewest, rarest * share)
 
 
 def _only(models: pl.Series) -> str:

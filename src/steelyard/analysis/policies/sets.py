@@ -36,16 +36,17 @@ class Sets(Policy):
         rows = job.independent(rows.complete({"the right option's probability": _of_target(rows, columns)}))
         fitting, held = job.split(rows)
         doubts, known = -_of_target(fitting, columns), rows.groups(options.group)
+        groups = fitting.groups(options.group)
         if mix:
             ceilings = {"all": _for_mix(doubts, fitting, known, job)}
         else:
-            groups = fitting.groups(options.group)
             ceilings = ceilings_by_group(doubts, groups, known, lambda values: conformal_ceiling(values, error))
         where = " when the groups have the shares given" if mix else " in each group" if options.group else ""
         guarantee, needed = f"On average over fits, at most {percent(error)} of sets miss the answer{where}.", None
         if None in ceilings.values():
-            short = {name: None for name in mix if mix[name]} or ceilings
-            text, needed = shortfall(job, short, known, fewest_for_coverage(error))
+            fewest = fewest_for_coverage(error)
+            thin = {name: None for name in mix if mix[name] and (groups == name).sum() < fewest}
+            text, needed = shortfall(job, thin or ceilings, known, fewest)
             guarantee = f"{text} With fewer items, a set holds every option."
         policy = cls(
             model=model,

@@ -9,6 +9,7 @@ from steelyard.stats.means import Bounds, Codes, Floats, Interval, t_quantile
 from steelyard.stats.resampling import interval_from_error
 
 RISK_LEVELS = (np.arange(1000) + 0.5) / 1000
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Statistic:
     def error(self, units: Codes) -> tuple[float, int]:
         """The standard error when whole `units` are sampled, and its degrees of freedom."""
         df = int(np.count_nonzero(np.bincount(units))) - 1
-        return float(np.sqrt(np.sum(np.bincount(units, self.parts) ** 2) * (df + 1) / df)) if df else np.nan, df
+        variance = float(np.sum(np.bincount(units, self.parts) ** 2)) * (df + 1) / df if df else np.nan
+        return 0.0 if variance < _ROUNDING**2 else float(np.sqrt(variance)), df
 
     def interval(self, units: Codes, alpha: float, bounds: Bounds | None = None, items: float = 0) -> Interval:
         """`items` is how many rows could have shown a rare extreme, if that is fewer than the units."""
@@ -39,7 +41,7 @@ class Statistic:
     def p_value(self, units: Codes) -> float:
         """Two-sided, against 0."""
         se, df = self.error(units)
-        if abs(self.value) < 1e-12 or not df:
+        if abs(self.value) < _ROUNDING or not df:
             return 1.0
         return max(float(2 * special.stdtr(df, -abs(self.value) / max(se, 1e-300))), 2.0**-df)
 
