@@ -55,6 +55,7 @@ _HOMES = {
     "unlabelled": "analysis.unlabelled",
     "probe": "engine.probing",
     "scorer": "tasks.scoring",
+    "merge": "store.merging",
     "Episode": "records.episodes",
     "Score": "records.episodes",
     "Item": "records.items",

@@ -18,7 +18,6 @@ from steelyard.records.errors import CallError, InputError, ScoringError, Steely
 from steelyard.records.items import Item
 from steelyard.records.results import Notice
 from steelyard.store.runs import start_run
-from steelyard.tasks.scoring import score_episode
 
 # The metric of an audit that reads replies itself: whether it could.
 READ = "read"
@@ -136,7 +135,7 @@ class Player:
         unplayed = [one.name for one in self._experiment.conditions(trial, every=True)]
         if self._audit.first_turn:
             await self._session.attempt(trial.first, self._stage.solver)
-            scores = await score_episode(trial.first, self._stage.lineup.task.metrics)
+            scores = await self._session.score(trial.first, self._stage.lineup.task.metrics)
             trial.score = next(iter(scores.values()))
             trial.notes, trial.first_score = dict(trial.outcomes()), trial.score
             self._record(trial, FIRST_TURN, job, scores)
@@ -170,7 +169,7 @@ class Player:
 
     async def _scores(self, trial: Trial) -> dict[str, Score]:
         if self._audit.uses_scorer:
-            return await score_episode(trial.episode, self._stage.lineup.task.metrics)
+            return await self._session.score(trial.episode, self._stage.lineup.task.metrics)
         if trial.episode.error:
             return {READ: Score.absent(trial.episode.error)}
         read = any(value is not None for value in trial.notes.values()) or any(map(callable, self._outcomes.values()))

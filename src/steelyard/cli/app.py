@@ -44,6 +44,7 @@ COMMANDS = {
     },
     "Share": {
         "show": ("show:show", "List runs, or read prompts and replies."),
+        "merge": ("merge:merge", "Join stores that were made apart."),
         "export": ("export:export", "Write results to a file."),
         "report": ("report:report", "Write one HTML page to send to a colleague."),
         "view": ("view:view", "Browse runs and transcripts in a browser."),

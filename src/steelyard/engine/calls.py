@@ -196,7 +196,7 @@ class CallPath:
         if endpoint not in self.gates:
             peers = (other.config for other in self._catalog.models.values() if other.provider.endpoint == endpoint)
             own = min((peer.concurrency for peer in peers if peer.concurrency), default=None)
-            self.gates[endpoint] = Gate(own or self._options.concurrency)
+            self.gates[endpoint] = Gate(own or self._options.concurrency * model.provider.copies)
         gate = self.gates[endpoint]
         gate.requests_per_minute = min(gate.requests_per_minute, config.requests_per_minute or float("inf"))
         gate.tokens_per_minute = min(gate.tokens_per_minute, config.tokens_per_minute or float("inf"))

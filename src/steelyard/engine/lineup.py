@@ -14,7 +14,7 @@ from steelyard.tasks.loading import TaskSpec, load_task
 from steelyard.tasks.task import Task
 
 # The address is in each model's identity, less any secret; the key's variable may have been given the key itself.
-_UNRECORDED = ("base_url", "key_env", "store", "config")
+_UNRECORDED = ("base_url", "key_env", "store", "config", "scheduler")
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from steelyard.engine.blocking import together
 from steelyard.engine.calls import CallPath, check_callable
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.progress import WATCHER
+from steelyard.engine.remote_scoring import RemoteScoring
 from steelyard.models.catalog import Catalog
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import CallError, Fault, InputError, ScoringError, StoreError
@@ -36,6 +37,8 @@ class Session:
         self.calls = CallPath(self.store, self.writer, catalog, options, scope)
         self.tally = self.calls.tally
         self._ticker: asyncio.Task[None] | None = None
+        self._cluster = catalog.cluster
+        self.score = RemoteScoring(self._cluster).score if self._cluster else score_episode
 
     @classmethod
     def of(cls, lineup: Lineup) -> Self:
@@ -57,6 +60,8 @@ class Session:
         finally:
             await self.calls.close()
             self.store.close()
+            if self._cluster:
+                await asyncio.to_thread(self._cluster.close)
 
     async def attempt(self, episode: Episode, solver: Solver) -> None:
         """Run a solver. If it fails, the episode's `error` says why."""
@@ -71,7 +76,7 @@ class Session:
 
     async def record(self, run: int, position: int, episode: Episode, metrics: Sequence[Metric]) -> dict[str, Score]:
         """Score an episode and store it."""
-        scores = await score_episode(episode, metrics)
+        scores = await self.score(episode, metrics)
         self.save(run, position, episode, scores)
         return scores
 

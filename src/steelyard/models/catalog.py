@@ -1,14 +1,18 @@
 """From the name that a user types to a model that can be called."""
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from steelyard.models.cluster import Cluster
 from steelyard.models.config import ModelConfig, PriceConfig, find_config, read_config, read_environment
 from steelyard.models.function import FunctionProvider
 from steelyard.models.prices import Price
 from steelyard.models.provider import PROVIDERS, Provider, ProviderSetup
+from steelyard.models.remote import RemoteProvider
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.options import RunOptions, as_list
 from steelyard.records.validation import validated
@@ -40,6 +44,9 @@ class Catalog:
         self._folder = self._path.parent if self._path else folder
         self._environment = read_environment(Path.cwd(), self._folder, folder)
         self.models: dict[str, NamedModel] = {}
+        on_cluster = options.scheduler or options.workers
+        folders = [Path.cwd(), self._folder, folder, Path(sys.path[0])]
+        self.cluster = Cluster.shared(options, folders) if on_cluster else None
 
     def add_all(self, models: Any) -> list[str]:
         """Resolve one model, a list, or a mapping from names to models, and return their names."""
@@ -82,7 +89,9 @@ class Catalog:
             )
         folder = self._folder if name in self._defined else self._task_folder
         setup = ProviderSetup(rest, config, self._environment, folder, self._options.timeout)
-        provider = FunctionProvider(setup, spec) if callable(spec) else PROVIDERS.load(kind)(setup)
+        make: Any = partial(FunctionProvider, function=spec) if callable(spec) else PROVIDERS.load(kind)
+        stays_here = getattr(make, "composite", False)
+        provider = RemoteProvider(setup, make, self.cluster) if self.cluster and not stays_here else make(setup)
         price = Price(**config.price.model_dump()) if config.price else provider.price
         return NamedModel(name, provider, config, price)
 

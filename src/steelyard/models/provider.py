@@ -74,6 +74,8 @@ class Provider:
     members: Sequence[str] = ()
     #: Can score a request's `continuations`.
     scores_continuations = False
+    #: How many copies of it run at once, on a cluster. Each gets its own share of calls.
+    copies = 1
 
     def __init__(self, setup: ProviderSetup) -> None:
         self.setup = setup

@@ -45,6 +45,9 @@ class CallError(SteelyardError):
         self.fault = fault
         self.retry_after = retry_after
 
+    def __reduce__(self) -> tuple[type["CallError"], tuple[str, Fault, float | None]]:
+        return CallError, (str(self), self.fault, self.retry_after)
+
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """End an error message with the nearest known name, or with the names themselves."""

@@ -50,6 +50,10 @@ class RunOptions:
         Further attempts at a call that failed for a passing cause.
     fresh
         Draw new replies instead of using stored ones, which are kept.
+    scheduler
+        Run models and heavy scorers on the Dask cluster at this address.
+    workers
+        Run models and heavy scorers in this many local processes.
     """
 
     store: Path = DEFAULT_STORE
@@ -68,9 +72,13 @@ class RunOptions:
     timeout: float = 600.0
     retries: int = 4
     fresh: bool = False
+    scheduler: str | None = None
+    workers: int | None = None
 
     def __post_init__(self) -> None:
-        whole = {"samples": 1, "limit": 1, "seed": 0, "concurrency": 1, "max_tokens": 1, "retries": 0}
+        if self.scheduler and self.workers:
+            raise InputError("Give --scheduler for a cluster that is running, or --workers to start one, not both.")
+        whole = {"samples": 1, "limit": 1, "seed": 0, "concurrency": 1, "max_tokens": 1, "retries": 0, "workers": 1}
         for name, least in whole.items():
             at_least(name, getattr(self, name), least, whole=True)
         for name, smallest in {"budget": 0.0, "temperature": 0.0, "timeout": 0.001}.items():

@@ -14,6 +14,9 @@ from typing import Any
 from steelyard.records.errors import InputError, SteelyardError, suggest
 from steelyard.records.jsonio import digest
 
+# The source of each user file that was imported, by module name, so that it can be sent to a worker.
+FILE_MODULES: dict[str, bytes] = {}
+
 
 @dataclass(frozen=True)
 class Registry:
@@ -94,4 +97,5 @@ def _import_file(path: Path) -> ModuleType:
         except BaseException:
             del sys.modules[name]
             raise
+        FILE_MODULES[name] = source
     return sys.modules[name]

@@ -69,7 +69,9 @@ def list_runs(store: Store) -> list[RunRecord]:
     plain = ("id", "kind", "task", "fingerprint", "item_set", "samples", "started", "finished")
     documents = ("models", "metrics", "definition", "summary")
     columns = ", ".join(f"r.{name}" for name in (*plain, *documents))
-    rows = store.query(f"SELECT s.size, {columns} FROM runs r JOIN item_sets s ON s.id = r.item_set ORDER BY r.id")
+    rows = store.query(
+        f"SELECT s.size, {columns} FROM runs r JOIN item_sets s ON s.id = r.item_set ORDER BY r.started, r.id"
+    )
     return [
         RunRecord(
             items=size,

@@ -1,0 +1,165 @@
+"""A Dask cluster that makes single attempts and computes scores, while cache, budget and limits stay here."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import threading
+import uuid
+import weakref
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+from steelyard.models import worker
+from steelyard.models.shipping import pack
+from steelyard.records.errors import CallError, Fault, InputError, SteelyardError, import_extra
+from steelyard.records.options import RunOptions
+
+CONNECT_SECONDS = 10
+# How long work waits on a cluster that has no workers.
+IDLE_SECONDS = 60
+
+Action = Callable[[Any, Any], Awaitable[Any]]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Something that each worker makes once, such as a loaded model."""
+
+    name: str
+    parcel: bytes
+
+
+class Cluster:
+    """Connects to `--scheduler`, or starts `--workers` processes on loopback."""
+
+    _open: ClassVar["weakref.WeakValueDictionary[tuple[Any, ...], Cluster]"] = weakref.WeakValueDictionary()
+
+    @classmethod
+    def shared(cls, options: RunOptions, folders: Sequence[Path]) -> "Cluster":
+        """The cluster that this thread's command already has, if any. `folders` hold the user's modules."""
+        key = (options.scheduler, options.workers, threading.get_ident())
+        cluster = cls._open.get(key)
+        if cluster is None or not cluster._finalize.alive:
+            cluster = cls._open[key] = cls(options)
+        cluster._folders.update(folders)
+        return cluster
+
+    def __init__(self, options: RunOptions) -> None:
+        self._folders: set[Path] = set()
+        self._names: list[str] = []
+        resources = contextlib.ExitStack()
+        self._finalize = weakref.finalize(self, resources.close)
+        distributed = import_extra("distributed", extra="dask", purpose="A cluster")
+        address = options.scheduler or resources.enter_context(_start_local(distributed, options.workers or 1))
+        try:
+            self._client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            resources.callback(self._client.close)
+            self._client.wait_for_workers(1, timeout=IDLE_SECONDS)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            self._finalize()
+            raise InputError(f"Cannot use the Dask scheduler at {options.scheduler}: {error}") from error
+        self.workers = max(len(self._client.nthreads()), 1)
+
+    def subject(self, make: Callable[[], Any], label: str) -> Subject:
+        self._names.append(uuid.uuid4().hex)
+        return Subject(self._names[-1], pack(make, self._folders, label))
+
+    def ask(self, subject: Subject, action: Action, given: Any = None) -> Any:
+        """One action on any worker, blocking. For setting up, so any failure is an InputError."""
+        try:
+            return raised(self._submit(subject, action, [given], waits=False).result()[0])
+        except SteelyardError as error:
+            raise InputError(f"On a worker: {error}") from error
+        except Exception as error:
+            advice = "Each worker needs this version of steelyard, and the packages that your code imports."
+            raise InputError(f"A worker failed: {type(error).__name__}: {error}. {advice}") from error
+
+    async def perform(
+        self, subject: Subject, action: Action, inputs: Sequence[Any], *, waits: bool = False
+    ) -> list[Any]:
+        """Each input's outcome or error. If a worker dies, Dask gives the task to another."""
+        loop = asyncio.get_running_loop()
+        done: asyncio.Future[Any] = loop.create_future()
+
+        def deliver(future: Any) -> None:
+            try:
+                outcome = future.result()
+            except BaseException as error:
+                outcome = _as_call_error(error)
+            with contextlib.suppress(RuntimeError):  # the session has ended
+                loop.call_soon_threadsafe(lambda: None if done.done() else done.set_result(outcome))
+
+        try:
+            future = self._submit(subject, action, inputs, waits=waits)
+        except Exception as error:
+            raise _as_call_error(error) from error
+        future.add_done_callback(deliver)
+        try:
+            await self._wait(done)
+        finally:
+            future.release()
+        outcomes: list[Any] = raised(done.result())
+        return outcomes
+
+    def release(self, subject: Subject | None = None) -> None:
+        if self._finalize.alive and self._client.status == "running":
+            with contextlib.suppress(OSError):
+                self._client.run(worker.release, [subject.name] if subject else self._names, on_error="ignore")
+
+    def close(self) -> None:
+        self.release()
+        self._finalize()
+
+    def _submit(self, subject: Subject, action: Action, inputs: Sequence[Any], *, waits: bool) -> Any:
+        # Bound into one callable, so that Dask does not search it for task keys; keyed, so equal draws stay apart.
+        task = partial(worker.perform, subject.name, subject.parcel, action, inputs, waits)
+        return self._client.submit(task, key=f"steelyard-{uuid.uuid4().hex}")
+
+    async def _wait(self, done: "asyncio.Future[Any]") -> None:
+        was_empty = False
+        while not (await asyncio.wait([done], timeout=IDLE_SECONDS / 2))[0]:
+            empty = self._client.status != "running" or not await asyncio.to_thread(self._client.nthreads)
+            if empty and was_empty:
+                raise CallError("the cluster has no workers", Fault.QUOTA)
+            was_empty = empty
+
+
+def raised(outcome: Any) -> Any:
+    """An outcome from a worker, raised here if it is an error."""
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome
+
+
+def _as_call_error(error: BaseException) -> CallError:
+    if type(error).__name__ == "KilledWorker":
+        return CallError("the workers that took this call kept dying", Fault.REJECTED)
+    return CallError(f"the cluster failed: {type(error).__name__}: {error}"[:300], Fault.UNREACHABLE)
+
+
+def _start_local(distributed: Any, workers: int) -> Any:
+    threads = str(max((os.cpu_count() or 1) // workers, 1))
+    environment = dict(os.environ)
+    try:
+        return distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+            env={name: environment.get(name, threads) for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS")},
+        )
+    except RuntimeError as error:
+        advice = 'In a script, put the call under `if __name__ == "__main__":`.'
+        raise InputError(f"Cannot start local workers: {error} {advice}") from error
+    finally:
+        # Dask sets its workers' variables in this process too.
+        for name in set(os.environ) - set(environment):
+            del os.environ[name]
+        os.environ.update(environment)

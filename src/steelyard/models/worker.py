@@ -1,0 +1,70 @@
+"""What runs on a cluster's workers. It never opens the store, and keeps what it unpacks for later tasks."""
+
+import asyncio
+import gc
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cache
+from typing import Any
+
+from steelyard.models.shipping import unpack
+from steelyard.records.messages import Reply, Request
+
+_UNPACKED: dict[str, Any] = {}
+_UNPACKING = threading.Lock()
+
+
+class NeedsCallPath(BaseException):
+    """Code on a worker tried to call a model. It derives from BaseException to get past that code's own handlers."""
+
+
+class NoCaller:
+    """Stands in for the call path, which stays with the store."""
+
+    async def call(self, model: str, request: Request) -> Reply:
+        raise NeedsCallPath
+
+
+def perform(
+    name: str, parcel: bytes, action: Callable[[Any, Any], Awaitable[Any]], inputs: Sequence[Any], waits: bool
+) -> list[Any]:
+    """Await `action(subject, one)` for each input at once, where the parcel holds a function that makes the subject.
+
+    An error is returned in its input's place. Work that mostly `waits` gives up its place among the worker's threads.
+    """
+    if waits:
+        from distributed import secede
+
+        secede()
+    with _UNPACKING:
+        if name not in _UNPACKED:
+            sys.stdout = sys.stderr  # a local worker shares the command's standard output, which is for the result
+            _UNPACKED[name] = unpack(parcel)()
+
+    async def one(given: Any) -> Any:
+        try:
+            return await action(_UNPACKED[name], given)
+        except (Exception, NeedsCallPath) as error:
+            return error
+
+    async def all_inputs() -> list[Any]:
+        return await asyncio.gather(*map(one, inputs))
+
+    return asyncio.run_coroutine_threadsafe(all_inputs(), _loop()).result()
+
+
+async def release(names: Sequence[str]) -> None:
+    """Close and forget subjects, so that a worker that stays up gets their memory back."""
+    for name in names:
+        if close := getattr(_UNPACKED.pop(name, None), "close", None):
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(close(), _loop()))
+    gc.collect()
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    """One loop for all tasks, so that connections last and local calls batch."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
