@@ -136,3 +136,10 @@ def test_raced_and_empty_scores_are_refused():
         steelyard.diagnose(long(np.eye(2), design="raced"))
     with pytest.raises(steelyard.SteelyardError, match="No item has a score"):
         steelyard.diagnose(long(np.full((2, 2), np.nan)))
+
+
+def test_constant_scores_are_named_as_the_cause():
+    result = steelyard.diagnose(table({name: np.ones(40) for name in "abcdef"}))
+    assert "scores are constant" in result.conclusion and "too few" not in result.conclusion
+    assert (result.top_five_gap, result.items[0].detail) == (0, "every model passes it (6 tried)")
+    assert "too few models" in steelyard.diagnose(table({"a": [0, 1, 1]})).conclusion

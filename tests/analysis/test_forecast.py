@@ -37,6 +37,23 @@ def test_drift_is_found_only_if_planted_and_nothing_is_extrapolated(cli, gain):
     assert [warning["code"] for warning in found["warnings"]] == ["outside_range"]
 
 
+def test_an_interval_is_withheld_where_too_few_models_lie_above_the_curve():
+    rng = np.random.default_rng(6)
+    x = rng.uniform(-2, 2, 120)
+    models = pl.DataFrame({"compute": 10**x, "score": ceiling(x) * rng.uniform(0.4, 1, 120)})
+    result = steelyard.forecast("compute", models)
+    assert {(point.low, point.high) for point in result.curve} == {(None, None)}
+    assert "too few models for an interval" in result.conclusion and "<svg" in result._repr_html_()
+    advised = float(result.warnings[0].message.split("--quantile ")[1].split()[0])
+    assert all(point.low < point.high for point in steelyard.forecast("compute", models, quantile=advised).curve)
+
+
+def test_no_target_is_spoken_of_without_one():
+    result = steelyard.forecast("shift", table({"a": [1, 0, 1, 0], "b": [0, 1, 0, 1]}))
+    assert "target" not in result.conclusion and "reweighted" not in result.method
+    assert result.conclusion.endswith("It ties with b.")
+
+
 def test_the_half_point_agrees_with_statsmodels_and_covers():
     rng = np.random.default_rng(3)
 

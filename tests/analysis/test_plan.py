@@ -42,7 +42,7 @@ def test_graded_scores_get_the_planned_power(gap):
 
 
 def test_a_gap_made_of_rare_steps_gets_the_planned_power():
-    items = steelyard.plan(table({"a": (np.arange(100) < 2) / 3, "b": np.zeros(100)}), detect=0.05).items_needed
+    items = steelyard.plan(table({"a": (np.arange(1000) < 20) / 3, "b": np.zeros(1000)}), detect=0.05).items_needed
     trials = binary_pairs(np.random.default_rng(7), 2000, items, 0.15, 0.15) / 3
     assert power_of(trials, bounds=(0, 1)) == pytest.approx(0.8, abs=0.03)
 
@@ -121,6 +121,28 @@ def test_one_model_stands_in_for_its_rival():
     alone = steelyard.plan(table({"a": np.arange(1000) < 710}), detect=0.02)
     assert codes(alone) == ["assumed"]
     assert alone.items_needed == pytest.approx(steelyard.plan(detect=0.02, accuracy=0.7).items_needed, rel=0.01)
+
+
+def test_too_few_disagreements_give_a_cautious_plan():
+    def stated(disagreement):
+        return steelyard.plan(detect=0.05, disagreement=disagreement + 0.05**2).items_needed
+
+    for a, b, variance in ((np.ones(40), np.ones(40), 1 - 0.025 ** (1 / 40) + 0.05), ([1, 0], [1, 0], 0.25)):
+        plan = steelyard.plan(table({"a": a, "b": b}), detect=0.05)
+        assert plan.items_needed == plan.pairs[0].items_needed == stated(variance) > 400
+        assert (plan.items_low, "cautious" in plan.conclusion) == (None, True)
+    with pytest.raises(steelyard.SteelyardError, match="do not vary"):
+        steelyard.plan(table({"a": [7, 9], "b": [7, 9]}), detect=1)
+    alike = steelyard.plan(table({"a": np.arange(1000) < 20, "b": np.zeros(1000)}), detect=0.05)
+    assert (alike.items_needed, codes(alike)) == (157, ["least_count"])
+
+
+@pytest.mark.parametrize("given", [{"accuracy": 0.9}, {"disagreement": 0.1}])
+def test_the_detectable_gap_is_one_that_the_assumptions_allow(given):
+    small = steelyard.plan(items=50, **given)
+    assert (small.detectable, "not even 0.1," in small.conclusion) == (None, True)
+    gap = steelyard.plan(items=500, **given).detectable
+    assert steelyard.plan(detect=gap, **given).items_needed == 500
 
 
 def test_thin_evidence_is_flagged():

@@ -9,6 +9,7 @@ from steelyard.stats.deadlines import on_stream
 from steelyard.stats.means import Design
 from steelyard.stats.resampling import weighted_interval
 from support.data import codes, table
+from support.planted import planted
 
 
 def timed(**models):
@@ -26,6 +27,27 @@ def test_solving_hard_items_outranks_solving_more_easy_ones(cli):
     table({**easy, "hard": item >= 115}).write_csv("scores.csv")
     top = cli("rerank", "difficulty", "scores.csv", "--json").json["models"][0]
     assert (top["model"], top["plain_rank"], top["rank_high"]) == ("hard", 5, 1)
+
+
+@pytest.mark.parametrize("wrong_labels", [0, 30])
+def test_a_guesser_that_leads_on_wrong_labels_is_pointed_out(wrong_labels):
+    right = planted(range(300, 380, 4), 400)
+    right[:, :wrong_labels] = 1 - right[:, :wrong_labels] if wrong_labels else 0
+    guesser = np.random.default_rng(4).random(400) < np.where(np.arange(400) < wrong_labels, 0.9, 0.25)
+    result = steelyard.rerank("difficulty", table({"guesser": guesser, **{f"m{k}": x for k, x in enumerate(right)}}))
+    assert (result.models[0].model == "guesser") == ("guessing" in codes(result)) == bool(wrong_labels)
+    assert ("guesser falls from 1 to" in result.conclusion) == bool(wrong_labels)
+
+
+def test_ties_are_neither_leads_nor_changes_of_place():
+    scores = table({"a": [1, 0, 1, 0], "b": [0, 1, 0, 1]}, stake=[2, 1, 2, 1], flat=1)
+    assert "plain ranking, apart from ties" in steelyard.rerank("cost", scores, item_cost="stake").conclusion
+    assert "a ties with b" in steelyard.rerank("cost", scores, item_cost="flat").conclusion
+
+
+def test_a_value_that_cannot_move_gets_no_interval():
+    rows = steelyard.rerank("difficulty", table({"a": np.arange(50) < 30, "b": np.arange(50) > 9, "c": np.zeros(50)}))
+    assert [row.low is None for row in rows.models] == [False, False, True]
 
 
 def test_copies_are_pointed_out_and_a_flawless_model_leads():

@@ -132,3 +132,12 @@ def test_a_notebook_gets_a_fragment_without_script():
     fragment = steelyard.rank(table({"<script>": [1, 0], "b": [0, 0]}))._repr_html_()
     assert "<svg" in fragment and "&lt;script&gt;" in fragment
     assert "<script" not in fragment and "<html" not in fragment
+
+
+def test_a_sentence_says_when_it_allows_for_all_pairs():
+    item = np.arange(100)
+    scores = table({"a": item < 60, "b": item < 54, "c": (item < 54) ^ (item % 53 == 1), "d": item % 2})
+    together, alone = steelyard.report(scores).conclusion, steelyard.compare(scores, "a", "b").conclusion
+    assert "do not settle" in together and "allowing for all 6 pairs" in together
+    assert "The interval leaves out 0, but it is for this pair alone." in together
+    assert "a is better than b" in alone and "pairs" not in alone

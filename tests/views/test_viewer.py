@@ -147,3 +147,11 @@ def test_the_command_prints_its_address_and_cleans_up(cli, monkeypatch, tmp_path
         finally:
             process.terminate()
     assert process.returncode == 0 and not list(tmp_path.glob("steelyard-view-*"))
+
+
+def test_variants_are_not_counted_as_more_items():
+    parts = [table({"a": np.ones(20)}, variant=[name] * 20, task=[task] * 20) for name in "xyz" for task in "st"]
+    pl.concat(parts).write_csv("scores.csv")
+    with steelyard.view("scores.csv") as server:
+        page = get(server, "/runs/1")
+    assert "40 items (120 rows with their variants)" in page and "120 items" not in page

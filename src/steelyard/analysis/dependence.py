@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.caveats import data_notices
-from steelyard.analysis.examining import KEY, check_share, examined, first_per_item
+from steelyard.analysis.examining import KEY, check_share, examined, first_per_item, model_means
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source, column_named
@@ -134,6 +134,10 @@ def cluster(
     if out is not None:
         table = scores.table.drop("cluster", strict=False).join(labelled.drop("text"), on=KEY, maintain_order="left")
         notices += write_table(table if any(labelled["task"]) else table.drop("task"), Path(out))
+    # A model's figures are for its own items, but the order must not reward it for having had easy ones.
+    handicap = dict(
+        zip(matrix.models, (model_means(matrix) - np.nanmean(matrix.values, axis=1)).round(12), strict=True)
+    )
     effective = [row.effective_items for row in rows if row.effective_items]
     return Dependence(
         method=(
@@ -147,7 +151,7 @@ def cluster(
         clusters=len(groups),
         similarity=round(levels[best], 6),
         effective_items=float(np.median(effective)) if effective else None,
-        models=sorted(rows, key=lambda row: -matrix.sign * row.mean),
+        models=sorted(rows, key=lambda row: -matrix.sign * (row.mean + handicap[row.model])),
         groups=sorted((Group(*row[1:]) for row in groups.rows() if len(row[1]) > 1), key=lambda one: -len(one.items)),
     )
 

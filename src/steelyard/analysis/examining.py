@@ -43,28 +43,15 @@ def usable(scores: Scores) -> Scores:
     return replace(scores, table=kept, notices=(*scores.notices, Notice("never_scored", message)))
 
 
-def on_shared_items(scores: Scores, *needed: str) -> Scores:
-    """Keep the rows with a score and the `needed` columns, for the items on which every model has such a row."""
-    table = scores.table
-    rows = table.drop_nulls(["score", *needed])
-    kept = rows.filter(pl.col("model").n_unique().over(KEY) == table["model"].n_unique())
-    what = " and ".join(("a score", *(f"a {name}" for name in needed)))
-    left, total = kept.n_unique(KEY) if len(kept) else 0, table.n_unique(KEY)
-    if left < 2:
-        raise InputError(f"It takes at least two items with {what} from every model; there are {left}.")
-    if len(kept) == len(table) and left == total:
-        return scores
-    message = (
-        f"Using {len(kept):,} of {len(table):,} rows, on the {left:,} of {total:,} items with {what} from every "
-        "model. Failures are seldom random, so this can flatter a model."
-    )
-    return replace(scores, table=kept, notices=(*scores.notices, Notice("shared_items", message)))
+def model_means(matrix: ScoreMatrix) -> Floats:
+    """The means that `rank` orders by, which allow for the items that a model lacks."""
+    values = matrix.values
+    return adjusted_means(values, matrix.weights) if np.isnan(values).any() else values @ matrix.weights
 
 
 def best_first(matrix: ScoreMatrix) -> list[int]:
     """The rows in the order that `rank` gives."""
-    values = matrix.values
-    means = adjusted_means(values, matrix.weights) if np.isnan(values).any() else values @ matrix.weights
+    means = model_means(matrix)
     return sorted(range(len(means)), key=lambda row: float(f"{-matrix.sign * means[row]:.12g}"))
 
 

@@ -16,7 +16,10 @@ Verdict: TypeAlias = Literal["better", "worse", "equivalent", "unresolved"]
 
 @dataclass(frozen=True, kw_only=True)
 class Pair:
-    """`diff` is a minus b on the `n` items that both have. The verdict is about a, and rests on `p_adjusted`."""
+    """`diff` is a minus b on the `n` items that both have. The verdict is about a, and rests on `p_adjusted`.
+
+    That and `items_needed` allow for a `family` of so many pairs. The interval is for this pair alone.
+    """
 
     a: str
     b: str
@@ -30,6 +33,7 @@ class Pair:
     verdict: Verdict
     items_needed: int | None
     resolution: float | None
+    family: int = 1
 
 
 class PairReader:
@@ -39,7 +43,8 @@ class PairReader:
         self, matrix: ScoreMatrix, tests: Differences, adjusted: Floats, alpha: float, family_size: int
     ) -> None:
         self._matrix, self._tests, self._adjusted, self._alpha = matrix, tests, adjusted, alpha
-        self._needed = items_to_settle(tests, alpha=alpha / max(family_size, 1))
+        self._family = max(family_size, 1)
+        self._needed = items_to_settle(tests, alpha=alpha / self._family)
 
     def pair(self, a: int, b: int, margin: float | None = None) -> Pair:
         tests, first, second = self._tests, min(a, b), max(a, b)
@@ -68,6 +73,7 @@ class PairReader:
             verdict=verdict,
             items_needed=None if needed is None else int(needed),
             resolution=n / needed if needed else 0.0 if n else None,
+            family=self._family,
         )
 
 
@@ -79,13 +85,18 @@ def sentence(pair: Pair, alpha: float, margin: float | None = None) -> str:
     if pair.low is not None:
         figures += f", {level(alpha)} interval {interval(pair.low, pair.high, signed=True)}"
     figures += f", {counted(pair.n, 'item')}"
+    allowing = f", allowing for all {pair.family:,} pairs" if pair.family > 1 and pair.p is not None else ""
     if pair.verdict in ("better", "worse"):
         within = margin and pair.low is not None and pair.high is not None and max(-pair.low, pair.high) < margin
         size = f", though by less than the margin of {margin:g}" if within else ""
-        return f"{pair.a} is {pair.verdict} than {pair.b}{size} ({figures})."
+        return f"{pair.a} is {pair.verdict} than {pair.b}{size} ({figures}){allowing}."
     if pair.verdict == "equivalent":
         return f"{pair.a} and {pair.b} are within {margin:g} of each other ({figures})."
-    return f"The data do not settle whether {pair.a} or {pair.b} is better ({figures}). {_next_step(pair)}"
+    text = f"The data do not settle whether {pair.a} or {pair.b} is better ({figures}){allowing}."
+    if pair.p is not None and pair.low is not None and pair.high is not None and not pair.low <= 0 <= pair.high:
+        why = "is for this pair alone" if allowing else f"is approximate, and the test decides (p {p_value(pair.p)})"
+        text += f" The interval leaves out 0, but it {why}."
+    return f"{text} {_next_step(pair)}"
 
 
 def pair_table(pairs: Sequence[Pair], alpha: float, title: str = "") -> Table:
@@ -110,4 +121,5 @@ def _next_step(pair: Pair) -> str:
     if pair.items_needed is None:
         return "With no gap to go on, choose the smallest difference that matters and test for it with --margin."
     more = pair.items_needed - pair.n
-    return f"If the gap is this size, about {more:,} more {'item' if more == 1 else 'items'} would settle it."
+    among = " among all those pairs" if pair.family > 1 else ""
+    return f"If the gap is this size, about {more:,} more {'item' if more == 1 else 'items'} would settle it{among}."

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.caveats import data_notices
-from steelyard.analysis.examining import best_first, examined, generator, on_shared_items
-from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.analysis.examining import best_first, examined, generator
+from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source, column_named
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number, percent
-from steelyard.records.errors import InputError
+from steelyard.records.errors import InputError, listing
 from steelyard.records.options import as_list, at_least
 from steelyard.records.results import Result, check_alpha, finite
+from steelyard.stats.completion import pseudo_values
 from steelyard.stats.means import mean_interval, spread
 from steelyard.stats.resampling import interval_from_error
 from steelyard.stats.selection import SPLITS, Selected, joint_quantile, split_scores
@@ -44,9 +44,13 @@ class Shortlist:
 
 @dataclass(frozen=True, kw_only=True)
 class Winner(Result):
-    """`mean` is what the search's pick scores on fresh items; `naive_mean` is the winner's on those that chose it."""
+    """`mean` is what the search's pick scores on fresh items; `naive_mean` is the winner's on those that chose it.
+
+    `tied` holds the other candidates with the very same score, among which `winner` is only the first by name.
+    """
 
     winner: str
+    tied: Sequence[str]
     n: int
     mean: float
     low: float | None
@@ -60,9 +64,11 @@ class Winner(Result):
 
     @property
     def conclusion(self) -> str:
+        lead = f"{self.winner} ties with {listing(self.tied, 3)} as" if self.tied else f"{self.winner} is"
         return (
-            f"{self.winner} is the best of {len(self.candidates):,} candidates, with {number(self.naive_mean)} on the "
-            f"items that chose it. On fresh items, expect this search's pick to score {number(self.mean)} "
+            f"{lead} the best of {len(self.candidates):,} candidates, with {number(self.naive_mean)} on the items that "
+            f"chose {'them' if self.tied else 'it'}. On fresh items, expect this search's pick to score "
+            f"{number(self.mean)} "
             f"({level(self.alpha)} interval {interval(self.low, self.high)})."
         )
 
@@ -98,14 +104,15 @@ def winner(
     """
     check_alpha(alpha)
     scores, rng = _as_candidates(examined(source, options), as_list(candidate)), generator(seed)
-    tried = scores.table["model"].unique(maintain_order=True).to_list()
-    scores = on_shared_items(scores)
-    matrix = ScoreMatrix.of(scores)
+    names = scores.table["model"].unique(maintain_order=True)
+    scores = comparable(scores)
+    matrix = linked_matrix(scores)
+    tried, whole_rows = names.filter(names.is_in(matrix.models)).to_list(), pseudo_values(matrix.values, matrix.bounds)
     items, clusters = len(matrix.items), matrix.design.clusters
     units = np.arange(items) if clusters is None else clusters
     _check(len(tried), int(units.max()) + 1, shortlists or ())
     rows = {name: row for row, name in enumerate(matrix.models)}
-    values = matrix.sign * matrix.values[[rows[name] for name in tried]]
+    values = matrix.sign * whole_rows[[rows[name] for name in tried]]
     sizes, df = sorted(set(shortlists or ())), spread(values[0], matrix.design).df
     whole, *parts = split_scores(values, units, [len(tried), *sizes], rng)
 
@@ -115,7 +122,8 @@ def winner(
 
     mean, low, high = figures(whole, joint_quantile([whole], alpha, df, rng))
     order, joint = best_first(matrix), joint_quantile(parts, alpha, df, rng)
-    naive = mean_interval(matrix.values[order[0]], design=matrix.design, bounds=matrix.bounds, alpha=alpha)
+    means = whole_rows.mean(axis=1)
+    naive = mean_interval(whole_rows[order[0]], design=matrix.design, bounds=matrix.bounds, alpha=alpha)
     shares = dict(zip(tried, whole.shares.tolist(), strict=True))
     return Winner(
         method=(
@@ -124,8 +132,9 @@ def winner(
             "Items that were used to write the candidates still flatter them."
         ),
         alpha=alpha,
-        warnings=data_notices(scores, matrix),
+        warnings=gap_notices(scores, matrix),
         winner=matrix.models[order[0]],
+        tied=[matrix.models[row] for row in order[1:] if np.isclose(means[row], means[order[0]], rtol=1e-12, atol=0)],
         n=items,
         mean=mean,
         low=low,
@@ -134,9 +143,7 @@ def winner(
         naive_low=finite(naive.low),
         naive_high=finite(naive.high),
         optimism=matrix.sign * (naive.mean - mean),
-        candidates=[
-            Candidate(matrix.models[r], float(matrix.values[r].mean()), shares[matrix.models[r]]) for r in order
-        ],
+        candidates=[Candidate(matrix.models[r], float(means[r]), shares[matrix.models[r]]) for r in order],
         shortlists=[Shortlist(size, *figures(part, joint)) for size, part in zip(sizes, parts, strict=True)],
     )
 

@@ -84,12 +84,19 @@ def items_for(noise: Noise, gap: float, alpha: float, power: float) -> int | Non
     return math.ceil(high * size - 1e-9)
 
 
-def smallest_gap(noise: Noise, items: int, alpha: float, power: float) -> float | None:
-    """The smallest true gap that this many items find with this power. None if they can find none."""
-    largest = noise.step or 1000 * max(math.sqrt(noise.variance), noise.grain)
+def smallest_gap(
+    noise: Noise | Callable[[float], Noise], items: int, alpha: float, power: float, room: float = math.inf
+) -> float | None:
+    """The smallest true gap, up to `room`, that this many items find with this power. None if they can find none.
+
+    `noise` may be a function of the gap.
+    """
+    at = noise if callable(noise) else lambda _: noise
+    level = at(0.0)
+    largest = min(level.step or 1000 * max(math.sqrt(level.variance), level.grain), room)
 
     def enough(gap: float) -> bool:
-        return power_at(noise, items, gap, alpha) >= power
+        return power_at(at(gap), items, gap, alpha) >= power
 
     return _least(enough, largest * 1e-10, largest) if largest > 0 and enough(largest) else None
 

@@ -1,4 +1,4 @@
-"""Find stored replies a page at a time. No query here reads more than a window of them, whatever the store's size."""
+"""Find stored replies a page at a time. No search reads more than a window of them, whatever the store's size."""
 
 import json
 from collections.abc import Sequence
@@ -115,6 +115,15 @@ def item_columns(store: Store, run: RunRecord) -> dict[str, str]:
     tags = json.loads(store.query("SELECT tags FROM item_sets WHERE id = ?", (run.item_set,))[0][0])
     own = {name: f"json_extract(i.tags, '$[{index}]')" for index, name in enumerate(tags) if name not in _ITEM_COLUMNS}
     return {name: f"i.{name}" for name in _ITEM_COLUMNS} | own
+
+
+def distinct_items(store: Store, run: RunRecord) -> int:
+    """A run's items, each counted once however many variants it has. This reads them all, so keep the answer."""
+    sql = "SELECT count(*) FROM (SELECT DISTINCT {} FROM items WHERE item_set = ?)"
+    # Ids that never repeat are counted from their index alone.
+    if store.query(sql.format("item"), (run.item_set,))[0][0] == run.items:
+        return run.items
+    return int(store.query(sql.format("item, task"), (run.item_set,))[0][0])
 
 
 def find(store: Store, run: RunRecord, search: Search, start: int, most: int, *, backwards: bool = False) -> Found:

@@ -45,6 +45,7 @@ class Follower:
     def __init__(self) -> None:
         self._runs: tuple[object, dict[int, RunRecord]] = (None, {})
         self._tallies: dict[tuple[int, str], Tally] = {}
+        self._items: dict[int, int] = {}
         self._counting = threading.Lock()
 
     def runs(self, store: Store) -> dict[int, RunRecord]:
@@ -57,6 +58,11 @@ class Follower:
         if (record := self.runs(store).get(run)) is None:
             raise InputError(f"There is no run {run} in these results.")
         return record
+
+    def items(self, store: Store, run: RunRecord) -> int:
+        if run.item_set not in self._items:
+            self._items[run.item_set] = browsing.distinct_items(store, run)
+        return self._items[run.item_set]
 
     def tally(self, store: Store, run: RunRecord, metric: str) -> Tally:
         """Count one more window of a run's replies. Ask again until the tally has `caught_up`."""

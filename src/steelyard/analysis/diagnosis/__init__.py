@@ -13,10 +13,11 @@ from steelyard.analysis.caveats import data_notices
 from steelyard.analysis.diagnosis.result import Diagnosis, ItemStatistics, SubsetSize
 from steelyard.analysis.diagnosis.shrinking import shrink_to
 from steelyard.analysis.diagnosis.suspects import FEWEST_MODELS, LEAST_RELIABILITY, find_suspects
-from steelyard.analysis.examining import best_first, examined, successes, usable
+from steelyard.analysis.examining import best_first, examined, model_means, successes, usable
+from steelyard.analysis.gaps import without_thin_models
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.noise import noise_sources
-from steelyard.analysis.planning.basis import pair_noise
+from steelyard.analysis.planning.basis import pair_noise, scale_width
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source
 from steelyard.formats.writing import write_table
@@ -55,8 +56,8 @@ def diagnose(
     at_least("shrink", shrink, 1, whole=True)
     if out is not None and shrink is None:
         raise InputError("--out is for the smaller benchmark, so give its size with --shrink N.")
-    scores = examined(source, options, texts=True)
-    result = diagnose_scores(scores, sizes=sizes, quick=quick, seed=seed, alpha=alpha)
+    scores = without_thin_models(examined(source, options, texts=True))
+    result = _diagnosis(scores, sizes, quick, seed, alpha)
     if shrink is not None:
         path, rng = Path(out) if out else None, np.random.default_rng(seed)
         subset, notices = shrink_to(scores, ScoreMatrix.of(scores), shrink, path, alpha, rng)
@@ -70,9 +71,12 @@ def diagnose_scores(
     scores: Scores, *, sizes: Sequence[int] | None = None, quick: bool = False, seed: int = 0, alpha: float = 0.05
 ) -> Diagnosis:
     """`diagnose`, for scores that are already loaded."""
+    return _diagnosis(without_thin_models(usable(scores)), sizes, quick, seed, alpha)
+
+
+def _diagnosis(scores: Scores, sizes: Sequence[int] | None, quick: bool, seed: int, alpha: float) -> Diagnosis:
     check_alpha(alpha)
     at_least("seed", seed, 0, whole=True)
-    scores = usable(scores)
     matrix = ScoreMatrix.of(scores)
     (models, items), order = matrix.values.shape, best_first(matrix)
     unit = successes(matrix, "") if matrix.bounds else None
@@ -83,7 +87,7 @@ def diagnose_scores(
     typical = _typical_noise(matrix, order)
     saturation = None
     if unit is not None and enough:
-        best, fifth = row_means(unit[[order[0], order[4]]]).tolist()
+        best, fifth = model_means(replace(matrix, values=unit))[[order[0], order[4]]].clip(0, 1).tolist()
         saturation = saturation_index(best, fifth, items)
     return Diagnosis(
         method=(
@@ -99,9 +103,10 @@ def diagnose_scores(
         saturation_band=None
         if saturation is None
         else next(b for b, top in SATURATION_BANDS.items() if saturation < top),
-        top_five_gap=float(np.ptp(row_means(matrix.values[order[:5]]))) if enough else None,
+        top_five_gap=_span(model_means(matrix)[order[:5]]) if enough else None,
         reliability=finite(reliable),
-        detectable=smallest_gap(typical, items, alpha, _POWER) if typical else None,
+        detectable=smallest_gap(typical, items, alpha, _POWER, scale_width(matrix)) if typical else None,
+        alike=typical is None and any(pair_noise(matrix, a, b) for a, b in pairwise(order)),
         mdad=_by_size(matrix, order, _sizes(sizes, items), quick, seed, alpha),
         noise=noise_sources(scores, matrix),
         items=find_suspects(
@@ -110,6 +115,11 @@ def diagnose_scores(
         abilities={matrix.models[row]: float(fit.ability[row]) for row in order} if fit else {},
         item_statistics=_item_statistics(matrix, correlation, fit),
     )
+
+
+def _span(means: Floats) -> float:
+    """Equal means can differ by rounding."""
+    return 0.0 if np.allclose(means, means[0], rtol=1e-12, atol=0) else float(np.ptp(means))
 
 
 def _typical_noise(matrix: ScoreMatrix, order: list[int]) -> Noise | None:
@@ -143,7 +153,9 @@ def _by_size(
             mdad=finite(gap),
             resampled=resampled,
             formula=finite(formula),
-            detectable=smallest_gap(_thinned(whole, noise, size / len(matrix.items)), size, alpha, _POWER)
+            detectable=smallest_gap(
+                _thinned(whole, noise, size / len(matrix.items)), size, alpha, _POWER, scale_width(matrix)
+            )
             if whole
             else None,
         )

@@ -47,7 +47,10 @@ class ItemStatistics:
 
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis(Result):
-    """`items` are the suspect ones; `item_statistics` has them all. `detectable` is for typical neighbours."""
+    """`items` are the suspect ones; `item_statistics` has them all. `detectable` is for typical neighbours.
+
+    The models are `alike` if their differences are the same on every item, which leaves no noise to measure.
+    """
 
     n_models: int
     n_items: int
@@ -56,6 +59,7 @@ class Diagnosis(Result):
     top_five_gap: float | None
     reliability: float | None
     detectable: float | None
+    alike: bool
     mdad: Sequence[SubsetSize]
     noise: Sequence[NoiseSource]
     items: Sequence[Suspect]
@@ -66,7 +70,12 @@ class Diagnosis(Result):
     @property
     def conclusion(self) -> str:
         size = f"With {counted(self.n_items, 'item')}, this benchmark"
-        if self.detectable is None:
+        if self.alike:
+            sentences = [
+                f"{size} cannot show what gap it can find: the scores are constant, or no item tells the models apart "
+                "more than another."
+            ]
+        elif self.detectable is None:
             sentences = [f"{size} has too few models or independent items to show what gap it can find."]
         else:
             sentences = [f"{size} reliably finds a gap of {number(self.detectable)} between two close models."]

@@ -68,10 +68,10 @@ def _wrong_labels(matrix: ScoreMatrix, correlation: Floats, alpha: float) -> Ite
 
 def _unanimous(unit: Floats) -> Iterator[_Finding]:
     takers = np.count_nonzero(~np.isnan(unit), axis=0)
-    ends: dict[Reason, tuple[int, str]] = {"all_fail": (0, "fail"), "all_pass": (1, "pass")}
+    ends: dict[Reason, tuple[int, str]] = {"all_fail": (0, "fails"), "all_pass": (1, "passes")}
     for reason, (end, verb) in ends.items():
         for row in np.flatnonzero((takers > 1) & (np.count_nonzero(unit == end, axis=0) == takers)):
-            yield int(row), reason, f"every model {verb}s it ({takers[row]:,} tried)"
+            yield int(row), reason, f"every model {verb} it ({takers[row]:,} tried)"
 
 
 def _same_scores(unit: Floats | None, chances: Floats | None) -> Iterator[tuple[int, tuple[int, str]]]:

@@ -12,20 +12,21 @@ from steelyard.analysis.sources import Source, column_named
 from steelyard.formats.rows import read_frame
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, interval, level, number, percent
 from steelyard.records.errors import InputError, listing
-from steelyard.records.results import NOT_IN_JSON, Notice, Result, check_alpha
+from steelyard.records.results import NOT_IN_JSON, Notice, Result, check_alpha, finite
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.curves import fit_frontier, frontier
-from steelyard.stats.means import Bounds, Floats, mean_interval, z_quantile
+from steelyard.stats.means import Bounds, Floats, mean_interval, t_quantile, z_quantile
 from steelyard.stats.resampling import resampled_counts
 
 _FEWEST_MODELS, _DRAWS, _POINTS = 10, 100, 25
-# With fewer models than this expected above the curve, it rests on a handful of records.
+# With fewer models than this expected above the curve, it rests on a handful of records. No resample can
+# show a record that the table lacks, so an interval would be too narrow, and none is given.
 _FEW_ABOVE = 10
 
 
 @dataclass(frozen=True)
 class Reach:
-    """The frontier at one compute. It is None outside the range of the data."""
+    """The frontier at one compute. It is None outside the range of the data, and has no interval from few models."""
 
     compute: float
     score: float | None
@@ -59,9 +60,11 @@ class ComputeFrontier(Result):
     @property
     def conclusion(self) -> str:
         at = next((one for one in self.forecasts if one.score is not None), self.curve[-1])
+        span = f"{level(self.alpha)} interval {interval(at.low, at.high)}"
+        span = "too few models for an interval" if at.low is None else span
         text = (
             f"At a compute of {at.compute:,.5g}, {100 * self.quantile:g}% of models score below {number(at.score)} on "
-            f"{self.benchmark} ({level(self.alpha)} interval {interval(at.low, at.high)}), going by {self.n:,} models."
+            f"{self.benchmark} ({span}), going by {self.n:,} models."
         )
         if self.drift:
             verdict = "the frontier has advanced" if self.drift.advanced else "no advance is shown"
@@ -73,7 +76,7 @@ class ComputeFrontier(Result):
         x, y, low, high = zip(*(vars(point).values() for point in self.curve), strict=True)
         shown = self.forecasts or self.curve[::4]
         rows = [(f"{one.compute:,.5g}", number(one.score), interval(one.low, one.high)) for one in shown]
-        series = [self.observed, Series("frontier", x, y, low, high)]
+        series = [self.observed, Series("frontier", x, y) if None in low else Series("frontier", x, y, low, high)]
         return [
             XYChart("The frontier over compute", series, self.compute, self.benchmark, log_x=True),
             Table((self.compute, "frontier", f"{level(self.alpha)} interval"), rows),
@@ -114,18 +117,22 @@ def over_compute(
     inside = (asked >= flops.min()) & (asked <= flops.max())
     x, points = placed(flops), np.append(np.geomspace(flops.min(), flops.max(), _POINTS), asked[inside])
     fit = fit_frontier(x, y, quantile)
-    families = _families(used, family)
-    picks = (np.repeat(np.arange(len(x)), row) for row in resampled_counts(len(x), families, _DRAWS, generator(seed)))
-    draws = [frontier(fit_frontier(x[rows], y[rows], quantile, fit), placed(points)) for rows in picks]
-    middle, reach = frontier(fit, placed(points)), z_quantile(alpha) * np.std(draws, axis=0, ddof=1)
+    families, rng, enough = _families(used, family), generator(seed), _enough(len(x), quantile)
+    middle, reach = frontier(fit, placed(points)), np.full(len(points), np.nan)
+    if enough:
+        picks = (np.repeat(np.arange(len(x)), row) for row in resampled_counts(len(x), families, _DRAWS, rng))
+        draws = [frontier(fit_frontier(x[rows], y[rows], quantile, fit), placed(points)) for rows in picks]
+        # The spread is known only as well as the models above the curve show it.
+        reach = t_quantile(alpha, len(x) * (1 - quantile)) * np.std(draws, axis=0, ddof=1)
     figures = bounds[0] + width * np.clip([middle, middle - reach, middle + reach], 0, 1)
-    reaches = [Reach(*row) for row in np.column_stack([points, figures.T]).tolist()]
+    reaches = [Reach(point, *map(finite, row)) for point, row in zip(points.tolist(), figures.T, strict=True)]
+    resampled = f"Intervals come from resampling {f'each {family}' if family else 'the models'}. " if enough else ""
     known = {one.compute: one for one in reaches[_POINTS:]}
     names = next((used[name].cast(pl.String).fill_null("") for name in used.columns if name.lower() == "model"), None)
     return ComputeFrontier(
         method=(
             f"After prescriptive scaling: a sigmoid in log compute, fitted to the {quantile:g} quantile of scores. "
-            f"Intervals come from resampling {f'each {family}' if family else 'the models'}. It describes models "
+            f"{resampled}It describes models "
             "like these, and is never extended beyond their range of compute."
         ),
         alpha=alpha,
@@ -199,16 +206,22 @@ def _drift(later: pl.Series, x: Floats, y: Floats, quantile: float, alpha: float
     return Drift(n=len(under), under=share.mean, low=share.low, high=share.high, advanced=bool(share.high < expected))
 
 
+def _enough(models: int, quantile: float) -> bool:
+    return models * (1 - quantile) >= _FEW_ABOVE - 1e-9
+
+
 def _notices(dropped: int, used: int, quantile: float, outside: Floats, compute: Floats) -> Iterator[Notice]:
     if dropped:
         yield Notice(
             "incomplete_rows", f"Left out {dropped:,} of {dropped + used:,} rows, which lack a compute or a score."
         )
-    if used * (1 - quantile) < _FEW_ABOVE - 1e-9:
+    if not _enough(used, quantile):
+        highest = (100 * (used - _FEW_ABOVE)) // used / 100
+        advice = f" --quantile {highest:g} or lower has one." if highest >= 0.5 else ""
         yield Notice(
             "few_models",
             f"The {quantile:g} quantile takes about {_FEW_ABOVE / (1 - quantile):,.0f} models. With {used:,}, the "
-            "curve follows a few records, and its interval is too narrow. A lower --quantile is steadier.",
+            f"curve follows a few records and tends to lie too low, so no interval is given.{advice}",
         )
     if len(outside):
         yield Notice(

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,19 +11,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.caveats import data_notices
-from steelyard.analysis.examining import check_share, examined, numbers, on_shared_items, per_item
+from steelyard.analysis.examining import check_share, examined, numbers, per_item
+from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source, column_named
 from steelyard.formats.rows import read_frame
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number
 from steelyard.records.errors import InputError, listing
-from steelyard.records.results import Result, check_alpha, finite
+from steelyard.records.results import Notice, Result, check_alpha, finite
+from steelyard.stats.adjustment import linked_groups
+from steelyard.stats.completion import pseudo_values
 from steelyard.stats.means import Codes, Floats
 from steelyard.stats.shift import Shifted, explained, shifted_mean
 
-_PAIRS_SHOWN = 5
+_PAIRS_SHOWN, _FEWEST_OF_A_KIND = 5, 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +58,7 @@ class ShiftedPair:
 
 @dataclass(frozen=True, kw_only=True)
 class Shift(Result):
+    reweighted: bool
     strength: float
     target: Mapping[str, float]
     n: int
@@ -64,27 +67,29 @@ class Shift(Result):
 
     @property
     def conclusion(self) -> str:
-        top = self.models[0]
+        top, mix = self.models[0], "On the target mix, " if self.reweighted else "On items like these, "
         text = (
-            f"On the target mix, {top.model} scores {number(top.mean)} ({level(self.alpha)} interval "
+            f"{mix}{top.model} scores {number(top.mean)} ({level(self.alpha)} interval "
             f"{interval(top.low, top.high)}). If a hidden variable of strength {self.strength:g} shifts too, its worst "
             f"case is {number(top.worst_case)}."
         )
         if not self.pairs:
             return text
         pair = self.pairs[0]
+        if abs(pair.diff) <= 1e-12 * abs(top.mean):
+            return f"{text} It ties with {pair.b}."
         if pair.unsettled_at == 0 or pair.low is None:
             return f"{text} Its lead over {pair.b} is not settled even with nothing hidden."
         if pair.unsettled_at is None:
-            return f"{text} It leads {pair.b} by the same amount on every item of a kind."
+            return f"{text} It leads {pair.b} by the same amount on every item{' of a kind' * (len(self.target) > 1)}."
         return f"{text} Its lead over {pair.b} stands up to a strength of {pair.unsettled_at:.2f}."
 
     def blocks(self) -> list[Block]:
         span = f"{level(self.alpha)} interval"
         columns = {
             "model": [row.model for row in self.models],
-            "as measured": [number(row.source_mean) for row in self.models],
-            "on the target": [number(row.mean) for row in self.models],
+            **({"as measured": [number(row.source_mean) for row in self.models]} if self.reweighted else {}),
+            "on the target" if self.reweighted else "score": [number(row.mean) for row in self.models],
             span: [interval(row.low, row.high) for row in self.models],
             "worst to best": [interval(row.worst_case, row.best_case) for row in self.models],
         }
@@ -129,24 +134,29 @@ def under_shift(
     check_share("strength", strength)
     if target is not None and by is None:
         raise InputError("--target gives shares for the values of a column, so name it with --by COLUMN.")
-    scores = on_shared_items(examined(source, options))
-    matrix = ScoreMatrix.of(scores)
+    scores = comparable(examined(source, options))
+    matrix = linked_matrix(scores)
     names, strata = _strata(scores, matrix, by, "--by")
     shares = np.bincount(strata) / len(strata) if target is None else _shares(target, by or "", names)
     finer = strata + len(names) * _strata(scores, matrix, reference, "--reference")[1] if reference else None
+    notices = (*gap_notices(scores, matrix), *_unseen_kinds(matrix, names, strata, shares))
+    matrix = replace(matrix, values=_completed(matrix, strata))
     found = [shifted_mean(row, strata, shares, matrix.design, matrix.bounds, alpha) for row in matrix.values]
     order = sorted(range(len(found)), key=lambda row: -matrix.sign * found[row].estimate.mean)
     width = matrix.bounds[1] - matrix.bounds[0] if matrix.bounds else None
     # The data chose which models are neighbours, so their intervals allow for all pairs.
     each, span = alpha / max(math.comb(len(order), 2), 1), (-width, width) if width else None
+    mix = f"The mix of {by} is held as it is. " if by else ""
+    mix = mix if target is None else f"Items are reweighted by {by}. "
     return Shift(
         method=(
-            f"Items are reweighted by {by or 'nothing'}. A hidden variable of strength C explains C² of the remaining "
+            f"{mix}A hidden variable of strength C explains C² of the remaining "
             "variance of scores, and raises the mean squared weight by C²; it moves a score by at most σνC². The "
             "strength is an assumption, which the data cannot check. Intervals of leads allow for all pairs."
         ),
         alpha=alpha,
-        warnings=data_notices(scores, matrix),
+        warnings=notices,
+        reweighted=target is not None,
         strength=strength,
         target=dict(zip(names, shares.tolist(), strict=True)),
         n=len(strata),
@@ -178,6 +188,26 @@ def _strata(scores: Scores, matrix: ScoreMatrix, column: str | None, flag: str) 
     values = per_item(scores.table, scores.table[column_named(scores.table, column, flag)].cast(pl.String), matrix)
     values = values.replace("", None).fill_null("(blank)")
     return values.unique().sort().to_list(), values.rank("dense").to_numpy().astype(np.intp) - 1
+
+
+def _completed(matrix: ScoreMatrix, strata: Codes) -> Floats:
+    """A model may be better at one kind of item, so a kind's gaps are filled from that kind where it has enough."""
+    values = pseudo_values(matrix.values, matrix.bounds).copy()
+    for kind in np.unique(strata[~matrix.scored.all(axis=0)]):
+        part = matrix.values[:, strata == kind]
+        if np.count_nonzero(~np.isnan(part), axis=1).min() >= _FEWEST_OF_A_KIND and not linked_groups(part).any():
+            values[:, strata == kind] = pseudo_values(part, matrix.bounds)
+    return values
+
+
+def _unseen_kinds(matrix: ScoreMatrix, names: list[str], strata: Codes, shares: Floats) -> tuple[Notice, ...]:
+    unseen = [
+        f"{model} on {names[kind]}"
+        for model, scored in zip(matrix.models, matrix.scored, strict=True)
+        for kind in np.flatnonzero((np.bincount(strata, scored) == 0) & (shares > 0))
+    ]
+    message = f"There is no score for {listing(unseen)}. Other kinds stand in, which the intervals do not allow for."
+    return (Notice("unseen_kind", message),) if unseen else ()
 
 
 def _shares(target: str | Path | Mapping[str, float], by: str, names: list[str]) -> Floats:

@@ -1,8 +1,9 @@
 """How many items it takes to find a gap that the user declares, and what a given size can find."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -10,14 +11,24 @@ import numpy as np
 
 from steelyard.analysis.caveats import data_notices
 from steelyard.analysis.examining import best_first, check_share, examined
+from steelyard.analysis.gaps import without_thin_models
 from steelyard.analysis.matrix import ScoreMatrix, Weight
-from steelyard.analysis.planning.basis import Assumptions, Basis, assumed, from_one_model, from_pilot, pair_noise
+from steelyard.analysis.planning.basis import (
+    Assumptions,
+    Basis,
+    assumed,
+    cautious,
+    from_one_model,
+    from_pilot,
+    pair_noise,
+    scale_width,
+)
 from steelyard.analysis.planning.result import Option, Plan, PlannedPair, PowerPoint
 from steelyard.analysis.ranking import MOST_MODELS_WITH_ALL_PAIRS
 from steelyard.analysis.sources import Source
 from steelyard.records.errors import InputError
 from steelyard.records.options import as_list, at_least, build
-from steelyard.records.results import Notice, check_alpha
+from steelyard.records.results import Notice, check_alpha, finite
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.power import MOST_ITEMS, Noise, items_for, power_at, smallest_gap
 from steelyard.store.database import is_store
@@ -55,12 +66,15 @@ def plan(
         raise InputError("A plan rests on a pilot or on stated assumptions. Leave out one of the two.")
     names: Sequence[str | None] = (None, None)
     pairs: list[PlannedPair] = []
+    for_gap: Callable[[float], Basis]
     if given.stated or not (as_list(source) or stored or pair):
         if detect is None and items is None and budget is None:
             raise InputError("Say what to plan for: --detect GAP, --items N or --budget USD.")
-        basis = replace(assumed(given, min(detect or 0, 1)), notices=() if given.stated else (_GUESSED,))
+        for_gap, room = partial(assumed, given), given.room
+        basis = replace(for_gap(min(detect or 0, 1)), notices=() if given.stated else (_GUESSED,))
     else:
-        basis, matrix, order = _pilot(source, pair, weight, options)
+        pilot, matrix, order = _pilot(source, pair, weight, options)
+        for_gap, room, basis = pilot.for_gap, pilot.width, pilot.for_gap(detect or 0)
         names = [matrix.models[row] for row in order[:2]] if len(order) > 1 else names
         pairs = _pairs(matrix, order, detect, alpha, power) if detect and detect <= basis.width else []
     if detect is not None and detect > basis.width:
@@ -97,8 +111,10 @@ def plan(
         calls=chosen.calls if chosen else None,
         cost=chosen.cost if chosen else None,
         budget=budget,
+        largest_gap=finite(room),
+        cautious=basis.cautious,
         items=items,
-        detectable=smallest_gap(noise, items, level, power) if items else None,
+        detectable=smallest_gap(lambda gap: for_gap(gap).at(samples), items, level, power, room) if items else None,
         resolution=items / chosen.items if chosen and items is not None else None,
         options=[_option(basis, count, detect, level, power) for count in counts] if detect else [],
         curve=_curve(noise, chosen.items, detect, level) if chosen and detect else [],
@@ -134,7 +150,7 @@ def _pilot(
 ) -> tuple[Basis, ScoreMatrix, list[int]]:
     if pair is not None and (isinstance(pair, str) or len(pair) != 2 or pair[0] == pair[1]):
         raise InputError(f"--pair takes two different models, not {pair!r}.")
-    scores = examined(source, options, names=pair or ())
+    scores = without_thin_models(examined(source, options, names=pair or ()))
     matrix = ScoreMatrix.of(scores, weight)
     order = best_first(matrix)
     basis = from_pilot(scores, matrix, *order[:2]) if len(order) > 1 else from_one_model(scores, matrix)
@@ -165,7 +181,7 @@ def _pairs(matrix: ScoreMatrix, order: list[int], detect: float, alpha: float, p
     rows = list(pairwise(order))
     if len(order) <= MOST_MODELS_WITH_ALL_PAIRS:
         rows += sorted(set(combinations(order, 2)) - set(rows), key=lambda row: tuple(map(order.index, row)))
-    noises = [pair_noise(matrix, a, b) for a, b in rows]
+    noises = [_planning_noise(matrix, a, b, detect) for a, b in rows]
     needed = _items_for_each([noise for noise in noises if noise], detect, level, power)
     planned = []
     for (a, b), noise in zip(rows, noises, strict=True):
@@ -174,6 +190,14 @@ def _pairs(matrix: ScoreMatrix, order: list[int], detect: float, alpha: float, p
             PlannedPair(a=matrix.models[a], b=matrix.models[b], n=n, items_needed=count, resolution=count and n / count)
         )
     return planned
+
+
+def _planning_noise(matrix: ScoreMatrix, a: int, b: int, detect: float) -> Noise | None:
+    if (noise := pair_noise(matrix, a, b)) is None:
+        return None
+    differences = matrix.values[a] - matrix.values[b]
+    noise = cautious(noise, differences[~np.isnan(differences)], scale_width(matrix), detect)
+    return noise if noise.variance > 0 or noise.step else None
 
 
 def _items_for_each(noises: list[Noise], detect: float, alpha: float, power: float) -> dict[Noise, int | None]:

@@ -17,7 +17,14 @@ from steelyard.records.results import Notice, finite
 from steelyard.stats.means import Floats, spread
 from steelyard.stats.power import Noise, binary_variance
 
-_FEW_DIFFERING, _MOSTLY_DIFFERING = 20, 0.9
+_TOO_FEW_DIFFERING, _FEW_DIFFERING, _MOSTLY_DIFFERING = 10, 20, 0.9
+# The variance of a difference under the default assumptions, on a scale of width 1; and the tail of a cautious bound.
+_DEFAULT_VARIANCE, _CAUTION = 0.25, 0.025
+_LEAST = Notice(
+    "least_count",
+    "The pilot's models disagree too seldom to differ by this gap, so this is the least count possible: every "
+    "disagreement favours one model. For a rival that is less alike, state --disagreement.",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +73,13 @@ class Assumptions:
     def stated(self) -> bool:
         return any(value is not None for value in vars(self).values())
 
+    @property
+    def room(self) -> float:
+        """The largest gap that these assumptions allow."""
+        if self.sd is not None:
+            return np.inf
+        return 1 - (self.accuracy or 0) if self.disagreement is None else self.disagreement
+
 
 @dataclass(frozen=True, kw_only=True)
 class Basis:
@@ -86,6 +100,33 @@ class Basis:
     call_cost: float | None = None
     items: int | None = None
     notices: tuple[Notice, ...] = ()
+    differences: Floats | None = None
+    cautious: bool = False
+
+    def for_gap(self, gap: float) -> "Basis":
+        """The same, unless the pilot's `differences` are too few to go by."""
+        if self.differences is None:
+            return self
+        if np.count_nonzero(self.differences) >= _TOO_FEW_DIFFERING:
+            beyond = self.noise.step and self.noise.variance < gap * (self.noise.step - gap)
+            return replace(self, notices=(*self.notices, _LEAST)) if beyond else self
+        noise = cautious(self.noise, self.differences, self.width, gap)
+        if not noise.variance > 0:
+            raise InputError("The pilot's differences do not vary. Give --bounds LOW HIGH, or plan from --sd instead.")
+        message = (
+            f"The pilot shows a difference on {np.count_nonzero(self.differences)} of {len(self.differences):,} items, "
+            "too few to measure the spread. To be cautious, this assumes a deviation of "
+            f"{noise.variance**0.5:.3g} on one item. Run more first, or state --accuracy, --disagreement or --sd."
+        )
+        others = (notice for notice in self.notices if notice.code != "small_pilot")
+        return replace(
+            self,
+            noise=noise,
+            df=None,
+            notices=(*others, Notice("small_pilot", message)),
+            cautious=True,
+            description="The spread of differences is a cautious bound, not the pilot's own.",
+        )
 
     def at(self, samples: int) -> Noise:
         """The noise with this many replies for each item."""
@@ -143,7 +184,7 @@ def from_pilot(scores: Scores, matrix: ScoreMatrix, a: int, b: int) -> Basis:
     d = d[~np.isnan(d)]
     sampled = sampling_noise(both)
     samples = float(sampled["samples"].to_numpy().mean())
-    calls, width = _calls(both), _width(matrix)
+    calls, width = _calls(both), scale_width(matrix)
     clustered = f", clustered by {scores.cluster}" if scores.cluster else ""
     return Basis(
         noise=noise,
@@ -157,6 +198,7 @@ def from_pilot(scores: Scores, matrix: ScoreMatrix, a: int, b: int) -> Basis:
         call_cost=_call_cost(both.table),
         items=len(d),
         notices=_thin(int(np.count_nonzero(d))),
+        differences=d,
     )
 
 
@@ -172,11 +214,12 @@ def from_one_model(scores: Scores, matrix: ScoreMatrix) -> Basis:
         noise=noise,
         description=f"The spread of differences is that of {matrix.models[0]}'s own scores.",
         samples=float(sampling_noise(scores)["samples"][0]),
-        width=_width(matrix),
+        width=scale_width(matrix),
         calls=_calls(scores),
         call_cost=_call_cost(scores.table),
         items=len(matrix.items),
         notices=(Notice("assumed", message),),
+        differences=matrix.values[0] - np.quantile(matrix.values[0], 0.5, method="lower"),
     )
 
 
@@ -193,8 +236,26 @@ def pair_noise(matrix: ScoreMatrix, a: int, b: int) -> Noise | None:
     step = matrix.bounds[1] - matrix.bounds[0] if exact and matrix.bounds else None
     grain = 0.0
     if step is None and np.count_nonzero(d) < _MOSTLY_DIFFERING * len(d):
-        grain = float(d @ d / np.abs(d).sum()) if d.any() else _width(matrix) if matrix.bounds else 0.0
+        grain = float(d @ d / np.abs(d).sum()) if d.any() else scale_width(matrix) if matrix.bounds else 0.0
     return Noise(found.variance * len(d), step, len(d) / int(units), min((found.df + 1) / int(units), 1), grain)
+
+
+def cautious(noise: Noise, differences: Floats, width: float, gap: float) -> Noise:
+    """Where too few items differ, the largest spread that the pilot leaves likely, up to the default assumptions'.
+
+    The pilot's disagreements may all cancel out, so those that make up the `gap` come on top of them.
+    """
+    n, differing = len(differences), int(np.count_nonzero(differences))
+    if differing >= _TOO_FEW_DIFFERING:
+        return noise
+    if np.isinf(width):
+        df = max(differing - 1, 1)
+        return replace(noise, variance=noise.variance * df / float(special.chdtri(df, 1 - _CAUTION)))
+    share = float(special.betaincinv(differing + 1, n - differing, 1 - _CAUTION)) if differing < n else 1.0
+    own = float(differences.var(ddof=1))
+    design_effect = max(noise.variance / own, 1) if own > 0 else noise.cluster_size
+    variance = min(share + gap / width, _DEFAULT_VARIANCE) * width**2 * design_effect
+    return replace(noise, variance=max(variance, noise.variance))
 
 
 def _calls(scores: Scores) -> float:
@@ -207,7 +268,7 @@ def _call_cost(table: pl.DataFrame) -> float | None:
     return finite(numbers(table, "cost", "cost", (0, np.inf)).mean()) if "cost" in table.columns else None
 
 
-def _width(matrix: ScoreMatrix) -> float:
+def scale_width(matrix: ScoreMatrix) -> float:
     return matrix.bounds[1] - matrix.bounds[0] if matrix.bounds else np.inf
 
 

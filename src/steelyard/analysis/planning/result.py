@@ -41,6 +41,8 @@ class Plan(Result):
     """`items_needed` is the total for a true gap of `detect`; `items_low` and `items_high` allow for the pilot's size.
 
     `detectable` is the smallest gap that `items` can find: the stated count, what the budget buys, or the pilot's.
+    It is None if that is beyond `largest_gap`, all that the scale or the assumptions allow. A plan is `cautious` if
+    its pilot had too few differences to go by.
     """
 
     detect: float | None
@@ -57,6 +59,8 @@ class Plan(Result):
     calls: int | None
     cost: float | None
     budget: float | None
+    largest_gap: float | None
+    cautious: bool
     items: int | None
     detectable: float | None
     resolution: float | None
@@ -66,7 +70,8 @@ class Plan(Result):
 
     @property
     def conclusion(self) -> str:
-        return " ".join(filter(None, (self._needed(), self._at_hand())))
+        caution = "The pilot has too few differences to go by, so these figures are cautious." * self.cautious
+        return " ".join(filter(None, (self._needed(), self._at_hand(), caution)))
 
     def blocks(self) -> list[Block]:
         blocks: list[Block] = []
@@ -102,7 +107,8 @@ class Plan(Result):
         size = counted(self.items, "item")
         start = f"With {size}" if self.budget is None else f"{dollars(self.budget)} buys {size}; with those"
         if self.detectable is None:
-            return f"{start}, no gap can be found reliably."
+            limit = "" if self.largest_gap is None else f", not even {self.largest_gap:g}, the largest possible"
+            return f"{start}, no gap can be found reliably{limit}."
         return f"{start}, the smallest gap found {100 * self.power:g}% of the time is {number(self.detectable)}."
 
     def _pairs(self) -> Table:

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.caveats import data_notices
-from steelyard.analysis.examining import KEY, examined, numbers, on_shared_items, per_item, successes
-from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.analysis.examining import KEY, examined, numbers, per_item, successes
+from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
 from steelyard.analysis.reranking.result import Reranking, standings
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source, load
 from steelyard.records.errors import InputError
 from steelyard.records.results import check_alpha
 from steelyard.records.source_options import SourceOptions
+from steelyard.stats.completion import pseudo_values
 from steelyard.stats.paired import paired_differences
 from steelyard.stats.resampling import weighted_interval
 
@@ -42,12 +42,13 @@ def by_item_cost(
     )
     table = scores.table.with_columns(costs.alias(_COST))
     table = table.with_columns(pl.col(_COST).fill_null(pl.col(_COST).max().over(KEY)))
-    scores = on_shared_items(replace(scores, table=table), _COST)
-    matrix = ScoreMatrix.of(scores)
+    scores = comparable(replace(scores, table=table), _COST)
+    matrix = linked_matrix(scores)
     weights = per_item(scores.table, scores.table[_COST].alias(item_cost or _COST), matrix).to_numpy()
     if not weights.max() > 0:
         raise InputError("Every item's cost is 0, so no error would count. Check --item-cost or --threshold.")
     weights, wrong = weights / weights.max(), 1 - successes(matrix, "Weighting errors")
+    wrong = pseudo_values(wrong, (0, 1), weights)
     estimates = [weighted_interval(row, weights, matrix.design, (0, 1), alpha) for row in wrong]
     tests = paired_differences(wrong * weights, design=matrix.design, bounds=(0, 1), alpha=alpha)
     return Reranking(
@@ -57,7 +58,7 @@ def by_item_cost(
             "rank ranges allow for all pairs (Holm)."
         ),
         alpha=alpha,
-        warnings=data_notices(scores, matrix),
+        warnings=gap_notices(scores, matrix),
         measure="weighted error",
         n=len(weights),
         models=standings(matrix, estimates, tests.p, -1, alpha),

@@ -7,24 +7,23 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from steelyard.analysis.caveats import data_notices
 from steelyard.analysis.examining import (
     KEY,
     check_share,
     examined,
     generator,
     numbers,
-    on_shared_items,
     per_cell,
     successes,
 )
-from steelyard.analysis.matrix import ScoreMatrix
+from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
 from steelyard.analysis.reranking.result import DRAWS, Reranking, resampled_standings
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source
 from steelyard.records.display import Block, Series, Table, XYChart, number
 from steelyard.records.errors import InputError
 from steelyard.records.results import Notice, check_alpha
+from steelyard.stats.completion import draw_inflation, drawn_amounts, pseudo_values
 from steelyard.stats.deadlines import decayed, on_stream, within_budget
 from steelyard.stats.means import Codes, Floats
 from steelyard.stats.resampling import resampled_counts
@@ -132,8 +131,10 @@ def under_deadline(
         check_share(name, value, 1e-9, 1e15)
     check_share("fallback", fallback)
     scores, rng = _timed(examined(source, options)), generator(seed)
-    matrix = ScoreMatrix.of(scores)
-    clock = _Clock(successes(matrix, "A utility").T, per_cell(scores, "latency").T, utility, interval, fallback)
+    matrix = linked_matrix(scores)
+    right = pseudo_values(successes(matrix, "A utility"), (0, 1))
+    latency = drawn_amounts(per_cell(scores, "latency"), rng)
+    clock = _Clock(right.T, latency.T, utility, interval, fallback)
     items, timed = len(matrix.items), clock.latency[clock.latency > 0]
     if not len(timed):
         raise InputError("Every latency is 0, so time cannot change the ranking.")
@@ -142,9 +143,10 @@ def under_deadline(
     ample = {"stream": timed.max(), "decay": 100 * timed.mean(), "budget": clock.latency.mean(axis=0).max()}[utility]
     pressures = unit * np.geomspace(np.quantile(timed, 0.05) / 2, 1.01 * ample, _PRESSURES)
     shuffles = np.array([rng.permutation(items) for _ in range(min(_ORDERED_ITEMS // items + 1, DRAWS))])
-    swept = clock.values(shuffles, np.append(pressures, seconds)).mean(axis=1)
+    swept = clock.values(shuffles, np.append(pressures, seconds)).mean(axis=1).clip(0, 1)
     counts = resampled_counts(items, matrix.design.clusters, DRAWS, rng)
     orders = np.array([np.resize(rng.permutation(np.repeat(np.arange(items), row)), items) for row in counts])
+    draws = clock.values(orders, np.array([seconds]))[0] * draw_inflation((matrix.scored > 0).mean(axis=1))
     sweep = [_pressure(matrix.models, float(at), row) for at, row in zip(pressures, swept[:-1], strict=True)]
     arrivals = f"Items arrive every {interval or seconds:.4g} s. " if utility == "stream" else ""
     return TimedRanking(
@@ -154,10 +156,10 @@ def under_deadline(
             "the concurrency and the server that they were recorded with."
         ),
         alpha=alpha,
-        warnings=data_notices(scores, matrix),
+        warnings=gap_notices(scores, matrix),
         measure="utility",
         n=items,
-        models=resampled_standings(matrix, swept[-1], clock.values(orders, np.array([seconds]))[0], (0, 1), alpha),
+        models=resampled_standings(matrix, swept[-1], draws, (0, 1), alpha),
         utility=utility,
         seconds=seconds,
         sweep=sweep,
@@ -175,7 +177,7 @@ def _rounded(seconds: float) -> float:
 
 def _timed(scores: Scores) -> Scores:
     latency = numbers(scores.table, "latency", "A deadline needs each reply's seconds", (0, np.inf))
-    scores = on_shared_items(replace(scores, table=scores.table.with_columns(latency=latency)), "latency")
+    scores = comparable(replace(scores, table=scores.table.with_columns(latency=latency)), "latency")
     first = scores.table.unique(["model", *KEY], keep="first", maintain_order=True)
     if len(first) == len(scores.table):
         return scores

@@ -1,49 +1,96 @@
 """A ranking in which solving a hard item counts for more."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from steelyard.analysis.caveats import data_notices
-from steelyard.analysis.examining import examined, generator, on_shared_items, successes
-from steelyard.analysis.matrix import ScoreMatrix
-from steelyard.analysis.reranking.result import DRAWS, Reranking, resampled_standings
+from steelyard.analysis.diagnosis.suspects import FEWEST_MODELS, LEAST_RELIABILITY
+from steelyard.analysis.examining import examined, generator, successes
+from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
+from steelyard.analysis.reranking.result import DRAWS, Reranking, places, resampled_standings
 from steelyard.analysis.sources import Source
+from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing
 from steelyard.records.results import Notice, check_alpha
 from steelyard.stats.competence import competence
+from steelyard.stats.completion import lacks_by_difficulty
+from steelyard.stats.items import item_rest_correlation, reliability
 from steelyard.stats.means import Floats
 from steelyard.stats.resampling import resampled_counts
 
-_NEAR_COPY = 0.02
+_NEAR_COPY, _LEADERS, _GUESSED = 0.02, 3, "guessing"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DifficultyRanking(Reranking):
+    @property
+    def conclusion(self) -> str:
+        return " ".join([super().conclusion, *(one.message for one in self.warnings if one.code == _GUESSED)])
 
 
 def by_difficulty(source: Source = None, *, seed: int = 0, alpha: float = 0.05, **options: Any) -> Reranking:
     check_alpha(alpha)
-    scores = on_shared_items(examined(source, options))
-    matrix = ScoreMatrix.of(scores)
+    scores = comparable(examined(source, options))
+    matrix, rng = linked_matrix(scores), generator(seed)
     (models, items), right = matrix.values.shape, successes(matrix, "Ranking by difficulty")
     if models < 2:
         raise InputError("An item's difficulty comes from the models that fail it, so this needs two models or more.")
-    counts = np.vstack([np.ones(items), resampled_counts(items, matrix.design.clusters, DRAWS, generator(seed))])
-    shares = models * competence(right, counts)
-    return Reranking(
+    counts = np.vstack([np.ones(items), resampled_counts(items, matrix.design.clusters, DRAWS, rng)])
+    selective = lacks_by_difficulty(right)
+    filled = np.where(selective[:, None], np.nan_to_num(right), right)
+    shares = models * competence(filled, counts)
+    return DifficultyRanking(
         method=(
             "After RankLLM: an item is hard if competent models fail it, and a model is competent if it solves hard "
             "items. The average model has 1. Competence is relative to these models, and similar ones split their "
             "credit. Intervals and rank ranges (Holm) come from resampling the items."
         ),
         alpha=alpha,
-        warnings=(*data_notices(scores, matrix), *_copies(matrix.models, right)),
+        warnings=(
+            *gap_notices(scores, matrix),
+            *_uncredited(matrix.models, selective),
+            *_copies(matrix.models, right),
+            *_guessing(matrix.models, filled, shares[0]),
+        ),
         measure="competence",
         n=items,
         models=resampled_standings(matrix, shares[0], shares[1:], None, alpha),
     )
 
 
+def _uncredited(models: list[str], selective: NDArray[np.bool_]) -> tuple[Notice, ...]:
+    message = (
+        f"The items missing for {listing(models[row] for row in np.flatnonzero(selective))} are clearly harder or "
+        "easier than the rest, so they earn nothing instead of an estimate. Such a model may rank too low."
+    )
+    return (Notice("uneven_gaps", message),) if selective.any() else ()
+
+
 def _copies(models: list[str], right: Floats) -> tuple[Notice, ...]:
-    products = right @ right.T
-    distance = (np.diag(products)[:, None] + np.diag(products) - 2 * products) / right.shape[1]
-    pairs = [f"{models[a]} and {models[b]}" for a, b in np.argwhere(np.triu(distance < _NEAR_COPY, 1))]
+    present, right = (~np.isnan(right)).astype(float), np.nan_to_num(right)
+    shared, squares = present @ present.T, right**2 @ present.T
+    alike = (squares + squares.T - 2 * right @ right.T < _NEAR_COPY * shared) & (shared >= right.shape[1] / 2)
+    pairs = [f"{models[a]} and {models[b]}" for a, b in np.argwhere(np.triu(alike, 1))]
     message = f"Near copies split their credit, so they rank too low: {listing(pairs, 3)}. Keep one of each."
     return (Notice("near_copies", message),) if pairs else ()
+
+
+def _guessing(models: list[str], right: Floats, shares: Floats) -> tuple[Notice, ...]:
+    """Leaders that fall a tenth of the table once the items on which weaker models do better are left out."""
+    if len(models) < FEWEST_MODELS or not reliability(right) >= LEAST_RELIABILITY:
+        return ()
+    backward = item_rest_correlation(right) < 0
+    before, after = places(shares), places(competence(right, 1.0 - backward[None])[0])
+    leaders = np.argsort(before, kind="stable")[:_LEADERS]
+    fallen = [row for row in leaders if after[row] - before[row] >= max(len(models) / 10, _LEADERS)]
+    if not fallen:
+        return ()
+    falls = listing(f"{models[row]} falls from {before[row]} to {after[row]}" for row in fallen)
+    message = (
+        f"Do not trust this order: its top rests on {counted(int(backward.sum()), 'item')} on which weaker models do "
+        f"better, a sign of guessing or doubtful labels. Without them {falls}, and {models[after.argmin()]} leads. "
+        "`diagnose` lists the most doubtful items."
+    )
+    return (Notice(_GUESSED, message),)

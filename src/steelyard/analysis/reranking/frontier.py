@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from steelyard.analysis.caveats import data_notices
-from steelyard.analysis.examining import examined, generator, numbers, on_shared_items, per_cell
+from steelyard.analysis.examining import examined, generator, numbers, per_cell
+from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.reranking.result import DRAWS
 from steelyard.analysis.sources import Source
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, interval, level, number, percent
 from steelyard.records.errors import listing
 from steelyard.records.results import Result, check_alpha, finite
+from steelyard.stats.completion import pseudo_values
 from steelyard.stats.means import Floats, mean_interval
 from steelyard.stats.multiplicity import holm
 from steelyard.stats.paired import paired_differences
@@ -97,15 +98,18 @@ def cost_frontier(
     check_alpha(alpha)
     scores = examined(source, options)
     prices = numbers(scores.table, against, "--against", (0, np.inf))
-    scores = on_shared_items(replace(scores, table=scores.table.with_columns(prices)), prices.name)
-    matrix, costs = ScoreMatrix.of(scores), per_cell(scores, prices.name)
-    items = len(matrix.items)
+    scores = comparable(replace(scores, table=scores.table.with_columns(prices)), prices.name)
+    matrix, costs = linked_matrix(scores), per_cell(scores, prices.name)
+    items, quality = len(matrix.items), pseudo_values(matrix.values, matrix.bounds)
+    # Prices differ by factors, so an item is dear or cheap in proportion to the model's usual price.
+    usual = 1 if matrix.scored.all() else np.maximum(np.nanmean(costs, axis=1, keepdims=True), 1e-300)
+    spent = usual * pseudo_values(costs / usual, (0, np.inf))
     counts = np.vstack([np.ones(items), resampled_counts(items, matrix.design.clusters, DRAWS, generator(seed))])
-    efficient = [_efficient(matrix.sign * matrix.values @ row, costs @ row) for row in counts]
+    efficient = [_efficient(matrix.sign * quality @ row, spent @ row) for row in counts]
     beats, rows = _dominance(matrix, costs, alpha), []
     for row, model in enumerate(matrix.models):
-        score = mean_interval(matrix.values[row], design=matrix.design, bounds=matrix.bounds, alpha=alpha)
-        cost = mean_interval(costs[row], design=matrix.design, alpha=alpha)
+        score = mean_interval(quality[row], design=matrix.design, bounds=matrix.bounds, alpha=alpha)
+        cost = mean_interval(spent[row], design=matrix.design, alpha=alpha)
         rows.append(
             Priced(
                 model=model,
@@ -126,7 +130,7 @@ def cost_frontier(
             "resamples of the items. 'Beaten by' needs paired tests of both to agree, allowing for all pairs (Holm)."
         ),
         alpha=alpha,
-        warnings=data_notices(scores, matrix),
+        warnings=gap_notices(scores, matrix),
         against=prices.name,
         n=items,
         models=sorted(rows, key=lambda row: row.cost),

@@ -1,10 +1,12 @@
 """A ranking by another measure, beside the plain one."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from steelyard.analysis.examining import model_means
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number
 from steelyard.records.errors import listing
@@ -45,12 +47,22 @@ class Reranking(Result):
     def conclusion(self) -> str:
         top, rivals = self.models[0], [row.model for row in self.models if row.rank_low == 1]
         figures = f"{number(top.value)}, {level(self.alpha)} interval {interval(top.low, top.high)}"
+        figures = number(top.value) if top.low is None else figures
         if len(self.models) == 1:
             return f"The {self.measure} of {top.model} is {figures}."
+        if len(tied := [row.model for row in self.models if row.rank == 1]) > 1:
+            return f"By {self.measure}, {top.model} ties with {listing(tied[1:], 3)} ({figures}). {self._moves()}"
         lead = "and the lead is settled" if len(rivals) == 1 else f"but {listing(rivals[1:], 3)} could be first too"
-        moved = sum(row.rank != row.plain_rank for row in self.models)
-        change = f"{moved} of {len(self.models)} models change place from" if moved else "The order is that of"
-        return f"By {self.measure}, {top.model} leads ({figures}), {lead}. {change} the plain ranking."
+        return f"By {self.measure}, {top.model} leads ({figures}), {lead}. {self._moves()}"
+
+    def _moves(self) -> str:
+        """Equals hold a run of places between them, and a model that stays within its run has not moved."""
+        new, plain = Counter(row.rank for row in self.models), Counter(row.plain_rank for row in self.models)
+        moved = sum(not -new[row.rank] < row.rank - row.plain_rank < plain[row.plain_rank] for row in self.models)
+        if moved:
+            return f"{moved} of {len(self.models)} models change{'s' * (moved == 1)} place from the plain ranking."
+        ties = ", apart from ties" if any(row.rank != row.plain_rank for row in self.models) else ""
+        return f"The order is that of the plain ranking{ties}."
 
     def blocks(self) -> list[Block]:
         estimates = [
@@ -78,7 +90,7 @@ class Reranking(Result):
 
 def standings(matrix: ScoreMatrix, estimates: Sequence[Interval], p: Floats, sign: int, alpha: float) -> list[Reranked]:
     """Rows, best first, from each model's estimate and each pair's p value. Higher is better if `sign` is 1."""
-    values, means = np.array([estimate.mean for estimate in estimates]), matrix.values.mean(axis=1)
+    values, means = np.array([estimate.mean for estimate in estimates]), model_means(matrix)
     a, b = np.triu_indices(len(values), 1)
     best, worst = settled_ranks(len(values), a, b, sign * (values[a] - values[b]), p, alpha)
     ranks, plain = places(sign * values), places(matrix.sign * means)
@@ -102,7 +114,10 @@ def resampled_standings(
     matrix: ScoreMatrix, values: Floats, draws: Floats, bounds: Bounds | None, alpha: float
 ) -> list[Reranked]:
     """`standings` from bootstrap `draws` of the values, as draws by models."""
-    df = spread(matrix.values[0], matrix.design).df
+    df = spread(np.zeros(len(matrix.items)), matrix.design).df
+    deviations = draws - draws.mean(axis=0)
+    # A value that never moves has no error to show; rounding noise would pass for a very small one.
+    draws = np.where(np.abs(deviations) < 1e-8, 0, deviations)
     quantile, (a, b) = float(t_quantile(alpha, df)), np.triu_indices(len(values), 1)
     estimates = [
         interval_from_error(float(value), float(se), quantile, len(matrix.items), bounds)

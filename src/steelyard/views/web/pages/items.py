@@ -27,6 +27,7 @@ def items(visit: Visit) -> web.Response:
     return visit.page(
         "items.html",
         run=run,
+        size=visit.follower.items(visit.store, run),
         staged=run.kind == STAGED,
         search=search,
         rows=[(read_reply(visit.store, reply), by_item[position]) for position, reply in found.hits],

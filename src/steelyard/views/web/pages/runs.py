@@ -27,6 +27,7 @@ def runs(visit: Visit) -> web.Response:
         "runs.html",
         runs=newest[start:end],
         done={run.id: visit.follower.tally(visit.store, run, "") for run in newest[start:end] if run.finished is None},
+        sizes={run.id: visit.follower.items(visit.store, run) for run in newest[start:end]},
         older=end if end < len(newest) else None,
         start=start,
     )
