@@ -21,6 +21,10 @@ def competence(right: Floats, counts: Floats) -> Floats:
     right = np.nan_to_num(right)
     wrong, credit = present - right, (right / right.sum(axis=0) * present.mean(axis=0)).T
     failures, total = counts @ wrong.T, counts.sum(axis=1, keepdims=True)
+    if not present.all():
+        # A failure must not weigh more for coming from a model with fewer items, nor an item less for fewer takers.
+        failures *= total / np.maximum(counts @ present.T, 1e-12)
+        wrong = wrong / present.mean(axis=0)
     evenly = counts / np.maximum(total, 1e-12)
     shares: Floats = np.full(failures.shape, 1 / models)
     for _ in range(_MOST_STEPS):
