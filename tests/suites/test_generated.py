@@ -211,3 +211,8 @@ def test_violations_count_beats_that_the_story_rules_out():
 def test_mistakes_are_named_before_any_call(cli, server, arguments, message):
     outcome = cli(*arguments.split(), "-m", "openai/m", "--base-url", server.url)
     assert outcome.status == 2 and message in " ".join(outcome.err.split()) and not server.received
+
+
+def test_a_low_score_on_too_few_items_is_not_called_a_break():
+    sweep = steelyard.suite_sweep("graphs", lambda request: "No idea.", knob="hops=1,2", items=2)
+    assert sweep.models[0].breaks_at is None and "may break at hops=1" in sweep.conclusion

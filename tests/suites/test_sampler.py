@@ -34,9 +34,11 @@ def test_few_steps_and_confident_order_distort_though_the_likelihood_improves(cl
     assert rows["confidence", 16]["distorted"] and rows["confidence", 16]["nll"] < result["true_nll"]
 
 
-def test_an_exact_sampler_is_flagged_at_the_stated_rate():
-    sizes = {"steps": [4], "length": 4, "vocabulary": 3, "sequences": 100, "alpha": 0.2}
-    flagged = [steelyard.suite_sampler("random", seed=seed, **sizes).samplers[0].distorted for seed in range(200)]
+def test_exact_samplers_are_flagged_at_the_stated_rate(monkeypatch):
+    monkeypatch.setattr("steelyard.suites.diffusion._EXACT_SAMPLES", 60)
+    sizes = {"steps": [4, 5, 6], "length": 4, "vocabulary": 3, "sequences": 100, "alpha": 0.2}
+    checks = [steelyard.suite_sampler("random", seed=seed, **sizes) for seed in range(200)]
+    flagged = [any(row.distorted for row in check.samplers) for check in checks]
     assert np.mean(flagged) == pytest.approx(0.2, abs=3.3 * (0.2 * 0.8 / 200) ** 0.5)
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, number
+from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, number
 from steelyard.records.errors import InputError, SteelyardError
 from steelyard.records.options import as_list, at_least
 from steelyard.records.plugins import Registry
 from steelyard.records.results import Result, check_alpha
-from steelyard.suites.markov import Chain, Sampler, divergences, exact_sample, sample
+from steelyard.suites.markov import Array, Chain, Sampler, divergences, exact_sample, sample
 
 SAMPLERS = Registry(
     "sampler",
@@ -21,7 +21,7 @@ SAMPLERS = Registry(
 )
 
 _MOST_CELLS = 50_000_000
-_LEAST_ALPHA = 0.001
+_EXACT_SAMPLES = 200
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Measured:
 
 @dataclass(frozen=True, kw_only=True)
 class SamplerCheck(Result):
-    """`floor` and `true_nll` are an exact sampler's mean KL and NLL. Its KL exceeds `limit` at a rate of alpha."""
+    """`floor` and `true_nll` are an exact sampler's mean KL and NLL. `limit` allows for the number of rows."""
 
     samplers: Sequence[Measured]
     length: int
@@ -74,9 +74,9 @@ class SamplerCheck(Result):
         last = rows[-1]
         if not last.distorted:
             fewest = next(row for place, row in enumerate(rows) if not any(one.distorted for one in rows[place:]))
-            return f"{name} shows no distortion from {fewest.steps} steps for {self.length} tokens."
+            return f"{name} shows no distortion from {counted(fewest.steps, 'step')} for {self.length} tokens."
         flattering = ", though its NLL looks better than the truth's" if last.nll < 0.95 * self.true_nll else ""
-        return f"{name} still distorts the chain at {last.steps} steps (KL {number(last.kl)}){flattering}."
+        return f"{name} still distorts the chain at {counted(last.steps, 'step')} (KL {number(last.kl)}){flattering}."
 
 
 def suite_sampler(
@@ -96,7 +96,6 @@ def suite_sampler(
     `length`.
     """
     check_alpha(alpha)
-    at_least("alpha", alpha, _LEAST_ALPHA)
     at_least("temperature", temperature, 0.01)
     least = [("vocabulary", vocabulary, 2), ("length", length, 2), ("sequences", sequences, 1), ("seed", seed, 0)]
     for name, value, lowest in [*least, *(("steps", count, 1) for count in as_list(steps))]:
@@ -110,9 +109,8 @@ def suite_sampler(
     }
     rng = np.random.default_rng(seed)
     chain = Chain.draw(rng, vocabulary, length)
-    exact = np.array([divergences(chain, exact_sample(chain, sequences, rng)) for _ in range(int(5 / alpha))])
-    # The order statistic that a further exact sample exceeds with probability at most alpha.
-    limit = float(np.sort(exact[:, 0])[-int(alpha * (len(exact) + 1))])
+    exact = np.array([divergences(chain, exact_sample(chain, sequences, rng)) for _ in range(_EXACT_SAMPLES)])
+    limit = _limit(exact[:, 0], alpha / (len(chosen) * len(counts)))
     rows = []
     for name, sampler in chosen.items():
         for count in counts:
@@ -127,8 +125,8 @@ def suite_sampler(
     return SamplerCheck(
         method=(
             f"{sequences:,} sequences of {length} tokens from a chain on {vocabulary} symbols, with its exact "
-            f"posteriors as the denoiser. A row is distorted if its KL is above {number(limit)}, which {alpha:.1%} of "
-            "exact samples of this size exceed; rows are not corrected for their number."
+            f"posteriors as the denoiser. A row is distorted if its KL is above {number(limit)}, a limit "
+            f"simulated so that exact samplers would have any row above it about {alpha:.1%} of the time."
         ),
         alpha=alpha,
         samplers=rows,
@@ -137,3 +135,15 @@ def suite_sampler(
         limit=limit,
         true_nll=float(exact[:, 2].mean()),
     )
+
+
+def _limit(exact: Array, rate: float) -> float:
+    """The KL that an exact sampler exceeds at `rate`.
+
+    It is near a scaled chi-square, so a gamma law with the simulated mean and variance reaches further into the
+    tail than the simulation does.
+    """
+    from scipy.special import gammainccinv
+
+    scale = exact.var(ddof=1) / exact.mean()
+    return float(scale * gammainccinv(exact.mean() / scale, rate)) if scale else float(exact.max())

@@ -25,6 +25,11 @@ class Point:
     p_adjusted: float | None
     timings: Mapping[str, float | None]
 
+    @property
+    def halfway(self) -> float:
+        """From chance to a perfect score."""
+        return (1 + self.chance) / 2
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -43,7 +48,7 @@ class Sweep(Spending):
 
     @property
     def conclusion(self) -> str:
-        return " ".join(map(self._verdict, self.models))
+        return " ".join(map(self._verdict, sorted(self.models, key=lambda curve: curve.breaks_at is None)))
 
     def blocks(self) -> list[Block]:
         header = (self.knob, self.metric, f"{level(self.alpha)} interval", "items", "chance", "shortcut")
@@ -68,6 +73,9 @@ class Sweep(Spending):
     def _verdict(self, curve: Curve) -> str:
         if all(point.mean is None for point in curve.points):
             return f"{curve.model} has no scores."
+        weak = [one.value for one in curve.points if one.mean is not None and one.mean < one.halfway]
+        if curve.breaks_at is None and weak:
+            return f"{curve.model} may break at {self.knob}={weak[0]}, but there are too few items to tell."
         if curve.breaks_at is None:
             return f"{curve.model} is not shown to break at any of these values of {self.knob}."
         already = "is already broken" if curve.breaks_at == curve.points[0].value else "breaks"

@@ -56,7 +56,7 @@ def suite_sweep(
         method=(
             "A model breaks at the first value whose whole interval lies below halfway from chance to 1. Items are "
             "paired across values, and clustered by world; each model's p-values allow for all pairs of values (Holm). "
-            f"'All right' is the share of worlds with every twin and view right. Chance and shortcuts are those of "
+            f"'All right' is the share of worlds with every item and view right. Chance and shortcuts are those of "
             f"{task.metrics[0].name}."
         ),
         alpha=alpha,
@@ -122,7 +122,7 @@ def _curve(model: str, scores: pl.DataFrame, knob: str, baselines: Mapping[str, 
                 timings=_timings(rows),
             )
         )
-    broken = (point.value for point in points if point.high is not None and point.high < (1 + point.chance) / 2)
+    broken = (point.value for point in points if point.high is not None and point.high < point.halfway)
     return Curve(model, next(broken, None), points)
 
 
