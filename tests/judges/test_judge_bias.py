@@ -1,10 +1,11 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.stats import binom
 
 import steelyard
 from steelyard.records.errors import InputError
-from support.data import public_data
+from support.data import codes, public_data
 from support.judging import merit, ratings, replies, scripted, shown
 
 MERITS = {name: np.random.default_rng(seed).integers(1, 5, 40).tolist() for seed, name in enumerate("ab")}
@@ -21,7 +22,14 @@ def probed(judge, **options):
 @pytest.mark.parametrize("pairwise", [False, True])
 def test_a_fair_noisy_judge_is_cleared(pairwise):
     result = probed(scripted(noise=0.7), pairwise=pairwise)
-    assert not found(result) and len(result.effects) == 9 and all(one.n for one in result.effects)
+    assert not found(result) and len(result.effects) == 8 + pairwise and all(one.n for one in result.effects)
+
+
+def test_a_judge_that_only_rates_is_not_asked_to_compare():
+    async def rater(request):
+        return "Verdict: 4" if shown(request) else pytest.fail("asked to compare")
+
+    assert "untested" not in codes(probed(rater, limit=2))
 
 
 @pytest.mark.parametrize("pairwise", [False, True])
@@ -33,9 +41,22 @@ def test_a_planted_edit_bias_is_found_alone(bias, sways, pairwise):
     assert found(probed(judge, pairwise=pairwise, probes=["position", "length", "authority"])) == {bias}
 
 
-def test_position_bias_and_a_rubric_blind_judge_are_found():
-    judge = scripted(noise=0.5, first=1.5, obeys=False)
-    assert found(probed(judge, probes=["position", "wording"], alpha=0.01)) == {"position", "ignores_rubric"}
+def rarely(alarms):
+    """No more runs have a false alarm than a rate of 5% gives 99 times in 100."""
+    return sum(map(bool, alarms)) <= binom.ppf(0.99, len(alarms), 0.05)
+
+
+def test_position_bias_and_a_rubric_blind_judge_are_found_and_little_else():
+    judge, planted = scripted(noise=0.5, first=1.5, obeys=False), {"position", "ignores_rubric"}
+    alarms = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        table = replies({name: rng.integers(1, 5, 40).tolist() for name in "ab"})
+        table = table.with_columns(item=f"{seed}-" + pl.col("item"))
+        biases = found(steelyard.judge_bias(table, judges={"j": judge}, probes=["position", "wording"]))
+        assert biases >= planted
+        alarms.append(biases - planted)
+    assert rarely(alarms)
 
 
 def test_a_judge_keyed_to_wording_is_found():
@@ -93,14 +114,19 @@ def test_fair_judges_are_accused_at_no_more_than_the_stated_rate():
     assert np.mean(accused) <= 0.1
 
 
-def test_preference_leakage_is_found_and_scored(cli):
-    rng, lean = np.random.default_rng(1), np.log(0.6 / 0.4)
-    gaps = np.zeros(1500)
-    table = [votes("human", gaps, rng), votes("g1", gaps, rng, lean=lean), votes("g2", gaps, rng, lean=-lean)]
-    pl.concat(table).write_csv("votes.csv")
-    out = cli("judge", "bias", "votes.csv", "--related", "g1=s1", "--related", "g2=s2", "--alpha", 0.01, "--json").json
-    assert [one["bias"] for one in out["effects"] if one["found"]] == ["preference_leakage"] * 2
-    assert out["leakage"][0]["score"] == pytest.approx(0.2, abs=0.04)
+def test_preference_leakage_is_found_and_scored_and_little_else(cli):
+    lean, gaps, alarms, scores = np.log(0.6 / 0.4), np.zeros(1500), [], []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        table = [votes("human", gaps, rng), votes("g1", gaps, rng, lean=lean), votes("g2", gaps, rng, lean=-lean)]
+        pl.concat(table).write_csv("votes.csv")
+        out = cli("judge", "bias", "votes.csv", "--related", "g1=s1", "--related", "g2=s2", "--json").json
+        for judge in ("g1", "g2"):
+            biases = {one["bias"] for one in out["effects"] if one["found"] and one["rater"] == judge}
+            assert "preference_leakage" in biases
+            alarms.append(biases - {"preference_leakage"})
+        scores.append(out["leakage"][0]["score"])
+    assert rarely(alarms) and np.mean(scores) == pytest.approx(0.2, abs=0.02)
 
 
 def test_self_preference_shows_in_ratings():
@@ -120,7 +146,7 @@ def test_llmbar_position_bias():
 
 def test_verdicts_that_can_show_nothing_and_unknown_names_are_errors():
     table = ratings({"j": np.ones((1, 5))}, "model")
-    with pytest.raises(InputError, match="can show no bias"):
+    with pytest.raises(InputError, match=r"No bias could be tested .* do not clear"):
         steelyard.judge_bias(table)
     with pytest.raises(InputError, match="no model named 'm9'"):
         steelyard.judge_bias(table, related={"j": "m9"})

@@ -82,6 +82,66 @@ def test_a_split_panel_is_undecided_in_any_order():
     assert means(run(votes | {"c": saying("[[yes]]")}, rubric=YES_NO)) == {"m": 1}
 
 
+def harsh(request):
+    return "I cannot assess this." if "merit 2" in request.prompt else "Verdict: 1"
+
+
+async def dead(request):
+    raise RuntimeError("down")
+
+
+def test_an_absent_member_or_persona_cannot_make_a_difference_between_models():
+    table = replies({"plain": [1] * 3, "spicy": [2] * 3})
+    result = run({"harsh": saying(harsh), "kind": saying("5"), "mild": saying("3")}, table)
+    assert means(result) == {"plain": 0.5, "spicy": None} and result.exit_status == 3
+    assert "without harsh" in result.failures[0].reason
+    result = run(
+        lambda request: harsh(request) if "a critic" in request.prompt else "5", table, persona=["a critic", "a fan"]
+    )
+    assert means(result) == {"plain": 0.5, "spicy": None}
+
+
+def test_a_dead_member_exits_3_even_where_it_could_change_nothing():
+    result = run({"a": saying("yes"), "b": dead, "c": saying("yes")}, rubric=YES_NO)
+    assert (means(result), result.silent, result.exit_status) == ({"m": 1}, ["b"], 3)
+    assert "silent_judge" in codes(result) and result.advice == "Run the same command to retry the calls that failed."
+
+
+@pytest.mark.parametrize(
+    ("combine", "second", "good"), [("mean", None, 1), ("majority", None, 1), ("mean", "tie", None)]
+)
+def test_a_pair_stands_only_if_the_absent_member_could_not_turn_it(combine, second, good):
+    judges = {"a": scripted(), "b": saying(second) if second else scripted(), "c": saying("?")}
+    assert means(run(judges, replies({"good": [5], "poor": [1]}), pairwise=True, combine=combine))["good"] == good
+
+
+def test_the_advice_for_unreadable_verdicts_is_something_that_works():
+    judge, table = {"j": saying(harsh)}, replies({"m": [1, 2]})
+    closing = run(judge, table).blocks()[-2].text
+    assert "Run the same command" not in closing and "--fresh" in closing and "--escalate-to" in closing
+    assert (run(judge, table).calls, run(judge, table, fresh=True).calls) == (0, 3)
+
+
+@pytest.mark.parametrize("column", ["gold", "Ground Truth", "reference"])
+def test_gold_claims_a_column_that_would_be_read_as_the_target(column):
+    prompts = []
+    replies({"a": [4, 2], "b": [1, 4]}).rename({"truth": column}).write_csv("replies.csv")
+    result = run(lambda request: prompts.append(request.prompt) or "4", "replies.csv", gold=column)
+    assert result.judges[0].accuracy == 0.5 and result.rubric.startswith("quality")
+    assert not any("<reference>" in prompt for prompt in prompts) and "gold_as_reference" not in codes(result)
+
+
+def test_gold_leaves_the_real_reference_and_a_numeric_gold_reference_is_named():
+    table = replies({"m": [1]}, ground_truth="Paris").rename({"truth": "gold"})
+    assert means(
+        run(lambda request: "yes" if shown(request, "reference") == "Paris" else "no", table, gold="gold")
+    ) == {"m": 1}
+    assert "gold_as_reference" in codes(run("yes", table))
+    assert "gold_as_reference" not in codes(run("yes", replies({"m": [1]}, target="4")))
+    with pytest.raises(InputError, match="no reply has a value"):
+        run("yes", replies({"m": [1]}, target="4"), gold="gold")
+
+
 def test_scores_record_the_judge_its_version_its_rubric_and_the_spread_of_repeats():
     result = run(lambda request: Reply(f"Verdict: {5 if request.sample else 3}", version="v7"), samples=2)
     row = result.scores.row(0, named=True)

@@ -156,6 +156,7 @@ def bias(
         Test the judge as a comparer of two replies, instead of a rater of one.
     probe
         Run only this: position, length, authority, confidence, formatting, wording or kinship. Repeat it for more.
+        The default is all, with position only under --pairwise.
     related
         JUDGE=MODEL, for a model of the judge's family or trained on its output. Repeat it for more.
     search

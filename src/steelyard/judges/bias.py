@@ -66,7 +66,8 @@ def judge_bias(
     """Test judges for biases.
 
     Without `judges`, the source is a table of votes or ratings, and nothing is called. With them, it holds replies,
-    and the `probes` (by default all) are run as experiments; `proposer` is a model that searches for further biases.
+    and the `probes` are run as experiments: by default all, with `position` only for a `pairwise` judge.
+    `proposer` is a model that searches for further biases.
     `related` maps a judge to models of its family, or trained on its output. Other options are those of `judge_run`.
     """
     check_alpha(alpha)
@@ -82,7 +83,8 @@ def judge_bias(
         name = None
         if proposer is not None:
             name = proposer if proposer in docket.judges else docket.catalog.add_all(proposer)[0]
-        return run_blocking(_experiment(docket, as_list(probes) or PROBES, pairwise, kin, name, alpha))
+        usual = [probe for probe in PROBES if pairwise or probe != "position"]
+        return run_blocking(_experiment(docket, as_list(probes) or usual, pairwise, kin, name, alpha))
     if rubric or probes or proposer or gold:
         raise InputError(
             "Experiments need a judge to call. Name one with -m, or give a table of votes or ratings alone."
@@ -91,8 +93,9 @@ def judge_bias(
     effects, leakage = preferences(opinions, kin, alpha)
     if not effects:
         raise InputError(
-            "These verdicts can show no bias. That takes votes in both orders, lengths beside human or gold verdicts, "
-            "or a judge that is also a model or is --related to one. For experiments on replies, name a judge with -m."
+            "No bias could be tested with these verdicts, so they do not clear any judge. A test needs votes in both "
+            "orders, lengths beside human or gold verdicts, or a judge that is also a model or is --related to one. "
+            "For experiments on replies, name a judge with -m."
         )
     return Biases(
         method=_method(alpha), alpha=alpha, warnings=opinions.notices, effects=adjusted(effects, alpha), leakage=leakage
@@ -130,7 +133,7 @@ async def _experiment(
             await _kinship(docket, session, panels, pairwise, kin, alpha) if "kinship" in probes else ([], [])
         )
         session.refuse_if_nothing_could_run(docket.judges)
-        notices = session.calls.notices()
+        notices = [*session.calls.notices(), *docket.notices]
     if untested := [one.bias for one in effects if not one.n]:
         notices.append(
             Notice("untested", f"No verdicts could be compared for: {listing(dict.fromkeys(untested), 10)}.")

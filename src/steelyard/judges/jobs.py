@@ -6,10 +6,11 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from steelyard.analysis.sources import Source
+from steelyard.analysis.sources import Source, store_folder
 from steelyard.engine.calls import check_callable
 from steelyard.engine.replies import ReplySet, load_replies
 from steelyard.engine.session import Session
+from steelyard.judges.gold import CLAIMED, became_target, claimed, shown_as_reference
 from steelyard.judges.pairwise import Duel, check_comparable, judge_pair
 from steelyard.judges.panel import Panel, PanelOptions
 from steelyard.judges.recipes import Judgement, judge_reply
@@ -19,7 +20,8 @@ from steelyard.judges.scorer import with_personas
 from steelyard.models.catalog import Catalog
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError, suggest
-from steelyard.records.options import SourceAndRunOptions, build
+from steelyard.records.options import SourceAndRunOptions, as_list, build
+from steelyard.records.results import Notice
 from steelyard.tasks.task import Task
 
 
@@ -34,6 +36,7 @@ class Docket:
     catalog: Catalog
     options: SourceAndRunOptions
     asking: PanelOptions
+    notices: Sequence[Notice]
 
     @classmethod
     def of(
@@ -51,12 +54,21 @@ class Docket:
             if asking.read == "likelihood" and not model.provider.scores_continuations:
                 raise InputError(f"{name} cannot score given text, as --read likelihood needs. Use an hf/ model.")
         sets = [_limited(replies, options) for replies in load_replies(source, options)]
+        files, column = [one for one in as_list(source) if store_folder(one, options) is None], gold
+        if taken := gold and files and became_target(gold, sets[-1], files):  # the files' replies come last
+            sets[-1], column = claimed(sets[-1]), CLAIMED
         items = [episode.item for replies in sets for _, episode in replies.episodes]
         if not items:
             raise InputError("There are no replies to judge.")
         chosen = with_personas(load_rubric(rubric or default_rubric(items)), asking)
         chosen.check(items)
-        docket = cls(sets, names, chosen, gold, catalog, options, asking)
+        shown = (*chosen.show, *chosen.may_show)
+        if column in shown:
+            raise InputError(f"--gold: the rubric {chosen.name} shows the column {gold} to the judge. Rename one.")
+        notices = [notice for replies in sets for notice in replies.notices]
+        if files and not taken and ("reference" in shown or chosen.recipe == "steps"):
+            notices += shown_as_reference(sets[-1], files)
+        docket = cls(sets, names, chosen, column, catalog, options, asking, notices)
         if gold and {docket.gold(episode) for episode in docket.episodes} <= {None}:
             raise InputError(
                 f"--gold: no reply has a value in a column named {gold!r}. {suggest(gold, items[0].fields)}"

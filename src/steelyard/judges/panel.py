@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import isclose
 from statistics import fmean
 from typing import Any, Literal
 
 from steelyard.judges.asking import Answer, Question, Reading, ask, total
-from steelyard.records.errors import InputError, suggest
+from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import at_least
 from steelyard.records.protocols import Caller
 
@@ -63,12 +64,17 @@ class Decision:
         return total([answer.cost for answer in self.answers])
 
     def by(self, rater: str) -> "Decision":
-        """What one member would have decided alone."""
+        """What one member would have decided alone. Its repeats stand in for each other; its personas do not."""
         own = [answer for answer in self.answers if answer.rater == rater]
         if not own:
             return self if not self.answers else Decision(self.question, None, "not asked")
-        read = [answer.value for answer in own if answer.value is not None]
-        return Decision(self.question, fmean(read) if read else None, None if read else own[0].reason, own)
+        means = []
+        for persona in dict.fromkeys(answer.persona for answer in own):
+            draws = [answer for answer in own if answer.persona == persona]
+            if not (read := [answer.value for answer in draws if answer.value is not None]):
+                return Decision(self.question, None, draws[0].reason, own)
+            means.append(fmean(read))
+        return Decision(self.question, fmean(means), None, own)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,10 +114,13 @@ class Panel:
         votes = [asked.by(judge) for judge in sorted(self.judges)]
         if len(votes) == 1:
             return votes[0]
-        value = self._combined(question, [vote.value for vote in votes])
-        causes = [vote.reason for vote in votes if vote.reason]
-        reason = causes[0] if len(causes) == len(votes) else "undecided: no verdict has a majority of the panel"
-        return replace(asked, value=value, reason=reason if value is None else None)
+        if (value := self._settled(question, [vote.value for vote in votes])) is not None:
+            return replace(asked, value=value)
+        absent = [vote for vote in votes if vote.value is None]
+        if not absent:
+            return replace(asked, reason="undecided: no verdict has a majority of the panel")
+        names = listing(vote.answers[0].rater for vote in absent)
+        return replace(asked, reason=f"{absent[0].reason} (undecided without {names})")
 
     def unsure(self, decision: Decision) -> bool:
         if not self.options.escalate_to:
@@ -136,15 +145,25 @@ class Panel:
             for draw in range(repeats)
         ]
 
-    def _combined(self, question: Question, votes: Sequence[float | None]) -> float | None:
+    def _settled(self, question: Question, votes: Sequence[float | None]) -> float | None:
+        """The panel's value, if it is the same whatever the absent members might have said.
+
+        Members differ in harshness, so a mean of those that answered would move with who they were.
+        """
         read = [vote for vote in votes if vote is not None]
-        if 2 * len(read) <= len(votes):
-            return None
+        if len(read) == len(votes):
+            return self._combined(question, read)
+        possible = {self._combined(question, read + [value] * (len(votes) - len(read))) for value in question.values}
+        if "tie" in question.labels:  # of a pair, only the side counts
+            possible = {None if one is None else 0.5 if isclose(one, 0.5) else float(one > 0.5) for one in possible}
+        return possible.pop() if len(possible) == 1 else None
+
+    def _combined(self, question: Question, votes: Sequence[float]) -> float | None:
         numeric = question.labels[-1].isdecimal() and question.name != "attribution"
         if self.options.combine == "mean" or (self.options.combine == "auto" and numeric):
-            return fmean(read)
-        nearest = Counter(min(question.values, key=lambda value: abs(value - vote)) for vote in read)
+            return fmean(votes)
+        nearest = Counter(min(question.values, key=lambda value: abs(value - vote)) for vote in votes)
         value, count = nearest.most_common(1)[0]
         if 2 * count > len(votes):
             return value
-        return 0.5 if "tie" in question.labels and len(read) == len(votes) else None
+        return 0.5 if "tie" in question.labels else None

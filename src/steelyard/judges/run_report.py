@@ -51,16 +51,25 @@ class Measure:
 
 @dataclass(frozen=True, kw_only=True)
 class JudgeRun(Run):
-    """`escalated` is the share of questions that went to the dearer judge. Each measure is also a stored metric."""
+    """`escalated` is the share of questions that went to the dearer judge. Each measure is also a stored metric.
+
+    `silent` are the judges that were asked and never gave a verdict. `advice` says how to get what is missing.
+    """
 
     rubric: str
     judges: Sequence[Member]
     escalated: float | None
     measures: Sequence[Measure]
     calibration: Calibration | None
+    silent: Sequence[str]
+    advice: str
+
+    @property
+    def exit_status(self) -> int:
+        return 3 if self.silent else super().exit_status
 
     def blocks(self) -> list[Block]:
-        *leaderboard, spending, method = super().blocks()
+        *leaderboard, _, method = super().blocks()
         if self.measures:
             rows = [(m.name, m.model, number(m.mean), interval(m.low, m.high), f"{m.n:,}") for m in self.measures]
             header = ("measure", "model", "mean", "interval", "items")
@@ -75,7 +84,7 @@ class JudgeRun(Run):
                 "from the number of steps alone."
             )
             leaderboard.append(Paragraph(text))
-        return [*leaderboard, spending, method]
+        return [*leaderboard, Paragraph(f"Run {self.run}: {self.spending} {self.advice}".strip()), method]
 
     def _members(self) -> Table:
         columns = {
@@ -99,6 +108,33 @@ def members_of(filed: Filed, asked: Sequence[Decision], panel: Panel, rubric: Ru
         _member(rater, groups[rater], asked if rater == panel.name else [one.by(rater) for one in asked])
         for rater in raters
     ]
+
+
+def silent_judges(asked: Sequence[Decision]) -> dict[str, str | None]:
+    """The judges that never gave a verdict, each with a reason."""
+    answers = [answer for decision in asked for answer in decision.answers]
+    heard = {answer.rater for answer in answers if answer.value is not None}
+    return {answer.rater: answer.reason for answer in reversed(answers) if answer.rater not in heard}
+
+
+def advice_on(asked: Sequence[Decision], panel: Panel) -> str:
+    """What would bring the missing verdicts. Running again repeats only the calls that failed."""
+    undecided = [decision.answers for decision in asked if decision.value is None and decision.answers]
+    unread = [one for answers in undecided for one in answers if one.value is None and not one.failed]
+    advice = []
+    if any(answer.failed for decision in asked for answer in decision.answers):
+        advice.append("Run the same command to retry the calls that failed.")
+    if any(answer.reason and "token limit" in answer.reason for answer in unread):
+        advice.append("Raise --max-tokens for the verdicts that were cut off.")
+    if unread:
+        other = "try another judge" if panel.options.escalate_to else "--escalate-to JUDGE hands just those to another"
+        advice.append(
+            f"Unreadable verdicts are stored, so the same command gives them again: {other}, or --fresh makes every "
+            "call anew. What the judges wrote is in the ratings or votes table (steelyard export)."
+        )
+    if any(all(answer.value is not None for answer in answers) for answers in undecided):
+        advice.append("Where the panel is split, add a judge, --escalate-to JUDGE or --combine mean.")
+    return " ".join(advice)
 
 
 def measures_of(run: Run, options: SourceOptions, alpha: float) -> list[Measure]:

@@ -17,7 +17,7 @@ from steelyard.judges.pairwise import Duel, win_share
 from steelyard.judges.panel import Decision, Panel
 from steelyard.judges.rows import Filed, rubric_version
 from steelyard.judges.rubric import RubricSpec
-from steelyard.judges.run_report import JudgeRun, measures_of, members_of
+from steelyard.judges.run_report import JudgeRun, advice_on, measures_of, members_of, silent_judges
 from steelyard.judges.scorer import labelled
 from steelyard.judges.standing import caveat, remember_rubric
 from steelyard.records.episodes import Episode, Score
@@ -84,7 +84,9 @@ async def _run(docket: Docket, pairs: Sequence[tuple[Episode, Episode]] | None, 
         session.tally.done, session.tally.total = 0, sum(len(replies.episodes) for replies in docket.sets)
         runs = list(_store(docket, session, panel, judged.scored, metric, version))
         notices = [*session.calls.notices(), *_notices(panel, judged.asked)]
-    notices += [notice for replies in docket.sets for notice in replies.notices]
+    silent = silent_judges(judged.asked)
+    notices += [Notice("silent_judge", f"{name} gave no verdict at all: {reason}") for name, reason in silent.items()]
+    notices += docket.notices
     run = summarise(runs, session.tally, notices, replace(docket.options, metric=metric, task=None, bounds=None), alpha)
     return JudgeRun(
         **vars(run),
@@ -93,6 +95,8 @@ async def _run(docket: Docket, pairs: Sequence[tuple[Episode, Episode]] | None, 
         escalated=fmean(one.escalated for one in judged.asked) if panel.options.escalate_to and judged.asked else None,
         measures=measures_of(run, docket.options, alpha) if any(s.measures for s in judged.scored.values()) else [],
         calibration=judged.calibration,
+        silent=sorted(silent),
+        advice=advice_on(judged.asked, panel),
     )
 
 
