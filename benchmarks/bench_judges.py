@@ -10,6 +10,7 @@ import polars as pl
 from measure import Figure, cpu_seconds, report
 
 import steelyard
+from steelyard.judges.bias import PROBES
 from steelyard.stats.agreement import DRAWS, agreement
 from steelyard.stats.ppi import plain_ppi_mean
 
@@ -80,7 +81,9 @@ def bias(trials: int = 100) -> Iterator[Figure]:
         rows = [(model, f"{trial}-{item}", f"merit {rng.integers(1, 6)}") for model in "ab" for item in range(40)]
         with tempfile.TemporaryDirectory() as store:
             replies = pl.DataFrame(rows, ["model", "item", "output"], orient="row")
-            accused.append(any(one.found for one in steelyard.judge_bias(replies, judges=fair, store=store).effects))
+            accused.append(
+                any(one.found for one in steelyard.judge_bias(replies, judges=fair, probes=PROBES, store=store).effects)
+            )
     yield Figure("runs in which a fair, noisy judge is accused of any bias", 100 * np.mean(accused), "%")
 
 

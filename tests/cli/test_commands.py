@@ -76,3 +76,28 @@ def test_an_export_gives_the_same_leaderboard(cli, name):
 
 def test_show_names_a_rows_variant():
     assert "a, item i0, variant reversed" in str(steelyard.show(table({"a": [1]}, variant="reversed")))
+
+
+@pytest.mark.parametrize("command", [["export", "-o"], ["diagnose", "--item-table"], ["rank", "--html"]])
+def test_no_command_writes_over_its_input(cli, command):
+    table({"a": [1, 0, 1], "b": [0, 0, 1]}).write_csv("scores.csv")
+    before = Path("scores.csv").read_bytes()
+    assert cli(command[0], "scores.csv", command[1], "./scores.csv").status == 2
+    assert Path("scores.csv").read_bytes() == before
+
+
+def test_show_prints_every_turn_and_tool_call(cli):
+    def add(a: int, b: int) -> int:
+        """Add two numbers."""
+        return a + b
+
+    def agent(request):
+        call = steelyard.ToolCall("1", "add", '{"a": 0, "b": 1000}')
+        return "Done." if request.messages[-1].role == "tool" else steelyard.Reply(tool_calls=(call,))
+
+    steelyard.run(
+        {"data": [{"q": "Add."}], "prompt": "{{ q }}", "target": "x", "solver": {"name": "tools", "tools": [add]}},
+        agent,
+    )
+    shown = " ".join(cli("show", "--run", 1).out.split())
+    assert 'assistant add({"a": 0, "b": 1000}) tool 1000 assistant Done.' in shown

@@ -44,6 +44,11 @@ def test_a_mean_over_tasks_has_the_error_of_the_same_weights():
     assert found.variance == pytest.approx((stats.sem(small) ** 2 + stats.sem(large) ** 2) / 4)
 
 
+@pytest.mark.parametrize("n", [6, 20, 49])
+def test_a_perfect_score_is_exactly_one(n):
+    assert spread(np.ones(n), Design(np.arange(n) // 2)).mean == 1
+
+
 def test_one_item_has_no_standard_error_and_one_cluster_no_interval():
     assert np.isnan(mean_interval(np.ones(1), bounds=(0, 1)).se)
     assert np.isnan(mean_interval(np.arange(9) % 2.0, design=Design(np.zeros(9, int)), bounds=(0, 1)).low)

@@ -16,3 +16,10 @@ def test_a_run_that_scored_nothing_does_not_hide_one_that_did():
     steelyard.run(sums(5), {"m": MODELS["right"]})
     steelyard.run("task.yaml", {"m": lambda request: 1 / 0})
     assert steelyard.rank().models[0].mean == 1
+
+
+def test_racing_other_models_leaves_the_intervals_of_those_fully_run():
+    steelyard.run(sums(100), {"full": MODELS["right"]})
+    steelyard.race("task.yaml", MODELS)
+    result = steelyard.rank()
+    assert ([(row.model, row.low is None) for row in result.models], codes(result)) == ([("full", False)], ["raced"])

@@ -178,6 +178,8 @@ def test_choice_reads_the_one_option_picked(reply, letter):
         ("exact", "The answer is St. Louis.", "St. Louis", 1),
         ("exact", "It has no divisor, so [Yes].", "yes", 1),
         ("exact", "NYC", ["New York", "NYC"], 1),
+        ("exact", "Answer: not stated", "Not stated", 1),
+        ("exact", "Answer: not Oslo", "Oslo", 0),
         ("exact", "4.5", "45", 0),
         ("exact", "-4", "4", 0),
         ("exact", "C#", "C", 0),

@@ -9,6 +9,8 @@ import polars as pl
 from steelyard.analysis.sources import Source, load, narrow, store_folder
 from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, counted, dollars
 from steelyard.records.errors import InputError, suggest
+from steelyard.records.jsonio import loads
+from steelyard.records.messages import Message
 from steelyard.records.options import as_list, at_least, build
 from steelyard.records.results import Result
 from steelyard.records.source_options import SourceOptions
@@ -64,7 +66,8 @@ class RowList(Result):
         for row in self.rows:
             variant = f", variant {row['variant']}" if row.get("variant") else ""
             blocks.append(Heading(f"{row['model']}, item {row['item']}{variant}"))
-            blocks += [Verbatim(str(row[name]), name) for name in ("prompt", "reasoning", "output") if row.get(name)]
+            texts = [Verbatim(str(row[name]), name) for name in ("prompt", "reasoning", "output") if row.get(name)]
+            blocks += _turns(row.get("transcript")) or texts
             facts = ("target", "answer", "metric", "score", "status", "reason")
             blocks.append(Paragraph("; ".join(f"{name}: {row[name]}" for name in facts if row.get(name) is not None)))
         return blocks
@@ -113,6 +116,18 @@ def load_run(source: Source, run: int | str | None, options: SourceOptions, name
     if str(run) not in runs:
         raise InputError(f"There is no run {run} in these results. {suggest('', runs)}")
     return Loaded(loaded.table.filter(run=str(run)), loaded.notices)
+
+
+def _turns(transcript: Any) -> list[Verbatim]:
+    """A file's own `transcript` column may hold anything, which is then not shown."""
+    try:
+        turns = [Message.from_dict(turn) for turn in loads(transcript)] if isinstance(transcript, str) else []
+        calls = ["".join(f"\n{call.name}({call.arguments})" for call in turn.tool_calls) for turn in turns]
+        return [
+            Verbatim((turn.content + made).strip(), str(turn.role)) for turn, made in zip(turns, calls, strict=True)
+        ]
+    except (ValueError, TypeError, LookupError):
+        return []
 
 
 def _status_filter(table: pl.DataFrame, status: str) -> pl.Expr:

@@ -66,6 +66,7 @@ def load_scores(
     table = _one_grain(table, summaries, notices)
     table, metric = _one_metric(table, notices)
     table = latest_rows(table, notices)
+    table = table if names else _without_raced(table, notices)
     notices += _caveats(table)
     _check_size(table)
     bounds = _bounds(table, options)
@@ -169,6 +170,18 @@ def latest_rows(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
         )
         notices.append(Notice("earlier_runs", message))
     return marked.filter(~earlier).drop("__clash", "__place")
+
+
+def _without_raced(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
+    """Raced rows allow no ordinary intervals, so beside rows that do, they are left out."""
+    if "design" not in table.columns:
+        return table
+    raced = table["design"].cast(pl.String).eq_missing("raced")
+    if raced.all() or not raced.any():
+        return table
+    models = listing(table.filter(raced)["model"].unique().sort())
+    notices.append(Notice("raced", f"Left out the raced scores of {models}, which are biased. `run` completes them."))
+    return table.filter(~raced)
 
 
 def _caveats(table: pl.DataFrame) -> list[Notice]:

@@ -9,6 +9,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 
 from steelyard import __version__
 from steelyard.records.errors import SteelyardError, printable
+from steelyard.records.inputs import protecting_inputs
 
 # A command's module is imported only when it is used, which keeps `--help` quick.
 COMMANDS = {
@@ -77,7 +78,8 @@ def run_command(arguments: Sequence[str]) -> int:
     # The parser would take a lone dash for a flag.
     tokens = ["<stdin>" if argument == "-" else argument for argument in arguments]
     try:
-        return int(build_app()(tokens, exit_on_error=False, print_error=False) or 0)
+        with protecting_inputs():
+            return int(build_app()(tokens, exit_on_error=False, print_error=False) or 0)
     except (CycloptsError, SteelyardError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return BAD_INPUT

@@ -20,6 +20,7 @@ from steelyard.store.scores import read_runs
 
 MOST_FAILURES_LISTED = 1000
 _FAILURES_SHOWN = 5
+_RETRY = " Run the same command to retry the calls that failed or were not made; stored replies need --fresh."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +89,7 @@ class Run(Spending, Ranking):
             rows = [(row.model, row.item, row.reason) for row in self.failures[:_FAILURES_SHOWN]]
             more = ", the first few (all: steelyard show --status missing)" if len(self.failures) > len(rows) else ""
             leaderboard.append(Table(("model", "item", "reason"), rows, f"Missing scores{more}"))
-        again = " Run the same command to retry what is missing." if self.exit_status else ""
+        again = _RETRY if self.exit_status else ""
         return [*leaderboard, Paragraph(f"Run {self.run}: {self.spending}{again}"), method]
 
 

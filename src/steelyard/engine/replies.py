@@ -29,7 +29,17 @@ _FINISH = {"truncated": "length", "refused": "refusal"}
 _NOT_ITEM_FIELDS = {
     *("model", "task", "item", "sample", "variant", "cluster", "run", "fingerprint", "metric", "scorer", "score"),
     *("status", "answer", "reason", "cost", "latency", "input_tokens", "output_tokens", "prompt", "output", "target"),
-    *("reasoning", "choices", "scale_low", "scale_high", "lower_is_better", "confidence", "caveat", "design"),
+    *(
+        "reasoning",
+        "transcript",
+        "choices",
+        "scale_low",
+        "scale_high",
+        "lower_is_better",
+        "confidence",
+        "caveat",
+        "design",
+    ),
     *("item_hash", "doc_id"),
 }
 

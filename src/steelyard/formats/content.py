@@ -16,6 +16,7 @@ import zstandard
 
 from steelyard.formats.limits import MB, check_unpacked
 from steelyard.records.errors import InputError
+from steelyard.records.inputs import note_input
 
 Form: TypeAlias = Literal["delimited", "json", "parquet", "zip"]
 
@@ -49,6 +50,7 @@ def read_content(path: Path) -> Content:
     """The form follows from the bytes, since names are often wrong and standard input has none."""
     name = "standard input" if str(path) in STANDARD_INPUT else str(path)
     data = _bytes(path, name)
+    note_input(path)
     notes: tuple[str, ...] = ()
     if data.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd")):
         data, notes = _unpacked(data, name), ("compressed",)

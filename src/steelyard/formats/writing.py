@@ -14,6 +14,7 @@ from steelyard.formats.delimited import guarded
 from steelyard.formats.frames import as_text
 from steelyard.formats.workbook import write_workbook
 from steelyard.records.errors import InputError, listing
+from steelyard.records.inputs import refuse_if_input
 from steelyard.records.results import Notice
 
 
@@ -67,6 +68,7 @@ class _WriteOnly:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a draft path that takes the place of `path` only once it is whole."""
+    refuse_if_input(path)
     draft = path.with_name(f".{os.getpid()}.{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from steelyard.records.errors import InputError
+from steelyard.records.inputs import note_input
 
 LARGEST_FILE = 4 * 2**20
 MOST_VALUES = 200_000
@@ -74,6 +75,7 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"{path} is not YAML text in UTF-8: {str(error).splitlines()[0]}.") from error
     except RecursionError as error:
         raise InputError(f"{path} is nested too deeply.") from error
+    note_input(path)
     _check_size(document, path)
     return document
 

@@ -20,16 +20,19 @@ from steelyard.store.judging import refile_judgements
 from steelyard.tasks.scoring import scorer
 
 
-def _check(items: Sequence[Item], options: Mapping[str, Any]) -> None:
+def _check(items: Sequence[Item], options: Mapping[str, Any]) -> str | None:
     judges = as_list(options.get("model", "judge"))
     if not judges or not all(isinstance(name, str) for name in judges):
         raise InputError("the scorer judge needs `model`: the name of a model, or a list of names.")
     PanelOptions(**{field.name: options[field.name] for field in fields(PanelOptions) if field.name in options})
     RunOptions(**{name: options[name] for name in ("samples", "temperature", "max_tokens") if name in options})
     if options.get("rubric") is not None:
-        load_rubric(options["rubric"], options.get("folder", Path())).check(items)
-    elif len({bool(item.targets) for item in items}) > 1:
+        rubric = load_rubric(options["rubric"], options.get("folder", Path()))
+        rubric.check(items)
+        return rubric.version
+    if len({bool(item.targets) for item in items}) > 1:
         raise InputError("only some items have a target, so the scorer judge needs a `rubric`, such as quality.")
+    return None
 
 
 @scorer(bounds=(0, 1), metric="judge", check=_check)

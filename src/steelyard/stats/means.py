@@ -56,7 +56,7 @@ def spread(x: Floats, design: Design) -> Spread:
     if design.simple:
         return Spread(float(x.mean()), float(x.var(ddof=1)) / n if n > 1 else np.nan, n - 1, n)
     weights, clusters, strata = _layout(n, design)
-    mean, effective_items = float(weights @ x), float(1 / (weights @ weights))
+    mean, effective_items = float(np.mean(np.bincount(strata, x) / sizes)), float(1 / (weights @ weights))
     if clusters.max() == 0:
         return Spread(mean, np.nan, 0, effective_items)
     variance = float(np.sum(_jackknife(x, weights, clusters, strata) ** 2))

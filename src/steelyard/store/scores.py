@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
+from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.jsonio import dumps
 from steelyard.records.results import Notice
 from steelyard.records.tables import Loaded
 from steelyard.store.database import Store
@@ -30,7 +33,7 @@ _SCORES = {
     "extra": pl.String,
 }
 _LEADING = ("model", "task", "item", "sample", "metric", "score")
-_TEXTS = ("prompt", "output", "reasoning", "target", "choices")
+_TEXTS = ("prompt", "output", "reasoning", "target", "choices", "transcript")
 # An item's own column with one of these names would change an analysis, so it is kept as `item_<name>`.
 _RESERVED = {
     *(*_SCORES, *_LEADING, *_TEXTS),
@@ -167,9 +170,18 @@ def _texts(store: Store, run: RunRecord, model: str) -> pl.DataFrame:
         target = json.dumps(item.targets, ensure_ascii=False) if len(item.targets) > 1 else item.target or None
         choices = json.dumps(item.choices, ensure_ascii=False) if item.choices else None
         output = reply.text if episode.replies else None
-        rows.append((position, episode.sample, episode.prompt, output, reply.reasoning or None, target, choices))
+        texts = (episode.prompt, output, reply.reasoning or None, target, choices, _transcript(episode))
+        rows.append((position, episode.sample, *texts))
     schema: Any = {"position": pl.Int64, "sample": pl.Int64} | dict.fromkeys(_TEXTS, pl.String)
-    return pl.DataFrame(rows, schema, orient="row")
+    table = pl.DataFrame(rows, schema, orient="row")
+    return table.drop("transcript") if table["transcript"].null_count() == len(table) else table
+
+
+def _transcript(episode: Episode) -> str | None:
+    """The turns of an episode that is more than one reply, as JSON."""
+    if len(episode.replies) < 2 and not episode.reply.tool_calls:
+        return None
+    return dumps([replace(turn, images=(), opaque=None).to_dict() for turn in episode.messages]).decode()
 
 
 def _frame(store: Store, sql: str, parameters: Sequence[Any], schema: Any) -> pl.DataFrame:

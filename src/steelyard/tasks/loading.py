@@ -38,6 +38,8 @@ def load_task(task: TaskSpec) -> Task:
         made: Task = FAMILIES.load(family)(name)
         return made
     path = Path(task) / "task.yaml" if Path(task).is_dir() else Path(task)
+    if path.suffix == ".jsonl" and path.with_suffix(".yaml").is_file():  # `suite make` writes the two side by side
+        path = path.with_suffix(".yaml")
     if not path.is_file():
         raise InputError(f"There is no task file {path}. `steelyard init` writes an example.")
     document = read_yaml(path) if path.suffix.lower() not in (".csv", ".jsonl", ".parquet") else None

@@ -32,7 +32,7 @@ SCORERS = Registry(
 )
 
 F = TypeVar("F", bound=Callable[..., Any])
-Check = Callable[[Sequence[Item], Mapping[str, Any]], None]
+Check = Callable[[Sequence[Item], Mapping[str, Any]], str | None]
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def scorer(
     """Declare a scorer's scale and direction. A scorer works without this.
 
     `metric` names its scores when it is a task's only scorer. `check(items, options)` may raise InputError
-    before the first call.
+    before the first call, and may return a version of what the scorer reads, for the task's fingerprint.
     """
 
     def declare(function: F) -> F:
@@ -79,11 +79,13 @@ class Metric:
     options: Mapping[str, Any]
     function: Scorer
     declaration: Declaration
+    version: str | None = None
 
     def about(self) -> dict[str, Any]:
         """What the store keeps."""
+        version = {"version": self.version} if self.version else {}
         scale = {"bounds": self.declaration.bounds, "lower_is_better": self.declaration.lower_is_better}
-        return {"scorer": self.scorer, "options": self.options, **scale}
+        return {"scorer": self.scorer, "options": self.options, **scale, **version}
 
 
 def load_metrics(parts: Sequence[Any], folder: Path, items: Sequence[Item], origin: str) -> list[Metric]:
@@ -135,10 +137,9 @@ def _load(part: Any, folder: Path, items: Sequence[Item], *, alone: bool) -> Met
         raise InputError(
             f'the scorer {name} needs a target, as in target: "{{{{ answer }}}}"; item {lacking.id} has none.'
         )
-    if declaration.check:
-        declaration.check(items, given)
+    version = declaration.check(items, given) if declaration.check else None
     metric = part.get("metric") or (alone and declaration.metric) or name.rpartition(":")[2]
-    return Metric(str(metric), name, options, bound, declaration)
+    return Metric(str(metric), name, options, bound, declaration, version)
 
 
 def _checked(returned: Any, episode: Episode, metric: Metric) -> Score:

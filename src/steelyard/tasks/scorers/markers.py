@@ -60,10 +60,10 @@ def narrow(text: str) -> str:
     return text if text.isascii() else text.translate(_FULL_WIDTH)
 
 
-def stated_answers(text: str, *, lettered: bool = False) -> Iterator[str]:
+def stated_answers(text: str, *, lettered: bool = False, negated: bool = False) -> Iterator[str]:
     """What follows each answer marker, last first: a box's content, or else the rest of the line.
 
-    With `lettered`, a line that starts 'A:' is an option and not a marker.
+    With `lettered`, a line that starts 'A:' is an option and not a marker. With `negated`, "not ..." is an answer.
     """
     markers = [found for found in _MARKER.finditer(text) if not (lettered and found["short"])]
     # A base model often goes on to invent and answer a further question.
@@ -79,7 +79,7 @@ def stated_answers(text: str, *, lettered: bool = False) -> Iterator[str]:
             continue
         if other and other[1] != stated:
             stated = f"either {other[1]} or {stated}"
-        if stated and not re.match(r"not\b", stated, re.I):
+        if stated and (negated or not re.match(r"not\b", stated, re.I)):
             yield stated
 
 

@@ -91,7 +91,7 @@ def f1(episode: Episode) -> Score:
 
 def final_text(text: str) -> str:
     """The last marked answer; or else the last word in square brackets, as in [Yes]; or else the whole text."""
-    stated = next(stated_answers(text), None)
+    stated = next(stated_answers(text, negated=True), None)
     bracketed = _BRACKETED_WORD.findall(stated or text)
     return bracketed[-1] if bracketed else without_text_commands(stated) if stated else text
 
