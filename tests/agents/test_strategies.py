@@ -173,19 +173,17 @@ def test_calls_are_alike_whatever_the_order_of_their_arguments():
 
 
 @pytest.mark.real_model
-@pytest.mark.xfail(reason="the 135M model makes no call after only one worked example")
 def test_a_real_local_model_calls_a_tool_and_reads_its_result():
     def lookup(city: str) -> str:
         """The code of a city."""
         return {"Lima": "4417"}.get(city, "unknown")
 
-    shot = [
-        {"role": "user", "content": "What is the code of Oslo?"},
-        {"role": "assistant", "content": '<tool_call>{"name": "lookup", "arguments": {"city": "Oslo"}}</tool_call>'},
-        {"role": "user", "content": "<tool_response>9052</tool_response>"},
-        {"role": "assistant", "content": "The code is 9052."},
-        {"role": "user", "content": "What is the code of Lima?"},
-    ]
+    shot = []
+    for city, code in [("Oslo", 9052), ("Cairo", 3318)]:
+        call = f'<tool_call>{{"name": "lookup", "arguments": {{"city": "{city}"}}}}</tool_call>'
+        turns = [f"What is the code of {city}?", call, f"<tool_response>{code}</tool_response>", f"The code is {code}."]
+        shot += [{"role": ("user", "assistant")[place % 2], "content": text} for place, text in enumerate(turns)]
+    shot.append({"role": "user", "content": "What is the code of Lima?"})
     task = {"data": [{"h": shot}], "history": "h", "target": "4417", "scorer": "contains"}
     task["solver"] = {"name": "tools", "tools": [lookup], "max_steps": 2}
     scores = steelyard.run(task, [f"hf/{SMALL_MODEL}"], max_tokens=30).scores

@@ -56,7 +56,8 @@ def spread(x: Floats, design: Design) -> Spread:
     if design.simple:
         return Spread(float(x.mean()), float(x.var(ddof=1)) / n if n > 1 else np.nan, n - 1, n)
     weights, clusters, strata = _layout(n, design)
-    mean, effective_items = float(np.mean(np.bincount(strata, x) / sizes)), float(1 / (weights @ weights))
+    mean = float(np.mean(np.bincount(strata, x) / np.bincount(strata)))  # not by the weights: all 1s must give 1
+    effective_items = float(1 / (weights @ weights))
     if clusters.max() == 0:
         return Spread(mean, np.nan, 0, effective_items)
     variance = float(np.sum(_jackknife(x, weights, clusters, strata) ** 2))
