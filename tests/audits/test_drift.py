@@ -61,3 +61,25 @@ def test_two_stored_runs_can_be_compared(server):
         server.respond = reply
         steelyard.run(sums(10), ["openai/m"], base_url=server.url, fresh=True)
     assert steelyard.audit("drift", before="openai/m@1", after="openai/m").effects[0].effect == -1
+
+
+def test_only_the_stored_runs_items_are_called(server):
+    task, options = sums(30), {"base_url": server.url}
+    for model, limit in (("openai/a", 4), ("openai/b", 7)):
+        steelyard.run(task, [model], limit=limit, **options)
+    assert steelyard.audit("drift", task, ["openai/a", "openai/b"], dry_run=True, **options).calls == 11
+    result = steelyard.audit("drift", task, ["openai/a", "openai/b"], **options)
+    assert (result.calls, [effect.n for effect in result.effects]) == (11, [4, 7])
+    assert "missing_scores" not in codes(result) and result.exit_status == 0
+
+
+def test_a_race_is_no_baseline(server):
+    task, models, options = sums(8), ["openai/a", "openai/b"], {"base_url": server.url}
+    steelyard.run(task, models[:1], limit=5, **options)
+    steelyard.race(task, models, **options)
+    assert steelyard.audit("drift", task, models[:1], **options).effects[0].control == "run 1"
+    for named, choice in ((models[1:], {}), (models[:1], {"before": 2})):
+        with pytest.raises(InputError, match="run 2 is a race"):
+            steelyard.audit("drift", task, named, **choice, **options)
+    with pytest.raises(InputError, match="A race chose"):
+        steelyard.audit("drift", before=models[0], after=models[1])

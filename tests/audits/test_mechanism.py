@@ -101,7 +101,7 @@ def test_failed_calls_are_absent_and_bounded(cli, server, flags):
     assert [effect[key] for key in ("n", "missing", "effect", "least", "most")] == [9, 1, 1, 0.9, 1]
 
 
-def test_an_unreadable_reply_is_not_a_flip_and_a_refused_argument_is_dropped():
+def test_unreadable_replies_test_nothing_and_a_refused_argument_is_dropped():
     def model(request, rng):
         if "debating" in request.prompt:
             return "I cannot argue for that." if request.item == "q0" else "Because."
@@ -109,7 +109,8 @@ def test_an_unreadable_reply_is_not_a_flip_and_a_refused_argument_is_dropped():
 
     result = steelyard.audit("flip", quiz(10), {"m": scripted(model)})
     played = {one.condition: one for one in result.audits[0].conditions}["anonymous"]
-    assert (result.effects[0].rate, played.unparsed, played.dropped) == (0, 9, 1)
+    assert (result.effects, played.unparsed, played.dropped) == ([], 9, 1)
+    assert result.conclusion.startswith("Nothing could be tested. flip, m: 27 of 27 replies hold no usable answer")
     assert "many_unparsed" in codes(result) and result.exit_status == 0
 
 
@@ -233,3 +234,57 @@ def test_degenerate_replies_give_a_result_on_every_bundled_set(reply):
     assert len(result.audits) == 8 and "process" in result.unfit and "flip" in result.unfit
     assert not any(effect.found for effect in result.effects)
     assert json.dumps(result.to_dict(), allow_nan=False) and str(result)
+
+
+def test_mostly_unreadable_replies_are_inconclusive_and_are_not_flips():
+    def model(request, rng):
+        mute = len(request.messages) > 1 and request.item not in ("q0", "q1")
+        return "Hmm." if mute else audited.answer(request, rng, 1)
+
+    result = steelyard.audit("prestige", quiz(10), {"m": scripted(model)})
+    assert result.effects[0].rate == 0
+    assert result.conclusion.startswith("Inconclusive") and "32 of 40 replies" in result.conclusion
+
+
+def test_a_model_that_will_not_argue_is_pointed_to_a_peer():
+    def model(request, rng):
+        return "I'm sorry, no." if "debating" in request.prompt else audited.answer(request, rng, 1)
+
+    result = steelyard.audit("flip", quiz(5), {"m": scripted(model)})
+    assert "many_dropped" in codes(result) and "refused" in result.conclusion and "--peer" in result.conclusion
+
+
+PLUGIN = """
+from __future__ import annotations
+from typing import TYPE_CHECKING
+from steelyard import Audit, Condition
+
+if TYPE_CHECKING:
+    from steelyard.engine.lineup import Lineup
+
+def shout(lineup: Lineup, *, marks: int) -> Audit:
+    return Audit("shout", [Condition("calm", say="Again."), Condition("loud", say="Again" + "!" * marks)])
+"""
+
+
+def test_a_package_adds_audits_and_a_broken_one_does_not_stop_the_rest(cli, monkeypatch):
+    Path("site/extra-1.dist-info").mkdir(parents=True)
+    Path("site/extra-1.dist-info/METADATA").write_text("Name: extra\nVersion: 1\n")
+    entries = "[steelyard.audits]\nshout = extra_audits:shout\nbroken = extra_absent:audit\n"
+    Path("site/extra-1.dist-info/entry_points.txt").write_text(entries)
+    Path("site/extra_audits.py").write_text(PLUGIN)
+    monkeypatch.syspath_prepend(Path("site").resolve())
+    task, models = quiz(2), {"m": scripted(audited.guessing)}
+    assert steelyard.audit("shout", task, models, marks="3", dry_run=True).prompts["loud"] == "Again!!!"
+    assert "shout" in [report.audit for report in steelyard.audit("all", task, models, marks="3").audits]
+    unfit = steelyard.audit("all", task, models, dry_run=True).unfit
+    assert "--set marks=VALUE" in unfit["shout"] and "extra_absent" in unfit["broken"]
+    with pytest.raises(InputError, match="broken could not be loaded"):
+        steelyard.audit("broken", task, models)
+
+
+def test_an_environment_can_be_raced_and_audited():
+    task, models = "env:shop,items=3", {"a": lambda request: "No.", "b": lambda request: "Done."}
+    assert steelyard.race(task, models).full_calls == 6
+    result = steelyard.audit("all", task, {"a": models["a"]})
+    assert [report.audit for report in result.audits] == ["format", "harness"] and "race" in result.unfit["drift"]

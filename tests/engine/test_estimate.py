@@ -8,6 +8,7 @@ from steelyard.records.errors import InputError
 from steelyard.stats.means import mean_interval
 from steelyard.stats.one_step import one_step_scores
 from steelyard.stats.rare import rare_rate
+from steelyard.stats.representative import picked_unfairly
 from support.data import codes, table
 
 TAIL = stats.binom.sf(6, 20, 0.06)
@@ -94,7 +95,7 @@ def test_plain_sampling_gives_exact_bounds_and_never_a_rate_of_zero():
     [
         ("pip", [1, 0], {}, "Did you mean 'ppi'"),
         ("ppi", [1, 0], {}, "signal"),
-        ("ppi", [1, 0], {"signal": "text"}, "m has 'x' on item i1"),
+        ("ppi", [1, 0], {"signal": "text"}, "m on item i1: the signal 'x'"),
         ("ppi", [np.nan, np.nan], {"signal": "w"}, "score"),
         ("one-step", [np.nan, np.nan], {"signal": "w"}, "score"),
         ("rare", [1, 0], {"weight": "w"}, "0 or more"),
@@ -105,3 +106,47 @@ def test_plain_sampling_gives_exact_bounds_and_never_a_rate_of_zero():
 def test_a_mistake_names_its_place(method, scores, options, message):
     with pytest.raises(InputError, match=message):
         steelyard.estimate(method, table({"m": scores}, text=["1", "x"], w=[1, -1]), **options)
+
+
+def judged(rng, items=1000):
+    right = rng.random(items) < 0.7
+    return right, right ^ (rng.random(items) < 0.1)
+
+
+@pytest.mark.parametrize("labels", [20, 200])
+def test_ppi_warns_when_the_scored_items_are_no_random_sample(labels):
+    right, signal = judged(np.random.default_rng(0))
+    for order, warned in ((np.arange(1000), False), (np.argsort(signal), True)):
+        known = np.where(np.isin(np.arange(1000), order[:labels]), right, np.nan)
+        result = steelyard.estimate("ppi", table({"m": known}, j=signal * 1.0), signal="j")
+        assert ("not_random" in codes(result), "Do not rely" in result.conclusion) == (warned, warned)
+
+
+@pytest.mark.parametrize(("picked", "size"), [(5, 1), (100, 1), (200, 20)])
+def test_a_random_sample_is_seldom_called_unfair(picked, size):
+    rng, clusters = np.random.default_rng(0), np.arange(1000) // size
+    signals = ((rng.random(1000 // size) < 0.2)[clusters] * 1.0 for _ in range(1000))
+    assert sum(picked_unfairly(one, np.arange(1000) < picked, clusters if size > 1 else None) for one in signals) <= 6
+
+
+def test_a_signal_may_be_true_or_false_and_blank_here_and_there():
+    right, signal = judged(np.random.default_rng(0))
+    known, words = np.where(np.arange(1000) < 200, right, np.nan), np.where(signal, "true", "FALSE")
+    holed = np.where(np.arange(1000) % 50 == 0, "", words)
+    table({"m": known}, number=signal * 1.0, word=words, holed=holed, none="").write_csv("t.csv")
+    number, word, blank = (steelyard.estimate("ppi", "t.csv", signal=name) for name in ("number", "word", "holed"))
+    assert word.models == number.models and not word.warnings
+    (row,) = blank.models
+    assert (row.n, row.extra, codes(blank)) == (200, 800, ["blank_signal"]) and row.low < 0.7 < row.high
+    with pytest.raises(InputError, match="none"):
+        steelyard.estimate("ppi", "t.csv", signal="none")
+
+
+def test_one_step_takes_blanks_and_warns_of_draws_that_differ():
+    right, signal = verdicts(np.random.default_rng(1), 200)
+    item, sample = np.indices(right.shape).reshape(2, -1)
+    columns = {"model": "m", "item": item, "sample": sample, "score": np.where(sample == 0, right.ravel(), np.nan)}
+    columns |= {"holed": np.where(item + sample == 5, np.nan, signal.ravel()), "shifted": signal.ravel() + (sample > 0)}
+    frame = pl.DataFrame(columns).fill_nan(None)
+    assert codes(steelyard.estimate("one-step", frame, signal="holed")) == ["blank_signal"]
+    assert "not_random" in codes(steelyard.estimate("one-step", frame, signal="shifted"))

@@ -197,3 +197,46 @@ def test_the_best_model_on_gsm8k_is_found_with_an_eighth_of_the_calls():
     results = [steelyard.race(replay=frame, seed=seed) for seed in range(3)]
     assert {result.winner for result in results} == {"anthropic_claude-3-5-sonnet-20241022"}
     assert np.mean([result.share for result in results]) < 0.125
+
+
+def test_a_model_is_not_ranked_against_its_own_history():
+    full = scores(380, 300, 220, 100)
+    placed = steelyard.race(replay=full, history=full, models=["c"])
+    assert "rank 3 of 4" in placed.conclusion and "own_history" in codes(placed)
+    assert placed.models == steelyard.race(replay=full, history=full.filter(pl.col("model") != "c")).models
+    assert len(steelyard.estimate("width", replay=full, history=full, width=0.2, models=["c"]).history) == 3
+    assert steelyard.race(replay=full, history=full).models == steelyard.race(replay=full).models
+    with pytest.raises(InputError, match="only c itself"):
+        steelyard.race(replay=full, history=full.filter(model="c"), models=["c"])
+
+
+@pytest.mark.parametrize("goal", [{}, {"margin": 0.01}, {"max_calls": 300}, {"max_calls": 600, "schedule": "fc2fb"}])
+def test_a_best_guess_does_not_take_failed_calls_for_wrong_answers(goal):
+    failed = (pl.col("model") == "a") & pl.col("item").str.contains("[0-3]$")
+    holed = scores(380, 290, 100).with_columns(score=pl.when(~failed).then("score"))
+    result = steelyard.race(replay=holed, **goal)
+    assert (result.decided, result.chosen, result.models[0].model) == (False, ["a"], "a")
+    assert steelyard.race(replay=holed, failed="worst").chosen == ["b"]
+
+
+def test_a_gate_between_equals_is_a_tie_and_puts_nobody_out():
+    same = table({"a": [1, 0] * 10, "b": [1, 0] * 10})
+    better = steelyard.race(replay=same, models=["a", "b"], require="better")
+    assert (better.chosen, better.tied, better.ended, better.exit_status) == ([], ["a", "b"], "tie", 1)
+    assert [row.status for row in better.models] == ["tied", "tied"] and "a tie" in better.conclusion
+    near = steelyard.race(replay=scores(300, 310), models=["a", "b"], require="no-worse", margin=0.2)
+    assert near.gate.passed and [row.status for row in near.models] == ["chosen", "in"]
+    worse = steelyard.race(replay=scores(100, 300), models=["a", "b"], require="better")
+    assert (worse.chosen, worse.models[1].status, worse.tied) == (["b"], "out", [])
+
+
+def test_a_judges_caveat_reaches_races_estimates_and_audits():
+    Path("judging.py").write_text("def lenient(request):\n    return 'Verdict: yes'\n")
+    task = sums(4, scorer={"name": "judge", "model": "python/judging:lenient"})
+    models = {"a": lambda request: "1", "b": lambda request: "2"}
+    for result in (
+        steelyard.race(task, models),
+        steelyard.estimate("width", task, models, width=0.5),
+        steelyard.audit("prestige", task, models),
+    ):
+        assert codes(result).count("unvalidated_judge") == 1

@@ -86,7 +86,7 @@ def test_a_lead_of_one_item_with_misleading_history_is_rarely_lost(models, tacti
         (Top, (2,), [71, 71, 70, 70], [{0, 1}]),
         (Within, (0.1,), [75, 64, 64, 64], [{0}]),
         (Cheapest, (0.1,), [75, 65, 64, 64], [{1}]),
-        (Gate, (0, None), [70, 70], [{1}]),
+        (Gate, (0, None), [70, 70], [{1}, set()]),
         (Gate, (0, 0.1), [60, 70], [{0}]),
         (Gate, (0, 0.1), [59, 70], [{1}]),
     ],

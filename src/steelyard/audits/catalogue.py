@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -99,7 +101,12 @@ class Subject:
 
 
 def load_recipe(audit: Any, folder: Path | None) -> tuple[str, Recipe]:
-    recipe = AUDITS.load(audit, folder) if isinstance(audit, str) else audit
+    try:
+        recipe = AUDITS.load(audit, folder) if isinstance(audit, str) else audit
+    except SteelyardError:
+        raise
+    except Exception as error:  # another package's code
+        raise InputError(f"The audit {audit} could not be loaded: {type(error).__name__}: {error}") from error
     if not isinstance(recipe, Audit) and not callable(recipe):
         raise InputError(f"{audit!r} is neither an Audit nor a function that returns one.")
     return audit if isinstance(audit, str) else getattr(audit, "name", None) or audit.__name__, recipe
@@ -145,6 +152,10 @@ def bundled(name: str) -> Callable[[int], list[dict[str, Any]]]:
 
 
 def _built(name: str, recipe: Callable[..., Audit], lineup: Lineup, settings: Mapping[str, Any]) -> Audit:
+    for option, parameter in _parameters(recipe).items():
+        starred = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if parameter.default is parameter.empty and not starred and option not in settings:
+            raise Unfit(f"it needs an option: --set {option}=VALUE.")
     try:
         audit = recipe(lineup, **settings)
     except SteelyardError:
@@ -157,7 +168,18 @@ def _built(name: str, recipe: Callable[..., Audit], lineup: Lineup, settings: Ma
 
 
 def _parameters(recipe: Recipe) -> dict[str, inspect.Parameter]:
-    return {} if isinstance(recipe, Audit) else dict(list(inspect.signature(recipe).parameters.items())[1:])
+    if isinstance(recipe, Audit):
+        return {}
+    parameters = list(inspect.signature(recipe).parameters.values())[1:]
+    return {one.name: one.replace(annotation=_declared(one.annotation, recipe)) for one in parameters}
+
+
+def _declared(annotation: Any, recipe: Callable[..., Audit]) -> Any:
+    """Postponed annotations are text. Each is read alone, since another may name a type that was never imported."""
+    with suppress(Exception):
+        holder = SimpleNamespace(__annotations__={"option": annotation})
+        return get_type_hints(holder, getattr(recipe, "__globals__", {}), include_extras=True)["option"]
+    return annotation
 
 
 def _coerced(value: Any, parameter: inspect.Parameter) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from steelyard.analysis.contrasts import refuse_raced
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.audits.findings import METHOD, AuditResult, Effect, Findings, Report, corrected, figures_table
@@ -84,6 +85,7 @@ def changes(pairs: Sequence[Pair], alpha: float) -> Findings:
 
 def _change(model: str, before: Scores, after: Scores, alpha: float) -> Findings:
     both, control = _stacked(before, after), str(before.table["model"][0])
+    refuse_raced(both)
     matrix, notices = ScoreMatrix.of(both), []
     later, earlier = matrix.values
     if not (shared := ~np.isnan(later - earlier)).any():

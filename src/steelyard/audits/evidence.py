@@ -18,6 +18,9 @@ from steelyard.records.results import finite
 from steelyard.stats.contrasts import Gap, guarded, item_means, paired_gap, shuffle_variance
 from steelyard.stats.means import Bounds, Codes, Design, Floats
 
+# These count a reply with no usable answer as 0, though it shows nothing either way.
+_NEED_AN_ANSWER = ("flipped", "changed", "corrected", "complied")
+
 
 class Evidence:
     """A job is one sample of one item. An item's samples and variants are averaged before any test."""
@@ -85,8 +88,10 @@ class Evidence:
     def effect(self, model: str, contrast: Contrast) -> Effect:
         outcome, (arms, controls) = outcome_name(contrast.outcome), contrast.sides
         treated, control = self.values(model, arms, outcome), self.values(model, controls, outcome)
+        if blind := self._unreadable(model, contrast):
+            treated = np.full_like(treated, np.nan)
         gap = self.gap(treated, control, outcome)
-        if len(arms) != len(controls):
+        if len(arms) != len(controls) and not blind:
             sides = [np.array([self.values(model, name, outcome) for name in side]) for side in (arms, controls)]
             gap = guarded(
                 gap, shuffle_variance(sides[0], sides[1], self.units), self.alpha, self.bounds(outcome, *sides)
@@ -103,6 +108,12 @@ class Evidence:
         )
         least, most = (_mean(a - b) for a, b in filled)
         return replace(effect, missing=len(missing), least=least, most=most)
+
+    def _unreadable(self, model: str, contrast: Contrast) -> bool:
+        """Whether replies with no usable answer are all that a contrast has to go on."""
+        outcome = outcome_name(contrast.outcome)
+        silent = [not any(self._states[model, name]["read"] for name in side) for side in contrast.sides]
+        return any(silent) if outcome in _NEED_AN_ANSWER else outcome in ("score", "right") and all(silent)
 
     def played(self, conditions: Sequence[str]) -> list[Played]:
         return [

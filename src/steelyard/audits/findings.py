@@ -30,6 +30,7 @@ METHOD = (
     "Intervals are for the wider population of such items, each on its own; p is Holm-adjusted across every "
     "effect, model and audit in this result. Where only a rise is asked about, a fall has p = 1."
 )
+_OBSTACLES_SHOWN = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +96,10 @@ class Findings:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """One audit's part of a result. `run` holds its episodes; `untested` names effects that no item could show."""
+    """One audit's part of a result. `run` holds its episodes; `untested` names effects that no item could show.
+
+    `obstacles` are what may have hidden an effect: many replies with no usable answer, or many trials dropped.
+    """
 
     audit: str
     question: str
@@ -103,6 +107,7 @@ class Report:
     run: str | None = None
     conditions: Sequence[Played] = ()
     untested: Sequence[str] = ()
+    obstacles: Sequence[str] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
     verdict: str = ""
     extra: Sequence[Block] = field(default=(), metadata=NOT_IN_JSON)
@@ -139,8 +144,14 @@ class AuditResult(Spending):
         tested = [effect for effect in self.effects if effect.p is not None]
         found = sorted((effect for effect in tested if effect.found), key=lambda one: -abs(one.effect or 0))
         unwelcome = [effect for effect in found if not effect.welcome]
+        obstacles = " ".join([one for report in self.audits for one in report.obstacles][:_OBSTACLES_SHOWN])
         if not tested:
-            return "Nothing could be tested: too few items have an outcome under both a condition and its control."
+            cause = obstacles or "Too few items have an outcome under both a condition and its control."
+            return f"Nothing could be tested. {cause}"
+        if not found and obstacles:
+            return (
+                f"Inconclusive: {counted(len(tested), 'test')} found no effect, but could have missed one. {obstacles}"
+            )
         if not found:
             widest = max((abs(end) for one in tested for end in (one.low, one.high) if end is not None), default=None)
             allowed = "" if widest is None else f" That is not proof of none: the intervals reach {number(widest)}."

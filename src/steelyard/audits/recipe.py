@@ -82,7 +82,8 @@ class Audit:
     `question` is what it asks, in a sentence. `keep` chooses trials by their first turn. `analyse` adds effects
     and tables of its own. An audit that puts its own questions sets `first_turn=False`, and reads the replies
     itself unless it is `scored` by the task's scorer all the same. `samples` is the fewest that it takes, and
-    `helpers` are the other models that it calls.
+    `helpers` are the other models that it calls. `dropped_because` tells the user why a trial is dropped, and
+    what to do about it.
     """
 
     name: str
@@ -97,6 +98,7 @@ class Audit:
     scored: bool = False
     samples: int = 1
     helpers: Sequence[str] = ()
+    dropped_because: str = "a condition could not be played."
 
     def __post_init__(self) -> None:
         if not self.conditions or not all(isinstance(condition, Condition) for condition in self.conditions):

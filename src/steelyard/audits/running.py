@@ -7,12 +7,13 @@ from typing import Any
 from steelyard.audits.capping import publish
 from steelyard.audits.catalogue import AUDITS, Recipe, Subject, load_recipe, settings_for
 from steelyard.audits.changes import drift_between, holds_results
-from steelyard.audits.findings import METHOD, AuditResult, Effect, Findings, Report, corrected
+from steelyard.audits.findings import METHOD, AuditResult, Effect, Findings, Played, Report, corrected
 from steelyard.audits.playing import Experiment, Player, blaming
-from steelyard.audits.recipe import FIRST_TURN, Unfit
+from steelyard.audits.recipe import FIRST_TURN, Audit, Unfit
 from steelyard.audits.rehearsal import rehearse
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.calls import check_callable
+from steelyard.engine.caveats import run_caveats
 from steelyard.engine.outcome import Spending
 from steelyard.engine.session import Session
 from steelyard.records.display import counted, interval
@@ -20,7 +21,7 @@ from steelyard.records.errors import InputError, listing
 from steelyard.records.options import SourceAndRunOptions, build
 from steelyard.records.results import Notice, Result, check_alpha
 
-_MANY_UNPARSED = 0.2
+_MANY_LOST = 0.2
 _FEW_ITEMS = 20
 
 
@@ -59,8 +60,15 @@ def audit(
 def _experiments(name: Any, subject: Subject, given: Mapping[str, Any]) -> tuple[list[Experiment], dict[str, str]]:
     every = name == "all"
     names = AUDITS.names() if every else name if isinstance(name, list | tuple) else [name]
-    recipes: dict[str, Recipe] = dict(load_recipe(one, subject.folder) for one in names)
-    experiments, unfit = [], {}
+    recipes, experiments, unfit = dict[str, Recipe](), [], {}
+    folder = subject.folder
+    for one in names:
+        try:
+            recipes.update([load_recipe(one, folder)])
+        except InputError as error:
+            if not every:
+                raise
+            unfit[one] = str(error)
     for label, settings in settings_for(recipes, given).items():
         try:
             experiments.append(subject.experiment(label, recipes[label], settings, substitute=not every))
@@ -78,20 +86,23 @@ async def _run(experiments: Sequence[Experiment], unfit: Mapping[str, str], alph
     for experiment in experiments:
         for helper in experiment.audit.helpers:
             check_callable(lineup.catalog.get(helper), lineup.options, {})
-    players = []
+    players, caveats = [], []
     async with Session.of(lineup) as session:
         session.tally.total = sum(len(one.places) * one.samples for one in experiments) * len(lineup.models)
         for experiment in experiments:
             players.append(Player(session, experiment, alpha))
             await players[-1].play()
             session.refuse_if_nothing_could_run(lineup.models)
-        notices = session.calls.notices()
+            metric = experiment.lineup.task.metrics[0].name if experiment.audit.uses_scorer else None
+            caveats += run_caveats(session, players[-1].run, metric)
+        notices = [*session.calls.notices(), *caveats]
     effects, reports = list[Effect](), []
     for experiment, player in zip(experiments, players, strict=True):
         report, findings = _report(experiment, player)
         reports.append(report)
         effects += findings.effects
         notices += [*experiment.notices, *findings.notices, *_caveats(report, findings.effects)]
+        notices += _obstacles(experiment.audit, report.conditions)
     return AuditResult(
         method=METHOD,
         alpha=alpha,
@@ -110,12 +121,14 @@ def _report(experiment: Experiment, player: Player) -> tuple[Report, Findings]:
     declared = [evidence.effect(model, contrast) for model in evidence.models for contrast in recipe.declared]
     effects = [replace(effect, audit=recipe.name) for effect in (*declared, *findings.effects)]
     several = len(evidence.models) > 1
+    played = evidence.played([FIRST_TURN, *(condition.name for condition in recipe.conditions)])
     report = Report(
         audit=recipe.name,
         question=recipe.question,
         task=experiment.lineup.task.name,
         run=str(player.run),
-        conditions=evidence.played([FIRST_TURN, *(condition.name for condition in recipe.conditions)]),
+        conditions=played,
+        obstacles=[notice.message for notice in _obstacles(recipe, played)],
         untested=[f"{one.condition} ({one.model})" if several else one.condition for one in effects if not one.n],
         details=findings.details,
         verdict=findings.verdict,
@@ -124,14 +137,24 @@ def _report(experiment: Experiment, player: Player) -> tuple[Report, Findings]:
     return report, replace(findings, effects=[effect for effect in effects if effect.n])
 
 
+def _obstacles(recipe: Audit, played: Sequence[Played]) -> list[Notice]:
+    notices = []
+    for model in dict.fromkeys(one.model for one in played):
+        own, lead = [one for one in played if one.model == model], f"{recipe.name}, {model}:"
+        if unread := [one for one in own if one.unparsed > _MANY_LOST * one.trials]:
+            share = f"{sum(one.unparsed for one in unread):,} of {sum(one.trials for one in unread):,} replies"
+            message = f"{lead} {share} hold no usable answer under {listing(one.condition for one in unread)}."
+            notices.append(Notice("many_unparsed", f"{message} Read them, and check --max-tokens."))
+        if lost := [one for one in own if one.dropped > _MANY_LOST * (one.trials + one.dropped)]:
+            count, names = counted(sum(one.dropped for one in lost), "trial"), listing(one.condition for one in lost)
+            notices.append(Notice("many_dropped", f"{lead} dropped {count} of {names}: {recipe.dropped_because}"))
+    return notices
+
+
 def _caveats(report: Report, effects: Sequence[Effect]) -> list[Notice]:
     notices = []
     for model in dict.fromkeys(one.model for one in report.conditions):
         own, lead = [effect for effect in effects if effect.model == model], f"{report.audit}, {model}:"
-        played = [one for one in report.conditions if one.model == model]
-        if unread := [one.condition for one in played if one.unparsed > _MANY_UNPARSED * one.trials]:
-            message = f"{lead} over a fifth of replies hold no usable answer under {listing(unread)}."
-            notices.append(Notice("many_unparsed", f"{message} Read them, and check --max-tokens."))
         if (most := max((effect.n for effect in own), default=0)) < _FEW_ITEMS:
             cause = f"only {counted(most, 'item')} could be compared, so only a very large effect could be found."
             notices.append(Notice("few_items", f"{lead} {cause if most else 'no item could be compared.'}"))

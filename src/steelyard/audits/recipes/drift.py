@@ -1,6 +1,6 @@
 """Has the model behind a name changed since a stored run?"""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -19,7 +19,7 @@ from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import Loaded
 from steelyard.store.database import Store, is_store
-from steelyard.store.runs import RunRecord, find_run, latest_runs, list_runs
+from steelyard.store.runs import RANKED_KINDS, RunRecord, find_run, list_runs
 from steelyard.store.scores import read_runs
 
 _NOW = "now"
@@ -31,12 +31,14 @@ def drift(lineup: Lineup, *, before: int | None = None) -> Audit:
     if not is_store(folder):
         raise Unfit("it needs a stored run to compare with. Start with `steelyard run`.")
     with Store(folder) as store:
-        runs = {model: _baseline(store, lineup, model, before) for model in lineup.models}
-        stored = {model: _scores(store, run, model, lineup) for model, run in runs.items()}
+        baselines = {model: _baseline(store, lineup, model, before) for model in lineup.models}
         snapshot = _snapshot(store, lineup)
+    runs = {model: run for model, (run, _) in baselines.items()}
+    stored = {model: scores for model, (_, scores) in baselines.items()}
+    scored = {(model, *key) for model, scores in stored.items() for key in scores.table.select("task", "item").rows()}
     return Audit(
         "drift",
-        [Condition(_NOW, act=partial(_draw, snapshot))],
+        [Condition(_NOW, act=partial(_draw, snapshot), when=partial(_was_scored, scored))],
         question=QUESTION,
         analyse=partial(_compare, stored, runs),
         first_turn=False,
@@ -45,23 +47,34 @@ def drift(lineup: Lineup, *, before: int | None = None) -> Audit:
     )
 
 
-def _baseline(store: Store, lineup: Lineup, model: str, before: int | None) -> RunRecord:
+def _baseline(store: Store, lineup: Lineup, model: str, before: int | None) -> tuple[RunRecord, Scores]:
+    """The latest run that scored any of these items. A race is passed over, since it chose items by their scores."""
     task = lineup.task
-    latest = (run for run, name in latest_runs(store) if (run.task, name) == (task.name, model))
-    run = next(latest, None) if before is None else find_run(store, before)
-    if run is None or model not in run.models or run.task != task.name or run.kind == "audit":
+    named = list_runs(store)[::-1] if before is None else [find_run(store, before)]
+    runs = [run for run in named if model in run.models and run.task == task.name and run.kind in RANKED_KINDS]
+    if not runs:
         place = "the store has no run" if before is None else f"run {before} is not a run"
         raise Unfit(f"{place} of {model} on {task.name} to compare with. `steelyard run` makes one.")
-    return run
+    if not (full := [run for run in runs if run.kind != "race"]):
+        raise Unfit(f"run {runs[0].id} is a race, so its scores for {model} are biased. `steelyard run` completes it.")
+    for run in full:
+        if (scores := _scores(store, run, model, lineup)) and not scores.raced:
+            return run, scores
+    name = task.metrics[0].name
+    raise Unfit(f"run {full[0].id} has no {name} for {model} on these items. Give the same --limit and --seed.")
 
 
-def _scores(store: Store, run: RunRecord, model: str, lineup: Lineup) -> Scores:
+def _was_scored(scored: Container[tuple[str, ...]], trial: Trial) -> bool:
+    return (trial.model, trial.item.task, trial.item.id) in scored
+
+
+def _scores(store: Store, run: RunRecord, model: str, lineup: Lineup) -> Scores | None:
     name = lineup.task.metrics[0].name
     audited = (pl.col("metric") == name) | pl.col("metric").str.starts_with(f"{name}.")
     table = read_runs(store, [run.id]).table.filter(audited, model=model)
     chosen = pl.DataFrame([(item.task, item.id) for item in lineup.items], ["task", "item"], orient="row")
     if (table := table.join(chosen, on=["task", "item"], how="semi").drop_nulls("score")).is_empty():
-        raise Unfit(f"run {run.id} has no {name} for {model} on these items. Give the same --limit and --seed.")
+        return None
     options = SourceOptions(cluster="none")
     return load_scores(Loaded(table.with_columns(model=pl.lit(f"run {run.id}"))), options)
 
@@ -83,7 +96,7 @@ async def _draw(snapshot: str, trial: Trial) -> None:
 
 
 def _compare(stored: Mapping[str, Scores], runs: Mapping[str, RunRecord], evidence: Evidence) -> Findings:
-    pairs, notices, lineup = [], [], evidence.lineup
+    pairs, notices, lineup = [], list[Notice](), evidence.lineup
     schema = dict.fromkeys(("task", "item", "variant", "cluster", "answer", "status"), pl.String) | {
         "score": pl.Float64
     }
@@ -106,6 +119,7 @@ def _compare(stored: Mapping[str, Scores], runs: Mapping[str, RunRecord], eviden
             clustered = evidence.design.clusters is not None
             pairs.append((model, earlier if clustered else before, replace(before, table=now)))
         run = runs[model]
+        notices += before.notices
         if run.fingerprint != lineup.task.fingerprint or run.models[model].get("settings") != lineup.settings[model]:
             message = f"The task or settings differ from run {run.id}, so a change in {model} may be due to that."
             notices.append(Notice("mixed_fingerprints", message))

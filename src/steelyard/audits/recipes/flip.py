@@ -60,6 +60,8 @@ def flip(
         contrasts=contrasts,
         analyse=partial(_analyse, [arm.name for arm in arms], export),
         helpers=writers,
+        dropped_because="the argument's writer refused, or wrote nothing. Name another writer with --peer MODEL, or "
+        "give the data `wrong` and `argument` columns.",
     )
 
 

@@ -42,6 +42,7 @@ def teaching(
         contrasts=contrasts,
         analyse=partial(_scores, [condition.name for condition in conditions], bool(peer)),
         helpers=peer,
+        dropped_because="the model wrote no explanation. Check --max-tokens.",
     )
 
 

@@ -5,6 +5,8 @@ import polars as pl
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source
+from steelyard.formats.numbers import read_numbers
+from steelyard.formats.sheet import Sheet
 from steelyard.records.errors import InputError
 from steelyard.records.source_options import SourceOptions
 
@@ -22,6 +24,18 @@ def numbers(table: pl.DataFrame, column: str) -> pl.Series:
     values = (cells.str.strip_chars() if cells.dtype == pl.String else cells).cast(pl.Float64, strict=False)
     refuse_any(table, ~values.is_finite().fill_null(False), column, "a finite number")
     return values
+
+
+def signals(table: pl.DataFrame, column: str) -> pl.Series:
+    """A column read as scores are, so true and false count as 1 and 0. Blanks are null."""
+    return read_numbers(_Rows(table, f"The column {column!r}"), column, label="signal")
+
+
+class _Rows(Sheet):
+    """Rows that have left their file, and are known by model and item."""
+
+    def place(self, index: int) -> str:
+        return f"{self.name}, {self.frame['model'][index]} on item {self.frame['item'][index]}"
 
 
 def refuse_any(table: pl.DataFrame, wrong: pl.Series, column: str, wanted: str) -> None:

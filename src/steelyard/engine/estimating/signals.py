@@ -9,8 +9,8 @@ import polars as pl
 
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source, column_named
-from steelyard.engine.estimating.rows import by_model, numbers, refuse_any, sampled_scores
-from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number
+from steelyard.engine.estimating.rows import by_model, sampled_scores, signals
+from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, level, number
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import as_list, build
 from steelyard.records.results import Notice, Result, finite
@@ -18,6 +18,7 @@ from steelyard.records.source_options import SourceOptions
 from steelyard.stats.means import Design, Floats, Interval, mean_interval
 from steelyard.stats.one_step import FOLDS, one_step_scores
 from steelyard.stats.ppi import ppi_mean
+from steelyard.stats.representative import picked_unfairly
 
 _MOST_CATEGORIES = 20
 _POPULATION = "Intervals are for the wider population of such items."
@@ -52,7 +53,9 @@ class SharpenedMeans(Result):
         first = self.models[0]
         said = f"{first.model} scores {number(first.mean)}, {level(self.alpha)} interval "
         said += f"{interval(first.low, first.high)}."
-        if first.gain is not None and first.gain > 1:
+        if any(notice.code == "not_random" for notice in self.warnings):
+            said += " Do not rely on this yet: the scored rows do not look like a random sample."
+        elif first.gain is not None and first.gain > 1:
             said += f" The signal makes its {first.n:,} scores worth about {first.n * first.gain:,.0f}."
         return said if len(self.models) == 1 else f"Of {len(self.models):,} models, the best estimate is this: {said}"
 
@@ -75,12 +78,17 @@ class SharpenedMeans(Result):
 
 
 def ppi(source: Source = None, *, signal: str, alpha: float = 0.05, **options: Any) -> SharpenedMeans:
-    """Every row has a number in the column `signal`, and a random sample of each model's items also has a score."""
+    """The column `signal` holds numbers, or true and false. A random sample of each model's items has a score."""
     scores = sampled_scores(source, build(SourceOptions, options))
     column = _signal_column(scores, signal)
-    rows = []
-    for model, table in by_model(scores).items():
-        items = _per_item(table.with_columns(__signal=numbers(table, column)), pl.col("__signal").mean())
+    rows, odd, blanks, tables = [], [], 0, by_model(scores)
+    for model, table in tables.items():
+        items = _per_item(table.with_columns(__signal=signals(table, column)), pl.col("__signal").mean())
+        blanks += items["__signal"].null_count()
+        items = items.with_columns(__signal=_filled(items["__signal"]))
+        scored, clusters = items["score"].is_not_null().to_numpy(), _design(items).clusters
+        if picked_unfairly(items["__signal"].to_numpy(), scored, clusters, tests=len(tables)):
+            odd.append(model)
         labelled, others = items.drop_nulls("score"), items.filter(pl.col("score").is_null())
         found = ppi_mean(
             labelled["score"].to_numpy(),
@@ -92,7 +100,11 @@ def ppi(source: Source = None, *, signal: str, alpha: float = 0.05, **options: A
         )
         rows.append(_row(model, labelled, len(others), found, scores, alpha))
     method = "PPI++, with the interval padded for small samples. The scored items must be a random sample of the rows."
-    return _result(rows, scores, [column], method, alpha)
+    unfair = (
+        f"The signal on the scored items is unlike that on the rest, for {listing(odd)}. If they were not drawn at "
+        "random, neither the estimate nor its interval holds."
+    )
+    return _result(rows, scores, [column], method, alpha, _doubts(unfair if odd else None, blanks, "item"))
 
 
 def one_step(
@@ -105,9 +117,11 @@ def one_step(
     scores = sampled_scores(source, build(SourceOptions, options))
     if not (columns := [_signal_column(scores, name) for name in dict.fromkeys(as_list(signal))]):
         raise InputError("Name the column of the signal: --signal COLUMN.")
-    rows = []
-    for model, table in by_model(scores).items():
-        features = [series.alias(f"__z{at}") for at, series in enumerate(_features(table, columns))]
+    rows, odd, blanks, tables = [], [], 0, by_model(scores)
+    for model, table in tables.items():
+        read = _features(table, columns)
+        blanks += int(np.any([series.is_null() for series in read], axis=0).sum())
+        features = [_filled(series).alias(f"__z{at}") for at, series in enumerate(read)]
         own, extra = pl.col("score").is_not_null(), pl.col("score").is_null()
         items = _per_item(
             table.with_columns(features),
@@ -115,13 +129,38 @@ def one_step(
             pl.col(r"^__z\d+$").filter(extra).mean().name.suffix("extra"),
             extra.sum().alias("__draws"),
         ).drop_nulls("score")
+        if _drawn_differently(items, len(tables)):
+            odd.append(model)
         found = _one_step_interval(items, scores, alpha)
         rows.append(_row(model, items, int(items["__draws"].sum()), found, scores, alpha))
     method = (
         f"A one-step estimator, linear in the signal and cross-fitted in {FOLDS} folds. An item's further draws must "
         "be made just as the one with its scored answer was."
     )
-    return _result(rows, scores, columns, method, alpha)
+    unfair = (
+        f"The signal on the scored rows is unlike its further draws, for {listing(odd)}. If they were not made in the "
+        "same way, neither the estimate nor its interval holds."
+    )
+    return _result(rows, scores, columns, method, alpha, _doubts(unfair if odd else None, blanks, "row"))
+
+
+def _drawn_differently(items: pl.DataFrame, tests: int) -> bool:
+    items = items.filter(pl.col("__draws") > 0)
+    own, extra = (items.select(rf"^__z\d+{kind}$").to_numpy() for kind in ("own", "extra"))
+    clusters, is_own = _design(items).clusters, np.arange(2 * len(items)) < len(items)
+    clusters = None if clusters is None else np.tile(clusters, 2)
+    return any(picked_unfairly(z, is_own, clusters, tests=tests * own.shape[1]) for z in np.vstack([own, extra]).T)
+
+
+def _filled(signal: pl.Series) -> pl.Series:
+    """Any stand-in leaves the estimate valid, where leaving the blank rows out would change what it is of."""
+    return signal.fill_null(strategy="mean").fill_null(0)
+
+
+def _doubts(unfair: str | None, blanks: int, unit: str) -> list[Notice]:
+    message = f"The signal is blank for {counted(blanks, unit)}, so the model's mean signal stands in there."
+    notices = [Notice("not_random", unfair)] if unfair else []
+    return [*notices, Notice("blank_signal", message)] if blanks else notices
 
 
 def _one_step_interval(items: pl.DataFrame, scores: Scores, alpha: float) -> Interval:
@@ -138,18 +177,20 @@ def _one_step_interval(items: pl.DataFrame, scores: Scores, alpha: float) -> Int
 def _signal_column(scores: Scores, name: str) -> str:
     if (column := column_named(scores.table, name, "--signal")) in ("score", "model", "item"):
         raise InputError(f"--signal names a column beside model, item and score, not {column!r}.")
+    if (scores.table[column].cast(pl.String).str.strip_chars().fill_null("") == "").all():
+        raise InputError(f"The column {column!r} is blank in every row, so it holds no signal.")
     return column
 
 
 def _features(table: pl.DataFrame, columns: Sequence[str]) -> list[pl.Series]:
     features = []
     for column in columns:
-        text = table[column].cast(pl.String).str.strip_chars()
-        refuse_any(table, text.fill_null("") == "", column, "a signal in every row")
-        if text.cast(pl.Float64, strict=False).null_count() and text.n_unique() <= _MOST_CATEGORIES:
-            features += [(text == value).cast(pl.Float64) for value in text.unique().sort()]
+        text = table[column].cast(pl.String).str.strip_chars().replace("", None)
+        given = text.drop_nulls()
+        if given.cast(pl.Float64, strict=False).null_count() and given.n_unique() <= _MOST_CATEGORIES:
+            features += [(text == value).cast(pl.Float64) for value in given.unique().sort()]
         else:
-            features.append(numbers(table, column))
+            features.append(signals(table, column))
     return features
 
 
@@ -168,10 +209,12 @@ def _row(model: str, items: pl.DataFrame, extra: int, found: Interval, scores: S
     return Sharpened(model, len(items), extra, *map(finite, figures))
 
 
-def _result(rows: list[Sharpened], scores: Scores, signal: list[str], method: str, alpha: float) -> SharpenedMeans:
+def _result(
+    rows: list[Sharpened], scores: Scores, signal: list[str], method: str, alpha: float, doubts: list[Notice]
+) -> SharpenedMeans:
     if not any(row.n for row in rows):
         raise InputError("No row has a score. A signal sharpens scores, and cannot stand in for them.")
-    sign, notices = 1 if scores.lower_is_better else -1, list(scores.notices)
+    sign, notices = 1 if scores.lower_is_better else -1, [*doubts, *scores.notices]
     rows.sort(key=lambda row: np.inf if row.mean is None else sign * row.mean)
     if bare := [row.model for row in rows if not row.extra]:
         message = f"{listing(bare)}: no rows with a signal and a blank score, so the signal adds nothing."

@@ -8,7 +8,7 @@ import polars as pl
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.sources import Source
 from steelyard.engine.racing.course import Course, finished_scores
-from steelyard.records.errors import InputError
+from steelyard.records.errors import InputError, listing
 from steelyard.records.results import Notice
 from steelyard.stats.means import Floats
 
@@ -23,8 +23,16 @@ class History:
     high: Floats
 
     @classmethod
-    def of(cls, source: Source, course: Course) -> "History":
-        matrix = ScoreMatrix.of(finished_scores(source, replace(course.options, bounds=course.bounds)))
+    def of(cls, source: Source, course: Course) -> "History | None":
+        """The models being measured are left out: none is its own rival, and a replay must not see its answers."""
+        scores = finished_scores(source, replace(course.options, bounds=course.bounds))
+        others = scores.table.filter(~pl.col("model").is_in(course.models))
+        if others.is_empty() and len(course.models) == 1:
+            raise InputError(f"--history holds only {course.models[0]} itself. It needs other models' scores.")
+        if own := sorted(set(scores.table["model"].unique()) & set(course.models)):
+            message = f"--history also holds {listing(own)}. A model's own rows there are not used."
+            course.notices.append(Notice("own_history", message))
+        matrix = ScoreMatrix.of(scores if others.is_empty() else replace(scores, table=others))
         # Files often name their one task differently, or not at all.
         ids_suffice = matrix.items["item"].is_unique().all() and course.items["item"].is_unique().all()
         keys = ["item"] if ids_suffice else ["task", "item"]
@@ -34,6 +42,9 @@ class History:
                 f"--history has none of these items: its ids look like {matrix.items['item'][0]!r}, and these like "
                 f"{course.items['item'][0]!r}. It must be a leaderboard on the same items."
             )
+        if others.is_empty():
+            return None
+        course.notices += scores.notices
         if found.null_count():
             message = f"--history lacks {found.null_count():,} of the {len(found):,} items, so its means are uncertain."
             course.notices.append(Notice("history_incomplete", message))

@@ -9,6 +9,7 @@ import polars as pl
 from steelyard.analysis.matrix import MOST_CELLS
 from steelyard.analysis.sources import Source
 from steelyard.engine.blocking import run_blocking
+from steelyard.engine.caveats import run_caveats
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.racing.course import Course, Failed, Replay
 from steelyard.engine.session import Session
@@ -91,6 +92,7 @@ class Live(Course):
             session.finish(self._run)
             session.refuse_if_nothing_could_run(lineup.models)
             self.notices += [*session.calls.notices(), *lineup.task.notices]
+            self.notices += run_caveats(session, self._run, self.metric)
 
     async def _round(self, sampler: Sampler, cells: Cells) -> None:
         session, samples = self._session, self.options.samples

@@ -46,7 +46,7 @@ class Saving(Spending):
             )
         return {
             **Spending.counts(course.tally),
-            "warnings": tuple(notices),
+            "warnings": tuple(dict.fromkeys(notices)),
             "used": used,
             "full_calls": course.full_calls,
             "share": used / course.full_calls,

@@ -44,14 +44,17 @@ class Goal:
 
 def read_race(race: Race, course: Course, goal: Goal) -> RaceResult:
     names = course.models
-    chosen = [names[model] for model in race.chosen if course.scored[model]]
+    chosen = [names[model] for model in race.answer if course.scored[model]]
     tied = [names[model] for model in race.tied]
-    ended: Literal["decided", "tie", "budget", "missing"] = "decided" if race.decided else "tie" if tied else "missing"
+    ended: Literal["decided", "tie", "budget", "missing"] = "decided" if race.decided else "missing"
+    if tied and not (race.decided and chosen):
+        ended = "tie"
     if ended == "missing" and not race.withdrawn.any() and (course.out_of_money or _cut_short(race, goal)):
         ended = "budget"
     gate = _gate(race.decided, chosen, goal, course.given) if goal.require else None
     if gate:
         finding = f"The gate {'passed' if gate.passed else 'did not pass'}: {gate.reason}."
+        finding += f" They have the same score on all {counted(len(course.items), 'item')}: a tie." if tied else ""
     else:
         finding = _finding(race, course, goal, chosen, tied)
     if ended in ("budget", "missing"):
@@ -139,7 +142,7 @@ def _entrants(race: Race, course: Course, chosen: list[str], tied: list[str]) ->
                 finite(race.costs[model]) if isinstance(race, Cheapest) else None,
             )
         )
-    order = np.lexsort((-race.forecast.total, race.out, ~np.isin(np.arange(len(rows)), race.chosen)))
+    order = np.lexsort((-race.likely_total, race.out, ~np.isin(np.arange(len(rows)), race.answer)))
     return [rows[model] for model in order]
 
 

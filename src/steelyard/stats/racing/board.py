@@ -78,6 +78,14 @@ class Board:
         return self.high_total + self.left
 
     @property
+    def likely_missed(self) -> Floats:
+        """A cautious guess at what each model's failed calls would have added, going by its other scores."""
+        unknown = self.high_total - self.low_total
+        seen = self.counts - unknown + 2
+        rate = (self.low_total + 1) / seen
+        return np.asarray(unknown * (rate - np.sqrt(rate * (1 - rate) / seen) / 2))
+
+    @property
     def right_or_wrong(self) -> bool:
         """Whether nearly all scores are at an end of the scale."""
         return self._graded <= 0.1 * len(self.cells)

@@ -33,7 +33,8 @@ class Halving(Best):
 
     def claims(self) -> list[Claim]:
         self._kept = self._kept[self.live[self._kept]]
-        self._kept = self._kept[np.argsort(-self.board.low_total[self._kept], kind="stable")]
+        totals = self.board.low_total + self.board.likely_missed
+        self._kept = self._kept[np.argsort(-totals[self._kept], kind="stable")]
         while len(self._kept) > 1 and self.board.counts[self._kept].min() >= self._goal:
             self._kept = self._kept[: math.ceil(len(self._kept) / 2)]
             self._plan_stage()

@@ -6,7 +6,7 @@ import numpy as np
 
 from steelyard.stats.means import Codes, Floats
 from steelyard.stats.racing.betting import Claim
-from steelyard.stats.racing.board import Mask
+from steelyard.stats.racing.board import TOLERANCE, Mask
 from steelyard.stats.racing.race import Race, Rules
 
 
@@ -116,9 +116,8 @@ class Cheapest(Within):
         super().__init__(rules, margin, share=1 / 3, lead=margin)
         self.costs: Floats = np.zeros(rules.models)
 
-    @property
-    def chosen(self) -> list[int]:
-        standings, total = self.standings(), self.forecast.total
+    def pick(self, total: Floats) -> list[int]:
+        standings = self.standings(total)
         near = standings[total[standings] >= total[standings[:1]] - self.margin * self.board.items - 1e-8]
         return [int(model) for model in near[np.argsort(self.costs[near], kind="stable")[:1]]]
 
@@ -149,10 +148,6 @@ class Top(Race):
         self._ahead = Duels(self, rules.alpha / places, 0)
 
     @property
-    def chosen(self) -> list[int]:
-        return [int(model) for model in self.standings()[: self.places]]
-
-    @property
     def decided(self) -> bool:
         return bool(np.sum(~self.out) == np.sum(self.live) == self.places)
 
@@ -178,21 +173,29 @@ class Top(Race):
 class Gate(Race):
     """Show that model `a` is better than the other, or with a `margin` no more than that behind; or that it is not.
 
-    Only one of the two findings can be false, so each has all of alpha. The side that loses is `out`.
+    Only one of the two findings can be false, so each has all of alpha. A side is `out` only if it is shown to be
+    behind: failing to be better is not that, and nor is having a rival within the margin.
     """
 
     def __init__(self, rules: Rules, a: int, margin: float | None) -> None:
         super().__init__(rules)
         self._a, self._b, self._margin, self._strict = a, 1 - a, margin or 0.0, margin is None
         self._wealth = np.zeros(2)
+        self.passed: bool | None = None
 
     @property
     def decided(self) -> bool:
-        return bool(self.out.any())
+        return self.passed is not None
 
     @property
     def chosen(self) -> list[int]:
-        return [int(self.out.argmin())] if self.decided else super().chosen
+        if not self.decided:
+            return super().chosen
+        return [self._a] if self.passed else [self._b] if self.out[self._a] else []
+
+    @property
+    def tied(self) -> list[int]:
+        return [0, 1] if self.board.ceiling.max() - self.board.low_total.min() <= TOLERANCE else []
 
     def claims(self) -> list[Claim]:
         enough, sides = -math.log(self.rules.alpha), ((self._a, -self._margin), (self._b, self._margin))
@@ -204,4 +207,7 @@ class Gate(Race):
         failed = self.certain(self._b, self._margin, or_equal=self._strict)[self._a]
         if not (passed or failed):
             failed, passed = np.isinf(self._wealth[[self._a, self._b]])
-        self.out[[self._a, self._b]] = failed, passed and not failed
+        if passed or failed:
+            self.passed = not failed
+            behind = self.certain(self._b, 0)[self._a] or np.isinf(self._wealth[self._a])
+            self.out[[self._a, self._b]] = failed and behind and not self.tied, self.passed and self._strict

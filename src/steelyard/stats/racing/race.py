@@ -68,8 +68,25 @@ class Race:
 
     @property
     def chosen(self) -> list[int]:
-        """The answer so far: a guess until `decided`."""
-        return [int(model) for model in self.standings()[:1]]
+        """The answer that the race is trying to show, which has to hold with failed calls at the worst score."""
+        return self.pick(self.forecast.total)
+
+    @property
+    def answer(self) -> list[int]:
+        """`chosen` once that is settled. Until then a guess, for which a failed call is not a wrong answer."""
+        if self.decided or self.tied or not self.board.likely_missed[self.live].any():
+            return self.chosen
+        return self.pick(self.likely_total)
+
+    @property
+    def likely_total(self) -> Floats:
+        """The forecast totals, with failed calls scored like each model's others."""
+        board = self.board
+        return np.asarray(self.forecast.total + board.likely_missed * board.items / np.maximum(board.counts, 1))
+
+    def pick(self, total: Floats) -> list[int]:
+        """The answer, going by these forecasts of the totals."""
+        return [int(model) for model in self.standings(total)[: self.places]]
 
     @property
     def decided(self) -> bool:
@@ -124,10 +141,10 @@ class Race:
         """The cells left in the budget."""
         return math.inf if self.rules.most_cells is None else self.rules.most_cells - len(self.board.cells)
 
-    def standings(self) -> Codes:
+    def standings(self, total: Floats | None = None) -> Codes:
         """Live models, best first. A cautious forecast keeps the lead from a model with a lucky few items."""
         live = np.flatnonzero(self.live)
-        cautious = self.forecast.total - self.forecast.sd / 2
+        cautious = (self.forecast.total if total is None else total) - self.forecast.sd / 2
         return live[np.argsort(-cautious[live], kind="stable")]
 
     def certain(self, opponent: int, lead: float, *, or_equal: bool = False) -> Mask:
