@@ -288,3 +288,10 @@ def test_an_environment_can_be_raced_and_audited():
     assert steelyard.race(task, models).full_calls == 6
     result = steelyard.audit("all", task, {"a": models["a"]})
     assert [report.audit for report in result.audits] == ["format", "harness"] and "race" in result.unfit["drift"]
+
+
+def test_a_suite_can_be_raced_and_audited_and_keeps_its_baselines():
+    models = {"a": lambda request: "Answer: A", "b": lambda request: "Answer: B"}
+    raced = steelyard.race("suite:mind", models, limit=2)
+    challenged = steelyard.audit("prestige", "suite:mind", models, limit=2)
+    assert raced.items == 2 and challenged.calls and "baselines" in set(codes(raced)) & set(codes(challenged))
