@@ -118,8 +118,8 @@ def estimators() -> Iterator[Figure]:
 
     rng = np.random.default_rng(0)
     p, draws = rng.random((400, 1000)), rng.random((400, 1000))
-    rejected = [calibration_error(row, 1.0 * (draw < row)).p <= 0.05 for row, draw in zip(p, draws, strict=True)]
-    yield Figure("calibrated models called miscalibrated", float(np.mean(rejected)), "of 400")
+    rejected = [calibration_error(p[row], 1.0 * (draws[row] < p[row])).p <= 0.05 for row in range(SPLITS)]
+    yield Figure("calibrated models called miscalibrated", float(np.mean(rejected)), f"of {SPLITS}")
     bounds = np.array(
         [monotone_bound(row, 1.0 * (draw < row**2), 1000, 0.05) for row, draw in zip(p, draws, strict=True)]
     )
