@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
+from scipy.stats import binomtest
 
 import steelyard
+from steelyard.analysis.arena.votes import votes_in
 from steelyard.records.errors import InputError
 from steelyard.stats.borda import as_strengths, borda
 from steelyard.stats.bradley_terry import fit
@@ -77,6 +79,8 @@ DESIGNS = {
     "prompts": {"units": [15], "sd": 1},
     "prompts and voters": {"units": [30, 20], "sd": 0.7},
     "a few busy voters": {"units": [40], "sd": 1, "skew": 1.2},
+    "13 uneven prompts": {"units": [13], "sd": 0.7, "skew": 1.0},
+    "one prompt has most votes": {"units": [13], "sd": 0.7, "skew": 2.0},
 }
 
 
@@ -121,10 +125,11 @@ def test_islands_are_ranked_apart():
     result = steelyard.arena_rank(tallied(("A", "B", 90), ("B", "A", 10), ("C", "D", 3), ("D", "C", 1)))
     assert codes(result) == ["disconnected"] and "no single ranking" in result.conclusion
     assert [(row.model, row.component, row.ranks) for row in result.models[:3]] == [
-        ("A", 0, "1-3"),
-        ("B", 0, "2-4"),
-        ("C", 1, "1-4"),
+        ("A", 0, "1"),
+        ("B", 0, "2"),
+        ("C", 1, "1-2"),
     ]
+    assert "A is the most preferred in set 1." in result.conclusion
     assert result.models[2].strength == pytest.approx(np.log(3) / 2)
 
 
@@ -233,8 +238,8 @@ def dml_coverage(runs, logged):
         votes, context, sampled, truth = intransitive(rng, 1500)
         found = borda(votes, context, np.arange(1500) % 5, sampled if logged else None, [])
         strengths, jacobian = as_strengths(found.rates)
-        rates = abs(found.rates - truth) < found.spread.margin(0.05)
-        hits.append([rates, abs(strengths - as_strengths(truth)[0]) < found.spread.through(jacobian).margin(0.05)])
+        (low, high), margin = found.bounds(0.05), found.widened(0.05).through(jacobian).margin(0.05)
+        hits.append([(low < truth) & (truth < high), abs(strengths - as_strengths(truth)[0]) < margin])
     return np.mean(hits, axis=(0, 2))
 
 
@@ -253,7 +258,8 @@ def clustered_dml_coverage(runs):
         (a, b), item, effects = pairs(rng, 6, 1500), rng.integers(40, size=1500), rng.normal(0, 1, (40, 6))
         votes = Comparisons.of(6, a, b, outcomes(rng, expit(odds[a, b] + effects[item, a] - effects[item, b])))
         found = borda(votes, np.zeros(1500, int), item % 5, None, [item])
-        hits.append(abs(found.rates - truth) < found.spread.margin(0.05))
+        low, high = found.bounds(0.05)
+        hits.append((low < truth) & (truth < high))
     return np.mean(hits)
 
 
@@ -281,6 +287,61 @@ def test_dml_allows_any_outcome_for_a_pair_that_never_met():
     a, b, _ = by_name(result)
     assert codes(result) == ["unseen_pairs"] and a.win_rate_low < 0.25 and a.win_rate_high > 0.75
     assert b.win_rate_high - b.win_rate_low < 0.06
+
+
+def test_dml_does_not_crown_a_newcomer_on_four_votes():
+    known = [(a, b, 50) for a, b in ("AB", "BA", "BC", "CB", "AC", "CA")]
+    result = steelyard.arena_rank(tallied(*known, ("N", "A", 2), ("N", "B", 1), ("N", "C", 1)), method="dml")
+    assert result.models[0].ranks == "1-4" and 0.3 < result.models[0].win_rate_low <= 0.398
+
+
+@pytest.mark.parametrize(("won", "lost"), [(4, 0), (5, 1), (9, 1), (30, 2), (200, 0)])
+def test_dml_on_one_pair_agrees_with_the_exact_test(won, lost):
+    top = steelyard.arena_rank(tallied(("A", "B", won), ("B", "A", lost)), method="dml").models[0]
+    exact = binomtest(won, won + lost)
+    assert top.win_rate_low == pytest.approx(exact.proportion_ci().low, abs=0.03)
+    assert (top.ranks == "1") == (exact.pvalue < 0.05)
+
+
+@pytest.mark.parametrize("upsets", [0, 1])
+def test_dml_gives_no_figure_for_what_has_no_bound(upsets):
+    table = tallied(("A", "B", 50), ("B", "C", 50), ("B", "A", upsets), ("C", "B", upsets))
+    for row in steelyard.arena_rank(table, method="dml").models:
+        assert (row.model == "B" and upsets) or (row.low, row.high) == (None, None)
+        assert (row.rating is None) == (not upsets)
+
+
+def test_all_styles_means_those_that_the_votes_have():
+    result = steelyard.arena_rank(styled(np.random.default_rng(3), 300), style="all")
+    assert [row.feature for row in result.style] == ["length", "position"]
+    assert codes(result) == ["style_absent"] and "headers, bold" in result.warnings[0].message
+
+
+@pytest.mark.parametrize("method", ["bt", "dml"])
+def test_ranks_on_these_prompts_are_added_where_new_ones_are_unknown(method):
+    rng = np.random.default_rng(9)
+    (a, b), item, effects = pairs(rng, 4, 4000), rng.integers(6, size=4000), np.zeros((6, 4))
+    effects[:2, 0] = 4
+    table = frame(a, b, outcomes(rng, expit(effects[item, a] - effects[item, b])), item=item)
+    result, fixed = (steelyard.arena_rank(table, method=method, cluster=cluster) for cluster in (None, "none"))
+    assert "On these prompts, m0 is the most preferred. On new prompts, any of the 4" in result.conclusion
+    assert [(row.rank_low_here, row.rank_high_here) for row in by_name(result)] == [
+        (row.rank_low, row.rank_high) for row in by_name(fixed)
+    ]
+
+
+def test_llmfao_intervals_are_as_wide_as_a_jackknife_over_prompts():
+    table = pl.read_csv(public_data("votes/llmfao.csv"))
+    votes = votes_in(table)
+    left_out = [fit(votes.coded.select(votes.units("item") != item)).strengths for item in range(13)]
+    ours = [row.high - row.strength for row in by_name(steelyard.arena_rank(table, cluster="item"))]
+    ratios = ours / (2.179 * np.sqrt(12 * np.var(left_out, axis=0)))
+    assert np.median(ratios) == pytest.approx(1, abs=0.05) and ratios.max() < 1.8
+
+
+def test_the_chart_keeps_open_intervals_open():
+    chart = steelyard.arena_rank(tallied(("A", "B", 5), ("B", "C", 5))).blocks()[0]
+    assert chart.estimates[0].high == np.inf and chart.estimates[-1].low == -np.inf
 
 
 def test_slices_and_dropped_ties():

@@ -39,6 +39,24 @@ def test_marks_stand_where_the_axis_says():
         assert [float(bar.get("x1")), float(dot.get("cx")), float(bar.get("x2"))] == [ticks[one] for one in labels]
 
 
+@pytest.mark.parametrize("width", [WIDE, NARROW])
+@pytest.mark.parametrize(
+    ("low", "high", "arrows"), [(1, None, "r"), (None, 3, "l"), (1, math.inf, "r"), (-math.inf, math.inf, "lr")]
+)
+def test_an_open_interval_is_an_arrow_past_every_closed_one(low, high, arrows, width):
+    chart = IntervalChart("", [Estimate("closed", 2, 0, 4), Estimate("open", 2, low, high), Estimate("none", 2)])
+    closed, opened, none = ElementTree.fromstring(draw(chart, width)).findall(f"{SVG}g")
+    shut, bar = (row.find(f"{SVG}line[@stroke-width='4']") for row in (closed, opened))
+    past = "l" * (float(bar.get("x1")) < float(shut.get("x1"))) + "r" * (float(bar.get("x2")) > float(shut.get("x2")))
+    assert past == arrows and len(opened.findall(f"{SVG}path")) == len(arrows)
+    assert closed.find(f"{SVG}path") is None and none.find(f"{SVG}line[@stroke-width='4']") is None
+
+
+def test_notes_are_whole_on_a_phone():
+    chart = IntervalChart("", [Estimate("RedPajama-INCITE Chat (3B)", 1095.4, 900, 1200, "set 12, rank 10-59")])
+    assert "set 12, rank 10-59" in [text.text for text in ElementTree.fromstring(draw(chart, NARROW)).iter()]
+
+
 @given(st.floats(-6, 9), st.floats(0.001, 8), st.booleans(), st.sampled_from([250, 800]))
 def test_ticks_name_the_values_at_their_places(power, span, log, pixels):
     scale = Scale.over([10**power, 10 ** (power + span)], 0, pixels, log=log)

@@ -41,7 +41,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Estimate:
-    """One row of an interval chart. `highlight` marks a finding; `note` is shown beside the row."""
+    """One row of an interval chart. `highlight` marks a finding; `note` is shown beside the row.
+
+    An interval is open where a bound is infinite, or is None while the other is given. With neither, there is none.
+    """
 
     label: str
     value: float | None

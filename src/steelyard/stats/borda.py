@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import betaincinv, expit, ndtri
 
 from steelyard.stats.bradley_terry import fit, maximise
 from steelyard.stats.comparisons import Comparisons
@@ -25,7 +25,8 @@ _PRIOR_VOTES = 4.0
 class Borda:
     """`unseen` is the share of each model's opponents and contexts with no votes; `guessed` is its part of `rates`.
 
-    `heaviest` is the largest weight of a vote, where sampling pairs evenly gives 1.
+    `heaviest` is the largest weight of a vote, where sampling pairs evenly gives 1. `trials` is how many
+    independent wins and losses each model's rate is worth.
     """
 
     rates: Floats
@@ -33,6 +34,26 @@ class Borda:
     unseen: Floats
     guessed: Floats
     heaviest: float
+    trials: Floats
+
+    def exact(self, alpha: float) -> tuple[Floats, Floats]:
+        """Clopper-Pearson bounds on the effective number of votes (after Korn and Graubard 1998)."""
+        won = self.rates.clip(0, 1) * self.trials
+        lost = self.trials - won
+        return betaincinv(won + 1e-9, lost + 1, alpha / 2), 1 - betaincinv(lost + 1e-9, won + 1, alpha / 2)
+
+    def bounds(self, alpha: float) -> tuple[Floats, Floats]:
+        """The wider of the exact and sandwich bounds on each side. Pairs with no votes could go either way."""
+        (low, high), margin = self.exact(alpha), self.spread.margin(alpha)
+        low, high = np.minimum(low, self.rates - margin), np.maximum(high, self.rates + margin)
+        return (low - self.guessed).clip(0, 1), (high + self.unseen - self.guessed).clip(0, 1)
+
+    def widened(self, alpha: float) -> Spread:
+        """`spread`, widened to reach the exact bounds at this level, which few or one-sided votes need."""
+        (low, high), (independent, *others) = self.exact(alpha), self.spread.candidates
+        reach = np.maximum(self.rates - low, high - self.rates) / ndtri(1 - alpha / 2)
+        factor = np.maximum(reach / np.sqrt(np.diag(independent.matrix)), 1)
+        return Spread([Covariance.exact(independent.matrix * np.outer(factor, factor)), *others])
 
 
 def borda(
@@ -62,11 +83,21 @@ def borda(
     scores = sparse.hstack([votes.rows(corrections), contexts], format="csr")
     bread = np.hstack([np.eye(size), (_mean_rates(by_context) - shares @ _mean_rates(by_context)).T])
     # A residual of one vote's worth for each model keeps unanimous votes from giving no width.
-    least = votes.per_model(weights**2, weights**2) / votes.per_model(votes.times, votes.times)
-    independent = bread @ (scores.T @ scores).toarray() @ bread.T + np.diag(least / 2)
+    each = 1 / votes.per_model(votes.times, votes.times)
+    least = votes.gram(weights**2 * (each[votes.a] + each[votes.b]) / 4)
+    independent = bread @ (scores.T @ scores).toarray() @ bread.T + least
     spread = Spread([Covariance.exact(independent), *clustered(votes, weights**2, scores, bread, clusterings)])
     lacking, guessed = (shares @ (unseen * value).sum(axis=2) / (size - 1) for value in (1, by_context))
-    return Borda(rates, spread, lacking, guessed, float(2 / (sampled.min() * size * (size - 1))))
+    trials = _trials(votes, weights, rates.clip(0, 1), np.diag(independent))
+    return Borda(rates, spread, lacking, guessed, float(2 / (sampled.min() * size * (size - 1))), trials)
+
+
+def _trials(votes: Comparisons, weights: Floats, rates: Floats, variance: Floats) -> Floats:
+    """Kish's effective number of votes, raised as far as ties and unequal opponents are shown to lessen the noise."""
+    total, squares = votes.per_model(weights, weights), votes.per_model(weights**2, weights**2)
+    count = total**2 / squares
+    prior = _PRIOR_VOTES / 4 / count**2
+    return np.asarray(count * np.maximum((rates * (1 - rates) / count + prior) / (variance / total**2 + prior), 1))
 
 
 def as_strengths(rates: Floats) -> tuple[Floats, Floats] | None:

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from steelyard.stats.comparisons import Comparisons, Flags, Structure
 from steelyard.stats.means import Codes, Floats
-from steelyard.stats.sandwich import Covariance, Spread, clustered
+from steelyard.stats.sandwich import Covariance, Spread, clustered, squared_residuals
 
 _MOST_STEPS = 200
 _PRECISION = 1e-9
@@ -39,11 +39,7 @@ class Fit:
         """Sandwich covariances for the `votes` that were fitted. They hold even if the model is false."""
         cells, inverse = self.cells, self.inverse
         p = expit(cells.predict(self.coefficients))
-        variance = p * (1 - p)
-        # Fitting shrinks a squared residual by its leverage. Adding that back also keeps all ties from giving 0.
-        squares = (cells.y - p) ** 2 + variance**2 * cells.quadratic(inverse)
-        # Under separation residuals vanish however little is known.
-        squares = np.where(self.penalised[cells.a], np.maximum(squares, variance), squares)
+        squares = squared_residuals(cells.y, p, cells.quadratic(inverse), self.penalised[cells.a])
         found = [Covariance.exact(inverse @ cells.gram(cells.times * squares) @ inverse)]
         if clusterings:
             p = expit(votes.predict(self.coefficients))

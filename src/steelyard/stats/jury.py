@@ -7,61 +7,134 @@ sigmoid((strength_i - strength_j) / sigma_k). The parameter here is the reliabil
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse, special
 
 from steelyard.stats.bradley_terry import fit
-from steelyard.stats.comparisons import Comparisons
+from steelyard.stats.comparisons import Comparisons, Flags, Structure
 from steelyard.stats.means import Codes, Floats
-from steelyard.stats.sandwich import Covariance, Spread, clustered
+from steelyard.stats.sandwich import Covariance, Spread, clustered, squared_residuals
 
 # Weak normal priors keep a judge with few votes, and one who never errs, finite.
-_STRENGTH_SD, _RELIABILITY_SD = 5.0, 1.0
-_MOST_STEPS = 200
-_MOST_PANELS = 20
+_STRENGTH_SD, _RELIABILITY_SD = 5.0, 2.0
+# Weights learned from noise make equal models look different, so judges count alike without strong evidence.
+_EVIDENCE = 0.01
+_ALIKE, _NEARLY_GUESSING = 0.01, 0.25
+_MOST_STEPS, _MOST_ROUNDS, _MOST_PANELS = 200, 5, 20
 
 
 @dataclass(frozen=True)
 class JuryFit:
-    """`spread` covers the strengths, whose mean is 0, and then the reliabilities, whose mean is 1."""
+    """Strengths have mean 0, and reliabilities have mean 1 among the `usual` judges: all but clear guessers and worse.
+
+    `weighted` is false where judges were not shown to differ, and the strengths are plain Bradley-Terry.
+    """
 
     strengths: Floats
-    reliability: Floats
     spread: Spread
+    reliability: Floats
+    reliability_spread: Spread
+    usual: Flags
+    weighted: bool
+    agreement: Floats
+    agreement_p: Floats
 
 
 def fit_jury(votes: Comparisons, judge: Codes, clusterings: Sequence[Codes] = ()) -> JuryFit:
-    """Gauss-Newton steps from the plain fit. The votes must connect all models."""
-    size, judges = votes.models, int(judge.max()) + 1
-    centre = np.repeat([0.0, 1.0], [size, judges])
-    precision = np.repeat([_STRENGTH_SD**-2, _RELIABILITY_SD**-2], [size, judges])
-    level = linalg.block_diag(np.full((size, size), 1 / size), np.full((judges, judges), 1 / judges))
-    free = np.eye(size + judges) - level
+    """Judges are reported under a weak prior, but weigh on the strengths only as far as they are shown to differ.
 
-    def loss(values: Floats) -> float:
-        odds = votes.predict(values[:size]) * values[size:][judge]
-        return float((np.logaddexp(0, odds) - votes.y * odds).sum() + precision @ (values - centre) ** 2 / 2)
+    The votes must connect all models.
+    """
+    size, judges, plain = votes.models, int(judge.max()) + 1, fit(_hardened(votes))
+    usual, start = np.ones(judges, bool), plain.strengths
+    values, spread = joint_fit(votes, judge, start, usual, _RELIABILITY_SD, clusterings)
+    correlation, p = agreement(votes, judge)
+    backwards = (correlation < 0) & (p <= _EVIDENCE / judges)
+    for _ in range(_MOST_ROUNDS):
+        low = values[size:] + spread.margin(2 * _EVIDENCE / judges)[size:] < 1
+        apart = usual & (values[size:] < _NEARLY_GUESSING) & (low | backwards)
+        if not apart.any():
+            break
+        usual = usual & ~apart
+        start = _plain_strengths(votes.select(usual[judge]))
+        values, spread = joint_fit(votes, judge, start, usual, _RELIABILITY_SD, clusterings)
+    of_judges = Spread([Covariance(one.matrix[size:, size:], one.freedom[size:]) for one in spread.candidates])
+    sd = _sd_between(votes.select(usual[judge]), judge[usual[judge]], start)
+    weighted = sd > 0 or not usual.all()
+    if weighted or not np.array_equal(votes.y, _hardened(votes).y):
+        pooled, spread = joint_fit(votes, judge, start, usual, max(sd, _ALIKE), clusterings)
+    else:
+        pooled, spread = plain.strengths, plain.spread(votes, clusterings)
+    return JuryFit(pooled[:size], spread.first(size), values[size:], of_judges, usual, weighted, correlation, p)
 
-    values = np.concatenate([_plain_strengths(votes), np.ones(judges)])
+
+def joint_fit(
+    votes: Comparisons, judge: Codes, start: Floats, usual: Flags, sd: float, clusterings: Sequence[Codes] = ()
+) -> tuple[Floats, Spread]:
+    """Strengths and then reliabilities, by Gauss-Newton steps. Those of the `usual` judges vary about 1 by `sd`."""
+    size, own_precision = votes.models, np.where(usual, sd, _RELIABILITY_SD) ** -2.0
+    centre = np.concatenate([np.zeros(size), usual.astype(float)])
+    precision = np.concatenate([np.full(size, _STRENGTH_SD**-2), own_precision])
+    level = linalg.block_diag(np.full((size, size), 1 / size), np.outer(usual, usual) / usual.sum())
+    free = np.eye(len(level)) - level
+
+    def loss(values: Floats, doubt: Floats) -> float:
+        gaps = votes.predict(values[:size])
+        odds, penalty = gaps * values[size:][judge], precision @ (values - centre) ** 2 + doubt @ gaps**2
+        return float((np.logaddexp(0, odds) - votes.y * odds).sum() + penalty / 2)
+
+    values: Floats = np.concatenate([start, usual.astype(float)])
     for _ in range(_MOST_STEPS):
         gaps, slopes = votes.predict(values[:size]), values[size:][judge]
         p = special.expit(gaps * slopes)
+        weights = p * (1 - p)
+        # Averaging over what is unknown of each reliability (Laplace). Without it, many judges inflate the gaps.
+        unknown = np.diag(free)[size:] / (np.bincount(judge, weights * gaps**2) + own_precision)
+        doubt = weights * unknown[judge] * _dispersion(votes.y, p)
         own = sparse.csr_array((gaps, (np.arange(len(gaps)), judge)))
         design = sparse.hstack([votes.rows(slopes), own], format="csr")
-        information = (design.T @ (sparse.diags_array(p * (1 - p)) @ design)).toarray() + np.diag(precision)
+        information = _gram(design, weights) + np.diag(precision)
         inverse = np.linalg.inv(free @ information @ free + level) - level
-        step = inverse @ (design.T @ (votes.y - p) - precision * (values - centre))
-        before = loss(values)
-        while np.abs(step).max() > 1e-5 and loss(values + step) > before:
+        pull = precision * (values - centre) + np.pad(votes.project(doubt * gaps), (0, len(usual)))
+        step = inverse @ (design.T @ (votes.y - p) - pull)
+        before = loss(values, doubt)
+        while np.abs(step).max() > 1e-5 and loss(values + step, doubt) > before:
             step /= 2
         if np.abs(step).max() <= 1e-5:
             break
         values = values + step
-    scores = sparse.diags_array(votes.y - p) @ design
-    independent = inverse @ ((scores.T @ scores).toarray() + np.diag(precision)) @ inverse
-    dependent = clustered(votes, p * (1 - p) * slopes**2, scores, inverse, clusterings)
-    return JuryFit(values[:size], values[size:], Spread([Covariance.exact(independent), *dependent]))
+    separated = Structure.of(votes.wins()).separated[votes.a]
+    fitted_variance = slopes**2 * votes.quadratic(inverse) + gaps**2 * np.diag(inverse)[size:][judge]
+    squares = squared_residuals(votes.y, p, fitted_variance, separated)
+    independent = inverse @ (_gram(design, squares) + np.diag(precision)) @ inverse
+    dependent = clustered(votes, weights * slopes**2, sparse.diags_array(votes.y - p) @ design, inverse, clusterings)
+    return values, Spread([Covariance.exact(independent), *dependent])
+
+
+def _sd_between(votes: Comparisons, judge: Codes, strengths: Floats) -> float:
+    """How far reliabilities truly vary (DerSimonian and Laird 1986), or 0 unless Cochran's test shows that they do."""
+    gaps = votes.predict(strengths)
+    p = special.expit(gaps)
+    score, held = np.bincount(judge, gaps * (votes.y - p)), np.bincount(judge, gaps**2 * p * (1 - p))
+    score, held = score[held > 1e-9], held[held > 1e-9]
+    if len(held) < 2:
+        return 0.0
+    between, noise = (score**2 / held).sum() - score.sum() ** 2 / held.sum(), _dispersion(votes.y, p) + 1e-9
+    if special.chdtrc(len(held) - 1, max(between, 0) / noise) > _EVIDENCE:
+        return 0.0
+    variance = (between - noise * (len(held) - 1)) / (held.sum() - held @ held / held.sum())
+    return min(float(np.sqrt(variance)), _RELIABILITY_SD)
+
+
+def _dispersion(y: Floats, p: Floats) -> float:
+    """Ties and stated probabilities vary less than wins and losses, for which this is 1."""
+    return min(float(((y - p) ** 2).sum() / (p @ (1 - p) + 1e-12)), 1)
+
+
+def _gram(design: Any, weights: Floats) -> Floats:
+    return np.asarray((design.T @ (sparse.diags_array(weights) @ design)).toarray())
 
 
 def agreement(votes: Comparisons, judge: Codes) -> tuple[Floats, Floats]:
@@ -83,4 +156,8 @@ def agreement(votes: Comparisons, judge: Codes) -> tuple[Floats, Floats]:
 
 
 def _plain_strengths(votes: Comparisons) -> Floats:
-    return fit(replace(votes, y=np.round(2 * votes.y) / 2)).strengths
+    return fit(_hardened(votes)).strengths
+
+
+def _hardened(votes: Comparisons) -> Comparisons:
+    return replace(votes, y=np.round(2 * votes.y) / 2)

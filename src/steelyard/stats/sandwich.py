@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from steelyard.stats.comparisons import Comparisons, compact, gap_variances
+from steelyard.stats.comparisons import Comparisons, Flags, compact, gap_variances
 from steelyard.stats.means import Codes, Floats
 
 # A model that lies within one cluster has leverage 1, and its correction would divide by zero.
 _MOST_LEVERAGE = 0.9
 # Above this share of non-zero cells, dense products of blocks of rows are quicker than a sparse one.
 _DENSE_ENOUGH, _BLOCK = 0.05, 4096
+_MOST_CLUSTERS_HELD_DENSELY = 500
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,22 @@ class Spread:
             p = np.maximum(p, 2 * (special.ndtr(size) if np.isinf(freedom).all() else special.stdtr(freedom, size)))
         return p
 
+    def first(self, count: int) -> "Spread":
+        """The spread of the first `count` estimates."""
+        return Spread([Covariance(one.matrix[:count, :count], one.freedom[:count]) for one in self.candidates])
+
     def through(self, jacobian: Floats) -> "Spread":
         """The spread of a smooth function with one value for each estimate (the delta method)."""
         return Spread([Covariance(jacobian @ one.matrix @ jacobian.T, one.freedom) for one in self.candidates])
+
+
+def squared_residuals(y: Floats, p: Floats, fitted_variance: Floats, separated: Flags) -> Floats:
+    """Each vote's weight in the sandwich for independent votes. `fitted_variance` is that of its log-odds."""
+    variance = p * (1 - p)
+    # Fitting shrinks a squared residual by its leverage. Adding that back also keeps all ties from giving 0.
+    squares = (y - p) ** 2 + variance**2 * fitted_variance
+    # Under separation residuals vanish however little is known.
+    return np.where(separated, np.maximum(squares, variance), squares)
 
 
 def clustered(
@@ -95,16 +109,37 @@ def _one_way(votes: Comparisons, information: Floats, scores: Any, bread: Floats
     model = cells % size
     held = np.bincount(cell, np.tile(information, 2), len(cells))
     share = held / np.maximum(np.bincount(model, held, size), 1e-300)[model]
-    leverage = np.minimum(share[cell].reshape(2, -1).max(axis=0), _MOST_LEVERAGE)
-    matrix = _sandwich(scores, bread, codes, 1 / np.sqrt(1 - leverage))
-    # Kish's effective number of clusters, less one: G - 1 where they are of equal size.
-    squares = np.concatenate([np.bincount(model, share**2, size), np.zeros(len(bread) - size)])
-    squares[size:] = ((np.bincount(codes, information) / information.sum()) ** 2).sum()
-    return Covariance(matrix, np.maximum(1 / np.maximum(squares, 1e-12) - 1, 1))
+    overall, others = np.bincount(codes, information) / max(information.sum(), 1e-300), len(bread) - size
+    freedom = np.concatenate(
+        [_freedom(model, share), np.repeat(_freedom(np.zeros(len(overall), int), overall), others)]
+    )
+    if len(overall) > _MOST_CLUSTERS_HELD_DENSELY:
+        # Correcting votes stays sparse. It is a little more cautious, as a model's leverage reaches its opponents.
+        leverage = share[cell].reshape(2, -1).max(axis=0)
+        return Covariance(_sandwich(scores, bread, codes, _correction(leverage)), freedom)
+    leverage = np.hstack([np.zeros((len(overall), size)), np.tile(overall[:, None], others)])
+    leverage[cells // size, model] = share
+    influence = (_sums(scores, codes, np.ones(len(codes))) @ bread.T) * _correction(leverage)
+    return Covariance(influence.T @ influence, freedom)
+
+
+def _correction(leverage: Floats) -> Floats:
+    return np.asarray(1 / np.sqrt(1 - np.minimum(leverage, _MOST_LEVERAGE)))
+
+
+def _freedom(estimate: Codes, share: Floats) -> Floats:
+    """Bell and McCaffrey's degrees of freedom for means with these shares of clusters: G - 1 if they are equal."""
+    cross = share**2 / np.maximum(1 - share, 1e-6)
+    noise = np.bincount(estimate, share**2) + np.bincount(estimate, cross) ** 2 - np.bincount(estimate, cross**2)
+    return np.asarray(np.maximum(1 / np.maximum(noise, 1e-12), 1))
+
+
+def _sums(scores: Any, codes: Codes, scale: Floats) -> Any:
+    return sparse.csr_array((scale, (codes, np.arange(len(codes))))) @ scores
 
 
 def _sandwich(scores: Any, bread: Floats, codes: Codes, scale: Floats) -> Floats:
-    sums = sparse.csr_array((scale, (codes, np.arange(len(codes))))) @ scores
+    sums = _sums(scores, codes, scale)
     if sums.nnz < _DENSE_ENOUGH * sums.shape[0] * sums.shape[1]:
         return np.asarray(bread @ (sums.T @ sums).toarray() @ bread.T)
     blocks = (sums[start : start + _BLOCK].toarray() for start in range(0, sums.shape[0], _BLOCK))

@@ -5,17 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from steelyard.analysis.arena.standings import Strength, settled_ranks, standings
+from steelyard.analysis.arena.standings import Strength, settled_ranks, standings, with_these_prompts
 from steelyard.analysis.arena.votes import Clusters, Votes, vote_column
 from steelyard.records.display import percent
 from steelyard.records.errors import InputError, listing
 from steelyard.records.results import Notice
-from steelyard.stats.borda import FOLDS, as_strengths, borda
+from steelyard.stats.borda import FOLDS, Borda, as_strengths, borda
 from steelyard.stats.comparisons import Structure
 from steelyard.stats.means import Codes, Floats
 
 _MOST_CELLS = 5_000_000
 _HEAVY_WEIGHT = 20
+# A margin of more log-odds than this comes from the edge of what win rates allow, where strengths have no bound.
+_WIDEST_MARGIN = 5.0
 
 
 def dml_standings(
@@ -26,17 +28,14 @@ def dml_standings(
     size, columns = len(votes.models), [vote_column(votes, name, "--context") for name in contexts]
     context, sampled = _contexts(votes, columns), _logged(votes)
     found = borda(votes.coded, context, _folds(votes, clusters, seed), sampled, clusters.all)
-    rates, margin, linked = found.rates, found.spread.margin(alpha), np.zeros(size, int)
-    # Pairs with no votes could go either way.
-    low = (rates - margin - found.guessed).clip(0, 1)
-    high = (rates + margin + found.unseen - found.guessed).clip(0, 1)
+    rates, (low, high) = found.rates, found.bounds(alpha)
     slack = np.maximum(found.guessed, found.unseen - found.guessed)
-    strengths = se = reach = np.full(size, np.nan)
-    if projected := as_strengths(rates):
-        strengths, spread = projected[0], found.spread.through(projected[1])
-        se, reach = spread.se, spread.margin(alpha) + np.abs(projected[1]) @ slack
     structure = Structure.of(votes.coded.merged().wins())
-    ranks = settled_ranks(rates, found.spread, alpha, linked, slack)
+    strengths, se, reach = _strengths(found, structure, slack, alpha)
+    # Holm's first test is at this level.
+    spread = found.widened(2 * alpha / (size * (size - 1)))
+    ranks = settled_ranks(rates, spread, alpha, structure.component, slack)
+    structure = replace(structure, open_below=low < 1e-9, open_above=high > 1 - 1e-9)
     rows = [
         replace(row, win_rate=float(rate), win_rate_low=float(least), win_rate_high=float(most))
         for row, rate, least, most in zip(
@@ -47,7 +46,8 @@ def dml_standings(
             strict=True,
         )
     ]
-    notices = _notices(votes, found.unseen, found.heaviest, projected is not None, structure)
+    rows = with_these_prompts(rows, rates, spread, clusters, alpha, slack)
+    notices = _notices(votes, found.unseen, found.heaviest, bool(np.isfinite(strengths).all()))
     method = (
         "After DMLRank: each model's chance of beating a random opponent among these models, with a tie as half, "
         f"debiased and cross-fitted in {FOLDS} folds{f' within each {listing(columns)}' if columns else ''}. Pairs are "
@@ -55,6 +55,18 @@ def dml_standings(
         f"that would give the same win rates in a round robin. Intervals are {clusters.described}."
     )
     return rows, notices, method
+
+
+def _strengths(found: Borda, structure: Structure, slack: Floats, alpha: float) -> tuple[Floats, Floats, Floats]:
+    """Strengths, their errors and their margins, with NaN for any that the votes do not bound."""
+    projected = None if structure.separated.any() else as_strengths(found.rates)
+    if projected is None:
+        unknown = np.full(len(slack), np.nan)
+        return unknown, unknown, unknown
+    strengths, jacobian = projected
+    spread = found.widened(alpha).through(jacobian)
+    reach = spread.margin(alpha) + np.abs(jacobian) @ slack
+    return strengths, spread.se, np.where(reach <= _WIDEST_MARGIN, reach, np.nan)
 
 
 def _contexts(votes: Votes, columns: Sequence[str]) -> Codes:
@@ -84,7 +96,7 @@ def _folds(votes: Votes, clusters: Clusters, seed: int) -> Codes:
     return np.random.default_rng(seed).permutation(int(units.max()) + 1)[units] % FOLDS
 
 
-def _notices(votes: Votes, unseen: Floats, heaviest: float, finite: bool, structure: Structure) -> list[Notice]:
+def _notices(votes: Votes, unseen: Floats, heaviest: float, finite: bool) -> list[Notice]:
     found = []
     if unseen.any():
         message = (
@@ -96,7 +108,7 @@ def _notices(votes: Votes, unseen: Floats, heaviest: float, finite: bool, struct
     if heaviest > _HEAVY_WEIGHT:
         message = f"Some pairs were drawn so rarely that one vote counts for {heaviest:,.0f}. Collect more of them."
         found.append(Notice("heavy_weights", message))
-    if not finite or structure.separated.any():
+    if not finite:
         message = "Some models won or lost all of their votes against the rest, or nearly so. Read the win rates: "
         found.append(Notice("undefeated", message + "strengths have no bound."))
     return found

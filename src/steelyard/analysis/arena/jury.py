@@ -17,12 +17,13 @@ from steelyard.records.options import build
 from steelyard.records.results import Notice, Result, check_alpha
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.comparisons import Comparisons, Structure
-from steelyard.stats.jury import agreement, fit_jury
+from steelyard.stats.jury import JuryFit, fit_jury
 from steelyard.stats.means import Codes
 from steelyard.stats.multiplicity import holm
 
 MOST_JUDGES = 500
 _HALF_AS_RELIABLE = 0.5
+_ENOUGH_MODELS = 4
 _LIMITS = Notice(
     "consensus_not_truth",
     "Reliability is agreement with the jury's consensus, not with the truth. Judges who share a bias or collude "
@@ -32,8 +33,10 @@ _LIMITS = Notice(
 
 @dataclass(frozen=True, kw_only=True)
 class Judge:
-    """`reliability` is 1 / `sigma`, with mean 1 over judges. `agreement` is the correlation of the judge's votes with
-    the other judges' ranking, and `p_adjusted` tests it. `first` is the share of its decisive votes for model_a.
+    """`reliability` is 1 / `sigma`, with mean 1 over the judges that are `usual`: all but clear guessers and worse.
+
+    `agreement` is the correlation of the judge's votes with the other judges' ranking, and `p_adjusted` tests it.
+    `first` is the share of its decisive votes for model_a.
 
     `verdict` is `reliable`; `weak` (it agrees, but is clearly under half as reliable as the average); `random`
     (clearly under half, with no sign of agreement); `backwards`; or `unresolved`.
@@ -49,15 +52,20 @@ class Judge:
     p_adjusted: float
     first: float | None
     verdict: str
+    usual: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class Jury(Result):
-    """`judges` are most reliable first. Strengths are as a judge of average reliability sees them."""
+    """`judges` are most reliable first. Strengths are as the average usual judge sees them.
+
+    `weighted` is false where the judges were not shown to differ, so that all count alike.
+    """
 
     models: Sequence[Strength]
     judges: Sequence[Judge]
     votes: int
+    weighted: bool
 
     @property
     def conclusion(self) -> str:
@@ -74,6 +82,8 @@ class Jury(Result):
         ]
         reliable = sum(judge.verdict == "reliable" for judge in self.judges)
         judged = " ".join([f"Judges shown to be reliable: {reliable} of {len(self.judges)}.", *found])
+        if len(self.models) == 2:
+            judged = f"With two models, reliability only says how often a judge picks the favourite. {judged}"
         return f"{judged} {board.leader_sentence(self.models, self.votes)}"
 
     def blocks(self) -> list[Block]:
@@ -90,7 +100,7 @@ class Jury(Result):
             for j in self.judges
         ]
         return [
-            IntervalChart("Judges", estimates, "reliability (1 is the average)", 0),
+            IntervalChart("Judges", estimates, "reliability (1 is the usual judge)", 0),
             Table(("judge", "votes", "reliability", level, "agreement", "picks first", "verdict"), rows, "Judges"),
             board.leaderboard_chart(self.models),
             board.leaderboard_table(self.models, self.alpha, "Models"),
@@ -109,14 +119,16 @@ def arena_jury(source: Source = None, *, alpha: float = 0.05, **options: Any) ->
     votes = load_votes(source, chosen, split_by="rater")
     names, judge, notices = _jurors(votes)
     votes.require_connected("A jury")
-    clusters, size = Clusters.of(votes, chosen.cluster, raters=False), len(votes.models)
+    clusters = Clusters.of(votes, chosen.cluster, raters=False)
     fitted = fit_jury(_soft(votes), judge, clusters.all)
     margin, structure = fitted.spread.margin(alpha), Structure.of(votes.coded.wins())
     ranks = board.settled_ranks(fitted.strengths, fitted.spread, alpha, structure.component)
     rows = board.standings(votes.models, votes.coded, structure, fitted.strengths, fitted.spread.se, margin, ranks)
-    notices += board.existence_notices(votes, structure, rows, "A weak prior keeps the strengths finite.")
-    correlation, p = agreement(votes.coded, judge)
-    adjusted, counts = holm(p), np.bincount(judge)
+    rows = board.with_these_prompts(rows, fitted.strengths, fitted.spread, clusters, alpha)
+    notices += board.existence_notices(votes, structure, rows, "A penalty keeps the strengths finite.")
+    notices += _little_to_learn_from(rows)
+    correlation, adjusted, counts = fitted.agreement, holm(fitted.agreement_p), np.bincount(judge)
+    reaches = fitted.reliability_spread.margin(alpha).tolist()
     first, decisive = np.bincount(judge, votes.coded.y == 1), np.bincount(judge, votes.coded.y != 0.5)
     judges = [
         Judge(
@@ -130,19 +142,43 @@ def arena_jury(source: Source = None, *, alpha: float = 0.05, **options: Any) ->
             p_adjusted=float(adjusted[k]),
             first=float(first[k] / decisive[k]) if decisive[k] else None,
             verdict=_verdict(value + reach, float(correlation[k]), adjusted[k] <= alpha),
+            usual=bool(fitted.usual[k]),
         )
-        for k, (value, reach) in enumerate(zip(fitted.reliability.tolist(), margin[size:].tolist(), strict=True))
+        for k, (value, reach) in enumerate(zip(fitted.reliability.tolist(), reaches, strict=True))
     ]
     return Jury(
         method="After BT-sigma: Bradley-Terry with a scale for each judge, and a tie as half a win. Agreement is with "
         f"a ranking by other judges alone, and its tests allow for all judges (Holm). Intervals are for this jury, "
-        f"{clusters.described}.",
+        f"{clusters.described}. {_weighing(fitted, names)}",
         alpha=alpha,
         warnings=(*votes.notices, *clusters.notices, *notices, _LIMITS),
         models=board.best_first(rows),
         judges=sorted(judges, key=lambda one: -one.reliability),
         votes=len(votes.table),
+        weighted=fitted.weighted,
     )
+
+
+def _weighing(fitted: JuryFit, names: Sequence[str]) -> str:
+    if not fitted.weighted:
+        return "The judges are not shown to differ, so all count alike in the ranking."
+    apart = [name for name, usual in zip(names, fitted.usual, strict=True) if not usual]
+    return f"Reliability 1 is the average of the judges{f' other than {listing(apart)}' if apart else ''}."
+
+
+def _little_to_learn_from(rows: Sequence[Strength]) -> list[Notice]:
+    """Reliability is learned from the gaps between models alone, and never from agreement on single items."""
+    if len(rows) < _ENOUGH_MODELS:
+        message = (
+            f"With only {len(rows)} models ({listing(row.model for row in rows)}), reliability is little more than "
+            "how often a judge picks the overall favourite. If these are labels for replies and not real models, it "
+            "says nothing of a judge's quality. With gold labels, use `judge validate`."
+        )
+        return [Notice("few_models", message)]
+    if all(row.rank_low == 1 and row.rank_low_here in (None, 1) for row in rows):
+        message = "No model is shown to beat another, and among equal models a good judge looks like a random one."
+        return [Notice("no_gaps", message)]
+    return []
 
 
 def _verdict(high: float, correlation: float, significant: bool) -> str:

@@ -24,6 +24,8 @@ from steelyard.stats.bradley_terry import fit
 Method = Literal["bt", "dml"]
 Ties = Literal["half", "drop"]
 _MOST_SLICES = 100
+# Three clusters of about equal size give nearly 2 degrees of freedom.
+_THREE_CLUSTERS = 1.5
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,7 @@ def bradley_terry(
     spread, structure = fitted.spread(votes.coded, clusters.all), fitted.structure
     margin, ranks = spread.margin(alpha), board.settled_ranks(fitted.strengths, spread, alpha, structure.component)
     rows = board.standings(votes.models, fitted.cells, structure, fitted.strengths, spread.se, margin, ranks)
+    rows = board.with_these_prompts(rows, fitted.strengths, spread, clusters, alpha)
     plain = replace(votes.coded, features=np.empty((len(votes.table), 0))) if features else fitted.cells
     if features:
         rows = [replace(row, raw_strength=float(raw)) for row, raw in zip(rows, fit(plain).strengths, strict=True)]
@@ -136,7 +139,7 @@ def bradley_terry(
         *scale.notices("The order then depends on which pairs were asked; with --method dml it does not."),
     ]
     for column, one in zip(clusters.codes, spread.candidates[1:], strict=False):
-        if narrow := [votes.models[place] for place in np.flatnonzero(one.freedom[:size] <= 1).tolist()]:
+        if narrow := [votes.models[place] for place in np.flatnonzero(one.freedom[:size] < _THREE_CLUSTERS).tolist()]:
             message = f"Most votes on {listing(narrow)} come from one or two {column}s, so their intervals are unsure."
             notices.append(Notice("one_cluster", message))
     if (fitted.penalised & ~structure.separated).any():

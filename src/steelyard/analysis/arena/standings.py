@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from steelyard.analysis.arena.votes import Votes
+from steelyard.analysis.arena.votes import Clusters, Votes
 from steelyard.records import display
 from steelyard.records.display import Estimate, IntervalChart, Table, counted, number
 from steelyard.records.errors import listing
@@ -17,6 +17,7 @@ from steelyard.stats.multiplicity import holm, rank_ranges
 from steelyard.stats.sandwich import Spread
 
 ELO_CENTRE, ELO_PER_LOG_ODDS = 1000, 400 / math.log(10)
+_PROMPTS = ("item", "cluster")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +25,8 @@ class Strength:
     """One model's row. `strength` is in log-odds, with mean 0 in its `component`; `rating` is on the Elo scale.
 
     A bound is None where the votes set none. `raw_strength` is the strength before control for style.
-    `win_rate` is DMLRank's chance of beating a random opponent.
+    `win_rate` is DMLRank's chance of beating a random opponent. Ranks are within the `component`. Where they say
+    little about new prompts, `rank_low_here` and `rank_high_here` are the ranks on these prompts alone.
     """
 
     model: str
@@ -46,10 +48,16 @@ class Strength:
     win_rate: float | None = None
     win_rate_low: float | None = None
     win_rate_high: float | None = None
+    rank_low_here: int | None = None
+    rank_high_here: int | None = None
 
     @property
     def ranks(self) -> str:
-        return str(self.rank_low) if self.rank_low == self.rank_high else f"{self.rank_low}-{self.rank_high}"
+        return _span(self.rank_low, self.rank_high)
+
+
+def _span(low: int | None, high: int | None) -> str:
+    return str(low) if low == high else f"{low}-{high}"
 
 
 def elo(strength: float | None) -> float | None:
@@ -59,12 +67,29 @@ def elo(strength: float | None) -> float | None:
 def settled_ranks(
     values: Floats, spread: Spread, alpha: float, component: Codes, slack: Floats | None = None
 ) -> tuple[Codes, Codes]:
-    """Rank ranges that hold together, by Holm's method. `slack` is how far each value may be off, besides noise."""
+    """Rank ranges in each component that hold together (Holm). `slack` is how far a value may be off, besides noise."""
     a, b = np.nonzero(np.triu(component[:, None] == component, 1))
     gaps = values[a] - values[b]
     sure = np.abs(gaps) if slack is None else (np.abs(gaps) - slack[a] - slack[b]).clip(0)
     settled = holm(spread.gap_p(a, b, sure)) <= alpha
-    return rank_ranges(len(values), np.where(gaps > 0, a, b)[settled], np.where(gaps > 0, b, a)[settled])
+    best, worst = rank_ranges(len(values), np.where(gaps > 0, a, b)[settled], np.where(gaps > 0, b, a)[settled])
+    return best, worst - len(values) + np.bincount(component)[component]
+
+
+def with_these_prompts(
+    rows: list[Strength], values: Floats, spread: Spread, clusters: Clusters, alpha: float, slack: Floats | None = None
+) -> list[Strength]:
+    """Add the ranks on these prompts alone, if most models could be best on new ones and fewer could be here."""
+    rivals = sum(row.rank_low == 1 for row in rows)
+    if 2 * rivals <= len(rows) or not set(_PROMPTS) & set(clusters.codes):
+        return rows
+    voters = [one for name, one in zip(clusters.codes, spread.candidates[1:], strict=False) if name not in _PROMPTS]
+    component = np.array([row.component for row in rows])
+    best, worst = settled_ranks(values, Spread([spread.candidates[0], *voters]), alpha, component, slack)
+    if (best == 1).sum() >= rivals:
+        return rows
+    ranks = zip(rows, best.tolist(), worst.tolist(), strict=True)
+    return [replace(row, rank_low_here=low, rank_high_here=high) for row, low, high in ranks]
 
 
 def standings(
@@ -146,37 +171,56 @@ def existence_notices(votes: Votes, structure: Structure, rows: Sequence[Strengt
 
 
 def leader_sentence(rows: Sequence[Strength], votes: int) -> str:
-    sets = len({row.component for row in rows})
-    if sets > 1:
-        return f"There is no single ranking: the {len(rows)} models fall into {sets} sets that never meet."
+    sets = [[row for row in rows if row.component == part] for part in sorted({row.component for row in rows})]
+    if len(sets) > 1:
+        clear = [
+            f"{part[0].model} is the most preferred in set {part[0].component + 1}"
+            for part in sets
+            if all(row.rank_low > 1 for row in part[1:])
+        ]
+        found = f" {listing(clear, 4)}." if clear else ""
+        return f"There is no single ranking. The {len(rows)} models fall into {len(sets)} sets that never meet.{found}"
     top, rivals = rows[0], [row.model for row in rows if row.rank_low == 1]
     basis = f"on {counted(votes, 'vote')}"
     if rivals == [top.model]:
         return f"{top.model} is the most preferred of the {len(rows)} models, {basis}."
     lead = "No model leads" if _merit(top) == _merit(rows[1]) else f"{top.model} leads"
-    if len(rivals) == len(rows):
-        anyone = "Either model" if len(rows) == 2 else f"Any of the {len(rows)} models"
-        return f"{lead} {basis}. {anyone} could be the most preferred."
-    return f"{lead} {basis}. {len(rivals)} of the {len(rows)} models could be the most preferred: {listing(rivals, 4)}."
+    anywhere = _contenders(rivals, len(rows))
+    if top.rank_low_here is None:
+        return f"{lead} {basis}. {anywhere[0].upper()}{anywhere[1:]}."
+    here = _contenders([row.model for row in rows if row.rank_low_here == 1], len(rows))
+    return f"{lead} {basis}. On these prompts, {here}. On new prompts, {anywhere}."
+
+
+def _contenders(rivals: Sequence[str], models: int) -> str:
+    if len(rivals) == 1:
+        return f"{rivals[0]} is the most preferred"
+    if len(rivals) == models:
+        return f"{'either model' if models == 2 else f'any of the {models} models'} could be the most preferred"
+    return f"{len(rivals)} of the {models} models could be the most preferred: {listing(rivals, 4)}"
 
 
 def leaderboard_chart(rows: Sequence[Strength]) -> IntervalChart:
-    estimates = [
-        Estimate(row.model, row.rating, row.rating_low, row.rating_high, _chart_note(row), row.rank_low == 1)
-        for row in rows
-    ]
-    return IntervalChart("Leaderboard", estimates, "rating (Elo scale)", ELO_CENTRE)
-
-
-def _chart_note(row: Strength) -> str:
-    return f"rank {row.ranks}{', unbounded' if row.low is None or row.high is None else ''}"
+    sets, by_rate = any(row.component for row in rows), rows[0].win_rate is not None
+    estimates = []
+    for row in rows:
+        low = -math.inf if row.rating_low is None else row.rating_low
+        high = math.inf if row.rating_high is None else row.rating_high
+        figures = (row.win_rate, row.win_rate_low, row.win_rate_high) if by_rate else (row.rating, low, high)
+        note = f"set {row.component + 1}, rank {row.ranks}" if sets else f"rank {row.ranks}"
+        estimates.append(Estimate(row.model, *figures, note, row.rank_low == 1))
+    axis, middle = ("win rate", 0.5) if by_rate else ("rating (Elo scale)", ELO_CENTRE)
+    return IntervalChart("Leaderboard", estimates, axis, middle)
 
 
 def leaderboard_table(rows: Sequence[Strength], alpha: float, title: str = "") -> Table:
     level = f"{display.level(alpha)} interval"
-    columns = {"rank": [row.ranks for row in rows], "model": [row.model for row in rows]}
-    if any(row.component for row in rows):
-        columns["set"] = [str(row.component + 1) for row in rows]
+    sets = any(row.component for row in rows)
+    columns = {"set": [str(row.component + 1) for row in rows]} if sets else {}
+    columns["rank in set" if sets else "rank"] = [row.ranks for row in rows]
+    if rows[0].rank_low_here is not None:
+        columns["on these prompts"] = [_span(row.rank_low_here, row.rank_high_here) for row in rows]
+    columns["model"] = [row.model for row in rows]
     if rows[0].win_rate is not None:
         columns["win rate"] = [number(row.win_rate) for row in rows]
         columns[level] = [display.interval(row.win_rate_low, row.win_rate_high) for row in rows]

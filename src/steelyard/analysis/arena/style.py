@@ -9,7 +9,7 @@ import polars as pl
 from steelyard.analysis.arena.votes import Votes
 from steelyard.analysis.sources import Source, load
 from steelyard.records.display import counted
-from steelyard.records.errors import InputError, suggest
+from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.bradley_terry import identified
@@ -38,10 +38,14 @@ def with_style(votes: Votes, names: Sequence[str], replies: Source, options: Sou
 
     The features are not centred, so that swapping the sides flips their sign.
     """
-    wanted = [style for name in names for style in (PATTERNS if name == "all" else [name]) if style != POSITION]
-    wanted = list(dict.fromkeys(wanted))
     if replies is not None:
         votes = _with_replies(votes, replies, options)
+    present = [name for name in PATTERNS if _is_given(votes, name)] if "all" in names else []
+    wanted = [style for name in names for style in (present if name == "all" else [name]) if style != POSITION]
+    wanted = list(dict.fromkeys(wanted))
+    if "all" in names and (absent := [name for name in PATTERNS if name not in wanted]):
+        message = f"There is no control for {listing(absent)}: the votes have no such counts, and no texts to count in."
+        votes = votes.noting(Notice("style_absent", f"{message} --replies FILE gives the texts."))
     features = np.column_stack([*(_difference(votes, name) for name in wanted), np.ones(len(votes.table))])
     known = ~np.isnan(features.sum(axis=1))
     if not known.any():
@@ -63,12 +67,22 @@ def measured(name: str, text: pl.Series) -> pl.Series:
     return text.str.len_chars() if pattern is None else text.str.count_matches(pattern)
 
 
+def _is_given(votes: Votes, name: str) -> bool:
+    a, b = (_amounts(votes, name, side) for side in "ab")
+    return a is not None and b is not None and not np.isnan(a + b).all()
+
+
 def _difference(votes: Votes, name: str) -> Floats:
     a, b = (_amounts(votes, name, side) for side in "ab")
+    if a is None or b is None:
+        raise InputError(
+            f"--style {name} needs the columns {name}_a and {name}_b, the texts as output_a and output_b, "
+            "or --replies FILE with model, item and output."
+        )
     return np.asarray((a - b) / np.where(a + b == 0, 1, a + b))
 
 
-def _amounts(votes: Votes, name: str, side: str) -> Floats:
+def _amounts(votes: Votes, name: str, side: str) -> Floats | None:
     columns = votes.table.columns
     if f"{name}_a" in columns and f"{name}_b" in columns:
         return votes.numbers(f"{name}_{side}", 0, np.inf, "a number of at least 0")
@@ -81,10 +95,7 @@ def _amounts(votes: Votes, name: str, side: str) -> Floats:
     for column in (f"{text}_{side}" for text in _TEXT_COLUMNS):
         if votes.table.schema.get(column) == pl.String:
             return measured(name, votes.table[column]).cast(pl.Float64).to_numpy()
-    raise InputError(
-        f"--style {name} needs the columns {name}_a and {name}_b, the texts as output_a and output_b, "
-        "or --replies FILE with model, item and output."
-    )
+    return None
 
 
 def _from_arena(metadata: pl.Series, key: str) -> Floats:

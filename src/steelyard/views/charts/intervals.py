@@ -1,14 +1,16 @@
 """Estimates and their intervals on one axis."""
 
+import math
 from collections.abc import Iterator
 
-from steelyard.records.display import Estimate, IntervalChart, interval, number
+from steelyard.records.display import Estimate, IntervalChart, number
 from steelyard.views.charts import svg
 from steelyard.views.charts.scales import Scale
 from steelyard.views.charts.svg import SMALL, element, known, line, text
 
 _STACKED_BELOW = 520
 _ROWS_WITH_ONE_AXIS = 12
+_ARROW, _ROOM_FOR_ARROWS = 8, 0.15
 
 
 def draw_intervals(chart: IntervalChart, width: int, shown: int | None = None) -> str:
@@ -18,13 +20,17 @@ def draw_intervals(chart: IntervalChart, width: int, shown: int | None = None) -
     if not values:
         return svg.nothing_to_draw(chart.title, width)
     stacked = width < _STACKED_BELOW
-    notes = min(svg.widest((row.note for row in rows), SMALL), width * 0.24)
+    # A label above its interval leaves the rest of its line to the note.
+    spare = width - svg.widest(row.label for row in rows) * 1.06 - svg.widest(number(row.value) for row in rows) - 30
+    notes = min(svg.widest((row.note for row in rows), SMALL), max(spare, width * 0.36) if stacked else width * 0.24)
     figures_end = width - notes - (14 if notes else 0)
     figures_start = figures_end - svg.widest(number(row.value) for row in rows) - 16
     room = figures_start if stacked else min(svg.widest(row.label for row in rows) * 1.06, width * 0.36)
     labels = svg.shorten_all([row.label for row in rows], room / 1.06)
     references = [chart.reference] if chart.reference is not None and known(chart.reference) else []
-    scale = Scale.over([*values, *references], *((12, width - 12) if stacked else (room + 20, figures_start - 4)))
+    scale = Scale.over(
+        _with_room([*values, *references], rows), *((12, width - 12) if stacked else (room + 20, figures_start - 4))
+    )
     pitch, top = 40 if stacked else 26 if len(rows) <= 16 else 22, 22 if len(rows) > _ROWS_WITH_ONE_AXIS else 4
     bottom = top + pitch * len(rows)
     # On a narrow page, lines from top to bottom would run through the labels.
@@ -43,9 +49,9 @@ def draw_intervals(chart: IntervalChart, width: int, shown: int | None = None) -
             line(0, y + 16, width, y + 16) if stacked else "",
             *_marks(row, scale, y + 16 * stacked, "c0" if row.highlight or not any_marked else "plain"),
             text(number(row.value), figures_end, y, anchor="end", font_weight=weight),
-            text(svg.shorten(row.note, notes, SMALL), width - notes, y, size=SMALL, fill="muted"),
+            text(svg.cut_end(row.note, notes, SMALL), width - notes, y, size=SMALL, fill="muted"),
         ]
-        tip = f"{row.label}: {number(row.value)} {interval(row.low, row.high).strip('-')} {row.note}"
+        tip = f"{row.label}: {number(row.value)} {_described(row)} {row.note}"
         parts.append(element("g", "".join(pieces), tip=tip.strip(), data_row=index))
     return svg.document(chart.title, width, bottom + (44 if chart.axis else 24), parts)
 
@@ -63,10 +69,33 @@ def _rule(x: float, spans: list[tuple[int, int]], colour: str, **more: object) -
     return element("path", d="".join(f"M{x:.1f} {start}V{end}" for start, end in spans), stroke=colour, **more)
 
 
+def _bounds(row: Estimate) -> tuple[float, float] | None:
+    """The ends of the interval, which are infinite where it is open."""
+    if row.low is None and row.high is None:
+        return None
+    low, high = -math.inf if row.low is None else row.low, math.inf if row.high is None else row.high
+    return (low, high) if low <= high else None
+
+
+def _described(row: Estimate) -> str:
+    bounds = _bounds(row)
+    return f"[{', '.join(number(end) if known(end) else 'open' for end in bounds)}]" if bounds else ""
+
+
+def _with_room(values: list[float], rows: list[Estimate]) -> list[float]:
+    """Extend the axis on each open side, so that an open interval runs past every closed one."""
+    ends, low, high = {end for row in rows for end in _bounds(row) or ()}, min(values), max(values)
+    room = high * _ROOM_FOR_ARROWS - low * _ROOM_FOR_ARROWS
+    return [low - room if -math.inf in ends else low, high + room if math.inf in ends else high]
+
+
 def _marks(row: Estimate, scale: Scale, y: float, colour: str) -> Iterator[str]:
-    # An infinite bound runs to the edge of the plot.
-    if row.low is not None and row.high is not None and row.low <= row.high:
-        ends = scale(row.low), y, scale(row.high), y
-        yield line(*ends, colour, stroke_width=4, stroke_opacity=0.45)
+    if bounds := _bounds(row):
+        heads = [side * _ARROW * math.isinf(end) for side, end in zip((1, -1), bounds, strict=True)]
+        start, stop = (scale(end) + head for end, head in zip(bounds, heads, strict=True))
+        yield line(start, y, stop, y, colour, stroke_width=4, stroke_opacity=0.45)
+        for x, head in zip((start, stop), heads, strict=True):
+            if head:
+                yield element("path", d=f"M{x:.1f} {y - 5:.1f}v10l{-head} -5z", fill=colour, data_open="")
     if row.value is not None and known(row.value):
         yield element("circle", cx=scale(row.value), cy=y, r=3.5, fill=colour)

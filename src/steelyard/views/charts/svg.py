@@ -120,11 +120,13 @@ def shorten_all(labels: list[str], room: float, size: float = SIZE) -> list[str]
     for short, group in alike.items():
         start = max(_shared(group) - 7, 0)
         for label in group:
-            shown[label] = short if len(group) == 1 else _cut_end("…" * bool(start) + label[start:], room, size)
+            shown[label] = short if len(group) == 1 else cut_end("…" * bool(start) + label[start:], room, size)
     return [shown[label] for label in labels]
 
 
-def _cut_end(words: str, room: float, size: float) -> str:
+def cut_end(words: str, room: float, size: float) -> str:
+    if not words or (len(words) < 200 and measure(words, size) <= room + 0.01):
+        return words
     cuts = (words[:kept] + "…" * (kept < len(words)) for kept in range(min(len(words), 200), 0, -1))
     return next((cut for cut in cuts if measure(cut, size) <= room), "…")
 
