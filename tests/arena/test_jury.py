@@ -19,6 +19,7 @@ DESIGNS = {
     "five coins": (600, [1] * 5, 0),
     "one random": (1500, [2, 1, 1, 1, 0], 1.5),
     "random and backwards": (3000, [1, 1, 1, 0, -1], 1),
+    "a mixed crowd": (600, [1] * 45 + [0] * 10 + [-1] * 5, 1),
 }
 
 
@@ -48,7 +49,7 @@ def coverage(runs, count, reliability, reach):
 
 @pytest.mark.parametrize("design", DESIGNS)
 def test_intervals_cover(design):
-    # Two simulation errors below 95%. docs/arena.md has longer runs.
+    # The bar allows for the error of so few runs. docs/arena.md has longer ones.
     assert coverage(15, *DESIGNS[design]).min() >= 0.9
 
 

@@ -50,10 +50,8 @@ class Borda:
 
     def widened(self, alpha: float) -> Spread:
         """`spread`, widened to reach the exact bounds at this level, which few or one-sided votes need."""
-        (low, high), (independent, *others) = self.exact(alpha), self.spread.candidates
-        reach = np.maximum(self.rates - low, high - self.rates) / ndtri(1 - alpha / 2)
-        factor = np.maximum(reach / np.sqrt(np.diag(independent.matrix)), 1)
-        return Spread([Covariance.exact(independent.matrix * np.outer(factor, factor)), *others])
+        low, high = self.exact(alpha)
+        return self.spread.at_least(np.maximum(self.rates - low, high - self.rates) / ndtri(1 - alpha / 2))
 
 
 def borda(

@@ -65,6 +65,8 @@ def fit_jury(votes: Comparisons, judge: Codes, clusterings: Sequence[Codes] = ()
     weighted = sd > 0 or not usual.all()
     if weighted or not np.array_equal(votes.y, _hardened(votes).y):
         pooled, spread = joint_fit(votes, judge, start, usual, max(sd, _ALIKE), clusterings)
+        if np.median(of_judges.margin(0.05)) > 1:  # weights this unsure earn no narrower intervals
+            spread = spread.first(size).at_least(plain.spread(votes).se)
     else:
         pooled, spread = plain.strengths, plain.spread(votes, clusterings)
     return JuryFit(pooled[:size], spread.first(size), values[size:], of_judges, usual, weighted, correlation, p)

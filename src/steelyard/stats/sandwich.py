@@ -63,6 +63,12 @@ class Spread:
         """The spread of the first `count` estimates."""
         return Spread([Covariance(one.matrix[:count, :count], one.freedom[:count]) for one in self.candidates])
 
+    def at_least(self, se: Floats) -> "Spread":
+        """Widen the first covariance to these standard errors, keeping its correlations."""
+        first, *others = self.candidates
+        factor = np.maximum(se / np.sqrt(np.diag(first.matrix)), 1)
+        return Spread([Covariance(first.matrix * np.outer(factor, factor), first.freedom), *others])
+
     def through(self, jacobian: Floats) -> "Spread":
         """The spread of a smooth function with one value for each estimate (the delta method)."""
         return Spread([Covariance(jacobian @ one.matrix @ jacobian.T, one.freedom) for one in self.candidates])
