@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
@@ -56,7 +56,14 @@ def rank(
     seed
         The seed for dml's folds.
     """
-    choices = {"method": method, "ties": ties, "style": style, "replies": replies, "context": context, "by": by}
+    choices: dict[str, Any] = {
+        "method": method,
+        "ties": ties,
+        "style": style,
+        "replies": replies,
+        "context": context,
+        "by": by,
+    }
     return emit(lambda: steelyard.arena_rank(sources, **choices, seed=seed, alpha=alpha, **keywords(options)), output)
 
 
@@ -90,7 +97,13 @@ def groups(
     seed
         The seed for shuffles and posterior draws.
     """
-    choices = {"by": by, "population": population, "divisiveness": divisiveness, "seed": seed, "alpha": alpha}
+    choices: dict[str, Any] = {
+        "by": by,
+        "population": population,
+        "divisiveness": divisiveness,
+        "seed": seed,
+        "alpha": alpha,
+    }
     return emit(lambda: steelyard.arena_groups(sources, **choices, **keywords(options)), output)
 
 
@@ -118,7 +131,7 @@ def peers(
     file
         Write each item's scores to this file.
     """
-    choices = {"expert": expert, "family": family, "peers": peers, "output": file, "alpha": alpha}
+    choices: dict[str, Any] = {"expert": expert, "family": family, "peers": peers, "output": file, "alpha": alpha}
     return emit(lambda: steelyard.arena_peers(sources, **choices, **keywords(options)), output)
 
 
@@ -145,7 +158,7 @@ def next_pairs(
     seed
         The seed for drawing pairs and sides.
     """
-    choices = {"budget": budget, "add": add, "output": file, "seed": seed}
+    choices: dict[str, Any] = {"budget": budget, "add": add, "output": file, "seed": seed}
     return emit(lambda: steelyard.arena_next(sources, **choices, **keywords(options)), output)
 
 
@@ -183,7 +196,7 @@ def serve(
     """
     from steelyard.views.web import server
 
-    choices = {"models": models, "prompts": prompts, "routers": routers, "rater": rater}
+    choices: dict[str, Any] = {"models": models, "prompts": prompts, "routers": routers, "rater": rater}
     started = steelyard.arena_serve(sources, **choices, host=host, port=port, token=token, **keywords(options))
     server.serve(started, open_browser=open_browser)
     return 0

@@ -72,6 +72,6 @@ def audit(
         ):
             raise InputError(f"--set takes an audit's own option as NAME=VALUE, not {setting!r}.")
         own[option] = value
-    given = {option: value for option, value in own.items() if value is not None}
+    given: dict[str, Any] = {option: value for option, value in own.items() if value is not None}
     source = list(task) if len(task) > 1 else next(iter(task), None)
     return emit(lambda: steelyard.audit(name, source, models, dry_run=dry_run, alpha=alpha, **shared, **given), output)

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -38,5 +38,12 @@ def cluster(
     out
         Write the scores with a cluster column, which rank, compare and plan then use.
     """
-    own = {"text": text, "prompts": prompts, "key": key, "embedder": embedder, "similarity": similarity, "out": out}
+    own: dict[str, Any] = {
+        "text": text,
+        "prompts": prompts,
+        "key": key,
+        "embedder": embedder,
+        "similarity": similarity,
+        "out": out,
+    }
     return emit(lambda: steelyard.cluster(sources, alpha=alpha, **own, **keywords(options)), output)

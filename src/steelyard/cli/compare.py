@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import Any, Literal
 
 import steelyard
 from steelyard.cli.formatted import emit_as
@@ -35,5 +35,11 @@ def compare(
     format
         Print text, Markdown, a pull-request comment or JUnit XML.
     """
-    settings = {"margin": margin, "require": require, "weight": weight, "alpha": alpha, **keywords(options)}
+    settings: dict[str, Any] = {
+        "margin": margin,
+        "require": require,
+        "weight": weight,
+        "alpha": alpha,
+        **keywords(options),
+    }
     return emit_as(format, lambda: steelyard.compare(sources, a, b, **settings), output)

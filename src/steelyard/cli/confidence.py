@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -30,5 +30,12 @@ def confidence(
     seed
         The seed for the draws behind the noise floor.
     """
-    given = {"models": models, "risk": risk, "pass_at": pass_at, "seed": seed, "alpha": alpha, **keywords(options)}
+    given: dict[str, Any] = {
+        "models": models,
+        "risk": risk,
+        "pass_at": pass_at,
+        "seed": seed,
+        "alpha": alpha,
+        **keywords(options),
+    }
     return emit(lambda: steelyard.confidence(sources, **given), output)

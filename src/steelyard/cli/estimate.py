@@ -1,3 +1,5 @@
+from typing import Any
+
 from cyclopts import App
 
 import steelyard
@@ -44,7 +46,13 @@ def to_width(
     max_calls
         Use at most this many calls, stored ones included.
     """
-    settings = {"width": width, "replay": replay, "history": history, "max_calls": max_calls, "failed": failed}
+    settings: dict[str, Any] = {
+        "width": width,
+        "replay": replay,
+        "history": history,
+        "max_calls": max_calls,
+        "failed": failed,
+    }
     return emit(
         lambda: steelyard.estimate("width", task_file, models, alpha=alpha, **settings, **keywords(options)), output
     )
@@ -102,5 +110,5 @@ def rare(
     log_weight
         The column of log p - log q, instead.
     """
-    settings = {"weight": weight, "log_weight": log_weight, "alpha": alpha, **keywords(options)}
+    settings: dict[str, Any] = {"weight": weight, "log_weight": log_weight, "alpha": alpha, **keywords(options)}
     return emit(lambda: steelyard.estimate("rare", sources, **settings), output)

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
@@ -52,8 +52,15 @@ def over_compute(
     seed
         The seed for resampling.
     """
-    columns = {"compute": compute, "benchmark": benchmark, "family": family, "period": period}
-    own = {"at": at, "quantile": quantile, "since": since, "bounds": bounds, "seed": seed, "alpha": alpha}
+    columns: dict[str, Any] = {"compute": compute, "benchmark": benchmark, "family": family, "period": period}
+    own: dict[str, Any] = {
+        "at": at,
+        "quantile": quantile,
+        "since": since,
+        "bounds": bounds,
+        "seed": seed,
+        "alpha": alpha,
+    }
     return emit(lambda: steelyard.forecast("compute", table, **columns, **own), output)
 
 
@@ -90,8 +97,14 @@ def human(
     estimated
         Mark the rates as a model's estimates, not measurements.
     """
-    columns = {"rate": rate, "demand": demand, "ability": ability}
-    own = {"population": population, "people": people, "base": base, "estimated": estimated, "alpha": alpha}
+    columns: dict[str, Any] = {"rate": rate, "demand": demand, "ability": ability}
+    own: dict[str, Any] = {
+        "population": population,
+        "people": people,
+        "base": base,
+        "estimated": estimated,
+        "alpha": alpha,
+    }
     return emit(lambda: steelyard.forecast("human", sources, **columns, **own, **keywords(options)), output)
 
 
@@ -120,5 +133,5 @@ def shift(
     reference
         A known column, whose strength is reported to judge that assumption by.
     """
-    own = {"by": by, "target": target, "strength": strength, "reference": reference, "alpha": alpha}
+    own: dict[str, Any] = {"by": by, "target": target, "strength": strength, "reference": reference, "alpha": alpha}
     return emit(lambda: steelyard.forecast("shift", sources, **own, **keywords(options)), output)

@@ -1,4 +1,4 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Group, Parameter
 
@@ -59,7 +59,7 @@ def run(
     gold
         A column of true ratings, to measure the judges by. They never see it.
     """
-    given = {"rubric": rubric, "pairwise": pairwise, "baseline": baseline, "gold": gold, "alpha": alpha}
+    given: dict[str, Any] = {"rubric": rubric, "pairwise": pairwise, "baseline": baseline, "gold": gold, "alpha": alpha}
     return emit(
         lambda: steelyard.judge_run(sources, judges=judges, **given, **keywords(panel), **keywords(options)), output
     )
@@ -92,7 +92,14 @@ def validate(
     by
         Also check within each value of this column.
     """
-    given = {"judges": judge, "criterion": criterion, "table": table, "best": best, "by": by, "alpha": alpha}
+    given: dict[str, Any] = {
+        "judges": judge,
+        "criterion": criterion,
+        "table": table,
+        "best": best,
+        "by": by,
+        "alpha": alpha,
+    }
     return emit(lambda: steelyard.judge_validate(sources, **given, **keywords(options)), output)
 
 
@@ -126,7 +133,14 @@ def correct(
     plain
         Give the published large-sample interval, which is too narrow with few ratings.
     """
-    given = {"judge": judge, "criterion": criterion, "within": within, "pick": pick, "seed": seed, "plain": plain}
+    given: dict[str, Any] = {
+        "judge": judge,
+        "criterion": criterion,
+        "within": within,
+        "pick": pick,
+        "seed": seed,
+        "plain": plain,
+    }
     return emit(lambda: steelyard.judge_correct(sources, **given, alpha=alpha, **keywords(options)), output)
 
 
@@ -170,7 +184,14 @@ def bias(
         if not model:
             raise InputError(f"--related takes JUDGE=MODEL, not {pair!r}.")
         kin.setdefault(rater, []).append(model)
-    given = {"rubric": rubric, "pairwise": pairwise, "probes": probe, "related": kin, "proposer": search, "gold": gold}
+    given: dict[str, Any] = {
+        "rubric": rubric,
+        "pairwise": pairwise,
+        "probes": probe,
+        "related": kin,
+        "proposer": search,
+        "gold": gold,
+    }
     asking = keywords(panel) if judges else {}
     return emit(
         lambda: steelyard.judge_bias(sources, judges=judges, **given, alpha=alpha, **asking, **keywords(options)),

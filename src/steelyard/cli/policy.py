@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Group, Parameter
 
@@ -38,7 +38,7 @@ def fit(
     alpha
         The chance that a guarantee fails, and that an interval misses.
     """
-    given = {**keywords(policy), **keywords(options)}
+    given: dict[str, Any] = {**keywords(policy), **keywords(options)}
     return emit(lambda: steelyard.policy_fit(kind, sources, out=out, alpha=alpha, **given), output)
 
 

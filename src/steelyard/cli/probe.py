@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -35,5 +35,5 @@ def probe(
     out
         Write each item's label and the probe's out-of-fold confidence to this file, as a scores table.
     """
-    given = {"label": label, "pass_at": pass_at, "out": out, "alpha": alpha, **keywords(options)}
+    given: dict[str, Any] = {"label": label, "pass_at": pass_at, "out": out, "alpha": alpha, **keywords(options)}
     return emit(lambda: steelyard.probe(task, model, **given), output)

@@ -1,4 +1,4 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -60,6 +60,19 @@ def race(
     alpha
         The most that the chance of a wrong decision may be.
     """
-    goal = {"top": top, "margin": margin, "cheapest": cheapest, "require": require, "history": history, "width": width}
-    means = {"replay": replay, "max_calls": max_calls, "schedule": schedule, "failed": failed, "alpha": alpha}
+    goal: dict[str, Any] = {
+        "top": top,
+        "margin": margin,
+        "cheapest": cheapest,
+        "require": require,
+        "history": history,
+        "width": width,
+    }
+    means: dict[str, Any] = {
+        "replay": replay,
+        "max_calls": max_calls,
+        "schedule": schedule,
+        "failed": failed,
+        "alpha": alpha,
+    }
     return emit(lambda: steelyard.race(task_file, models, **goal, **means, **keywords(options)), output)

@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import Any, Literal
 
 from cyclopts import App
 
@@ -51,7 +51,7 @@ def cost(
         The cost is the distance from this value, such as 0.5 for a share of votes. For ratings, the default is the
         middle of their range.
     """
-    own = {"item_cost": item_cost, "ratings": ratings, "threshold": threshold, "alpha": alpha}
+    own: dict[str, Any] = {"item_cost": item_cost, "ratings": ratings, "threshold": threshold, "alpha": alpha}
     return emit(lambda: steelyard.rerank("cost", sources, **own, **keywords(options)), output)
 
 
@@ -83,7 +83,13 @@ def deadline(
     seed
         The seed for ordering and resampling items.
     """
-    own = {"utility": utility, "seconds": seconds, "interval": interval, "fallback": fallback, "seed": seed}
+    own: dict[str, Any] = {
+        "utility": utility,
+        "seconds": seconds,
+        "interval": interval,
+        "fallback": fallback,
+        "seed": seed,
+    }
     return emit(lambda: steelyard.rerank("deadline", sources, alpha=alpha, **own, **keywords(options)), output)
 
 
@@ -105,5 +111,5 @@ def frontier(
     seed
         The seed for resampling.
     """
-    own = {"against": against, "seed": seed, "alpha": alpha}
+    own: dict[str, Any] = {"against": against, "seed": seed, "alpha": alpha}
     return emit(lambda: steelyard.rerank("frontier", sources, **own, **keywords(options)), output)

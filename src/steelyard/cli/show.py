@@ -1,3 +1,5 @@
+from typing import Any
+
 import steelyard
 from steelyard.cli.output import emit
 from steelyard.cli.parameters import OUTPUT, SOURCE, OutputFlags, SourceFlags, Sources, keywords
@@ -28,5 +30,5 @@ def show(
     limit
         The most rows to show.
     """
-    filters = {"run": run, "model": model, "item": item, "status": status, "limit": limit}
+    filters: dict[str, Any] = {"run": run, "model": model, "item": item, "status": status, "limit": limit}
     return emit(lambda: steelyard.show(sources, **filters, **keywords(options)), output)

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
@@ -68,7 +68,7 @@ def sweep(
     metric
         Which of the suite's metrics to draw.
     """
-    given = {"knob": knob, "items": items, "metric": metric, "alpha": alpha, **keywords(options)}
+    given: dict[str, Any] = {"knob": knob, "items": items, "metric": metric, "alpha": alpha, **keywords(options)}
     return emit(lambda: steelyard.suite_sweep(name, models, **given), output)
 
 
@@ -104,5 +104,5 @@ def sampler(
         Draws the chain and the samples.
     """
     sizes = {"vocabulary": vocabulary, "length": length, "sequences": sequences}
-    given = {"steps": steps or (), "temperature": temperature, "seed": seed, "alpha": alpha, **sizes}
+    given: dict[str, Any] = {"steps": steps or (), "temperature": temperature, "seed": seed, "alpha": alpha, **sizes}
     return emit(lambda: steelyard.suite_sampler(samplers, **given), output)

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -34,5 +34,11 @@ def unlabelled(
     taken_out
         The known positives were found in the pool and taken out of it, not gathered apart.
     """
-    given = {"prior": prior, "label": label, "threshold": threshold, "taken_out": taken_out, **keywords(options)}
+    given: dict[str, Any] = {
+        "prior": prior,
+        "label": label,
+        "threshold": threshold,
+        "taken_out": taken_out,
+        **keywords(options),
+    }
     return emit(lambda: steelyard.unlabelled(source, alpha=alpha, **given), output)

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -27,5 +27,5 @@ def winner(
     seed
         The seed for splitting the items.
     """
-    own = {"candidate": candidate, "shortlists": shortlists, "seed": seed, "alpha": alpha}
+    own: dict[str, Any] = {"candidate": candidate, "shortlists": shortlists, "seed": seed, "alpha": alpha}
     return emit(lambda: steelyard.winner(sources, **own, **keywords(options)), output)

@@ -38,7 +38,7 @@ def page_html(result: Result) -> str:
     script = _asset("charts.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-{digest}'"
-    template = templates().get_template("document.html")
+    template = template_environment().get_template("document.html")
     return printable(template.render(result=result, style=_asset("theme.css"), script=script, policy=policy))
 
 
@@ -53,7 +53,7 @@ def render_result(result: Result, *, navigation: bool = True) -> Markup:
     headline, lede = _first_sentence(result.conclusion)
     headline, detail = _main_clause(headline)
     blocks = result.blocks()
-    template = templates().get_template("result.html")
+    template = template_environment().get_template("result.html")
     return Markup(
         template.render(
             headline=headline,
@@ -68,7 +68,7 @@ def render_result(result: Result, *, navigation: bool = True) -> Markup:
 
 
 @cache
-def templates(*folders: Path) -> Environment:
+def template_environment(*folders: Path) -> Environment:
     """Templates that escape every value, and can use `blocks`, `result` and the formats of `records.display`."""
     environment = Environment(
         loader=FileSystemLoader([*folders, Path(__file__).parent / "templates"]),

@@ -37,7 +37,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from steelyard.records.errors import InputError, SteelyardError, printable
-from steelyard.views.html import ASSETS, templates
+from steelyard.views.html import ASSETS, template_environment
 from steelyard.views.web.guard import add_headers, guard, is_loopback
 
 LOOPBACK = "127.0.0.1"
@@ -86,7 +86,7 @@ def make_app(
 
 def render(request: web.Request, template: str, *, status: int = 200, **values: Any) -> web.Response:
     """A page from `templates/`. It also sees `request` and `site`."""
-    page = templates(_HERE / "templates").get_template(template)
+    page = template_environment(_HERE / "templates").get_template(template)
     text = page.render(request=request, site=request.config_dict[SITE], **values)
     return web.Response(text=printable(text), status=status, content_type="text/html")
 
