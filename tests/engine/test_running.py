@@ -138,6 +138,13 @@ def test_a_dry_run_calls_nothing_and_counts_what_is_left(server, cli):
     assert cli("run", *flags, "--dry-run", "--json").json["calls"] == 12
 
 
+def test_a_dry_run_counts_variants_once_and_admits_what_it_cannot_count():
+    rows = [{"id": i // 2, "form": i % 2, "question": f"Q{i}", "answer": 1} for i in range(6)]
+    Path("mine.py").write_text("def model(request): return '1'")
+    shown = steelyard.run(write_task(rows, id="id", variant="form"), "vote/3/python/mine:model", dry_run=True)
+    assert (shown.items, shown.calls, codes(shown)) == (3, 6, ["calls_undercounted"])
+
+
 def test_several_scorers_and_rescoring_make_no_new_calls(server, cli):
     server.respond = lambda got: f"It is {got.total}."
     Path("mine.py").write_text(

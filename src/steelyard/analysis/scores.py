@@ -67,7 +67,7 @@ def load_scores(
     table, metric = _one_metric(table, notices)
     table = latest_rows(table, notices)
     table = table if names else _without_raced(table, notices)
-    notices += _caveats(table)
+    notices += caveats_in(table)
     _check_size(table)
     bounds = _bounds(table, options)
     if options.bounds is None and (bounds is None or _summary_rows(table).any()):
@@ -184,7 +184,7 @@ def _without_raced(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     return table.filter(~raced)
 
 
-def _caveats(table: pl.DataFrame) -> list[Notice]:
+def caveats_in(table: pl.DataFrame) -> list[Notice]:
     """A `caveat` column holds 'code: message' for what readers of a score must know, such as an unchecked judge."""
     if "caveat" not in table.columns:
         return []

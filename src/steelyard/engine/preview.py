@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from steelyard.engine.calls import CHARACTERS_PER_TOKEN, cache_key, effective_settings, key_prefix
@@ -11,10 +12,10 @@ from steelyard.engine.lineup import Lineup
 from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, counted, dollars
 from steelyard.records.jsonio import loads
 from steelyard.records.messages import Message, Reply, Request, Usage
-from steelyard.records.results import Result
+from steelyard.records.results import Notice, Result
 from steelyard.store.database import Store, is_store
 from steelyard.tasks.confidence import QUESTION, split_confidence
-from steelyard.tasks.solvers import generate
+from steelyard.tasks.solvers import generate, likelihood
 
 ASSUMED_OUTPUT_TOKENS = 256
 _PROMPTS_SHOWN = 3
@@ -82,8 +83,9 @@ def preview(lineup: Lineup, *, asks_confidence: bool = False) -> Preview:
     folder, options = Path(lineup.options.store), lineup.options
     with Store(folder) if is_store(folder) and not options.fresh else nullcontext() as store:
         estimates = [_estimate(lineup, model, store, asks_confidence) for model in lineup.models]
-    position_of = {id(item): position for position, item in enumerate(lineup.items)}
-    first = [position_of[id(item)] for item in lineup.task.items if id(item) in position_of][:_PROMPTS_SHOWN]
+    position_of = {(item.task, item.id, item.variant): position for position, item in enumerate(lineup.items)}
+    in_file_order = (position_of.get((item.task, item.id, item.variant)) for item in lineup.task.items)
+    first = islice((position for position in in_file_order if position is not None), _PROMPTS_SHOWN)
     shown = [lineup.worded[lineup.models[0]][position] for position in first]
     costs = [estimate.cost for estimate in estimates]
     method = (
@@ -92,8 +94,8 @@ def preview(lineup: Lineup, *, asks_confidence: bool = False) -> Preview:
     )
     return Preview(
         method=method,
-        warnings=lineup.task.notices,
-        items=len(lineup.items),
+        warnings=(*lineup.task.notices, *_undercounted(lineup)),
+        items=len({key[:2] for key in position_of}),
         calls=sum(estimate.calls for estimate in estimates),
         cached=sum(estimate.cached for estimate in estimates),
         cost=None if None in costs else sum(filter(None, costs), 0.0),
@@ -103,6 +105,17 @@ def preview(lineup: Lineup, *, asks_confidence: bool = False) -> Preview:
             for item in shown
         ],
     )
+
+
+def _undercounted(lineup: Lineup) -> list[Notice]:
+    many_turns = getattr(lineup.task.solver, "func", lineup.task.solver) not in (generate, likelihood)
+    if not many_turns and not any(lineup.catalog.get(model).provider.composite for model in lineup.models):
+        return []
+    message = (
+        "Only one call is counted for each episode, and an agent, a strategy or a team makes several. "
+        "Run with a small --limit to learn the real number and cost."
+    )
+    return [Notice("calls_undercounted", message)]
 
 
 def estimated_usage(messages: Sequence[Message], max_tokens: int | None) -> Usage:

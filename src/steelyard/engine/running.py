@@ -61,7 +61,9 @@ def run(
     if dry_run:
         return preview(lineup, asks_confidence=confidence == "stated")
     run_id, tally, notices = run_blocking(_run(lineup, confidence))
-    return summarise([run_id], tally, notices, SourceOptions(store=lineup.options.store), alpha)
+    reading = SourceOptions(store=lineup.options.store)
+    del lineup  # a large task's items and its table of scores need not be in memory together
+    return summarise([run_id], tally, notices, reading, alpha)
 
 
 async def _run(lineup: Lineup, confidence: ConfidenceMethod | None) -> tuple[int, Tally, list[Notice]]:

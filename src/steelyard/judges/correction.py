@@ -22,6 +22,7 @@ from steelyard.records.source_options import SourceOptions
 from steelyard.stats.means import Bounds, Codes, Floats, t_quantile
 from steelyard.stats.multiplicity import holm
 from steelyard.stats.ppi import PoweredMean, labels_needed, plain_ppi_mean, ppi_mean
+from steelyard.stats.representative import picked_unfairly
 
 FEW_RATINGS = 30
 DEFAULT_REACH = 0.05
@@ -249,10 +250,4 @@ def _notices(grid: _Grid) -> Iterator[Notice]:
 
 
 def _picked_unfairly(grid: _Grid, row: int) -> bool:
-    present = ~np.isnan(grid.guesses[row])
-    guesses, rated = grid.guesses[row, present], ~np.isnan(grid.human[row, present])
-    n, rest = int(rated.sum()), int((~rated).sum())
-    if min(n, rest) < FEW_RATINGS or np.ptp(guesses) == 0 or grid.clusters is not None:
-        return False
-    z = (guesses[rated].mean() - guesses[~rated].mean()) / np.sqrt(guesses.var() * (1 / n + 1 / rest))
-    return bool(2 * special.ndtr(-abs(z)) < 0.002 / len(grid.models))
+    return picked_unfairly(grid.guesses[row], ~np.isnan(grid.human[row]), grid.clusters, tests=len(grid.models))

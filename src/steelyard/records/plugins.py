@@ -35,7 +35,11 @@ class Registry:
         if ":" in name:
             return load_object(name, folder)
         for entry in self._installed().select(name=name):
-            return entry.load()
+            try:
+                return entry.load()
+            except Exception as error:
+                cause = f"{type(error).__name__}: {error}"
+                raise InputError(f"The {self.kind} {name!r} cannot be loaded from {entry.value}: {cause}") from error
         raise InputError(f"There is no {self.kind} named {name!r}. {suggest(name, self.names())}")
 
     def _installed(self) -> importlib.metadata.EntryPoints:
@@ -63,7 +67,10 @@ def with_options(function: Callable[..., Any], options: Mapping[str, Any], label
     """Bind options to a function of one positional argument, refusing unknown and missing ones now."""
     if not callable(function):
         raise InputError(f"{label} is not a function.")
-    signature = inspect.signature(function)
+    try:
+        signature = inspect.signature(function)
+    except ValueError as error:
+        raise InputError(f"{label} is built into Python. Wrap it in a function of one argument.") from error
     try:
         signature.bind(None, **options)
     except TypeError as error:
