@@ -26,7 +26,7 @@ def test_partitions_equal_scikit_learns():
 def test_paraphrases_count_once_and_unrelated_prompts_count_fully():
     rng, item = np.random.default_rng(1), np.arange(500)
     scores = table({"m": (rng.random(20) < 0.6).repeat(25)}, prompt=[f"{row // 25} way {row}" for row in item])
-    result = steelyard.cluster(scores, embedder=topics, out="clustered.csv")
+    result = steelyard.cluster(scores, embedder=topics, output="clustered.csv")
     assert (result.clusters, result.effective_items) == (20, pytest.approx(20, abs=5))
     ranked = steelyard.rank("clustered.csv").models[0]
     assert (ranked.low, ranked.high) == pytest.approx((result.models[0].low, result.models[0].high), abs=0.05)

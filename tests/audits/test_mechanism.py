@@ -210,9 +210,9 @@ def test_a_capped_benchmark_hides_its_answers_and_an_oracle_scores_half(keys):
         (["order", "task.yaml"], "needs a task with `choices`"),
         (["drift", "task.yaml"], "needs a stored run"),
         (["contamination", "task.yaml"], "capped benchmark"),
-        (["flip", "task.yaml", "--set", "sentences=0"], "sentences cannot be '0'"),
-        (["flip", "task.yaml", "--set", "sentence=2"], "Did you mean 'sentences'"),
-        (["flip", "task.yaml", "--set", "limit=2"], "--set takes"),
+        (["flip", "task.yaml", "--option", "sentences=0"], "sentences cannot be '0'"),
+        (["flip", "task.yaml", "--option", "sentence=2"], "Did you mean 'sentences'"),
+        (["flip", "task.yaml", "--option", "limit=2"], "--option takes"),
         (["flip", "task.yaml", "--export", "x.txt"], "--export needs a file"),
         (["flip", "task.yaml", "--peer", "nobody"], "Unknown model"),
         (["flip", "task.yaml", "--metric", "f1"], "no metric"),
@@ -278,7 +278,7 @@ def test_a_package_adds_audits_and_a_broken_one_does_not_stop_the_rest(cli, monk
     assert steelyard.audit("shout", task, models, marks="3", dry_run=True).prompts["loud"] == "Again!!!"
     assert "shout" in [report.audit for report in steelyard.audit("all", task, models, marks="3").audits]
     unfit = steelyard.audit("all", task, models, dry_run=True).unfit
-    assert "--set marks=VALUE" in unfit["shout"] and "extra_absent" in unfit["broken"]
+    assert "--option marks=VALUE" in unfit["shout"] and "extra_absent" in unfit["broken"]
     with pytest.raises(InputError, match="broken could not be loaded"):
         steelyard.audit("broken", task, models)
 

@@ -105,14 +105,14 @@ def cluster(
     key: str = "item",
     embedder: Embedder = DEFAULT_EMBEDDER,
     similarity: tuple[float, float] = (0.7, 0.9),
-    out: str | Path | None = None,
+    output: str | Path | None = None,
     alpha: float = 0.05,
     **options: Any,
 ) -> Dependence:
     """Cluster the items by the embedding of their `text`, and estimate each model's mean over clusters.
 
     `prompts` is a file that holds the texts, with item ids in its column `key`. `embedder` is a model's name, or a
-    function from texts to vectors. `out` gets the scores with a `cluster` column, for `rank` and `compare`.
+    function from texts to vectors. `output` gets the scores with a `cluster` column, for `rank` and `compare`.
     """
     check_alpha(alpha)
     check_share("similarity", similarity[0], 0, similarity[1])
@@ -131,9 +131,9 @@ def cluster(
         *data_notices(scores, matrix),
         *([_ONE_TEMPLATE] if len(groups) < min(_FEW_CLUSTERS, len(texts)) else []),
     ]
-    if out is not None:
+    if output is not None:
         table = scores.table.drop("cluster", strict=False).join(labelled.drop("text"), on=KEY, maintain_order="left")
-        notices += write_table(table if any(labelled["task"]) else table.drop("task"), Path(out))
+        notices += write_table(table if any(labelled["task"]) else table.drop("task"), Path(output))
     # A model's figures are for its own items, but the order must not reward it for having had easy ones.
     handicap = dict(
         zip(matrix.models, (model_means(matrix) - np.nanmean(matrix.values, axis=1)).round(12), strict=True)

@@ -155,7 +155,7 @@ def _built(name: str, recipe: Callable[..., Audit], lineup: Lineup, settings: Ma
     for option, parameter in _parameters(recipe).items():
         starred = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         if parameter.default is parameter.empty and not starred and option not in settings:
-            raise Unfit(f"it needs an option: --set {option}=VALUE.")
+            raise Unfit(f"it needs an option: --option {option}=VALUE.")
     try:
         audit = recipe(lineup, **settings)
     except SteelyardError:

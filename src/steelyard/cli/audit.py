@@ -24,7 +24,7 @@ def audit(
     key: Annotated[Path | None, Parameter(group=_OWN)] = None,
     before: Annotated[str | None, Parameter(group=_OWN)] = None,
     after: Annotated[str | None, Parameter(group=_OWN)] = None,
-    settings: Annotated[list[str] | None, Parameter(name="--set", group=_OWN)] = None,
+    settings: Annotated[list[str] | None, Parameter(name="--option", group=_OWN)] = None,
     options: SourceAndRunFlags = SOURCE_AND_RUN,
     output: OutputFlags = OUTPUT,
 ) -> int:
@@ -70,7 +70,7 @@ def audit(
             "dry_run",
             "alpha",
         ):
-            raise InputError(f"--set takes an audit's own option as NAME=VALUE, not {setting!r}.")
+            raise InputError(f"--option takes an audit's own option as NAME=VALUE, not {setting!r}.")
         own[option] = value
     given: dict[str, Any] = {option: value for option, value in own.items() if value is not None}
     source = list(task) if len(task) > 1 else next(iter(task), None)

@@ -16,7 +16,7 @@ def cluster(
     key: str = "item",
     embedder: str = DEFAULT_EMBEDDER,
     similarity: tuple[float, float] = (0.7, 0.9),
-    out: Annotated[Path | None, Parameter(name=["--out", "-o"])] = None,
+    file: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
     alpha: Alpha = 0.05,
     options: SourceFlags = SOURCE,
     output: OutputFlags = OUTPUT,
@@ -35,7 +35,7 @@ def cluster(
         The sentence encoder: a name on the Hugging Face Hub, or a folder.
     similarity
         The lowest and highest cosine similarity at which prompts may count as one.
-    out
+    file
         Write the scores with a cluster column, which rank, compare and plan then use.
     """
     own: dict[str, Any] = {
@@ -44,6 +44,6 @@ def cluster(
         "key": key,
         "embedder": embedder,
         "similarity": similarity,
-        "out": out,
+        "output": file,
     }
     return emit(lambda: steelyard.cluster(sources, alpha=alpha, **own, **keywords(options)), output)

@@ -12,7 +12,7 @@ def diagnose(
     *sources: Sources,
     sizes: Annotated[list[int] | None, Parameter(consume_multiple=True)] = None,
     shrink: int | None = None,
-    out: Annotated[Path | None, Parameter(name=["--out", "-o"])] = None,
+    file: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
     item_table: Path | None = None,
     quick: bool = False,
     seed: int = 0,
@@ -28,7 +28,7 @@ def diagnose(
         The subset sizes for which to give the minimum detectable ability difference (MDAD).
     shrink
         Choose this many items as a smaller benchmark, and check them against random ones.
-    out
+    file
         The file for the smaller benchmark's items.
     item_table
         A file for every item's difficulty, discrimination and suspicions.
@@ -42,7 +42,7 @@ def diagnose(
             sources,
             sizes=sizes,
             shrink=shrink,
-            out=out,
+            output=file,
             item_table=item_table,
             quick=quick,
             seed=seed,

@@ -41,7 +41,7 @@ def diagnose(
     *,
     sizes: Sequence[int] | None = None,
     shrink: int | None = None,
-    out: str | Path | None = None,
+    output: str | Path | None = None,
     item_table: str | Path | None = None,
     quick: bool = False,
     seed: int = 0,
@@ -50,16 +50,16 @@ def diagnose(
 ) -> Diagnosis:
     """Saturation, the gaps that subsets of `sizes` resolve, item statistics, suspect items and sources of noise.
 
-    `shrink` chooses that many items and writes them to `out`. `item_table` is a file for every item's statistics.
+    `shrink` chooses that many items and writes them to `output`. `item_table` is a file for every item's statistics.
     `quick` skips the item response fit and the resampling. Other options are those of `SourceOptions`.
     """
     at_least("shrink", shrink, 1, whole=True)
-    if out is not None and shrink is None:
-        raise InputError("--out is for the smaller benchmark, so give its size with --shrink N.")
+    if output is not None and shrink is None:
+        raise InputError("--output is for the smaller benchmark, so give its size with --shrink N.")
     scores = without_thin_models(examined(source, options, texts=True))
     result = _diagnosis(scores, sizes, quick, seed, alpha)
     if shrink is not None:
-        path, rng = Path(out) if out else None, np.random.default_rng(seed)
+        path, rng = Path(output) if output else None, np.random.default_rng(seed)
         subset, notices = shrink_to(scores, ScoreMatrix.of(scores), shrink, path, alpha, rng)
         result = replace(result, subset=subset, warnings=(*result.warnings, *notices))
     if item_table is not None:

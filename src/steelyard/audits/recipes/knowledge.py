@@ -49,7 +49,7 @@ def knowledge(
     if branches**depth > _MOST_LEAVES:
         raise Unfit(f"branches ** depth is over the limit of {_MOST_LEAVES}.")
     if duplicates == "embeddings":
-        import_extra("transformers", extra="embed", purpose="Finding duplicates, unless by --set duplicates=words,")
+        import_extra("transformers", extra="embed", purpose="Finding duplicates, unless by --option duplicates=words,")
     plan = _Plan(branches, depth, embed if duplicates == "embeddings" else _word_vectors, threshold, judge)
     return Audit(
         "knowledge",
