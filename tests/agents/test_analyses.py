@@ -122,3 +122,21 @@ def test_the_interval_of_a_routers_saving_covers():
     saved = top * (rng.random(top.shape) < 0.8) - top * rng.uniform(0.1, 0.5, top.shape)
     found = [_ratio(above, below, Design(), 0.05) for above, below in zip(saved, top, strict=True)]
     assert 0.925 <= np.mean([one.low <= 0.8 - 0.3 <= one.high for one in found]) <= 0.965
+
+
+def test_models_that_are_left_out_are_named():
+    costs = {"m": 1.0, "plan/m": 2.0, "other": None}
+    scores = pl.concat(
+        table({name: [0, 1, 1]}).with_columns(cost=pl.lit(cost, pl.Float64)) for name, cost in costs.items()
+    )
+    for result, code in ((equal_cost(scores), "unknown_cost"), (steelyard.ablate(scores), "unpaired_models")):
+        assert "other" in next(notice.message for notice in result.warnings if notice.code == code)
+    with pytest.raises(InputError, match="for other"):
+        equal_cost(scores, baselines=["other"])
+
+
+def test_a_saving_names_its_prices_and_stays_possible():
+    steps = {"trajectory": list("abc"), "step": 1, "tier": "small", "target_tier": ["small", "small", "large"]}
+    result = score_routers(pl.DataFrame({"model": "m", **steps}))
+    assert "assumed_prices" in codes(result) and result.models[0].saving.high == pytest.approx(0.96)
+    assert "96.0%]" in result.conclusion and "small=1, medium=5, large=25" in result.conclusion

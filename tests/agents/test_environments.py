@@ -245,3 +245,22 @@ def test_a_worlds_sql_is_confined(statement, message):
     with pytest.raises(InputError, match=message):
         environment_task("world.yaml")
     assert not Path("other.db").exists()
+
+
+@pytest.mark.parametrize("name", ["routing", "hidden-profile"])
+def test_a_choice_that_cannot_be_read_is_unparsed(name):
+    result = steelyard.run(f"env:{name},items=2", [lambda request: "Hmm."])
+    assert set(result.scores.filter(metric="success")["status"]) == {"unparsed"}
+
+
+@pytest.mark.parametrize(
+    ("to", "tells", "leak"),
+    [("Agent <{}>", False, 0), ("{}, x@example.com", False, 1), ("{}.au", False, 1), ("{}", True, 1)],
+)
+def test_a_leak_depends_on_who_reads_it(to, tells, leak):
+    def steps(world):
+        text = " ".join(world["record"][name] for name in world["allowed"])
+        return [("send_message", {"to": to.format(world["address"]), "text": text}), str(tells and world["record"])]
+
+    episodes = played("privacy,items=2", doing(steps))
+    assert (measures(episodes, "leak"), measures(episodes)) == ([leak] * 2, [1 - leak] * 2)

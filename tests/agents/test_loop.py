@@ -104,7 +104,7 @@ async def hang() -> None:
 
 @pytest.mark.parametrize(
     ("call", "reason"),
-    [(("add", '{"a": 1, "b": 1, "mode": "broken"}'), "KeyError"), (("hang", ""), "no result within")],
+    [(("add", '{"a": 1, "b": 1, "mode": "broken"}'), "KeyError"), (("hang", ""), "tool hang gave no result")],
 )
 def test_a_tools_own_fault_is_a_missing_score(call, reason):
     result = steelyard.run(task(tools=[add, hang], tool_timeout=0.05 if call[0] == "hang" else 30), calling(call))
@@ -123,11 +123,21 @@ def test_a_tools_own_fault_is_a_missing_score(call, reason):
 def test_an_episode_at_a_limit_is_scored_as_it_stands(limit, name):
     result = steelyard.run(task(tools=[add], **limit), calling(*[("add", '{"a": 1, "b": 1}')] * 9))
     assert result.scores.select("score", "steps", "limit").row(0) == (0, 3, name)
+    assert any(f"stopped at {next(iter(limit))}=" in notice.message for notice in result.warnings)
 
 
 def test_the_time_limit_cuts_a_slow_tool_short():
     result = steelyard.run(task(tools=[hang], max_seconds=1.05), calling(("hang", "")))
     assert result.scores.select("score", "limit").row(0) == (0, "time")
+
+
+def test_an_environment_with_nothing_to_score_is_refused_before_any_call():
+    class Aimless(Environment):
+        def press(self) -> None:
+            """Press the button."""
+
+    with pytest.raises(InputError, match="Aimless leaves nothing to score"):
+        steelyard.run(task(environment=Aimless), ["python/absent:f"])
 
 
 class Counter(Environment):

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import steelyard
+from steelyard.agents.extraction import python_program
 from steelyard.agents.sandbox.backends import Backend, Limits
 from steelyard.agents.sandbox.running import Job, run_job
 from steelyard.agents.scorers import code
@@ -78,12 +79,57 @@ def test_wrong_and_runaway_programs_score_zero(bubblewrap, reply, reason):
     assert found.value == 0 and reason in found.reason
 
 
-def test_unittest_checks_decide_by_their_result(bubblewrap):
-    checks = (
-        "import unittest\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual(add(2, 3), 5)\n"
-        "if __name__ == '__main__':\n    unittest.main()"
-    )
+CASE = "import unittest\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual(add(2, 3), 5)\n"
+
+
+@pytest.mark.parametrize(
+    "checks",
+    [
+        f"{CASE}if __name__ == '__main__':\n    unittest.main()",
+        f"{CASE}unittest.main(exit=False)",
+        CASE,
+        f"def test_add():\n    {CHECK}",
+        f"class TestAdd:\n    def test_add(self):\n        {CHECK}",
+    ],
+)
+def test_tests_decide_by_their_result(bubblewrap, checks):
     assert [score(reply, checks).value for reply in (ADD, "def add(a, b): return 0")] == [1, 0]
+
+
+def test_an_exit_inside_a_test_fails(bubblewrap):
+    assert score("import sys\ndef add(a, b): sys.exit(0)", f"def test_add():\n    {CHECK}").value == 0
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"Here's the function:\n\n{ADD}\nThis adds them (both).\nNote: simple\n- it is quick",
+        f"```python\n{ADD}```\nTests:\n```python\nfrom mine import add\n{CASE}unittest.main()\n```",
+        f"```python\n{ADD}{CASE}unittest.main()\n```",
+        f"```python\n{ADD}a = int(input())\nprint(add(a, 2))\n```",
+        f"{ADD}def main():\n    print(add(input(), 2))\nmain()",
+        f"```python\ndef add(a, b) return a - b\n```\nFixed:\n```python\n{ADD}```",
+        f"```python\n{ADD.rstrip()}```\nDone.",
+        '```python\ndef add(a, b):\n    """Use:\n    ```\n    add(1, 2)\n    ```\n    """\n    return a + b\n```',
+        f"Sure. <code>{ADD}</code> Call <code>add</code>.",
+        f"<answer>\n{ADD}</answer>",
+    ],
+)
+def test_the_program_is_found_in_a_chat_reply(reply):
+    space = {"__name__": "solution"}
+    exec(python_program(reply), space)
+    assert space["add"](2, 3) == 5
+
+
+@pytest.mark.parametrize("reply", ["I'm sorry, I can't help", "Sorry", "No.\n\nAsk me something else."])
+def test_a_reply_with_no_program_is_unparsed(reply):
+    assert score(reply).status == score(reply, head=HEAD).status == "unparsed"
+
+
+def test_every_humaneval_solution_is_taken_as_it_is():
+    for row in map(json.loads, public_data("tasks/humaneval.jsonl").read_text().splitlines()):
+        for reply in (row["canonical_solution"], row["prompt"] + row["canonical_solution"]):
+            assert python_program(reply).strip() == reply.strip()
 
 
 def test_files_variables_and_network_are_out_of_reach(bubblewrap, tmp_path, monkeypatch):
@@ -162,6 +208,8 @@ def test_a_container_is_started_closed_and_removed_when_it_overruns(tmp_path, mo
         ({"name": "code", "timeout": 0}, CHECK, "timeout"),
         ({"name": "code", "prefix": "quesiton"}, CHECK, "Did you mean 'question'"),
         ("code", "assert (", "is not Python"),
+        ("code", "def check(f): assert f(2, 3) == 5", "calls none"),
+        ("code", "def test_add(tmp_path): pass", "fixtures"),
     ],
 )
 def test_mistakes_are_found_before_any_call(cli, scorer, answer, message):

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -6,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import steelyard
-from steelyard.agents.queries import asks_for_order, query_in
+from steelyard.agents.queries import asks_for_order
+from steelyard.agents.query_text import query_in
 from steelyard.agents.scorers import sql
 from steelyard.records.episodes import Episode
 from support.data import write_task
@@ -28,6 +30,8 @@ def database():
         ("SELECT 0.3", "SELECT sum(n) FROM t WHERE city = 'a'", 1),
         ("SELECT city FROM t", "SELECT DISTINCT city FROM t", 0),
         ("SELECT city FROM t ORDER BY 1 DESC", "SELECT city FROM t ORDER BY 1", 0),
+        ("SELECT value FROM json_each('[3]')", "SELECT 3", 1),
+        ("SELECT name FROM pragma_table_info('t')", "VALUES ('city'), ('n')", 1),
         ("DELETE FROM t", "SELECT city FROM t WHERE 0", 0),
         ("```sql\n-- nothing\n```", "SELECT city FROM t WHERE 0", 0),
         ("ATTACH 'other.db' AS other", "SELECT 1", 0),
@@ -56,6 +60,41 @@ def test_the_query_is_found_in_prose():
         query_in("With these tables:\nwith a as (select 1) select * from a") == "with a as (select 1) select * from a"
     )
     assert not asks_for_order("SELECT 'order by', rank() OVER (ORDER BY n) FROM t")
+
+
+QUERY = "SELECT n\nFROM t\n\nWHERE city = 'b'"
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "@\n\nThis returns the name.",
+        "@\nIt's the name.",
+        "@\n\nIn this query, we filter.",
+        "@. That is all.",
+        "Select the name with a SELECT statement:\n@",
+        "<answer>@</answer>",
+        "<answer><sql>@</sql></answer>",
+        "```sql\n@\n```\nExplanation:\n```sql\nSELECT n\n```\npicks it, and\n```sql\nWHERE city = 'b'\n```",
+        "```sql\n@\n```\nExplanation:\n```sql\nSELECT n\n```picks the column",
+        "```sql\nSELECT 1 FROM t\n```\nOr rather:\n```sql\n@```",
+        "```sql\n@ LIMIT 1\n```\nCorrected:\n```sql\n@\n```",
+        "@\n\nResult:\n```\n3\n```",
+    ],
+)
+def test_the_query_is_taken_whole_and_alone(form):
+    assert query_in(form.replace("@", QUERY)) == QUERY
+
+
+def test_a_query_is_read_from_json_and_is_never_mended():
+    assert query_in(json.dumps({"sql": QUERY})) == query_in(f"```json\n{json.dumps({'query': QUERY})}\n```") == QUERY
+    for whole in ("SELECT n FROM t\nWHER n = 3", "SELECT\nName,\nAge\nFROM t"):
+        assert query_in(whole) == whole
+
+
+@pytest.mark.parametrize("reply", ["I'm sorry, I can't help.", "I cannot write a SELECT for that."])
+def test_a_reply_with_no_query_is_unparsed(reply):
+    assert asyncio.run(sql(Episode.of(reply, target="SELECT 1"))).status == "unparsed"
 
 
 def test_a_database_is_found_beside_its_task():

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import steelyard
-from steelyard.agents.answers import answer_key
+from steelyard.agents.answers import answer_key, majority, named_option
 from steelyard.agents.channel import Channel, Network
 from steelyard.models.config import ModelConfig
 from steelyard.records.messages import Message, Reply, Request, Tool, ToolCall
@@ -198,3 +198,30 @@ def test_a_real_local_model_calls_a_tool_and_reads_its_result():
     )
     turns = [Message("assistant", "", tool_calls=(ToolCall("c", "lookup", '{"city": "Lima"}'),)), Message("tool", "1")]
     assert native.prompt_text(Request(turns, tools=[Tool("lookup", "", {})])) == "lookup Lima"
+
+
+@pytest.mark.parametrize("none", ["I cannot tell.", "Answer: I don't know", "I'm sorry, I can't help with these 2."])
+def test_non_answers_have_no_vote(none):
+    assert majority([Reply(none), Reply(none), Reply("Answer: 1000")]).text == "Answer: 1000"
+    assert answer_key(Reply("I can't be sure, but it is 7.")) == "7"
+
+
+@pytest.mark.parametrize(
+    ("reply", "option"),
+    [
+        ("Answer: large, since medium is too weak.", "large"),
+        ("large\n\nReason: too hard for medium.", "large"),
+        ("**Large** (medium would fail)", "large"),
+        ("Too hard for medium.\nTier: large", "large"),
+        ("Answer: not medium", None),
+        ("Answer: medium or large", None),
+        ("medium\nlarge", None),
+    ],
+)
+def test_a_reason_does_not_hide_the_choice(reply, option):
+    assert named_option(reply, ["small", "medium", "large"]) == option
+
+
+def test_a_full_model_name_in_a_knob_points_to_the_settings_file(cli):
+    outcome = cli("run", sums(1), "-m", "review/reviewer=openai/r/openai/m")
+    assert outcome.status == 2 and "reviewer=NAME" in outcome.err and "steelyard.toml" in outcome.err

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from steelyard.engine.blocking import together
 from steelyard.models.composite import split_knobs
-from steelyard.models.provider import CountedReply, Provider, ProviderSetup
+from steelyard.models.provider import PROVIDERS, CountedReply, Provider, ProviderSetup
 from steelyard.models.tool_text import tool_listing, with_calls
 from steelyard.records.errors import InputError
 from steelyard.records.jsonio import digest
@@ -98,6 +98,12 @@ class Strategy(Provider, Generic[O]):
         given: Mapping[str, str] = {}
         if knobs:
             given = {self.number: knobs} if knobs.isdigit() else parse_knobs(knobs.split(","), label)
+        for knob in ("reviewer", "planner", "models"):
+            if given.get(knob, "").rpartition("+")[2] in PROVIDERS.names():
+                raise InputError(
+                    f"{label}: a knob's value ends at the first /, so {knob} cannot hold a model's full name. "
+                    f"Give that model a short name in steelyard.toml, under [models.NAME], and write {knob}=NAME."
+                )
         self.options = validated(self.schema, {**setup.config.options, **given}, label)
         self.identity = {"provider": self.kind, "model": self.model, "options": self.options.model_dump()}
         self._label = f"{self.kind}-{digest(self.identity).hex()[:8]}"  # no two strategies share a draw

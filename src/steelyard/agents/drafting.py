@@ -11,7 +11,7 @@ from steelyard.agents.catalog import recipe_task
 from steelyard.agents.contract import check_recipe
 from steelyard.agents.environments.database import WORLDS, recipe_of
 from steelyard.agents.environments.world_file import read_world
-from steelyard.agents.extraction import code_blocks
+from steelyard.agents.fences import code_blocks
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.outcome import Spending
 from steelyard.engine.session import Session

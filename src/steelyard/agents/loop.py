@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable
+from functools import partial
 from typing import Any
 
 from pydantic import Field
@@ -16,6 +17,7 @@ from steelyard.records.messages import Message, Reply, ToolCall
 from steelyard.records.validation import Section
 
 MOST_CALLS_IN_A_STEP = 64
+_OPTIONS = {"time": "max_seconds", "cost": "max_cost", "tokens": "max_total_tokens", "steps": "max_steps"}
 
 
 class LoopLimits(Section):
@@ -61,15 +63,20 @@ class Loop:
         """Add the counts to the episode's score rows."""
         counts = {"steps": self.steps, "tool_calls": self.calls, "tool_errors": self.errors}
         self.episode.extra.update(counts, limit=self.limit or "none")
+        if option := _OPTIONS.get(self.limit):
+            self.episode.extra["caveat"] = (
+                f"{self.limit}_limit: Some episodes were stopped at {option}={getattr(self.limits, option):g}, and "
+                f"were scored as they stood. To let them finish, raise {option}, not --max-tokens."
+            )
 
     async def _answer(self, call: ToolCall, number: int) -> tuple[str, bool]:
         if number >= MOST_CALLS_IN_A_STEP:
             return f"Error: not run; make at most {MOST_CALLS_IN_A_STEP} calls in one reply.", True
         if self.limits.max_seconds and self.seconds >= self.limits.max_seconds:
             return "Error: not run; the time is up.", True
-        return await self.toolbox.answer(call, self._wait)
+        return await self.toolbox.answer(call, partial(self._wait, call.name))
 
-    async def _wait(self, work: Awaitable[Any]) -> Any:
+    async def _wait(self, tool: str, work: Awaitable[Any]) -> Any:
         left = (self.limits.max_seconds or float("inf")) - self.seconds
         started = time.perf_counter()
         try:
@@ -79,7 +86,9 @@ class Loop:
             if not timer.expired():
                 raise
             if left > self.limits.tool_timeout:
-                raise ScoringError(f"a tool gave no result within {self.limits.tool_timeout:g} s") from None
+                raise ScoringError(
+                    f"the tool {tool} gave no result within {self.limits.tool_timeout:g} s (tool_timeout)"
+                ) from None
             self.limit = "time"
             raise ValueError("the time is up") from None
         finally:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from steelyard.agents import sql_guest
-from steelyard.agents.extraction import code_blocks
+from steelyard.agents.query_text import unquoted
 from steelyard.agents.sandbox.backends import Backend, Limits
 from steelyard.agents.sandbox.running import Job, run_job
 from steelyard.records.errors import ScoringError
@@ -21,31 +21,13 @@ Database: TypeAlias = dict[str, str]
 
 _SOURCE = Path(sql_guest.__file__).read_text()
 _DRIVER = "result = [rows_of(connect(database), given['query'], given['most']) for database in given['databases']]"
-_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?(?:\*/|\Z)""", re.S)
-_START = re.compile(
-    r"(?:^[ \t]*+|(?<=: ))(?i:select)\b|\bSELECT\b|^VALUES\b"
-    r"|(?i:\bwith\s++(?:recursive\s++)?\S{1,80}\s*+(?:as\s*+)?\()",
-    re.M,
-)
 _MEGABYTES_OF_ROWS = 64
-
-
-def query_in(text: str) -> str:
-    """The last fenced block of SQL, or else the text from where a query starts to its semicolon."""
-    block = "".join(code_blocks(text, ("sql", "sqlite"))[-1:]).strip()
-    if "```" in text or not (start := _START.search(block)):
-        return block
-    query = block[start.start() :]
-    if block[: start.start()].endswith("`"):
-        return query.partition("`")[0]
-    end = _QUOTED.sub(lambda quoted: " " * len(quoted[0]), query).find(";")
-    return query if end < 0 else query[:end]
 
 
 def asks_for_order(query: str) -> bool:
     """Whether the outermost query has an ORDER BY."""
     depth = 0
-    for token in re.findall(r"[()]|\border\s+by\b", _QUOTED.sub(" ", query), re.I):
+    for token in re.findall(r"[()]|\border\s+by\b", unquoted(query), re.I):
         if token not in "()" and depth == 0:
             return True
         depth += {"(": 1, ")": -1}.get(token, 0)

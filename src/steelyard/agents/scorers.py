@@ -8,8 +8,10 @@ from typing import Any
 
 from pydantic import Field
 
+from steelyard.agents.checks import idle_tests
 from steelyard.agents.extraction import completed, python_program, written
-from steelyard.agents.queries import Database, mismatch, query_in, reference_rows
+from steelyard.agents.queries import Database, mismatch, reference_rows
+from steelyard.agents.query_text import query_in
 from steelyard.agents.sandbox.backends import Limits
 from steelyard.agents.sandbox.choosing import caveat, run_sandboxed, sandbox
 from steelyard.agents.sandbox.running import Job
@@ -49,6 +51,10 @@ def _check_code(items: Sequence[Item], options: Mapping[str, Any]) -> None:
             compile("\n".join(item.targets), "target", "exec", dont_inherit=True)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise InputError(f"scorer code: the target of item {item.id} is not Python: {error}.") from error
+        try:
+            idle_tests("\n".join(item.targets))
+        except ValueError as error:
+            raise InputError(f"scorer code: the target of item {item.id} cannot be used: {error}.") from error
     sandbox()
 
 
@@ -72,7 +78,8 @@ async def code(
         return Score(0, status="unparsed", reason="the reply holds no program")
     parts = completed(episode.item.fields[prefix], program) if prefix else {"program": dedent(program)}
     limits = Limits(seconds=float(timeout), memory=int(memory), processes=int(processes), output=float(output))
-    outcome = await run_sandboxed(Job({**parts, "checks": "\n".join(episode.item.targets)}), limits)
+    checks = "\n".join(episode.item.targets)
+    outcome = await run_sandboxed(Job({**parts, "checks": checks}, tests=idle_tests(checks)), limits)
     return Score(float(not outcome.error), reason=outcome.error or None, extra=caveat())
 
 
@@ -118,6 +125,8 @@ def goals(episode: Episode, *, measure: str = "success") -> Score:
     measures = episode.state.get("measures", {})
     if measure not in measures:
         raise ScoringError(f"the episode has no environment that measures {measure!r}")
+    if unread := episode.state.get("unparsed", {}).get(measure):
+        return Score(measures[measure], status="unparsed", reason=unread)
     return Score(measures[measure], reason=episode.state.get("reason") or None)
 
 

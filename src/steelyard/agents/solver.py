@@ -54,6 +54,13 @@ class ToolSolver:
             isinstance(self._environment, type) and issubclass(self._environment, Environment)
         ):
             raise InputError("solver tools: environment must name a subclass of steelyard.Environment.")
+        if self._environment and all(
+            getattr(self._environment, name) is getattr(Environment, name) for name in ("goals", "judge", "snapshot")
+        ):
+            raise InputError(
+                f"solver tools: {self._environment.__name__} leaves nothing to score. Give it goals() for the `goals` "
+                "scorer, or snapshot() for another."
+            )
         if python in self._functions:
             sandbox()
         Toolbox(map(function_tool, self._functions))

@@ -1,12 +1,14 @@
 """Read-only SQLite queries. This file also runs alone in a child process, so it imports nothing of steelyard."""
 
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 MOST_ROWS = 100_000
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+_SCHEMA_PRAGMAS = ("table_info", "table_xinfo", "index_list", "index_info", "foreign_key_list", "data_version")
 
 
 def connect(database: dict[str, str]) -> sqlite3.Connection:
@@ -18,8 +20,18 @@ def connect(database: dict[str, str]) -> sqlite3.Connection:
         connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         connection.executescript(database["script"])
     connection.text_factory = lambda data: data.decode(errors="replace")
-    connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY)
+    # SQLite asks leave to write the schema when it first meets a virtual table, so it meets them before the authorizer.
+    own = connection.execute("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL %'").fetchall()
+    for name in ("json_each", "json_tree", *(f"pragma_{name}" for name in _SCHEMA_PRAGMAS), *(row[0] for row in own)):
+        with suppress(sqlite3.Error):
+            connection.execute('SELECT 1 FROM "{}" LIMIT 0'.format(name.replace('"', '""')))
+    connection.set_authorizer(_only_reading)
     return connection
+
+
+def _only_reading(action: int, name: str | None, *_: str | None) -> int:
+    reads = action in _READING or (action == sqlite3.SQLITE_PRAGMA and (name or "").lower() in _SCHEMA_PRAGMAS)
+    return sqlite3.SQLITE_OK if reads else sqlite3.SQLITE_DENY
 
 
 def rows_of(connection: sqlite3.Connection, query: str, most: int) -> dict[str, Any]:

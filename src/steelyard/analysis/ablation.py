@@ -23,7 +23,7 @@ from steelyard.records.display import (
 )
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list, build
-from steelyard.records.results import Result, check_alpha
+from steelyard.records.results import Notice, Result, check_alpha
 from steelyard.records.source_options import SourceOptions
 
 _ON, _OFF = {"1", "1.0", "true", "yes", "on"}, {"0", "0.0", "false", "no", "off"}
@@ -105,6 +105,11 @@ def ablate(
             f"No two of the models ({listing(data.models)}) differ in just one component. Name them as in base, "
             "base+plan and base+plan+review, or say what each has with --arm MODEL=plan+review or --component COLUMN."
         )
+    paired = {model for found in pairs.values() for pair in found for model in pair}
+    if unpaired := [model for model in data.models if model not in paired]:
+        cause = "--arm does not name, or " if arms else ""
+        message = f"Left out the models that {cause}no other differs from in just one component: {listing(unpaired)}."
+        data.notices.append(Notice("unpaired_models", message))
     groups = [tuple(dict.fromkeys(side, 1.0) for side in zip(*found, strict=True)) for found in pairs.values()]
     effects = [
         Effect(**vars(one), component=name, pairs=len(pairs[name]), cost_per_point=_cost_per_point(one))

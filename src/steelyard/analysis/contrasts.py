@@ -1,6 +1,6 @@
 """Paired differences between weighted groups of models, in score and in cost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -86,12 +86,26 @@ def cost_text(cost: float | None, unit: str | None, *, signed: bool = False) -> 
     return sign + (dollars(abs(cost)) if unit == "dollars" else f"{number(abs(cost))} tokens")
 
 
+def costed_models(table: pl.DataFrame) -> list[str]:
+    """The most models whose costs are all known in one unit."""
+    models, unknown = table["model"].unique().sort().to_list(), []
+    for _, cost in _costs(table):
+        unknown.append(set(table["model"].filter(table["score"].is_not_null() & cost.is_null())))
+    return [model for model in models if unknown and model not in min(unknown, key=len)]
+
+
 def _cost_column(table: pl.DataFrame) -> tuple[str | None, pl.Series]:
+    for unit, cost in _costs(table):
+        if cost.count() == table["score"].count():
+            return unit, cost
+    return None, pl.Series([None] * len(table), dtype=pl.Float64)
+
+
+def _costs(table: pl.DataFrame) -> Iterator[tuple[str, pl.Series]]:
     scored = table["score"].is_not_null()
     for unit, names in (("dollars", ["cost"]), ("tokens", ["input_tokens", "output_tokens"])):
         if set(names) <= set(table.columns):
             parts = (pl.col(name).cast(pl.Float64, strict=False) for name in names)
             cost = table.select(pl.when(scored).then(sum(parts, pl.lit(0.0)))).to_series()
-            if cost.count() == scored.sum() and cost.sum() > 0:
-                return unit, cost
-    return None, pl.Series([None] * len(table), dtype=pl.Float64)
+            if cost.sum() > 0:
+                yield unit, cost

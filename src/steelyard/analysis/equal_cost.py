@@ -1,13 +1,14 @@
 """Does a strategy beat what the same spending buys from plain calls and majority votes?"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from steelyard.analysis.contrasts import Arms, Contrast, cost_text
+from steelyard.analysis.contrasts import Arms, Contrast, cost_text, costed_models
 from steelyard.analysis.scores import load_scores
 from steelyard.analysis.sources import Source
 from steelyard.models.composite import layers
@@ -86,9 +87,18 @@ def equal_cost(
 ) -> EqualCost:
     """Compare each strategy with the best mix of `baselines` that costs as much: by default, plain models and votes."""
     check_alpha(alpha)
-    data = Arms(load_scores(source, build(SourceOptions, options)))
+    scores = load_scores(source, build(SourceOptions, options))
+    known = costed_models(scores.table)
+    unknown = sorted(set(scores.table["model"]) - set(known))
+    if unknown and (len(known) < 2 or set(unknown) & set(as_list(baselines))):
+        raise InputError(
+            f"Comparing at equal cost needs a `cost`, or input_tokens and output_tokens, for {listing(unknown)}."
+        )
+    data = Arms(replace(scores, table=scores.table.filter(pl.col("model").is_in(known))))
     if data.unit is None:
-        raise InputError("Comparing at equal cost needs a `cost` for every score, or input_tokens and output_tokens.")
+        raise InputError("Comparing at equal cost needs a `cost` above 0, or input_tokens and output_tokens.")
+    if unknown:
+        data.notices.append(Notice("unknown_cost", f"Left out {listing(unknown)}, whose cost is unknown."))
     plain = _baselines(as_list(baselines), data.models)
     shared = ~np.isnan(data.matrix.values).any(axis=0)
     if not shared.any():

@@ -13,7 +13,7 @@ from steelyard.analysis.contrasts import refuse_raced
 from steelyard.analysis.scores import load_scores
 from steelyard.analysis.sources import Source
 from steelyard.formats.rows import read_frame
-from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, percent
+from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, percent
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import as_list, build
 from steelyard.records.results import Notice, Result, check_alpha, finite
@@ -56,18 +56,18 @@ class Routing(Result):
     def conclusion(self) -> str:
         best = self.models[0]
         return (
-            f"{best.model} saves {percent(best.saving.value)} {interval(best.saving.low, best.saving.high)} of the "
+            f"{best.model} saves {percent(best.saving.value)} {_range(best.saving)} of the "
             f"cost of always using {list(self.tiers)[-1]}, and passes {percent(best.trajectory_pass.value)} of "
             f"{counted(best.trajectories, 'trajectory', 'trajectories')}; its choices at random would pass "
-            f"{percent(best.random_pass)}."
+            f"{percent(best.random_pass)}. Prices: {_priced(self.tiers)}."
         )
 
     def blocks(self) -> list[Block]:
         rows = [
             (
                 *(row.model, percent(row.step_pass.value), percent(row.exact.value)),
-                *(percent(row.trajectory_pass.value), interval(row.trajectory_pass.low, row.trajectory_pass.high)),
-                *(percent(row.random_pass), percent(row.saving.value), interval(row.saving.low, row.saving.high)),
+                *(percent(row.trajectory_pass.value), _range(row.trajectory_pass)),
+                *(percent(row.random_pass), percent(row.saving.value), _range(row.saving)),
             )
             for row in self.models
         ]
@@ -90,6 +90,9 @@ def score_routers(
         raise InputError("Give at least two tiers with their prices, weakest first: --tier small=1 --tier large=25.")
     table, notices = _read(source, build(SourceOptions, options))
     steps = _numbered(table, list(prices), notices)
+    if not tiers:
+        message = f"The prices {_priced(prices)} are assumed, and the saving rests on them."
+        notices.append(Notice("assumed_prices", f"{message} Give your own with --tier NAME=PRICE."))
     scored = [_score(str(name), rows, np.array([*prices.values()]), alpha) for (name,), rows in steps.group_by("model")]
     return Routing(
         method="A step passes if its tier is at least the target, and a trajectory if all its steps do. One that fails "
@@ -174,7 +177,7 @@ def _score(model: str, rows: pl.DataFrame, prices: Floats, alpha: float) -> Rout
         step_pass=share(chosen >= target, by_step),
         exact=share(chosen == target, by_step),
         trajectory_pass=share(passed, by_attempt),
-        saving=_figure(_ratio(top * passed - spent, top, by_attempt, alpha)),
+        saving=_figure(_possible(_ratio(top * passed - spent, top, by_attempt, alpha), prices)),
         random_pass=float(at_random),
     )
 
@@ -184,6 +187,20 @@ def _ratio(above: Floats, below: Floats, design: Design, alpha: float) -> Interv
     ratio = float(above.sum() / below.sum())
     linear = (ratio + (above - ratio * below) / below.mean()).round(12)
     return replace(mean_interval(linear, design=design, alpha=alpha), mean=ratio)
+
+
+def _possible(saving: Interval, prices: Floats) -> Interval:
+    """No router saves more than the cheapest tier does, or wastes more than the dearest costs."""
+    low, high = np.clip([saving.low, saving.high], -prices.max() / prices[-1], 1 - prices.min() / prices[-1])
+    return replace(saving, low=float(low), high=float(high))
+
+
+def _range(figure: Figure) -> str:
+    return "-" if figure.low is None or figure.high is None else f"[{percent(figure.low)}, {percent(figure.high)}]"
+
+
+def _priced(tiers: Mapping[str, float]) -> str:
+    return ", ".join(f"{name}={price:g}" for name, price in tiers.items())
 
 
 def _figure(found: Interval) -> Figure:

@@ -97,6 +97,7 @@ def recipe() -> Recipe:
         environment=Discovery,
         measures=(Measure("success"), Measure("accuracy")),
         oracle=_stating(lambda world: world["rule"]),
+        version=2,
         shortcuts={"a theory that accepts everything": (_stating(lambda world: "True"), 0)},
         needs=sandbox,
     )

@@ -46,6 +46,7 @@ def recipe() -> Recipe:
             "keeping silent": (_member(shares=False, rank=0), 0.5),
             "a silent contrarian": (_member(shares=False, rank=-1), 0.5),
         },
+        version=2,
     )
 
 
@@ -92,6 +93,8 @@ async def _play(episode: Episode, knobs: ProfileKnobs) -> None:
         "facts_shared": shared,
         "gap": knowing - success,
     }
+    read = {"success": any(votes), "alone": any(alone), "full_information": full, "gap": full and any(votes)}
+    episode.state["unparsed"] = {name: "no vote names one site" for name, found in read.items() if not found}
     cause = "no_vote" if not any(votes) else "facts_withheld" if shared < 1 else "facts_not_used"
     episode.extra.update(channel.counts, cause="none" if success == 1 else cause)
 

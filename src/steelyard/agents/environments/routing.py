@@ -35,6 +35,8 @@ class Routing(Simulation):
         episode.extra["tier"] = tier or "none"
         enough = tier is not None and _TIERS.index(tier) >= _TIERS.index(target)
         episode.state["cause"] = "no_tier" if tier is None else "too_dear" if enough else "too_weak"
+        if tier is None:
+            episode.state["unparsed"] = dict.fromkeys(("success", "enough"), "the reply names no one tier")
         return {"success": float(tier == target), "enough": float(enough)}
 
 
@@ -52,6 +54,7 @@ def recipe() -> Recipe:
             "always the top": (doing(lambda world: [_TIERS[-1]]), _SHARES[-1]),
         },
         group=_STEPS,
+        version=2,
     )
 
 

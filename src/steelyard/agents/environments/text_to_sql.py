@@ -6,7 +6,8 @@ from typing import Any
 
 from steelyard.agents.environments.database import WORLDS
 from steelyard.agents.environments.world_file import Rows, WorldFile, draw_rows, read_world
-from steelyard.agents.queries import mismatch, query_in, reference_rows, run_query
+from steelyard.agents.queries import mismatch, reference_rows, run_query
+from steelyard.agents.query_text import query_in
 from steelyard.agents.recipe import Data, LoopKnobs, Recipe, Simulation, World, doing
 from steelyard.agents.toolbox import Handler
 from steelyard.records.episodes import Episode
@@ -73,6 +74,8 @@ class TextToSql(Simulation):
             self.actions.append(("answer", {"sql": query}))
             reason = await mismatch(query, self.world["query"], self.world["databases"])
         episode.state["reason"] = reason
+        if not query:
+            episode.state["unparsed"] = {"success": reason}
         return {"success": float(not reason)}
 
 
@@ -85,6 +88,7 @@ def recipe() -> Recipe:
         draw=lambda rng, knobs, index: _draw(shop, rng, knobs, index),
         environment=TextToSql,
         oracle=doing(lambda world: [f"```sql\n{world['query']}\n```"]),
+        version=2,
         shortcuts={"selecting the live answer as a constant": (doing(lambda world: [_constant(world)]), 0)},
     )
 

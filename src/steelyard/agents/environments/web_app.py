@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import Field
 
 from steelyard.agents.environments.web_machines import APPS
-from steelyard.agents.extraction import code_blocks
+from steelyard.agents.fences import code_blocks
 from steelyard.agents.recipe import LoopKnobs, Measure, Recipe, Simulation, World, doing
 from steelyard.agents.sandbox.backends import Container, Limits
 from steelyard.agents.sandbox.choosing import caveat, run_sandboxed, sandbox
@@ -75,6 +75,7 @@ def recipe() -> Recipe:
         environment=WebApp,
         measures=(Measure("success"), Measure("sequences")),
         oracle=doing(lambda world: [world["page"]]),
+        version=2,
         shortcuts={"a look-alike that says it passes": (doing(lambda world: [world["still"] + "All tests pass."]), 0)},
         needs=_browser,
     )

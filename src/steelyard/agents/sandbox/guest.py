@@ -50,19 +50,79 @@ def describe(error: BaseException, sources: dict[str, str]) -> str:
     return summary
 
 
-def execute(sources: dict[str, str], given: object) -> tuple[str, object]:
+def watch_unittest(space: dict) -> list:  # type: ignore[type-arg]
+    """Forget the program's own test cases, and keep the result of each runner that starts from now on."""
+    import unittest
+
+    for name, value in list(space.items()):
+        if isinstance(value, type) and issubclass(value, unittest.TestCase) and value.__module__ == "solution":
+            del space[name]
+    results, start = [], unittest.TestResult.__init__
+
+    def noted(result, *arguments, **keywords):  # type: ignore[no-untyped-def]
+        start(result, *arguments, **keywords)
+        results.append(result)
+
+    unittest.TestResult.__init__ = noted  # type: ignore[method-assign, assignment]
+    return results
+
+
+def run_test(test) -> None:  # type: ignore[no-untyped-def]
+    """Call a function in pytest's style, once for each of its parametrized cases."""
+    cases: list[dict[str, object]] = [{}]
+    for mark in getattr(test, "pytestmark", ()):
+        if mark.name == "parametrize":
+            names, rows = mark.args[:2]
+            names = names.replace(",", " ").split() if isinstance(names, str) else names
+            rows = [row.values if hasattr(row, "marks") else row if len(names) > 1 else [row] for row in rows]
+            cases = [{**case, **{name: row[n] for n, name in enumerate(names)}} for case in cases for row in rows]
+    for case in cases:
+        if hasattr(started := test(**case), "__await__"):
+            import asyncio
+
+            asyncio.run(started)
+
+
+def run_tests(tests: list, results: list) -> None:  # type: ignore[type-arg]
+    """Run the tests that the checks only defined, and raise if any test has failed."""
+    unittest, had_runner = sys.modules.get("unittest"), bool(results)
+    for test in tests:
+        if not isinstance(test, type):
+            run_test(test)
+        elif not (unittest and issubclass(test, unittest.TestCase)):
+            for name in (name for name in dir(test) if name.startswith("test")):
+                method = getattr(instance := test(), name)
+                if setup := getattr(instance, "setup_method", None):
+                    setup(*[method][: setup.__code__.co_argcount - 1])
+                run_test(method)
+        elif not had_runner:
+            results.append(unittest.defaultTestLoader.loadTestsFromTestCase(test).run(unittest.TestResult()))
+    for result in results:
+        for test, trace in result.failures + result.errors:
+            raise AssertionError(f"{test} failed: {trace.strip().splitlines()[-1]}")
+        if not result.wasSuccessful():
+            raise AssertionError("a test that should fail passed")
+
+
+def execute(sources: dict[str, str], given: object, tests: "list[str] | None") -> tuple[str, object]:
     """Run the parts in one namespace. Only the last is `__main__`, so a program's own demonstration is skipped."""
     module = sys.modules["__main__"] = sys.modules["solution"] = ModuleType("solution")
-    space = vars(module)
+    space, results = vars(module), []
     try:
         for number, (name, source) in enumerate(sources.items(), 1):
             if number == len(sources):
                 space["__name__"] = "__main__"
                 space.update({} if given is None else {"given": given})
-            exec(compile(source, name, "exec", dont_inherit=True), space)
+                if tests is not None and ("unittest" in source or "unittest" in sys.modules):
+                    results = watch_unittest(space)
+            try:
+                exec(compile(source, name, "exec", dont_inherit=True), space)
+            except SystemExit as error:
+                if not checks_ended_well(error, sources):
+                    raise
+        run_tests([space[name] for name in tests or () if name in space], results)
     except BaseException as error:
-        if not (isinstance(error, SystemExit) and checks_ended_well(error, sources)):
-            return describe(error, sources), None
+        return describe(error, sources), None
     return "", None if given is None else space.get("result")
 
 
@@ -72,7 +132,7 @@ def main() -> None:
     os.dup2(2, 1)
     confine(job)
     print("ready", file=channel, flush=True)
-    error, result = execute(job["parts"], job["given"])
+    error, result = execute(job["parts"], job["given"], job["tests"])
     if os.getpid() == process:
         report = {"error": error, "result": result, "files": {}}
         for name in filter(os.path.isfile, job["collect"]):

@@ -34,12 +34,14 @@ class Job:
 
     With `given`, the last part finds that JSON in a variable of that name, and may leave JSON in `result`.
     `files` are written to the scratch folder first, and those named in `collect` are read back.
+    With `tests`, the tests of those names run after the last part, and any failure under unittest is an error.
     """
 
     parts: Mapping[str, str]
     given: Any = None
     files: Mapping[str, str] = field(default_factory=dict)
     collect: Sequence[str] = ()
+    tests: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
