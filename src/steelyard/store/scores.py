@@ -32,6 +32,7 @@ _SCORES = {
     "output_tokens": pl.Int64,
     "extra": pl.String,
 }
+_OPTIONAL = ("variant", "cluster")
 _LEADING = ("model", "task", "item", "sample", "metric", "score")
 _TEXTS = ("prompt", "output", "reasoning", "target", "choices", "transcript")
 # An item's own column with one of these names would change an analysis, so it is kept as `item_<name>`.
@@ -92,11 +93,17 @@ def _earlier(store: Store, names: Iterable[str]) -> list[tuple[RunRecord, str, s
 def _items(store: Store, item_set: int) -> pl.DataFrame:
     names = json.loads(store.query("SELECT tags FROM item_sets WHERE id = ?", (item_set,))[0][0])
     schema = {"position": pl.Int64} | dict.fromkeys(("task", "item", "variant", "cluster", "tags"), pl.String)
-    frame = _frame(store, f"SELECT {', '.join(schema)} FROM items WHERE item_set = ?", (item_set,), schema)
-    tags = frame["tags"].str.json_decode(pl.List(pl.String))
-    frame = frame.drop("tags", *(name for name in ("variant", "cluster") if frame[name].null_count() == len(frame)))
+    parts = []
+    for rows in store.batches(
+        f"SELECT {', '.join(schema)} FROM items WHERE item_set = ? ORDER BY position", (item_set,)
+    ):
+        part = pl.DataFrame(rows, schema, orient="row")
+        tags = part["tags"].str.json_decode(pl.List(pl.String))
+        parts.append(part.drop("tags").with_columns(tags.list.get(i).alias(f"tag {i}") for i in range(len(names))))
+    both = pl.concat(parts) if parts else pl.DataFrame(schema=schema).drop("tags")
+    frame = both.select(name for name in list(schema)[:-1] if name not in _OPTIONAL or both[name].count())
     for index, name in enumerate(names):
-        column = tags.list.get(index)
+        column = both[f"tag {index}"]
         if name not in frame.columns or not column.equals(frame[name]):
             frame = frame.with_columns(column.alias(f"item_{name}" if name in _RESERVED else name))
     return frame
@@ -104,18 +111,27 @@ def _items(store: Store, item_set: int) -> pl.DataFrame:
 
 def _model_scores(store: Store, run: RunRecord, model: str, items: pl.DataFrame, texts: bool) -> pl.DataFrame:
     sql = f"""SELECT {", ".join(_SCORES)} FROM episodes e JOIN scores s ON s.episode = e.id
-              WHERE e.run = ? AND e.model = ?"""
+              WHERE e.run = ? AND e.model = ? ORDER BY position, sample"""
     scores = _spread_failures(_frame(store, sql, (run.id, model), _SCORES), run)
-    if run.kind == "run" and scores.select("position", "sample").n_unique() < run.items * run.samples:
+    episodes = store.query("SELECT count(*) FROM episodes WHERE run = ? AND model = ?", (run.id, model))[0][0]
+    if incomplete := run.kind == "run" and min(episodes, len(scores)) < run.items * run.samples:
         scores = pl.concat([scores, _not_run(scores, run)], how="diagonal")
     metrics = _metrics(run, scores["metric"].unique().sort().to_list())
-    scores = _unpack_extra(scores).join(metrics, on="metric").sort("order", "position", "sample").drop("order")
+    scores = _unpack_extra(scores)
+    if len(metrics) == 1 and not incomplete:  # already in order, and a join and a sort would each copy every row
+        scores = scores.with_columns(
+            pl.lit(about[0], about.dtype).alias(about.name) for about in metrics.drop("order", "metric")
+        )
+    else:
+        scores = scores.join(metrics, on="metric").sort("order", "position", "sample").drop("order")
     scores = scores.with_columns(run=pl.lit(str(run.id)), fingerprint=pl.lit(run.fingerprint))
     if run.kind == "race":
         scores = scores.with_columns(design=pl.lit("raced"))
     if texts:
         scores = scores.join(_texts(store, run, model), on=["position", "sample"], how="left", maintain_order="left")
-    return scores.join(items, on="position", maintain_order="left", suffix="_of_item")
+    about = items if items["position"].equals(scores["position"]) else items[scores["position"]]
+    clashes = {name: f"{name}_of_item" for name in about.columns if name in scores.columns}
+    return scores.with_columns(about.drop("position").rename(clashes, strict=False).get_columns())
 
 
 def _spread_failures(scores: pl.DataFrame, run: RunRecord) -> pl.DataFrame:
