@@ -191,6 +191,8 @@ def test_choice_reads_the_one_option_picked(reply, letter):
         ("contains", "That is incorrect.", "correct", 0),
         ("contains", "326 or 26.5 or -26", "26", 0),
         ("contains", "<think>Oslo?</think>Bergen", "Oslo", 0),
+        ("contains", '<think>Say "no"</think>Strip "<think>" and `</think>` from Oslo.', "Strip", 1),
+        ("contains", '<think>Say "no"</think>Strip "<think>" from Oslo.', ["no", "Bergen"], 0),
         ("regex", "Order AB-123 shipped", r"[A-Z]{2}-\d+", 1),
         ("f1", "the red old barn", ["a shed", "red barn"], 0.8),
         ("f1", "A", "A", 1),

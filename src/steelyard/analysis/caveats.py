@@ -1,5 +1,7 @@
 """What a reader of a comparison must be told about its data, and the method in words."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -58,6 +60,9 @@ def _failed(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
 def _unusable(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     if "status" not in scores.table.columns:
         return None
+    if "limit" in scores.table.columns:  # an agent's episode that hit a limit has a warning of its own
+        limited = pl.col("limit").cast(pl.String).fill_null("none") != "none"
+        scores = replace(scores, table=scores.table.with_columns(status=pl.when(~limited).then("status")))
     shares = {
         model: sum(counts[name] for name in UNUSABLE) / max(counts["replies"], 1)
         for model, counts in sorted(reply_counts(scores).items())

@@ -30,4 +30,6 @@ def before_stop(text: str, stops: list[str]) -> str:
 @cache
 def _patterns(tags: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
     names = "|".join(map(re.escape, tags))
-    return re.compile(rf"<(?:{names})>|\[THINK]", re.I), re.compile(rf"</(?:{names})>|\[/THINK]", re.I)
+    # A tag with a quote on both sides is being talked about, as in a program that handles such tags.
+    tag = rf"""(?:(?<!["'`])<{{0}}(?:{names})>|<{{0}}(?:{names})>(?!["'`])|\[{{0}}THINK])"""
+    return re.compile(tag.replace("{0}", ""), re.I), re.compile(tag.replace("{0}", "/"), re.I)
