@@ -88,3 +88,43 @@ def test_unlabelled_recovers_what_the_naive_figure_misses(cli):
     assert poor["behind_best"]["verdict"] == "worse"
     assert "not possible" in cli("unlabelled", "pu.csv", "--prior", 0.9).err
     assert "--prior" in cli("unlabelled", "pu.csv").out
+
+
+def test_every_figure_is_weighted_by_item():
+    rows = table({"m": [0] * 20 + [1] * 20}, confidence=0.9)
+    row = steelyard.confidence(pl.concat((rows[20:] if i else rows).with_columns(sample=i) for i in range(9))).models[0]
+    assert (row.ece, row.ece_binned, row.aurc, row.aurc_random) == pytest.approx((0.4, 0.4, 0.5, 0.5), abs=1e-4)
+    assert row.miscalibrated and row.reliability[0].accuracy == pytest.approx(0.5)
+
+
+def test_copying_the_right_answers_changes_no_figure():
+    rows = answers(300, power=0.5).with_columns(sample=0)
+    copies = pl.concat([rows, *(rows.filter(score=1).with_columns(sample=i) for i in range(1, 6))])
+    once, again = (steelyard.confidence(one).models[0] for one in (rows, copies))
+    names = [name + end for name in ("auroc", "aurc", "euro", "euro_gain") for end in ("", "_low")]
+    for name in [*names, "ece", "ece_binned", "ece_upper", "ece_binned_upper", "auroc_chance", "euro_base_rate"]:
+        assert getattr(again, name) == pytest.approx(getattr(once, name), abs=1e-4), name
+    assert [p.risk for p in again.risk_coverage] == pytest.approx([p.risk for p in once.risk_coverage])
+
+
+def test_hiding_the_confidence_of_wrong_answers_does_not_win():
+    rows = answers()
+    coy = rows.with_columns(model=pl.lit("coy"), confidence=pl.when(score=1).then("confidence"))
+    result = steelyard.confidence(pl.concat([coy, rows]))
+    assert [row.model for row in result.models] == ["m", "coy"] and result.pairs[0].brier.verdict == "better"
+    assert (result.models[1].accuracy, result.models[1].accuracy_all) == pytest.approx((1, rows["score"].mean()))
+    assert "of all scored items" in steelyard.confidence(coy).conclusion
+
+
+def test_models_are_ordered_on_the_items_that_all_have():
+    rows = answers()
+    easy = rows.filter(pl.col("confidence") > 0.8).with_columns(pl.col("confidence") ** 2, model=pl.lit("easy"))
+    result = steelyard.confidence(pl.concat([easy, rows]))
+    first, second = result.models
+    assert first.model == "m" and first.brier > second.brier and result.n_shared == len(easy)
+
+
+def test_rounding_is_clipped_and_words_are_named():
+    assert steelyard.confidence(table({"m": [1, 0]}, confidence=np.array([1.0000001, -1e-9]))).models[0].brier == 0
+    with pytest.raises(InputError, match="'high'"):
+        steelyard.confidence(table({"m": [1, 0]}).with_columns(confidence=pl.Series(["0.5", "high"])))

@@ -130,3 +130,10 @@ def test_unlabelled_intervals_cover_the_true_figures(taken_out):
         truths = special.ndtr([0.75, 1.5 / np.sqrt(2)])
         covered.append([one.low <= truth <= one.high for one, truth in zip(found, truths, strict=True)])
     assert np.all(np.abs(np.mean(covered, axis=0) - 0.95) < 0.02)
+
+
+@pytest.mark.parametrize(("accuracy", "least", "most"), [(0.96, 0.97, 1), (0.899, 0, 0.05)])
+def test_a_safe_model_is_certified_and_one_just_over_the_limit_rarely_is(accuracy, least, most):
+    draws = np.random.default_rng(8).random((1000, 2, 420))
+    found = [thresholds.selective_threshold(p, 1.0 * (u < accuracy), 0.1, 0.05) is not None for p, u in draws]
+    assert least <= np.mean(found) <= most

@@ -166,3 +166,40 @@ def test_mistakes_get_one_message(cli):
         assert outcome.status == 2 and message in outcome.err, line
     with pytest.raises(InputError, match="Did you mean 'error'"):
         fit("abstain", eror=0.1)
+
+
+@pytest.mark.parametrize("kind", ["abstain", "recalibrate", "operating-point", "claims", "route"])
+def test_a_policy_remembers_that_it_was_fitted_on_percentages(kind):
+    rows = planted(kind, 1500).with_columns(pl.col("confidence").clip(0.2) * 100)
+    result = steelyard.policy_fit(kind, rows, **OPTIONS[kind])
+    assert result.policy["percentages"] == ["confidence"]
+    for value in (1, 5, 95):
+        bare, signed = (
+            steelyard.policy_apply(result, [{"item": 1, "confidence": written, "signal": 0.9, "level": "easy"}]).table
+            for written in (value, f"{value}%")
+        )
+        assert bare.drop("confidence").equals(signed.drop("confidence")) and bare["confidence"][0] == value
+
+
+def test_an_operating_point_asks_for_items_before_any_tie():
+    with pytest.raises(InputError, match="`item` column"):
+        steelyard.policy_apply(fit("operating-point", 300), {"confidence": [0.123]})
+
+
+def test_a_near_miss_is_explained_by_its_errors():
+    result = steelyard.policy_fit("abstain", table({"m": ([1] * 11 + [0]) * 25}, confidence=0.9), holdout=0)
+    assert "25 of the surest 300 answers were wrong" in result.guarantee and result.items_needed > 1000
+
+
+def test_a_p_value_is_no_option_and_rounding_is_no_percentage():
+    rows = planted("sets", 300).with_columns(pl.col("p_A") * 1.0000001, p_value=0.3)
+    result = steelyard.policy_fit("sets", rows)
+    assert result.policy["columns"] == ["p_A", "p_B"] and codes(result) == ["not_an_option"]
+
+
+def test_a_cache_is_fitted_on_a_log_of_prompts_and_applied_to_one(monkeypatch):
+    monkeypatch.setattr("steelyard.analysis.policies.cache.embed", lambda texts: np.eye(50)[list(map(int, texts))])
+    prompts = [str(i % 50) for i in range(100)]
+    result = steelyard.policy_fit("cache", pl.DataFrame({"prompt": prompts, "output": prompts}))
+    decided = steelyard.policy_apply(result, {"prompt": ["1", "2", None, "1"]})
+    assert decided.table["reuse"].to_list() == [False, False, False, True]

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import steelyard
 from steelyard.records.errors import InputError
+from steelyard.records.messages import Reply
 from steelyard.tasks.confidence import QUESTION, split_confidence, stated_confidence
 from support.data import codes, sums
 from support.server import completion, error
@@ -87,3 +88,19 @@ def test_agreement_is_between_answers_not_wordings():
     assert scores.sort("sample")["confidence"].to_list() == [0.6, 0.6, 0.6, 0.2, None]
     with pytest.raises(InputError, match="--samples"):
         steelyard.run(sums(1), model, confidence="agreement")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("Answer: ", "\nHope 1000 helps"),
+        ("Is it 1000?\nAnswer: ", ""),
+        ("", "\nHope 1000 helps"),
+        ("Try 1000. So ", "."),
+    ],
+)
+def test_logprobs_are_those_of_the_mention_that_the_scorer_read(before, after):
+    tokens = [{"token": text, "logprob": math.log(p)} for text, p in ((before, 0.9), ("1000", 0.3), (after, 0.9))]
+    reply = Reply(text=f"{before}1000{after}", logprobs=tokens)
+    scores = steelyard.run(sums(1), lambda request: reply, confidence="logprobs").scores
+    assert scores["confidence"][0] == pytest.approx(0.3)

@@ -200,6 +200,7 @@ def test_violations_count_beats_that_the_story_rules_out():
         ("run suite:tables,views=pros", "Did you mean 'prose'?"),
         ("run suite:memory,memory=bm2", "Did you mean 'bm25'?"),
         ("run suite:narrative,horizon=5000,items=100000", "GB. Ask for at most"),
+        ("run suite:narrative,horizon=50,episodes=5", "take 57"),
         ("suite sweep gsm8k", "no knob of difficulty"),
         ("suite sweep graphs --knob shape", "Give shape from 2 to 50 values"),
         ("suite sweep graphs,hops=3", "both set and swept"),
@@ -216,3 +217,10 @@ def test_mistakes_are_named_before_any_call(cli, server, arguments, message):
 def test_a_low_score_on_too_few_items_is_not_called_a_break():
     sweep = steelyard.suite_sweep("graphs", lambda request: "No idea.", knob="hops=1,2", items=2)
     assert sweep.models[0].breaks_at is None and "may break at hops=1" in sweep.conclusion
+
+
+def test_an_unreadable_reply_has_the_worst_violations_and_baselines_name_their_metric():
+    scores = steelyard.run("suite:narrative,items=2", lambda request: "No idea.").scores
+    assert set(scores.filter(metric="violations").select("score", "status").rows()) == {(1, "unparsed")}
+    assert "metric beat_f1 only" in str(steelyard.rank(metric="violations").warnings)
+    assert "metric accuracy only" in str(steelyard.run("suite:sat,items=2", lambda request: "SAT").warnings)

@@ -13,19 +13,26 @@ from steelyard.records.messages import Message, Reply, Request
 from steelyard.records.results import Notice
 from steelyard.tasks.confidence import (
     QUESTION,
-    answer_probability,
+    Span,
+    altered,
     comparable,
+    mentions,
+    span_probability,
     split_confidence,
     stated_confidence,
     token_probability,
 )
-from steelyard.tasks.scoring import score_episode
+from steelyard.tasks.scorers.text import final_text
+from steelyard.tasks.scoring import Metric, score_episode
 
 ConfidenceMethod: TypeAlias = Literal["stated", "logprobs", "agreement"]
 Scored: TypeAlias = tuple[Episode, Mapping[str, Score]]
 
 STATEMENT_TOKENS = 32
 _BRANCH = "confidence"
+_MOST_MENTIONS = 20
+# Scorers that only read text, so that asking them again costs nothing and changes nothing.
+_READERS = ("exact", "contains", "regex", "f1", "number", "choice")
 _FEWEST_TO_CALL_CONSTANT = 10
 _CAUSES = {
     "stated": "The model did not state one clear figure, or the call for it failed.",
@@ -79,7 +86,7 @@ class ConfidenceRecorder:
         elif self._method == "stated":
             self._save(position, episode, scores, stated)
         else:
-            self._save(position, episode, scores, _from_logprobs(episode, scores))
+            self._save(position, episode, scores, await _from_logprobs(episode, scores, self._lineup.task.metrics[0]))
 
     def notices(self) -> list[Notice]:
         found = []
@@ -145,11 +152,31 @@ def _answer(episode: Episode, scores: Mapping[str, Score]) -> str | None:
     return comparable(str(episode.text if score.answer is None else score.answer))
 
 
-def _from_logprobs(episode: Episode, scores: Mapping[str, Score]) -> float | None:
+async def _from_logprobs(episode: Episode, scores: Mapping[str, Score], metric: Metric) -> float | None:
     if episode.reply.loglikelihoods and isinstance(recorded := episode.extra.get("confidence"), float):
         return recorded
     tokens, answer = episode.reply.logprobs, next(iter(scores.values())).answer
     if not tokens or not _answer(episode, scores):
         return None
-    spelt = None if answer is None else answer_probability(tokens, str(answer))
+    text = "".join(token["token"] for token in tokens)
+    spans = [] if answer is None else mentions(text, str(answer))
+    spelt = span_probability(tokens, await _span_read(episode, text, spans, metric)) if spans else None
     return token_probability(tokens) if spelt is None else spelt
+
+
+async def _span_read(episode: Episode, text: str, spans: list[Span], metric: Metric) -> Span:
+    """The mention that the scorer read is the one whose change changes its reading. Failing that, it is the first."""
+
+    async def reading(text: str) -> str | None:
+        reply = replace(episode.reply, text=text)
+        trial = replace(episode, replies=[reply], messages=[*episode.messages[:-1], reply.message])
+        if metric.scorer in _READERS or metric.scorer.startswith("steelyard.suites."):
+            return next(iter((await score_episode(trial, [metric])).values())).answer
+        return final_text(trial.text)
+
+    if len(spans) > 1:
+        read = await reading(text)
+        for span in reversed(spans[-_MOST_MENTIONS:]):
+            if await reading(altered(text, span)) != read:
+                return span
+    return spans[0]

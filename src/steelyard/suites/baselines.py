@@ -26,6 +26,8 @@ class Baselines:
     items: int
     chance: float
     shortcuts: Mapping[str, float]
+    #: The metric that they are for, if the suite has several.
+    metric: str | None = None
 
     @property
     def best(self) -> tuple[str, float]:
@@ -33,9 +35,10 @@ class Baselines:
 
     def sentence(self, name: str) -> str:
         shortcut, score = self.best
+        only = f" These figures are for the metric {self.metric} only." if self.metric else ""
         return (
             f"On the {counted(self.items, 'item')} of suite:{name}, chance scores {number(self.chance)}, "
-            f"and the best shortcut ({shortcut}) scores {number(score)}."
+            f"and the best shortcut ({shortcut}) scores {number(score)}.{only}"
         )
 
 
@@ -47,7 +50,13 @@ def measure_baselines(suite: Suite, rows: Sequence[Row]) -> Baselines:
         for name, guessed in (guesses | _by_length(closed)).items():
             shortcuts[name] = sum(map(suite.credit, closed, guessed)) / len(rows)
     chance = sum(fmean(suite.credit(row, guess) for guess in candidates(row)) for row in closed) / len(rows)
-    return Baselines(len({(row.get("task"), row["id"]) for row in rows}), chance, shortcuts)
+    return Baselines(len({(row.get("task"), row["id"]) for row in rows}), chance, shortcuts, _metric(suite))
+
+
+def _metric(suite: Suite) -> str | None:
+    first, *others = suite.scorers
+    name = first.get("metric") or first["name"] if isinstance(first, Mapping) else getattr(first, "__name__", first)
+    return str(name).rpartition(":")[2] if others else None
 
 
 def _first(text: str, part: str) -> int:

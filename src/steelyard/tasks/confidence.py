@@ -3,7 +3,9 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
+
+Span: TypeAlias = tuple[int, int]
 
 QUESTION = (
     "How likely is it that your answer is correct? Reply with only your confidence, as a percentage from 0% to 100%."
@@ -52,17 +54,28 @@ def comparable(answer: str) -> str:
     return digits.rstrip("0").removesuffix(".") if "." in digits else digits
 
 
-def answer_probability(tokens: Sequence[Mapping[str, Any]], answer: str) -> float | None:
-    """The joint probability of the tokens that spell the last mention of `answer`."""
+def mentions(text: str, answer: str) -> list[Span]:
+    """Each place where `answer` is written."""
     if not 0 < len(answer) <= _LONGEST_ANSWER:
-        return None
+        return []
     pattern = ",?".join(map(re.escape, answer)) if answer[-1].isdigit() else re.escape(answer)
     # As an option, 'A' is not the article.
     flags = re.NOFLAG if len(answer) == 1 and answer.isupper() else re.I
-    text = "".join(token["token"] for token in tokens)
-    if not (mentions := list(re.finditer(rf"(?<!\w)(?<!\d\.){pattern}(?!\w|\.\d)", text, flags))):
-        return None
-    (start, end), place, spelling = mentions[-1].span(), 0, []
+    return [found.span() for found in re.finditer(rf"(?<!\w)(?<!\d\.){pattern}(?!\w|\.\d)", text, flags)]
+
+
+def altered(text: str, span: Span) -> str:
+    """The text with another answer of the same form at `span`: 41 for 42, or B for A."""
+    start, end = span
+    place = next((at for at in reversed(range(start, end)) if text[at].isalnum()), start)
+    old = text[place]
+    first, second = "12" if old.isdigit() else "AB" if old.isupper() else "ab"
+    return text[:place] + (second if old == first else first) + text[place + 1 :]
+
+
+def span_probability(tokens: Sequence[Mapping[str, Any]], span: Span) -> float | None:
+    """The joint probability of the tokens that spell a `span` of their text."""
+    (start, end), place, spelling = span, 0, []
     for token in tokens:
         if place < end and place + len(token["token"]) > start:
             spelling.append(token["logprob"])

@@ -1,6 +1,7 @@
 """Can a model's confidence be trusted? Calibration, discrimination and utility, each beside its floor."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -36,17 +37,34 @@ class _Answers:
     items: Codes
     units: Codes
 
+    @cached_property
+    def w(self) -> Floats:
+        """An item's rows share a weight of 1."""
+        return 1 / np.bincount(self.items)[self.items]
+
     def at(self, items: Codes) -> "_Answers":
         kept = np.isin(self.items, items, kind="table")
         return _Answers(self.p[kept], self.y[kept], self.items[kept], self.units[kept])
 
     def gain(self, levels: Floats) -> Statistic:
-        return discrimination.euro(self.p, self.y, levels) - discrimination.base_rate_euro(self.y, levels)
+        return discrimination.euro(self.p, self.y, levels, self.w) - discrimination.base_rate_euro(
+            self.y, levels, self.w
+        )
 
     def item_mean(self, x: Floats, alpha: float) -> Interval:
         _, first, item_of = np.unique(self.items, return_index=True, return_inverse=True)
         design = Design(self.units[first] if len(np.unique(self.units)) < len(first) else None)
         return mean_interval(np.bincount(item_of, x) / np.bincount(item_of), design=design, bounds=(0, 1), alpha=alpha)
+
+
+def _by_model(table: pl.DataFrame, cluster: str | None) -> dict[str, _Answers]:
+    coded = table.select("model", "confidence", "score").with_columns(
+        item=unit_codes(table, None), unit=unit_codes(table, cluster)
+    )
+    return {
+        model: _Answers(*(column.to_numpy() for column in rows.sort("item")))
+        for (model,), rows in coded.partition_by("model", as_dict=True, include_key=False).items()
+    }
 
 
 def confidence(
@@ -71,45 +89,58 @@ def confidence(
     levels = RISK_LEVELS if risk is None else np.array([risk])
     loaded = load_scores(source, build(SourceOptions, options), names=list(dict.fromkeys(as_list(models))))
     refuse_raced(loaded)
-    scores = with_confidences(right_or_wrong(loaded, pass_at))
-    table, totals = scores.table, dict(loaded.table["model"].value_counts().rows())
-    coded = table.select("model", "confidence", "score").with_columns(
-        item=unit_codes(table, None), unit=unit_codes(table, scores.cluster)
-    )
-    answers = {
-        model: _Answers(*(column.to_numpy() for column in rows.sort("item")))
-        for (model,), rows in coded.partition_by("model", as_dict=True, include_key=False).items()
-    }
-    rows = [_judge(model, own, totals[model], levels, alpha, seed) for model, own in answers.items()]
+    scores = with_confidences(right_or_wrong(loaded, pass_at), keep_blanks=True)
+    totals = dict(loaded.table["model"].value_counts().rows())
+    answers = _by_model(scores.table.drop_nulls("confidence"), scores.cluster)
+    scores = _with_blanks_filled(scores, answers)
+    filled = _by_model(scores.table, scores.cluster)
+    shared = reduce(np.intersect1d, (np.unique(own.items) for own in filled.values()))
+    rows = [
+        _judge(model, own, filled[model], shared, totals[model], levels, alpha, seed) for model, own in answers.items()
+    ]
     adjusted = holm(np.array([row.calibration_p for row in rows])).tolist()
     rows = [
         replace(row, calibration_p_adjusted=p, miscalibrated=p <= alpha) for row, p in zip(rows, adjusted, strict=True)
     ]
-    rows.sort(key=lambda row: row.brier)
+    rows.sort(key=lambda row: (round(row.brier_compared, 12), row.missing))
     return Confidence(
         method=(
+            "Each item counts once, however many rows it has. "
             "ECE is the smooth calibration error; its floor and test redraw each outcome from its own confidence. "
             "Its upper bound assumes that accuracy does not fall as confidence rises. Euro is utility over an "
             "oracle's. Intervals are for the wider population of such items, and pairs use the items that both have, "
-            "with Holm's adjustment."
+            "with Holm's adjustment. In the order and the pairs, a blank counts as the model's mean confidence."
         ),
         alpha=alpha,
-        warnings=(*scores.notices, *_notices(answers)),
+        warnings=(*scores.notices, *_notices(answers), *_unlike_items(filled, len(shared))),
+        n_shared=len(shared),
         risk=risk,
         models=rows,
-        pairs=_pairs(scores, [row.model for row in rows], answers, levels, alpha),
+        pairs=_pairs(scores, [row.model for row in rows], filled, levels, alpha),
     )
 
 
-def _judge(model: str, own: _Answers, total: int, levels: Floats, alpha: float, seed: int) -> ModelConfidence:
-    p, y, units = own.p, own.y, own.units
-    sizes, residual = np.bincount(units), Statistic.mean(y - p)
-    independent = len(p) ** 2 / float(sizes @ sizes)
+def _with_blanks_filled(scores: Scores, answers: dict[str, _Answers]) -> Scores:
+    """Dropping a blank would let a model pick the items on which it is compared, so it gets the model's mean."""
+    means = {model: float(np.average(own.p, weights=own.w)) for model, own in answers.items()}
+    table = scores.table.filter(pl.col("model").is_in(list(means)))
+    return replace(
+        scores, table=table.with_columns(pl.col("confidence").fill_null(pl.col("model").replace_strict(means)))
+    )
+
+
+def _judge(
+    model: str, own: _Answers, filled: _Answers, shared: Codes, total: int, levels: Floats, alpha: float, seed: int
+) -> ModelConfidence:
+    p, y, w, units = own.p, own.y, own.w, own.units
+    compared = filled.at(shared) if len(shared) else filled
+    sizes, residual = np.bincount(units, w), Statistic.mean(y - p, w)
+    independent = float(w.sum() ** 2 / (sizes @ sizes))
     alone, together = float(residual.parts @ residual.parts), residual.error(units)[0] ** 2
-    inflation = len(p) / independent
+    inflation = float(sizes @ sizes / (w @ w)) if np.count_nonzero(sizes) < len(p) else 1.0
     if inflation > 1 and alone > 1e-20 and np.isfinite(together):
         inflation = max(together / alone, 1.0)
-    error = calibration.calibration_error(p, y, design_effect=inflation, alpha=alpha, seed=seed)
+    error = calibration.calibration_error(p, y, w, design_effect=inflation, alpha=alpha, seed=seed)
     accuracy, brier = own.item_mean(y, alpha), own.item_mean((p - y) ** 2, alpha)
     base = accuracy.mean * (1 - accuracy.mean)
     intervals = {
@@ -117,9 +148,9 @@ def _judge(model: str, own: _Answers, total: int, levels: Floats, alpha: float, 
         "mean_confidence": own.item_mean(p, alpha),
         "brier": brier,
         "ece": Interval(error.value, error.low, error.high, np.nan),
-        "auroc": discrimination.auroc_interval(discrimination.auroc(p, y), y, units, alpha),
-        "aurc": discrimination.aurc(p, y).interval(units, alpha, (0, 1)),
-        "euro": discrimination.euro(p, y, levels).interval(units, alpha, (0, 1)),
+        "auroc": discrimination.auroc_interval(discrimination.auroc(p, y, w), y, units, alpha, w),
+        "aurc": discrimination.aurc(p, y, w).interval(units, alpha, (0, 1)),
+        "euro": discrimination.euro(p, y, levels, w).interval(units, alpha, (0, 1)),
         "euro_gain": own.gain(levels).interval(units, alpha),
     }
     figures: dict[str, Any] = {}
@@ -131,19 +162,21 @@ def _judge(model: str, own: _Answers, total: int, levels: Floats, alpha: float, 
         missing=total - len(p),
         distinct=len(np.unique(p)),
         **figures,
+        accuracy_all=float(np.average(filled.y, weights=filled.w)),
+        brier_compared=float(np.average((compared.p - compared.y) ** 2, weights=compared.w)),
         brier_base_rate=base,
         brier_skill=1 - brier.mean / base if base else None,
         ece_floor=error.floor,
-        ece_upper=calibration.monotone_bound(p, y, independent, alpha),
-        ece_binned=calibration.binned_ece(p, y, calibration.equal_width_bins(p)),
-        ece_binned_upper=calibration.binned_bound(p, y, independent, alpha),
+        ece_upper=calibration.monotone_bound(p, y, independent, alpha, w),
+        ece_binned=calibration.binned_ece(p, y, calibration.equal_width_bins(p), w),
+        ece_binned_upper=calibration.binned_bound(p, y, independent, alpha, w),
         calibration_p=error.p,
-        auroc_chance=finite(discrimination.chance_auroc(y, alpha)),
-        aurc_random=1 - float(y.mean()),
-        euro_base_rate=discrimination.base_rate_euro(y, levels).value,
-        reliability=reliability_bins(p, y, inflation, alpha),
-        risk_coverage=risk_points(p, y, inflation, alpha),
-        utility=utility_points(p, y),
+        auroc_chance=finite(discrimination.chance_auroc(y, alpha, w)),
+        aurc_random=1 - accuracy.mean,
+        euro_base_rate=discrimination.base_rate_euro(y, levels, w).value,
+        reliability=reliability_bins(p, y, inflation, alpha, w),
+        risk_coverage=risk_points(p, y, inflation, alpha, w),
+        utility=utility_points(p, y, w),
     )
 
 
@@ -179,11 +212,18 @@ def _pairs(
 
 
 def _compared(own: _Answers, levels: Floats) -> dict[str, Statistic]:
-    return {"auroc": discrimination.auroc(own.p, own.y), "euro_gain": own.gain(levels)}
+    return {"auroc": discrimination.auroc(own.p, own.y, own.w), "euro_gain": own.gain(levels)}
+
+
+def _unlike_items(answers: dict[str, _Answers], shared: int) -> list[Notice]:
+    if all(len(np.unique(own.items)) == shared for own in answers.values()):
+        return []
+    how = f"they are ordered on the {shared:,} that all have" if shared else "with none in common the order says little"
+    return [Notice("different_items", f"The models were scored on different items, and {how}.")]
 
 
 def _notices(answers: dict[str, _Answers]) -> list[Notice]:
-    rarer = {model: min(own.y.sum(), len(own.y) - own.y.sum()) for model, own in answers.items()}
+    rarer = {model: min(discrimination.class_sizes(own.y, own.w)) for model, own in answers.items()}
     cases = {
         ("constant_confidence", "Every confidence is the same, so it cannot tell right from wrong"): [
             model for model, own in answers.items() if not np.ptp(own.p)
@@ -191,7 +231,7 @@ def _notices(answers: dict[str, _Answers]) -> list[Notice]:
         ("one_class", "The answers are all right or all wrong, so there is no AUROC"): [
             model for model, count in rarer.items() if not count
         ],
-        ("few_items", f"Under {_FEW_OF_A_CLASS} answers are right, or are wrong, so the intervals are rough"): [
+        ("few_items", f"Under {_FEW_OF_A_CLASS} items are right, or are wrong, so the intervals are rough"): [
             model for model, count in rarer.items() if 0 < count < _FEW_OF_A_CLASS
         ],
     }

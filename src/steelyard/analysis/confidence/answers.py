@@ -12,6 +12,8 @@ from steelyard.records.results import Notice
 from steelyard.stats.means import Codes
 
 _HIGHEST_RATING = 10
+#: How far past its range single-precision arithmetic may leave a chance.
+ROUNDING = 1e-6
 
 
 def right_or_wrong(scores: Scores, pass_at: float | None) -> Scores:
@@ -30,17 +32,30 @@ def right_or_wrong(scores: Scores, pass_at: float | None) -> Scores:
     return replace(scores, table=table.with_columns(right.cast(pl.Float64)), bounds=(0, 1), lower_is_better=False)
 
 
-def as_chances(values: pl.Series, places: pl.Series, owner: str, notices: list[Notice]) -> pl.Series:
-    """Values from 0 to 1. A column of percentages is divided by 100; any other scale, or a mix of two, is refused."""
+def in_percent(values: pl.Series) -> bool:
+    return bool((values > 1 + ROUNDING).any())
+
+
+def as_chances(
+    values: pl.Series, places: pl.Series, owner: str, notices: list[Notice], *, percentages: bool = False
+) -> pl.Series:
+    """Values from 0 to 1. A column of percentages is divided by 100; any other scale, or a mix of two, is refused.
+
+    With `percentages` the scale is known, and nothing is guessed from the values.
+    """
 
     def refuse(rows: pl.Series, cause: str) -> InputError:
         row = rows.arg_true()[0]
-        return InputError(f"{owner} is {values[row]:g} on {places[row]}, {cause}")
+        return InputError(f"{owner} is {values[row]:.10g} on {places[row]}, {cause}")
 
-    if (outside := ~values.is_between(0, 100)).any():
+    if (outside := ~values.is_between(-ROUNDING, 100 * (1 + ROUNDING))).any():
         raise refuse(outside, "which is neither a chance from 0 to 1 nor a percentage. Correct it or leave it blank.")
-    if not (large := values > 1).any():
-        return values
+    if not percentages and not in_percent(values):
+        return values.clip(0, 1)
+    # Rounding gives the number that 0.857 would, so that a threshold treats both ways of writing it alike.
+    chances, large = (values / 100).round(14).clip(0, 1), values > 1 + ROUNDING
+    if percentages:
+        return chances
     if not (values > _HIGHEST_RATING).any():
         raise refuse(large, "which is over 1. Give chances from 0 to 1, or percentages with their % sign.")
     small = values.is_between(0, 1, closed="right")
@@ -48,14 +63,17 @@ def as_chances(values: pl.Series, places: pl.Series, owner: str, notices: list[N
         odd = small if small.sum() < large.sum() else large
         raise refuse(odd, "so some values look like chances and others like percentages. Write them all one way.")
     notices.append(Notice("percentages", f"{owner} is read as a percentage, so 85 is 0.85."))
-    # Rounding gives the number that 0.857 would, so that a threshold treats both ways of writing it alike.
-    return (values / 100).round(14)
+    return chances
 
 
-def with_confidences(scores: Scores) -> Scores:
-    """The rows that have both a score and a confidence, with a warning for what that leaves out."""
+def with_confidences(scores: Scores, *, keep_blanks: bool = False) -> Scores:
+    """The rows that have both a score and a confidence, with a warning for what that leaves out.
+
+    With `keep_blanks`, it is for the caller to leave out the scored rows that have no confidence.
+    """
     table, notices = scores.table, list(scores.notices)
     if "confidence" not in table.columns or table["confidence"].null_count() == len(table):
+        _refuse_words(scores)
         raise InputError(
             "These results have no confidences. Add a `confidence` column, or record one with "
             "`steelyard run --confidence stated`, `logprobs` or `agreement`."
@@ -66,7 +84,7 @@ def with_confidences(scores: Scores) -> Scores:
         chances = as_chances(rows["confidence"].cast(pl.Float64), "item " + rows["item"], f"{model}'s confidence", read)
         rescaled += [model] * len(read)
         scored = rows.with_columns(chances).drop_nulls("score")
-        parts.append(scored.drop_nulls("confidence"))
+        parts.append(scored if keep_blanks else scored.drop_nulls("confidence"))
         if len(lacking := scored.filter(pl.col("confidence").is_null())["score"].to_numpy()):
             gaps.append(f"{len(lacking):,} of {len(scored):,} for {model} ({percent(lacking.mean())} of them right)")
     if rescaled:
@@ -75,9 +93,18 @@ def with_confidences(scores: Scores) -> Scores:
         notices.append(Notice("missing_confidence", f"Left out answers that have no confidence: {listing(gaps)}."))
     if unscored := table["score"].null_count():
         notices.append(Notice("missing_scores", f"Left out {counted(unscored, 'row')} with no score."))
-    if (kept := pl.concat(parts)).is_empty():
+    if (kept := pl.concat(parts))["confidence"].is_null().all():
         raise InputError("No row has both a score and a confidence.")
     return replace(scores, table=kept, notices=tuple(notices))
+
+
+def _refuse_words(scores: Scores) -> None:
+    """The reader sets aside a column that it cannot take as numbers, and its warning names the place and the value."""
+    if "confidence_text" not in scores.table.columns or not len(words := scores.table["confidence_text"].drop_nulls()):
+        return
+    told = [one.message for one in scores.notices if one.code == "unread_column" and "confidence_text" in one.message]
+    cause = told[0].partition(" The column is kept")[0] if told else f"The confidences are text, such as {words[0]!r}."
+    raise InputError(f"{cause} A confidence must be a chance from 0 to 1 or a percentage.")
 
 
 def unit_codes(table: pl.DataFrame, cluster: str | None) -> Codes:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from steelyard.stats.confidence.calibration import equal_mass_bins, equal_width_bins
-from steelyard.stats.confidence.discrimination import euro_curve, risk_coverage
+from steelyard.stats.confidence.discrimination import base_rate, euro_curve, risk_coverage, weights
 from steelyard.stats.means import Bounds, Floats, wilson, z_quantile
 
 _BINS = 10
@@ -40,11 +40,12 @@ class UtilityPoint:
     base_rate: float
 
 
-def reliability_bins(p: Floats, y: Floats, design_effect: float, alpha: float) -> list[Bin]:
+def reliability_bins(p: Floats, y: Floats, design_effect: float, alpha: float, w: Floats | None = None) -> list[Bin]:
     """Bins of equal mass. Where most confidences are near 1 the rest would share one, so wide bins are cut up."""
-    by_mass = equal_mass_bins(p, int(np.clip(len(p) // _FEWEST_IN_A_BIN, 1, _BINS)))
+    w = weights(p, w)
+    by_mass = equal_mass_bins(p, int(np.clip(len(p) // _FEWEST_IN_A_BIN, 1, _BINS)), w)
     cut = by_mass * _BINS + equal_width_bins(p, _BINS) if len(p) >= _BINS * _FEWEST_IN_A_BIN else by_mass
-    pieces = [column[np.bincount(cut) > 0] for column in (np.bincount(cut), np.bincount(cut, p), np.bincount(cut, y))]
+    pieces = [np.bincount(cut, x)[np.bincount(cut) > 0] for x in (None, w, w**2, w * p, w * y)]
     merged: list[Floats] = []
     for piece in np.column_stack(pieces):
         if merged and min(merged[-1][0], piece[0]) < _FEWEST_IN_A_BIN / 2:
@@ -52,23 +53,25 @@ def reliability_bins(p: Floats, y: Floats, design_effect: float, alpha: float) -
         else:
             merged.append(piece)
     return [
-        Bin(float(stated / n), float(right / n), *_bounds(right / n, n / design_effect, alpha), int(n))
-        for n, stated, right in merged
+        Bin(stated / mass, right / mass, *_bounds(right / mass, mass**2 / squares / design_effect, alpha), int(n))
+        for n, mass, squares, stated, right in np.array(merged).tolist()
     ]
 
 
-def risk_points(p: Floats, y: Floats, design_effect: float, alpha: float) -> list[RiskPoint]:
-    values, kept, wrong = risk_coverage(p, y)
-    steps = np.unique(np.searchsorted(kept, len(p) * np.arange(1, _POINTS + 1) / _POINTS))
+def risk_points(p: Floats, y: Floats, design_effect: float, alpha: float, w: Floats | None = None) -> list[RiskPoint]:
+    values, kept, wrong = risk_coverage(p, y, w)
+    sizes = kept**2 / risk_coverage(p, y, weights(p, w) ** 2)[1] / design_effect
+    coverage = (kept / kept[-1]).round(12)
+    steps = np.unique(np.searchsorted(coverage, np.arange(1, _POINTS + 1) / _POINTS))
     return [
-        RiskPoint(value, n / len(p), errors / n, *_bounds(errors / n, n / design_effect, alpha))
-        for value, n, errors in zip(*(column[steps].tolist() for column in (values, kept, wrong)), strict=True)
+        RiskPoint(value, share, risk, *_bounds(risk, n, alpha))
+        for value, share, risk, n in np.column_stack([values, coverage, wrong / kept, sizes])[steps].tolist()
     ]
 
 
-def utility_points(p: Floats, y: Floats) -> list[UtilityPoint]:
+def utility_points(p: Floats, y: Floats, w: Floats | None = None) -> list[UtilityPoint]:
     levels = np.arange(1, _POINTS) / _POINTS
-    curves = (levels, euro_curve(p, y, levels), euro_curve(np.full(len(y), y.mean()), y, levels))
+    curves = (levels, euro_curve(p, y, levels, w), euro_curve(base_rate(y, w), y, levels, w))
     return [UtilityPoint(*point) for point in np.column_stack(curves).tolist()]
 
 

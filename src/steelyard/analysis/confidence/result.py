@@ -4,12 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from steelyard.analysis.confidence.curves import Bin, RiskPoint, UtilityPoint
-from steelyard.records.display import Block, Folded, Paragraph, Series, Table, XYChart, interval, number, percent
+from steelyard.records.display import (
+    Block,
+    Folded,
+    Paragraph,
+    Series,
+    Table,
+    XYChart,
+    counted,
+    interval,
+    number,
+    percent,
+)
 from steelyard.records.errors import listing
 from steelyard.records.results import Result, finite
 from steelyard.stats.confidence.discrimination import Statistic
 from steelyard.stats.means import Codes
 
+_ROUNDING = 1e-9
 _MOST_DRAWN = 6
 _MOST_WITH_BANDS = 2
 _COVERAGES = (0.2, 0.5, 0.8)
@@ -54,7 +66,11 @@ class ConfidencePair:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfidence:
-    """`n` counts items, `missing` the rows with no score or no confidence, and `distinct` the different confidences."""
+    """`n` counts items, `missing` the rows with no score or no confidence, and `distinct` the different confidences.
+
+    `accuracy_all` is over every scored item, with a confidence or not. `brier_compared` orders the models: it is over
+    the items that all were scored on, with a blank counted as the model's mean confidence.
+    """
 
     model: str
     n: int
@@ -63,12 +79,14 @@ class ModelConfidence:
     accuracy: float
     accuracy_low: float | None
     accuracy_high: float | None
+    accuracy_all: float
     mean_confidence: float
     mean_confidence_low: float | None
     mean_confidence_high: float | None
     brier: float
     brier_low: float | None
     brier_high: float | None
+    brier_compared: float
     brier_base_rate: float
     brier_skill: float | None
     ece: float
@@ -112,16 +130,25 @@ class ModelConfidence:
 
 @dataclass(frozen=True, kw_only=True)
 class Confidence(Result):
-    """`models` are in order of Brier score. `risk` is the level at which utility is taken, or None for all."""
+    """`models` are in order of Brier score on the `n_shared` items that all have.
+
+    `risk` is the level at which utility is taken, or None for all.
+    """
 
     risk: float | None
+    n_shared: int
     models: Sequence[ModelConfidence]
     pairs: Sequence[ConfidencePair]
 
     @property
     def conclusion(self) -> str:
         best, several = self.models[0], len(self.models) > 1
-        text = f"{best.model} " + (f"has the best Brier score, {number(best.brier)}. It " if several else "")
+        text = f"{best.model} "
+        if several and self.n_shared:
+            where = f", on the {counted(self.n_shared, 'item')} that all have" * self._uneven
+            text += f"has the best Brier score, {number(best.brier_compared)}{where}. It "
+        if abs(best.accuracy_all - best.accuracy) > _ROUNDING:
+            text += f"is right on {percent(best.accuracy_all)} of all scored items. Where it gives a confidence, it "
         text += f"is right {percent(best.accuracy)} of the time at a mean confidence of {percent(best.mean_confidence)}"
         figures = f"error {number(best.ece)}, where noise alone gives {number(best.ece_floor)}"
         if best.miscalibrated:
@@ -137,7 +164,9 @@ class Confidence(Result):
             )
         else:
             text += " Its confidence is not shown to be of more use than guessing the base rate."
-        if rivals := [pair.b for pair in self.pairs if pair.a == best.model and pair.brier.verdict != "better"]:
+        if not self.n_shared:
+            text += " No item is common to all the models, so none is named best."
+        elif rivals := [pair.b for pair in self.pairs if pair.a == best.model and pair.brier.verdict != "better"]:
             text += f" The data do not settle its lead over {listing(rivals, 3)}."
         return text
 
@@ -153,16 +182,24 @@ class Confidence(Result):
             blocks += [Folded(f"Charts of {row.model}", _charts([row], 1)) for row in self.models[:50]]
         return [*blocks, Paragraph(self.method, aside=True)]
 
+    @property
+    def _uneven(self) -> bool:
+        """Whether the models' own figures are over different answers."""
+        return len(self.models) > 1 and any(row.missing or row.n != self.n_shared for row in self.models)
+
     def _calibration(self) -> Table:
+        blanks = any(row.missing for row in self.models)
         rows = [
             (
-                *(row.model, f"{row.n:,}", number(row.accuracy), number(row.mean_confidence)),
+                *(row.model, f"{row.n:,}", number(row.accuracy)),
+                *[number(row.accuracy_all)] * blanks,
+                number(row.mean_confidence),
                 row.shown("ece") + (" *" if row.miscalibrated else ""),
                 *(number(row.ece_floor), number(row.ece_upper)),
             )
             for row in self.models
         ]
-        header = ("model", "items", "accuracy", "confidence", "ECE", "floor", "at most")
+        header = ("model", "items", "accuracy", *["of all"] * blanks, "confidence", "ECE", "floor", "at most")
         return Table(header, rows, "Calibration (* more error than noise explains)")
 
     def _ranking(self) -> Table:
@@ -176,13 +213,15 @@ class Confidence(Result):
     def _utility(self) -> Table:
         rows = [
             (
-                *(row.model, row.shown("brier"), number(row.brier_base_rate)),
+                row.model,
+                *[number(row.brier_compared)] * self._uneven,
+                *(row.shown("brier"), number(row.brier_base_rate)),
                 *(number(row.euro), row.shown("euro_gain", signed=True)),
             )
             for row in self.models
         ]
         where = "over all risk levels" if self.risk is None else f"at risk level {self.risk:g}"
-        header = ("model", "Brier", "base", "euro", "gain over base")
+        header = ("model", *["compared"] * self._uneven, "Brier", "base", "euro", "gain over base")
         return Table(header, rows, f"Against always guessing the base rate, {where}")
 
 

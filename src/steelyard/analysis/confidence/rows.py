@@ -1,14 +1,14 @@
 """Any table, with columns that are read on demand and errors that name the row."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.confidence.answers import as_chances, unit_codes
+from steelyard.analysis.confidence.answers import as_chances, in_percent, unit_codes
 from steelyard.analysis.sources import Source, load, narrow, store_folder
 from steelyard.formats.columns import labels
 from steelyard.formats.content import read_content
@@ -29,10 +29,13 @@ _ROLES = ("model", "item", "score", "confidence", "target", "prompt", "output")
 
 @dataclass(frozen=True)
 class Rows:
-    """Every selection from one table adds its warnings to the same list."""
+    """Every selection from one table adds its warnings to the same list, and the columns that it read as
+    `percentages` to the same set.
+    """
 
     sheet: Sheet
     options: SourceOptions
+    percentages: set[str] = field(default_factory=set)
 
     @classmethod
     def read(cls, source: Source, options: SourceOptions) -> "Rows":
@@ -98,12 +101,26 @@ class Rows:
         """NaN where blank."""
         return read_numbers(self.sheet, self.column(name), self.options.decimal_mark).to_numpy()
 
-    def chances(self, name: str) -> Floats:
+    def chances(self, name: str, *, percentages: bool = False) -> Floats:
+        """With `percentages`, a bare number is one however small it is."""
         values = pl.Series(self.numbers(name), nan_to_null=True)
-        if not values.is_between(0, 1).all():
+        if percentages or not values.is_between(0, 1).all():
+            if in_percent(values):
+                self.percentages.add(name)
             places = f"{self.sheet.unit} " + self.sheet.frame[ROW].cast(pl.String)
-            values = as_chances(values, places, f"{self.sheet.name}: the column {name!r}", self.sheet.notices)
+            owner = f"{self.sheet.name}: the column {name!r}"
+            values = as_chances(values, places, owner, self.sheet.notices, percentages=percentages)
         return values.to_numpy()
+
+    def from_percentages(self, name: str) -> "Rows":
+        """The same rows, with a column that is known to hold percentages turned into chances."""
+        values = self.numbers(name)
+        signed = self.text(name).str.contains("%", literal=True).fill_null(False).to_numpy()
+        bare = values[~signed & ~np.isnan(values)]
+        if np.all(bare <= 1) and np.any(bare % 1):
+            message = f"The policy was fitted on percentages, so a {name} of 0.9 is 0.9%. If you mean 90%, write 90."
+            self.warn("percentages", message)
+        return self.with_numbers({name: np.where(signed, values, self.chances(name, percentages=True))})
 
     def flags(self, name: str) -> Floats:
         values = self.numbers(name)
@@ -144,4 +161,4 @@ class Rows:
         return tuple(dict.fromkeys(self.sheet.notices))
 
     def _holding(self, frame: pl.DataFrame) -> "Rows":
-        return Rows(replace(self.sheet, frame=frame), self.options)
+        return Rows(replace(self.sheet, frame=frame), self.options, self.percentages)

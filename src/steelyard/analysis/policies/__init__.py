@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,7 @@ def policy_fit(
     reading = SourceOptions(**{name: value for name, value in options.items() if name not in own})
     fitted = rule.fit(Job(source, chosen, reading, alpha, np.random.default_rng(chosen.seed)))
     n_fit, n_check = _items(fitted.fitted_on), _items(fitted.checked_on)
+    saved = fitted.policy.model_copy(update={"percentages": sorted(fitted.fitted_on.percentages)})
     result = PolicyFit(
         method=f"{fitted.method} It holds for rows that are drawn like these.",
         alpha=alpha,
@@ -74,7 +76,7 @@ def policy_fit(
         n_fit=n_fit,
         n_check=n_check,
         checks=fitted.checks,
-        policy={"kind": kind, "version": POLICY_VERSION, **fitted.policy.model_dump(mode="json")},
+        policy={"kind": kind, "version": POLICY_VERSION, **saved.model_dump(mode="json")},
         details=fitted.details,
         file=Path(out) if out else None,
         outcome=fitted.outcome,
@@ -100,7 +102,8 @@ def policy_apply(
     elif isinstance(source, list) and source and all(isinstance(row, Mapping) for row in source):
         source = pl.from_dicts(source, infer_schema_length=None, strict=False)
     rows = read_table(source, build(SourceOptions, options), lambda rows: _of_model(rows, rule), options=kind == "sets")
-    added = pl.DataFrame(rule.decide(rows), nan_to_null=True)
+    rows = rule.prepared(rows)
+    added = pl.DataFrame(rule.decide(reduce(Rows.from_percentages, rule.percentages, rows)), nan_to_null=True)
     if not rule.certified:
         rows.warn("not_certified", rule.guarantee)
     if blanks := np.isnan([rows.numbers(name) for name in rule.inputs]).any(axis=0).sum():

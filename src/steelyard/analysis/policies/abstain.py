@@ -12,7 +12,7 @@ from steelyard.analysis.policies.features import Linear, learn_features, with_fe
 from steelyard.records.display import Block, Series, XYChart, level, percent
 from steelyard.records.errors import InputError
 from steelyard.stats.confidence.learning import margin_ranking
-from steelyard.stats.confidence.thresholds import fewest_for_risk, rows_to_certify, selective_threshold
+from steelyard.stats.confidence.thresholds import fewest_for_risk, nearest_miss, selective_threshold
 from steelyard.stats.means import Floats
 
 _TRAINING_SHARE = 0.4
@@ -56,7 +56,7 @@ class Abstain(Policy):
         learnt = ", on a ranking learned from other items (after margin-adaptive confidence ranking)" * bool(columns)
         return Fitted(
             policy=policy,
-            method=f"Exact binomial tests down a fixed list of thresholds{learnt}.",
+            method=f"Exact binomial tests down a fixed list of thresholds, from three starts{learnt}.",
             fitted_on=fitting,
             checked_on=held,
             checks=checks,
@@ -87,11 +87,16 @@ def _sureness(rows: Rows, ranking: Linear | None) -> Floats:
 def _shortfall(job: Job, p: Floats, y: Floats, share: float) -> tuple[str, int | None]:
     error, fewest = job.options.error, fewest_for_risk(job.options.error, job.alpha)
     text = f"No threshold is shown to keep the error under {percent(error)}, so the policy abstains on everything. "
-    needed = rows_to_certify(p, y, error, job.alpha) if len(y) else fewest
-    if needed is None:
-        return text + "Here even the surest answers were wrong that often: try a larger --error.", None
-    text += f"Even with no wrong answer it takes {fewest:,} items to set one from, and there are {len(y):,}."
-    return text, job.in_all(needed, share)
+    miss = nearest_miss(p, y, error, job.alpha) if len(y) else None
+    needed = miss.needed if miss else fewest
+    if miss is None or len(y) < fewest:
+        text += f"Even with no wrong answer it takes {fewest:,} items to set one from, and there are {len(y):,}."
+    else:
+        rate = percent(miss.wrong / miss.kept)
+        text += f"At best, {miss.wrong:,} of the surest {miss.kept:,} answers were wrong ({rate})"
+        near = f", which is too near the limit to show with {level(job.alpha)} confidence."
+        text += near if needed else ": try a larger --error."
+    return text, needed and job.in_all(needed, share)
 
 
 def _chart(p: Floats, wrong: Floats, answered: Any, job: Job) -> list[Block]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.confidence.answers import right_or_wrong, with_confidences
+from steelyard.analysis.confidence.answers import in_percent, right_or_wrong, with_confidences
 from steelyard.analysis.confidence.rows import Rows
 from steelyard.analysis.contrasts import refuse_raced
 from steelyard.analysis.policies.options import PolicyOptions
@@ -28,7 +28,10 @@ MOST_GROUPS = 1000
 
 
 class Policy(Section):
-    """A fitted rule, as it is saved. `certified` says whether the data supported the `guarantee` in full."""
+    """A fitted rule, as it is saved. `certified` says whether the data supported the `guarantee` in full.
+
+    `percentages` names the columns that were on a scale of 100 in the fit, and so are when it is applied.
+    """
 
     #: The options that this kind takes, beyond `holdout` and `seed`.
     takes: ClassVar[tuple[str, ...]] = ()
@@ -36,6 +39,7 @@ class Policy(Section):
     model: str | None = None
     certified: bool = True
     guarantee: str = ""
+    percentages: list[str] = []  # noqa: RUF012
 
     @classmethod
     def fit(cls, job: "Job") -> "Fitted":
@@ -45,6 +49,10 @@ class Policy(Section):
     def inputs(self) -> list[str]:
         """The columns without which a row gets the safe decision."""
         return []
+
+    def prepared(self, rows: Rows) -> Rows:
+        """New rows, with any input that can be worked out from their other columns."""
+        return rows
 
     def decide(self, rows: Rows) -> dict[str, Any]:
         """The columns that the policy adds to rows. The last is its decision."""
@@ -108,8 +116,10 @@ class Job:
         refuse_raced(scores)
         model = _only(scores.table["model"])
         scores = right_or_wrong(scores, self.options.pass_at)
-        scores = with_confidences(scores) if confident else scores
+        stated, scores = scores.table, with_confidences(scores) if confident else scores
         rows = Rows.of(scores.table.sort("task", "item", maintain_order=True), self.reading, scores.notices)
+        if confident and in_percent(stated["confidence"].cast(pl.Float64)):
+            rows.percentages.add("confidence")
         return rows.complete({"score": rows.numbers("score")}), model
 
     def table(self, *, options: bool = False) -> tuple[Rows, str | None]:

@@ -13,7 +13,7 @@ from steelyard.records.errors import InputError
 from steelyard.stats.confidence.calibration import equal_mass_bins
 from steelyard.stats.confidence.discrimination import risk_coverage
 from steelyard.stats.confidence.thresholds import fewest_for_risk, online_reuse, tolerance_ceiling
-from steelyard.stats.means import Floats
+from steelyard.stats.means import Codes, Floats
 
 MOST_PROMPTS = 50_000
 _BLOCK = 512
@@ -82,6 +82,13 @@ class Cache(Policy):
     def inputs(self) -> list[str]:
         return ["similarity"]
 
+    def prepared(self, rows: Rows) -> Rows:
+        if rows.find("similarity") or not rows.find("prompt"):
+            return rows
+        asked, similarity = rows.text("prompt").is_not_null().to_numpy(), np.full(len(rows), np.nan)
+        similarity[asked] = _nearest(rows.where(asked))[1]
+        return rows.with_numbers({"similarity": similarity})
+
     def decide(self, rows: Rows) -> dict[str, Any]:
         return {"reuse": rows.numbers("similarity") > thresholds_of(rows, self.group, self.thresholds, np.inf)}
 
@@ -97,17 +104,24 @@ def _from_prompts(rows: Rows) -> Rows:
             "`prompt` and `output`."
         )
     rows = rows.where(rows.text("prompt").is_not_null() & rows.text("output").is_not_null())
+    (nearest, similarity), outputs = _nearest(rows), rows.text("output").str.to_lowercase().to_numpy()
+    found = rows.with_numbers({"similarity": similarity, "score": (outputs == outputs[nearest]).astype(float)})
+    return found.where(np.arange(len(rows)) > 0)
+
+
+def _nearest(rows: Rows) -> tuple[Codes, Floats]:
+    """For each prompt, the nearest earlier one and their similarity, which the first lacks."""
     if not 2 <= len(rows) <= MOST_PROMPTS:
         raise InputError(f"A log of prompts needs from 2 to {MOST_PROMPTS:,} of them, not {len(rows):,}.")
-    vectors, outputs = embed(rows.text("prompt").to_list()), rows.text("output").str.to_lowercase().to_numpy()
+    vectors = embed(rows.text("prompt").to_list())
     nearest = np.zeros(len(rows), int)
     for start in range(0, len(rows), _BLOCK):
         cosines = vectors[start : start + _BLOCK] @ vectors[: start + _BLOCK].T
         earlier = np.tri(len(cosines), cosines.shape[1], start - 1, bool)
         nearest[start : start + _BLOCK] = np.where(earlier, cosines, -2).argmax(axis=1)
     similarity = np.sum(vectors * vectors[nearest], axis=1, dtype=float)
-    found = rows.with_numbers({"similarity": similarity, "score": (outputs == outputs[nearest]).astype(float)})
-    return found.where(np.arange(len(rows)) > 0)
+    similarity[0] = np.nan
+    return nearest, similarity
 
 
 def _chart(similarity: Floats, wrong: Floats, hits: Any) -> XYChart:

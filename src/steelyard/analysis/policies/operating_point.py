@@ -9,6 +9,7 @@ import polars as pl
 from steelyard.analysis.confidence.rows import Rows
 from steelyard.analysis.policies.base import Fitted, Job, Policy
 from steelyard.records.display import Series, XYChart, percent
+from steelyard.records.errors import InputError
 from steelyard.stats.confidence.discrimination import risk_coverage
 from steelyard.stats.confidence.thresholds import conformal_rank, fewest_for_coverage
 from steelyard.stats.means import Floats
@@ -73,6 +74,9 @@ class OperatingPoint(Policy):
         return ["confidence"]
 
     def decide(self, rows: Rows) -> dict[str, Any]:
+        if not rows.find("item"):
+            raise InputError(f"{rows.sheet.name} needs an `item` column: this policy splits ties by each item's id.")
+        rows.ids()  # a blank id is refused now, and not on the day that its row ties
         p, threshold = rows.chances("confidence"), np.inf if self.threshold is None else self.threshold
         accepted, tied = p > threshold, p == threshold
         if tied.any():

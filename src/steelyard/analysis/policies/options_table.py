@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 from scipy import special
 
+from steelyard.analysis.confidence.answers import ROUNDING
 from steelyard.analysis.confidence.rows import Rows
-from steelyard.records.errors import InputError
+from steelyard.records.errors import InputError, listing
 from steelyard.records.items import LETTERS
 from steelyard.stats.means import Floats
 from steelyard.store.database import Store
@@ -46,7 +47,7 @@ def with_stored_options(rows: Rows, store: Store) -> Rows:
 
 
 def option_columns(rows: Rows, given: Sequence[str]) -> list[str]:
-    columns = [rows.column(name) for name in given] or list(filter(_PREFIX.match, rows.sheet.columns))
+    columns = [rows.column(name) for name in given] or _found_options(rows)
     if len(columns) < 2:
         raise InputError(
             f"{rows.sheet.name} needs a column of probabilities for each option, such as p_A and p_B. "
@@ -55,19 +56,40 @@ def option_columns(rows: Rows, given: Sequence[str]) -> list[str]:
     return columns
 
 
+def _found_options(rows: Rows) -> list[str]:
+    """Columns named like p_A, but not one such as p_value: a word that is no target and is not part of the total."""
+    columns = list(filter(_PREFIX.match, rows.sheet.columns))
+    if len(columns) < 2:
+        return columns
+    targets = set(rows.text("target"))
+    strays = [
+        name
+        for name in columns
+        if not targets & {name, option_name(name)} and not re.fullmatch(r".|\d+", option_name(name))
+    ]
+    others = [name for name in columns if name not in strays]
+    if not strays or len(others) < 2:
+        return columns
+    totals = np.nansum([rows.numbers(name) for name in columns], axis=0)
+    if any(np.allclose(totals[totals > 0], whole, rtol=0.02) for whole in (1, 100)):
+        return columns
+    rows.warn("not_an_option", f"Not taken as options, since no target names them: {listing(strays)}. See --columns.")
+    return others
+
+
 def option_chances(rows: Rows, columns: Sequence[str]) -> Floats:
     """Items by options, with NaN for an option that an item lacks. Rows that sum to 100 are percentages."""
     values = np.column_stack([rows.numbers(name) for name in columns])
-    if (outside := ((values < 0) | (values > 100)).any(axis=1)).any():
+    if (outside := ((values < -ROUNDING) | (values > 100 * (1 + ROUNDING))).any(axis=1)).any():
         raise rows.sheet.error(
             pl.Series(np.asarray(outside)), "an option's probability is neither from 0 to 1 nor a percentage."
         )
-    if not (large := (values > 1).any(axis=1)).any():
-        return values
+    if not (large := (values > 1 + ROUNDING).any(axis=1)).any():
+        return values.clip(0, 1)
     if (unclear := ~np.isnan(values).all(axis=1) & (np.abs(np.nansum(values, axis=1) - 100) > 5)).any():
         place = large if large.mean() < 0.5 else unclear
         raise rows.sheet.error(
             pl.Series(np.asarray(place)), "give every option as a chance, or all as percentages that sum to 100."
         )
     rows.warn("percentages", "The options' probabilities are read as percentages.")
-    return (values / 100).round(14)
+    return (values / 100).round(14).clip(0, 1)

@@ -1,4 +1,7 @@
-"""Does confidence tell right answers from wrong ones, and is that of use?"""
+"""Does confidence tell right answers from wrong ones, and is that of use?
+
+Throughout, `w` is the share of an item that each row stands for. Without it, each row is an item.
+"""
 
 from dataclasses import dataclass
 
@@ -20,8 +23,9 @@ class Statistic:
     parts: Floats
 
     @classmethod
-    def mean(cls, x: Floats) -> "Statistic":
-        return cls(float(x.mean()), (x - x.mean()) / len(x))
+    def mean(cls, x: Floats, w: Floats | None = None) -> "Statistic":
+        value = float(np.average(x, weights=w))
+        return cls(value, (x - value) * (1 / len(x) if w is None else w / w.sum()))
 
     def __sub__(self, other: "Statistic") -> "Statistic":
         return Statistic(self.value - other.value, self.parts - other.parts)
@@ -46,70 +50,99 @@ class Statistic:
         return max(float(2 * special.stdtr(df, -abs(self.value) / max(se, 1e-300))), 2.0**-df)
 
 
-def share_below(x: Floats, among: Floats) -> Floats:
+def weights(x: Floats, w: Floats | None) -> Floats:
+    return np.ones(len(x)) if w is None else w
+
+
+def share_below(x: Floats, among: Floats, w: Floats | None = None) -> Floats:
     """For each x, the share of `among` below it. Ties count half."""
-    ordered, order, shares = np.sort(among), np.argsort(x), np.empty(len(x))
+    (ordered, below), order, shares = _cumulative(among, w), np.argsort(x), np.empty(len(x))
     rising = x[order]  # searching for values in order is several times quicker
-    shares[order] = np.searchsorted(ordered, rising, "left") + np.searchsorted(ordered, rising, "right")
-    return shares / (2 * len(among))
+    shares[order] = below[np.searchsorted(ordered, rising, "left")] + below[np.searchsorted(ordered, rising, "right")]
+    return shares / (2 * float(below[-1]))
 
 
-def auroc(p: Floats, y: Floats) -> Statistic:
+def auroc(p: Floats, y: Floats, w: Floats | None = None) -> Statistic:
     """The chance that a right answer outranks a wrong one, with DeLong's (1988) parts. NaN with one class."""
     right, parts = y == 1, np.zeros(len(p))
     if right.all() or not right.any():
         return Statistic(np.nan, parts * np.nan)
-    wins = Statistic.mean(share_below(p[right], p[~right]))
-    parts[right], parts[~right] = wins.parts, -Statistic.mean(share_below(p[~right], p[right])).parts
+    of_right, of_wrong = (None, None) if w is None else (w[right], w[~right])
+    wins = Statistic.mean(share_below(p[right], p[~right], of_wrong), of_right)
+    losses = Statistic.mean(share_below(p[~right], p[right], of_right), of_wrong)
+    parts[right], parts[~right] = wins.parts, -losses.parts
     return Statistic(wins.value, parts)
 
 
-def auroc_interval(area: Statistic, y: Floats, units: Codes, alpha: float) -> Interval:
-    return area.interval(units, alpha, (0, 1), items=min(y.sum(), len(y) - y.sum()))
+def class_sizes(y: Floats, w: Floats | None = None) -> tuple[float, float]:
+    """How many items are right, and how many wrong."""
+    w = weights(y, w)
+    return float(w @ y), float(w @ (1 - y))
 
 
-def chance_auroc(y: Floats, alpha: float) -> float:
+def auroc_interval(area: Statistic, y: Floats, units: Codes, alpha: float, w: Floats | None = None) -> Interval:
+    return area.interval(units, alpha, (0, 1), items=max(min(class_sizes(y, w)), 1))
+
+
+def chance_auroc(y: Floats, alpha: float, w: Floats | None = None) -> float:
     """The AUROC that untied confidences with no information exceed with chance alpha."""
-    pairs = float(y.sum() * (len(y) - y.sum()))
-    return min(0.5 - float(special.ndtri(alpha) * np.sqrt((len(y) + 1) / (12 * pairs))), 1.0) if pairs else np.nan
+    right, wrong = class_sizes(y, w)
+    if not right * wrong:
+        return np.nan
+    return min(0.5 - float(special.ndtri(alpha) * np.sqrt((right + wrong + 1) / (12 * right * wrong))), 1.0)
 
 
-def euro(p: Floats, y: Floats, levels: Floats = RISK_LEVELS) -> Statistic:
+def euro(p: Floats, y: Floats, levels: Floats = RISK_LEVELS, w: Floats | None = None) -> Statistic:
     """The utility of trusting an answer when p exceeds the risk level u, over an oracle's, averaged over `levels`.
 
     A trusted right answer earns 1 - u and a rejected wrong one earns u (the ACUTE protocol).
     """
-    n, right = len(p), y == 1
-    curve, oracle = euro_curve(p, y, levels), (1 - levels) * y.mean() + levels * (1 - y.mean())
+    right, accuracy, w = y == 1, np.average(y, weights=w), weights(y, w)
+    curve, oracle = euro_curve(p, y, levels, w), (1 - levels) * accuracy + levels * (1 - accuracy)
     trusted_at = np.searchsorted(levels, p, "left")
-    parts = np.empty(n)
+    parts = np.empty(len(p))
     for rows, stake, earns_if_trusted in ((right, (1 - levels) / oracle, True), (~right, levels / oracle, False)):
         below = np.concatenate([[0], np.cumsum(stake)])
         parts[rows] = (below if earns_if_trusted else below[-1] - below)[trusted_at[rows]] - stake @ curve
-    return Statistic(float(curve.mean()), parts / (n * len(levels)))
+    return Statistic(float(curve.mean()), parts * w / (w.sum() * len(levels)))
 
 
-def euro_curve(p: Floats, y: Floats, levels: Floats) -> Floats:
-    right, wrong = np.sort(p[y == 1]), np.sort(p[y == 0])
-    trusted, rejected = len(right) - np.searchsorted(right, levels, "right"), np.searchsorted(wrong, levels, "right")
-    return np.asarray(((1 - levels) * trusted + levels * rejected) / ((1 - levels) * len(right) + levels * len(wrong)))
+def euro_curve(p: Floats, y: Floats, levels: Floats, w: Floats | None = None) -> Floats:
+    (right, rights), (wrong, wrongs) = (_cumulative(p[y == k], weights(y, w)[y == k]) for k in (1, 0))
+    trusted = rights[-1] - rights[np.searchsorted(right, levels, "right")]
+    rejected = wrongs[np.searchsorted(wrong, levels, "right")]
+    return np.asarray(((1 - levels) * trusted + levels * rejected) / ((1 - levels) * rights[-1] + levels * wrongs[-1]))
 
 
-def base_rate_euro(y: Floats, levels: Floats = RISK_LEVELS) -> Statistic:
+def base_rate(y: Floats, w: Floats | None = None) -> Floats:
+    """The accuracy, as every row's confidence. Rounding keeps it from crossing a risk level that it equals."""
+    return np.full(len(y), round(float(np.average(y, weights=w)), 12))
+
+
+def base_rate_euro(y: Floats, levels: Floats = RISK_LEVELS, w: Floats | None = None) -> Statistic:
     """The utility of always stating the accuracy, which no constant beats."""
-    return euro(np.full(len(y), y.mean()), y, levels)
+    return euro(base_rate(y, w), y, levels, w)
 
 
-def risk_coverage(p: Floats, y: Floats) -> tuple[Floats, Codes, Floats]:
-    """Each distinct confidence from the highest down, with how many rows are at or above it and how many are wrong."""
-    values, value_of, counts = np.unique(-p, return_inverse=True, return_counts=True)
-    return -values, np.cumsum(counts), np.cumsum(np.bincount(value_of, 1 - y))
+def risk_coverage(p: Floats, y: Floats, w: Floats | None = None) -> tuple[Floats, Floats, Floats]:
+    """Each distinct confidence from the highest down, with how many items are at or above it and how many are wrong."""
+    (values, value_of), w = np.unique(-p, return_inverse=True), weights(p, w)
+    kept, wrong = (np.cumsum(np.bincount(value_of, x), dtype=float) for x in (w, w * (1 - y)))
+    return -values, kept, wrong
 
 
-def aurc(p: Floats, y: Floats) -> Statistic:
+def aurc(p: Floats, y: Floats, w: Floats | None = None) -> Statistic:
     """The area under the risk-coverage curve. Tied values enter together, so a constant scores the error rate."""
-    values, kept, wrong = risk_coverage(p, y)
+    values, kept, wrong = risk_coverage(p, y, w)
     step, risk, mass = np.searchsorted(-values, -p), wrong / kept, np.diff(kept, prepend=0)
     reach, offset = (np.cumsum((mass * factor / kept)[::-1])[::-1] for factor in (1, risk))
     influence = risk[step] + (1 - y) * reach[step] - offset[step]
-    return Statistic(float(risk[step].mean()), Statistic.mean(influence).parts)
+    return Statistic(float(np.average(risk[step], weights=w)), Statistic.mean(influence, w).parts)
+
+
+def _cumulative(x: Floats, w: Floats | None) -> tuple[Floats, Floats]:
+    """The values in order, and the weight of the first k for each k from 0."""
+    if w is None:
+        return np.sort(x), np.arange(len(x) + 1.0)
+    order = np.argsort(x)
+    return x[order], np.concatenate([[0], np.cumsum(w[order])])

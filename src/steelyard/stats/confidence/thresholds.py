@@ -1,6 +1,7 @@
 """Thresholds with finite-sample guarantees, for rows that are drawn independently like those to come."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
@@ -10,6 +11,8 @@ from steelyard.stats.means import Codes, Floats
 
 _ROUNDING = 1e-9
 _STEPS = 100
+# Where testing may start, from the strictest threshold (0) to the laxest (1), and the share of alpha for each.
+_STARTS, _SHARES = np.array([0, 1 / 3, 1]), np.array([0.5, 0.3, 0.2])
 
 
 def fewest_for_risk(error: float, alpha: float) -> int:
@@ -30,26 +33,54 @@ def first_tested(n: int, error: float, alpha: float) -> int:
 def selective_threshold(p: Floats, y: Floats, error: float, alpha: float) -> float | None:
     """With chance 1 - alpha, answers at or above this are wrong at most `error` of the time. None if none is shown.
 
-    Exact binomial tests run down a list of thresholds that is chosen without the labels, and stop at the first
-    failure (fixed-sequence testing, as in Learn then Test).
+    Exact binomial tests run down a list of thresholds that is chosen without the labels. Alpha is split among three
+    starts, and a test that passes hands its alpha on to the next (Wiens's fallback procedure, 2003). So one unlucky
+    strict threshold does not end the search.
     """
     values, kept, wrong = risk_coverage(p, y)
-    steps = np.unique(np.searchsorted(kept, np.linspace(first_tested(len(p), error, alpha), len(p), _STEPS)))
-    passed = np.logical_and.accumulate(special.bdtr(wrong[steps], kept[steps], error) <= alpha)
-    return float(values[steps[passed][-1]]) if passed[0] else None
+    steps, budgets = _tested(kept, error, alpha)
+    found, level = None, 0.0
+    for step, budget in zip(steps, budgets, strict=True):
+        level += budget
+        if level and special.bdtr(wrong[step], int(kept[step]), error) <= level:
+            found = float(values[step])
+        else:
+            level = 0.0
+    return found
 
 
-def rows_to_certify(p: Floats, y: Floats, error: float, alpha: float) -> int | None:
-    """About how many rows like these would give a threshold four times in five. None if the surest err too often."""
+@dataclass(frozen=True)
+class Miss:
+    """The start that came nearest to passing. `needed` rows like these would pass about four times in five."""
+
+    kept: int
+    wrong: int
+    needed: int | None
+
+
+def nearest_miss(p: Floats, y: Floats, error: float, alpha: float) -> Miss:
+    """Why there is no threshold. More rows would not help if every start errs too often."""
     _, kept, wrong = risk_coverage(p, y)
-    step = np.searchsorted(kept, first_tested(len(p), error, alpha))
-    rate, fewest = wrong[step] / kept[step], fewest_for_risk(error, alpha)
-    if len(p) < fewest and (rate == 0 or rate >= error):
-        return fewest
-    if rate >= error:
-        return None
-    spreads = -special.ndtri(alpha) * np.sqrt(error * (1 - error)) + special.ndtri(0.8) * np.sqrt(rate * (1 - rate))
-    return max(math.ceil((spreads / (error - rate)) ** 2 * len(p) / kept[step]), fewest, len(p) + 1)
+    steps, budgets = _tested(kept, error, alpha)
+    misses, fewest = [], fewest_for_risk(error, alpha)
+    for step, budget in zip(steps[budgets > 0], budgets[budgets > 0], strict=True):
+        rate, needed = wrong[step] / kept[step], None
+        if len(p) < fewest and (rate == 0 or rate >= error):
+            needed = fewest
+        elif rate < error:
+            spreads = special.ndtri([1 - budget, 0.8]) @ np.sqrt([error * (1 - error), rate * (1 - rate)])
+            needed = max(math.ceil((spreads / (error - rate)) ** 2 * len(p) / kept[step]), fewest, len(p) + 1)
+        misses.append(Miss(int(kept[step]), int(wrong[step]), needed))
+    return min(misses, key=lambda miss: (miss.needed or math.inf, miss.wrong / miss.kept))
+
+
+def _tested(kept: Floats, error: float, alpha: float) -> tuple[Codes, Floats]:
+    """The places in `kept` to test, in order, and the alpha that each has of its own."""
+    n = int(kept[-1])
+    grid = np.searchsorted(kept, np.linspace(first_tested(n, error, alpha), n, _STEPS))
+    steps, step_of = np.unique(grid, return_inverse=True)
+    starts = step_of[np.round(_STARTS * (_STEPS - 1)).astype(int)]
+    return steps, alpha * np.bincount(starts, _SHARES, len(steps))
 
 
 def conformal_rank(n: int, error: float) -> int:

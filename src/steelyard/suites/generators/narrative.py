@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from random import Random
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from steelyard.models.config import Whole
 from steelyard.records.episodes import Episode, Score
@@ -50,6 +51,19 @@ class NarrativeKnobs(Knobs):
     handovers: Whole = Field(default=2, ge=0, le=50)
     views: str = "all"
 
+    @property
+    def fewest_episodes(self) -> int:
+        return 1 + self.handovers * self.threads + self.horizon
+
+    @model_validator(mode="after")
+    def _is_long_enough(self) -> Self:
+        if 0 < self.episodes < self.fewest_episodes:
+            raise ValueError(
+                f"episodes={self.episodes} is too few: the opening, the handovers and a horizon of {self.horizon} "
+                f"take {self.fewest_episodes}"
+            )
+        return self
+
 
 def draw(rng: Random, knobs: NarrativeKnobs) -> list[World]:
     cast, threads = rng.sample(PEOPLE, knobs.cast), rng.sample(list(_THREADS), knobs.threads + 2)
@@ -68,7 +82,7 @@ def draw(rng: Random, knobs: NarrativeKnobs) -> list[World]:
         return [[handover(rng.choice(side)) if rng.random() < 0.3 else aside(rng.choice(cast))] for _ in range(count)]
 
     episodes: list[list[tuple[str, ...]]] = [[("{0} has {1}.", holders[one], one) for one in shuffled(rng, threads)]]
-    episodes += filler(knobs.episodes - knobs.horizon - knobs.handovers * len(due) - 1)
+    episodes += filler(knobs.episodes - knobs.fewest_episodes)
     episodes += [[handover(thread)] for thread in shuffled(rng, due * knobs.handovers)]
     episodes += filler(knobs.horizon)
     # Everyone is named equally often, and once more at the end, so neither counting nor recency finds a holder.
@@ -120,9 +134,11 @@ def beat_f1(episode: Episode) -> Score:
 
 @scorer(bounds=(0, 1), lower_is_better=True)
 def violations(episode: Episode) -> Score:
-    """The share of beats by someone who lacks what the act needs. Silence has none, so read it beside F1."""
+    """The share of beats by someone who lacks what the act needs. A reply with no beat gets the worst score."""
     said, able = _beats(episode), world_of(episode.item)["able"]
-    return Score(sum(able.get(verb) != name for name, verb in said) / max(len(said), 1))
+    if not said:
+        return Score(1, status="unparsed", reason="the reply has no beat")
+    return Score(sum(able.get(verb) != name for name, verb in said) / len(said))
 
 
 def _credit(row: Row, name: str) -> float:
