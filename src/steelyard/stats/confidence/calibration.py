@@ -43,7 +43,8 @@ def binned_ece(p: Floats, y: Floats, bins: Codes, w: Floats | None = None) -> fl
 
 def smooth_ece(p: Floats, y: Floats, w: Floats | None = None) -> float:
     """Błasiok and Nakkiran's (2023) smooth calibration error, whose kernel is as wide as the error that it finds."""
-    return float(_fixed_points(np.bincount(equal_width_bins(p, CELLS), (y - p) * _shares(p, w), CELLS)[None])[0])
+    residuals = np.bincount(equal_width_bins(p, CELLS), (y - p) * _shares(p, w), CELLS)
+    return float(_fixed_points(residuals[None].astype(float))[0])
 
 
 def calibration_error(
