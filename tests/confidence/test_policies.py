@@ -44,7 +44,7 @@ def fit(kind, n=3000, seed=0, **options):
 
 @pytest.mark.parametrize("kind", OPTIONS)
 def test_a_saved_policy_decides_rows_without_scores_as_the_fitted_one_does(kind, cli):
-    result = fit(kind, out="policy.json")
+    result = fit(kind, output="policy.json")
     result.save_html("page.html")
     assert result.certified and not result.warnings
     new = planted(kind, 300, seed=1).filter(model="m").drop("score", "target")

@@ -35,6 +35,6 @@ def test_a_real_model_tells_animals_from_countries():
     animals = "cat dog horse cow sheep lion tiger bear wolf fox goat mouse"
     countries = "France Spain Italy Japan China Peru Chile Kenya Egypt India Norway Canada"
     rows = [{"question": f"the {word}", "animal": word in animals} for word in f"{animals} {countries}".split()]
-    result = steelyard.probe(write_task(rows, target=None), f"hf/{SMALL_MODEL}", label="animal", out="out.csv")
+    result = steelyard.probe(write_task(rows, target=None), f"hf/{SMALL_MODEL}", label="animal", output="out.csv")
     assert result.probe.auroc > 0.9 and "AUROC by layer" in str(result)
     assert steelyard.confidence("out.csv").models[0].auroc == pytest.approx(result.probe.auroc)

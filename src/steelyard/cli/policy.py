@@ -10,7 +10,7 @@ from steelyard.cli.parameters import OUTPUT, SOURCE, OutputFlags, SourceFlags, S
 
 app = App(name="policy", help="Fit and apply rules with a guarantee: abstain, route and more.")
 
-Out = Annotated[Path | None, Parameter(name=["--out", "-o"])]
+Out = Annotated[Path | None, Parameter(name=["--output", "-o"])]
 PolicyFlags = Annotated[PolicyOptions, Parameter(name="*", group=Group("The policy", sort_key=0))]
 POLICY = PolicyOptions()
 
@@ -20,7 +20,7 @@ def fit(
     kind: Literal["abstain", "recalibrate", "operating-point", "sets", "claims", "route", "cache"],
     /,
     *sources: Sources,
-    out: Out = None,
+    file: Out = None,
     alpha: float = 0.05,
     policy: PolicyFlags = POLICY,
     options: SourceFlags = SOURCE,
@@ -33,13 +33,13 @@ def fit(
     kind
         Abstain at an error rate, recalibrate, reach a false-positive rate, give sets of options, filter claims,
         route between two models, or set a semantic cache's threshold.
-    out
+    file
         Save the policy to this JSON file.
     alpha
         The chance that a guarantee fails, and that an interval misses.
     """
     given: dict[str, Any] = {**keywords(policy), **keywords(options)}
-    return emit(lambda: steelyard.policy_fit(kind, sources, out=out, alpha=alpha, **given), output)
+    return emit(lambda: steelyard.policy_fit(kind, sources, output=file, alpha=alpha, **given), output)
 
 
 @app.command(sort_key=1)
@@ -48,7 +48,7 @@ def apply(
     source: str | None = None,
     /,
     *,
-    out: Out = None,
+    file: Out = None,
     options: SourceFlags = SOURCE,
     output: OutputFlags = OUTPUT,
 ) -> int:
@@ -60,7 +60,7 @@ def apply(
         A file that `policy fit` saved.
     source
         A table with the columns that the policy reads. The default is the store.
-    out
+    file
         Write the rows and their decisions to this file, in the format that its name asks for.
     """
-    return emit(lambda: steelyard.policy_apply(policy, source, out=out, **keywords(options)), output)
+    return emit(lambda: steelyard.policy_apply(policy, source, output=file, **keywords(options)), output)

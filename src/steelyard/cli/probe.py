@@ -15,7 +15,7 @@ def probe(
     model: Annotated[str, Parameter(name=["--model", "-m"])],
     label: str | None = None,
     pass_at: float | None = None,
-    out: Annotated[Path | None, Parameter(name=["--out", "-o"])] = None,
+    file: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
     alpha: Alpha = 0.05,
     options: RunFlags = RUN,
     output: OutputFlags = OUTPUT,
@@ -32,8 +32,8 @@ def probe(
         A yes-or-no column of the task's data. Without it, the model answers and the label is whether it is right.
     pass_at
         The score from which an answer counts as right, where scores are not just right or wrong.
-    out
+    file
         Write each item's label and the probe's out-of-fold confidence to this file, as a scores table.
     """
-    given: dict[str, Any] = {"label": label, "pass_at": pass_at, "out": out, "alpha": alpha, **keywords(options)}
+    given: dict[str, Any] = {"label": label, "pass_at": pass_at, "output": file, "alpha": alpha, **keywords(options)}
     return emit(lambda: steelyard.probe(task, model, **given), output)

@@ -107,14 +107,14 @@ def probe(
     *,
     label: str | None = None,
     pass_at: float | None = None,
-    out: Path | str | None = None,
+    output: Path | str | None = None,
     alpha: float = 0.05,
     **options: Any,
 ) -> Probe:
     """Train probes on a local model's activations, and set them beside its log-probabilities.
 
     With `label`, a yes-or-no column of the task's data, the model only reads each prompt. Without, it answers, and
-    the label is whether it is right. `out` gets a scores table. Other options are those of `RunOptions`.
+    the label is whether it is right. `output` gets a scores table. Other options are those of `RunOptions`.
     """
     check_alpha(alpha)
     lineup = Lineup.of(_unscored(task) if label else task, model, build(RunOptions, options))
@@ -151,7 +151,7 @@ def probe(
             "that the label can be read, perhaps from the wording alone, and not that the model uses it."
         ),
         alpha=alpha,
-        warnings=(*notices, *(write_table(table, Path(out)) if out else ())),
+        warnings=(*notices, *(write_table(table, Path(output)) if output else ())),
         **cases.counts,
         model=name,
         label=label,

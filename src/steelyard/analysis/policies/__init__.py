@@ -44,9 +44,9 @@ _MOST_BYTES = 10_000_000
 
 
 def policy_fit(
-    kind: str, source: Source = None, *, out: Path | str | None = None, alpha: float = 0.05, **options: Any
+    kind: str, source: Source = None, *, output: Path | str | None = None, alpha: float = 0.05, **options: Any
 ) -> PolicyFit:
-    """Fit a policy of one of the `KINDS`, check it on held-out items, and save it to `out` if that is given.
+    """Fit a policy of one of the `KINDS`, check it on held-out items, and save it to `output` if that is given.
 
     `alpha` is the chance that a guarantee which holds "with confidence" fails. Other options are those of
     `PolicyOptions` and `SourceOptions`.
@@ -60,7 +60,7 @@ def policy_fit(
         if getattr(chosen, name) != own[name]:
             takes = listing((_flag(name) for name in rule.takes), 10)
             raise InputError(f"The {kind} policy has no use for {_flag(name)}. It takes {takes}.")
-    _refuse_to_overwrite(out, source)
+    _refuse_to_overwrite(output, source)
     reading = SourceOptions(**{name: value for name, value in options.items() if name not in own})
     fitted = rule.fit(Job(source, chosen, reading, alpha, np.random.default_rng(chosen.seed)))
     n_fit, n_check = _items(fitted.fitted_on), _items(fitted.checked_on)
@@ -78,25 +78,25 @@ def policy_fit(
         checks=fitted.checks,
         policy={"kind": kind, "version": POLICY_VERSION, **saved.model_dump(mode="json")},
         details=fitted.details,
-        file=Path(out) if out else None,
+        file=Path(output) if output else None,
         outcome=fitted.outcome,
         extras=fitted.blocks,
     )
-    if out:
-        result.save(out)
+    if output:
+        result.save(output)
     return result
 
 
 def policy_apply(
-    policy: Any, source: Source = None, *, out: Path | str | None = None, **options: Any
+    policy: Any, source: Source = None, *, output: Path | str | None = None, **options: Any
 ) -> PolicyDecisions:
-    """Add a policy's decisions to new rows, which need no scores, and write them to `out` if that is given.
+    """Add a policy's decisions to new rows, which need no scores, and write them to `output` if that is given.
 
     `policy` is a saved file, its content as a mapping, or what `policy_fit` returned. `source` is a table, a store,
     a mapping from column names to values, or a list of rows. Other options are those of `SourceOptions`.
     """
     kind, rule = _load(policy)
-    _refuse_to_overwrite(out, source)
+    _refuse_to_overwrite(output, source)
     if isinstance(source, Mapping):
         source = pl.DataFrame(dict(source), strict=False)
     elif isinstance(source, list) and source and all(isinstance(row, Mapping) for row in source):
@@ -111,7 +111,7 @@ def policy_apply(
     if clashes := [name for name in added.columns if name in rows.sheet.columns]:
         rows.warn("replaced_columns", f"The decisions replace the columns {listing(clashes)}.")
     table = rows.table.with_columns(added)
-    losses = write_table(table, Path(out)) if out else ()
+    losses = write_table(table, Path(output)) if output else ()
     return PolicyDecisions(
         method=rule.guarantee,
         warnings=(*rows.notices, *losses),
@@ -119,7 +119,7 @@ def policy_apply(
         certified=rule.certified,
         n=len(table),
         added=added.columns,
-        file=Path(out) if out else None,
+        file=Path(output) if output else None,
         summary=rule.summary(added),
         table=table,
         shown=added.insert_column(0, rows.text("item").alias("item")) if rows.find("item") else added,
@@ -173,10 +173,10 @@ def _doubts(fitted: Fitted) -> list[Notice]:
     return [Notice("check_failed", message)] if over else []
 
 
-def _refuse_to_overwrite(out: Path | str | None, source: Source) -> None:
+def _refuse_to_overwrite(output: Path | str | None, source: Source) -> None:
     files = [Path(one).resolve() for one in as_list(source) if isinstance(one, str | Path)]
-    if out and Path(out).resolve() in files:
-        raise InputError(f"{out} is the source. Write to another file.")
+    if output and Path(output).resolve() in files:
+        raise InputError(f"{output} is the source. Write to another file.")
 
 
 def _items(rows: Rows) -> int:
