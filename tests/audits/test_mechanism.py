@@ -279,7 +279,7 @@ def test_a_package_adds_audits_and_a_broken_one_does_not_stop_the_rest(cli, monk
     assert "shout" in [report.audit for report in steelyard.audit("all", task, models, marks="3").audits]
     unfit = steelyard.audit("all", task, models, dry_run=True).unfit
     assert "--option marks=VALUE" in unfit["shout"] and "extra_absent" in unfit["broken"]
-    with pytest.raises(InputError, match="broken could not be loaded"):
+    with pytest.raises(InputError, match="'broken' cannot be loaded"):
         steelyard.audit("broken", task, models)
 
 

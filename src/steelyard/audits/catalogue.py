@@ -101,12 +101,7 @@ class Subject:
 
 
 def load_recipe(audit: Any, folder: Path | None) -> tuple[str, Recipe]:
-    try:
-        recipe = AUDITS.load(audit, folder) if isinstance(audit, str) else audit
-    except SteelyardError:
-        raise
-    except Exception as error:  # another package's code
-        raise InputError(f"The audit {audit} could not be loaded: {type(error).__name__}: {error}") from error
+    recipe = AUDITS.load(audit, folder) if isinstance(audit, str) else audit
     if not isinstance(recipe, Audit) and not callable(recipe):
         raise InputError(f"{audit!r} is neither an Audit nor a function that returns one.")
     return audit if isinstance(audit, str) else getattr(audit, "name", None) or audit.__name__, recipe

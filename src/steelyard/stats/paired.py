@@ -9,6 +9,8 @@ from steelyard.stats.means import Bounds, Codes, Design, Floats, row_errors, spr
 
 # With fewer differing items than this, their spread says too little to rest an interval on.
 FEW_DIFFERING = 10
+# Fewer than this cannot pass a sign test at 5% either.
+_FEWEST_TO_SHOW_SIZE = 6
 # A difference below this share of the scores' size is left over from averaging repeats, and counts as none.
 _ROUNDING = 1e-13
 
@@ -142,10 +144,11 @@ def _t_tests(moments: _Moments, a: Codes, b: Codes, bounds: Bounds | None, alpha
     n, diff, se = moments.n, moments.diff, np.sqrt(moments.variance)
     flat = se <= 1e-7 * np.abs(diff)
     sparse = moments.differing < np.minimum(FEW_DIFFERING, n / 2)
-    # As Bonett and Price do for right-or-wrong scores, add one made-up item at each extreme. Where few items
-    # differ, the extremes are the scale's, since a rare large difference may have been missed.
+    # As Bonett and Price do for right-or-wrong scores, add one made-up item at each extreme. The extremes are
+    # those seen, or the scale's if too few items differ to show how large a difference can be.
     width = bounds[1] - bounds[0] if bounds else np.inf
-    extreme = np.where(sparse & bool(bounds), width, np.where(moments.largest > 0, moments.largest, np.nan))
+    unseen = sparse & (moments.differing < _FEWEST_TO_SHOW_SIZE) & bool(bounds)
+    extreme = np.where(unseen, width, np.where(moments.largest > 0, moments.largest, np.nan))
     padded_se = np.sqrt(moments.variance + np.where(flat | sparse, 2 * (extreme / (n + 2)) ** 2, 0))
     reach = t_quantile(alpha, moments.df) * padded_se
     low, high = np.maximum(diff - reach, -width), np.minimum(diff + reach, width)
