@@ -48,6 +48,7 @@ def test_json_is_what_the_library_returns(cli):
         (["run", "task.yaml", "-m", "gpt-4o"], "PROVIDER/NAME"),
         (["run", "task.yaml", "-m", "openai/m", "--samples", "0"], "--samples must be"),
         (["run", "task.yaml", "-m", "openai/m", "--base-url", "localhost:80"], "must look like http"),
+        (["run", "task.yaml", "-m", "openai/m", "--scheduler", "foo://x"], "tcp://HOST:8786"),
         (["export", "scores.csv", "-o", "out.doc"], "out.doc"),
     ],
 )

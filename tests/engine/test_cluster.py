@@ -149,3 +149,8 @@ def test_local_workers_listen_only_on_loopback():
         hosts = {link.laddr.ip for process in family for link in process.net_connections() if link.status == "LISTEN"}
         result = json.loads(client.communicate()[0])
     assert (hosts, result["models"][0]["mean"]) == ({"127.0.0.1"}, 0.5)
+
+
+def test_a_tls_address_without_certificates_is_refused_at_once():
+    with pytest.raises(steelyard.SteelyardError, match="needs your certificates"):
+        steelyard.run(sums(1), "python/mine:add", scheduler="tls://127.0.0.1:1")

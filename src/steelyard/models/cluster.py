@@ -54,6 +54,9 @@ class Cluster:
         resources = contextlib.ExitStack()
         self._finalize = weakref.finalize(self, resources.close)
         distributed = import_extra("distributed", extra="dask", purpose="A cluster")
+        if (options.scheduler or "").startswith("tls://") and not distributed.Security().tls_ca_file:
+            variables = "DASK_DISTRIBUTED__COMM__TLS__CA_FILE, and __CLIENT__CERT and __CLIENT__KEY likewise"
+            raise InputError(f"A tls:// scheduler needs your certificates. Set {variables}.")
         address = options.scheduler or resources.enter_context(_start_local(distributed, options.workers or 1))
         try:
             self._client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)

@@ -1,6 +1,7 @@
 """The options of every command that calls models, and the checks that all options share."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -78,6 +79,8 @@ class RunOptions:
     def __post_init__(self) -> None:
         if self.scheduler and self.workers:
             raise InputError("Give --scheduler for a cluster that is running, or --workers to start one, not both.")
+        if self.scheduler and not re.fullmatch(r"((tcp|tls|wss?|ucx)://)?([\w.-]+|\[[\w:]+]):\d{1,5}", self.scheduler):
+            raise InputError(f"--scheduler takes an address such as tcp://HOST:8786, not {self.scheduler!r}.")
         whole = {"samples": 1, "limit": 1, "seed": 0, "concurrency": 1, "max_tokens": 1, "retries": 0, "workers": 1}
         for name, least in whole.items():
             at_least(name, getattr(self, name), least, whole=True)
