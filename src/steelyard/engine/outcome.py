@@ -20,6 +20,10 @@ from steelyard.store.scores import read_runs
 
 MOST_FAILURES_LISTED = 1000
 _FAILURES_SHOWN = 5
+_RANKED_ON = (
+    *("model", "task", "item", "sample", "variant", "cluster", "metric", "score", "status", "reason"),
+    *("scale_low", "scale_high", "lower_is_better", "caveat", "design", "limit"),
+)
 _RETRY = " Run the same command to retry the calls that failed or were not made; stored replies need --fresh."
 
 
@@ -99,6 +103,8 @@ def summarise(
     """Rank finished runs."""
     with Store(options.store) as store:
         loaded = read_runs(store, runs)
+    if options.cluster is None:  # a million rows' other columns take hundreds of megabytes
+        loaded = Loaded(loaded.table.select(name for name in _RANKED_ON if name in loaded.table), loaded.notices)
     ranking = rank_scores(load_scores(Loaded(loaded.table, (*notices, *loaded.notices)), options), alpha=alpha)
     missing = loaded.table.filter(pl.col("score").is_null()).select("model", "task", "item", "sample", "reason")
     return Run(

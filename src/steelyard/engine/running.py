@@ -1,5 +1,6 @@
 """Run models on a task."""
 
+import gc
 from collections import Counter
 from typing import Any, Literal, overload
 
@@ -16,6 +17,7 @@ from steelyard.records.results import Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
 from steelyard.store.runs import start_run
 from steelyard.tasks.loading import TaskSpec
+from steelyard.tasks.packed import Packed
 
 _FEWEST_REPEATS_TO_JUDGE = 10
 
@@ -62,7 +64,9 @@ def run(
         return preview(lineup, asks_confidence=confidence == "stated")
     run_id, tally, notices = run_blocking(_run(lineup, confidence))
     reading = SourceOptions(store=lineup.options.store)
-    del lineup  # a large task's items and its table of scores need not be in memory together
+    if isinstance(lineup.items, Packed):  # a large task's items and its scores need not be in memory together
+        del lineup
+        gc.collect()
     return summarise([run_id], tally, notices, reading, alpha)
 
 

@@ -1,6 +1,8 @@
-"""Hold very many rows or items as bytes, in about a third of the memory."""
+"""Hold very many rows or items as bytes, which take far less memory."""
 
+import copy
 import pickle
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from operator import attrgetter
@@ -22,29 +24,34 @@ class Packed(Sequence[T]):
 
     def __init__(self, values: Iterable[T] = ()) -> None:
         numbers: dict[Any, int] = {}
-        self._parcels = [pickle.dumps(_flat(value, numbers) if isinstance(value, Item) else value) for value in values]
+        # One buffer goes back to the system when it is freed. A million small objects would not.
+        self._buffer, self._edges = bytearray(), array("q", [0])
+        for value in values:
+            self._buffer += pickle.dumps(_flat(value, numbers) if isinstance(value, Item) else value)
+            self._edges.append(len(self._buffer))
+        self._order: Sequence[int] = range(len(self._edges) - 1)
         self._contexts = list(numbers)
 
     def __len__(self) -> int:
-        return len(self._parcels)
+        return len(self._order)
 
     @overload
     def __getitem__(self, index: int) -> T: ...
     @overload
     def __getitem__(self, index: slice) -> Sequence[T]: ...
     def __getitem__(self, index: int | slice) -> T | Sequence[T]:
-        return self.take(range(len(self))[index]) if isinstance(index, slice) else self._unpack(self._parcels[index])
+        return self.take(range(len(self))[index]) if isinstance(index, slice) else self._unpack(self._order[index])
 
     def __iter__(self) -> Iterator[T]:
-        return map(self._unpack, self._parcels)
+        return map(self._unpack, self._order)
 
     def take(self, indices: Iterable[int]) -> "Packed[T]":
-        chosen = Packed[T]()
-        chosen._parcels, chosen._contexts = [self._parcels[index] for index in indices], self._contexts
+        chosen = copy.copy(self)
+        chosen._order = array("q", (self._order[index] for index in indices))
         return chosen
 
-    def _unpack(self, parcel: bytes) -> T:
-        value: Any = pickle.loads(parcel)
+    def _unpack(self, place: int) -> T:
+        value: Any = pickle.loads(self._buffer[self._edges[place] : self._edges[place + 1]])
         if self._contexts:
             value[_CONTEXT] = self._contexts[value[_CONTEXT]]
             value = Item(*value)
