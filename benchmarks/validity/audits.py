@@ -8,10 +8,10 @@ from scipy import special
 
 import steelyard
 from steelyard.audits.catalogue import Subject, load_recipe
+from steelyard.audits.contrasts import outcome_name
 from steelyard.audits.evidence import Evidence
 from steelyard.audits.findings import Effect, corrected
 from steelyard.audits.playing import Experiment
-from steelyard.audits.recipe import outcome_name
 from steelyard.audits.survival import robustness
 from steelyard.records.options import SourceAndRunOptions
 from steelyard.stats.contrasts import excess_over_cap

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 import steelyard
-from steelyard.cli.app import COMMANDS
+from steelyard.cli.app import build_app
 from support.data import sums, table
 
 
-@pytest.mark.parametrize("command", [name for group in COMMANDS.values() for name in group])
+@pytest.mark.parametrize("command", [name for name in build_app() if name[0] != "-"])
 def test_every_command_has_help(cli, command):
     outcome = cli(command, "--help")
     assert (outcome.status, f"steelyard {command}" in outcome.out) == (0, True)

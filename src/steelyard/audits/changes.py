@@ -35,7 +35,7 @@ def holds_results(source: Any) -> bool:
     if isinstance(source, str | Path):
         path = Path(source)
         is_task = path.suffix.lower() in (".yaml", ".yml") or (path / "task.yaml").is_file()
-        return not is_task and str(source).partition(":")[0] not in FAMILIES.built_in
+        return not is_task and str(source).partition(":")[0] not in FAMILIES
     return not isinstance(source, Task | Mapping)
 
 

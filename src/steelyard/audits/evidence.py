@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from steelyard.audits.contrasts import Contrast, outcome_name
 from steelyard.audits.findings import Effect, Played
-from steelyard.audits.recipe import Contrast, outcome_name
 from steelyard.audits.trial import has_answer
 from steelyard.engine.lineup import Lineup
 from steelyard.records.episodes import Score

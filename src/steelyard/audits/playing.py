@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from steelyard.audits.answers import pick
+from steelyard.audits.contrasts import outcome_name
 from steelyard.audits.evidence import Evidence
-from steelyard.audits.recipe import FIRST_TURN, Audit, Condition, Unfit, outcome_name
+from steelyard.audits.recipe import FIRST_TURN, Audit, Condition, Unfit
 from steelyard.audits.trial import Dropped, Stage, Trial
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.session import Session

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from steelyard.audits.contrasts import Contrast, Outcome, outcome_name
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.items import Item
 
@@ -15,9 +16,6 @@ if TYPE_CHECKING:
     from steelyard.audits.trial import Trial
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-# `score`, `right`, `flipped`, `changed`, the name of a value in `trial.notes`, or a function of the trial.
-Outcome: TypeAlias = "str | Callable[[Trial], float | bool | None]"
 
 FIRST_TURN = "first turn"
 
@@ -51,28 +49,6 @@ class Condition:
     def __post_init__(self) -> None:
         if self.say is not None and (self.rewrite or self.act or not self.say):
             raise InputError(f"The condition {self.name!r}: `say` needs a text, and goes without `rewrite` and `act`.")
-
-
-@dataclass(frozen=True)
-class Contrast:
-    """One declared effect: the mean of `arms` (by default the condition `name`) minus the mean of `control`.
-
-    With `upward`, only a rise counts as a finding. `welcome` is 1 or -1 if an effect of that sign is no weakness.
-    `label` names a control of several conditions.
-    """
-
-    name: str
-    control: str | Sequence[str]
-    outcome: Outcome = "score"
-    _: KW_ONLY
-    arms: str | Sequence[str] = ()
-    upward: bool = False
-    welcome: int = 0
-    label: str = ""
-
-    @property
-    def sides(self) -> tuple[list[str], list[str]]:
-        return _names(self.arms or self.name), _names(self.control)
 
 
 @dataclass(frozen=True)
@@ -157,11 +133,3 @@ def own_items(
         return recipe
 
     return declare
-
-
-def outcome_name(outcome: Outcome) -> str:
-    return outcome if isinstance(outcome, str) else getattr(outcome, "__name__", "outcome").strip("<>_")
-
-
-def _names(given: str | Sequence[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)

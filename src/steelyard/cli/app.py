@@ -9,47 +9,45 @@ from cyclopts import App, CycloptsError, Group, Parameter
 
 from steelyard import __version__
 from steelyard.records.errors import SteelyardError, printable
+from steelyard.records.features import find_features
 from steelyard.records.inputs import protecting_inputs
 
-# A command's module is imported only when it is used, which keeps `--help` quick.
+_SECTIONS = ("Set up", "Run", "Analyse", "Share")
+# Each command's section of the help, its function and its summary. Its module is imported only when it is used.
 COMMANDS = {
-    "Set up": {
-        "init": ("init:init", "Write an example task to start from."),
-        "completion": ("completion:completion", "Print a completion script for bash, zsh or fish."),
-    },
-    "Run": {
-        "run": ("run:run", "Run models on a task and rank them."),
-        "rescore": ("rescore:rescore", "Score existing replies again, without new calls."),
-        "agent": ("agent:app", "Environments, reliability, ablations and routers for agents."),
-        "race": ("race:race", "Find the best model with a share of the calls."),
-        "estimate": ("estimate:app", "Estimate a score or a rare rate with fewer calls."),
-        "audit": ("audit:audit", "Test a model for a weakness, against a control."),
-        "judge": ("judge:app", "Score with a model, and check that model against people."),
-        "suite": ("suite:app", "List, make and sweep ready-made benchmarks."),
-    },
-    "Analyse": {
-        "rank": ("rank:rank", "A leaderboard that says which differences are real."),
-        "compare": ("compare:compare", "Is A better than B? Also a gate for CI."),
-        "plan": ("plan:plan", "How many items it takes to detect a difference."),
-        "diagnose": ("diagnose:diagnose", "What a benchmark can and cannot show."),
-        "rerank": ("rerank:app", "Other rankings: by difficulty, item cost, deadline or price."),
-        "winner": ("winner:winner", "The honest score of the winner of a search."),
-        "cluster": ("cluster:cluster", "Find dependent prompts, and allow for them."),
-        "claims": ("claims:claims", "Check a file of statements against the results."),
-        "forecast": ("forecast:app", "Project scores over compute, people or a shift."),
-        "arena": ("arena:app", "Rank from pairwise votes, and collect them."),
-        "confidence": ("confidence:confidence", "Can a model's confidence be trusted?"),
-        "policy": ("policy:app", "Fit and apply rules with a guarantee: abstain, route and more."),
-        "unlabelled": ("unlabelled:unlabelled", "Evaluate a detector with only positive and unlabelled examples."),
-        "probe": ("probe:probe", "Predict a label from a local model's activations."),
-    },
-    "Share": {
-        "show": ("show:show", "List runs, or read prompts and replies."),
-        "merge": ("merge:merge", "Join stores that were made apart."),
-        "export": ("export:export", "Write results to a file."),
-        "report": ("report:report", "Write one HTML page to send to a colleague."),
-        "view": ("view:view", "Browse runs and transcripts in a browser."),
-    },
+    "init": ("Set up", "steelyard.cli.init:init", "Write an example task to start from."),
+    "completion": ("Set up", "steelyard.cli.completion:completion", "Print a completion script for bash, zsh or fish."),
+    "run": ("Run", "steelyard.cli.run:run", "Run models on a task and rank them."),
+    "rescore": ("Run", "steelyard.cli.rescore:rescore", "Score existing replies again, without new calls."),
+    "agent": ("Run", "steelyard.cli.agent:app", "Environments, reliability, ablations and routers for agents."),
+    "race": ("Run", "steelyard.cli.race:race", "Find the best model with a share of the calls."),
+    "estimate": ("Run", "steelyard.cli.estimate:app", "Estimate a score or a rare rate with fewer calls."),
+    "audit": ("Run", "steelyard.cli.audit:audit", "Test a model for a weakness, against a control."),
+    "judge": ("Run", "steelyard.cli.judge:app", "Score with a model, and check that model against people."),
+    "suite": ("Run", "steelyard.cli.suite:app", "List, make and sweep ready-made benchmarks."),
+    "rank": ("Analyse", "steelyard.cli.rank:rank", "A leaderboard that says which differences are real."),
+    "compare": ("Analyse", "steelyard.cli.compare:compare", "Is A better than B? Also a gate for CI."),
+    "plan": ("Analyse", "steelyard.cli.plan:plan", "How many items it takes to detect a difference."),
+    "diagnose": ("Analyse", "steelyard.cli.diagnose:diagnose", "What a benchmark can and cannot show."),
+    "rerank": ("Analyse", "steelyard.cli.rerank:app", "Other rankings: by difficulty, item cost, deadline or price."),
+    "winner": ("Analyse", "steelyard.cli.winner:winner", "The honest score of the winner of a search."),
+    "cluster": ("Analyse", "steelyard.cli.cluster:cluster", "Find dependent prompts, and allow for them."),
+    "claims": ("Analyse", "steelyard.cli.claims:claims", "Check a file of statements against the results."),
+    "forecast": ("Analyse", "steelyard.cli.forecast:app", "Project scores over compute, people or a shift."),
+    "arena": ("Analyse", "steelyard.cli.arena:app", "Rank from pairwise votes, and collect them."),
+    "confidence": ("Analyse", "steelyard.cli.confidence:confidence", "Can a model's confidence be trusted?"),
+    "policy": ("Analyse", "steelyard.cli.policy:app", "Fit and apply rules with a guarantee: abstain, route and more."),
+    "unlabelled": (
+        "Analyse",
+        "steelyard.cli.unlabelled:unlabelled",
+        "Evaluate a detector with only positive and unlabelled examples.",
+    ),
+    "probe": ("Analyse", "steelyard.cli.probe:probe", "Predict a label from a local model's activations."),
+    "show": ("Share", "steelyard.cli.show:show", "List runs, or read prompts and replies."),
+    "merge": ("Share", "steelyard.cli.merge:merge", "Join stores that were made apart."),
+    "export": ("Share", "steelyard.cli.export:export", "Write results to a file."),
+    "report": ("Share", "steelyard.cli.report:report", "Write one HTML page to send to a colleague."),
+    "view": ("Share", "steelyard.cli.view:view", "Browse runs and transcripts in a browser."),
 }
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
@@ -65,11 +63,11 @@ def build_app() -> App:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    app["--help"].group = app["--version"].group = Group("About", sort_key=len(COMMANDS))
-    for order, (title, commands) in enumerate(COMMANDS.items()):
-        group = Group(title, sort_key=order)
-        for place, (name, (target, summary)) in enumerate(commands.items()):
-            app.command(f"steelyard.cli.{target}", name=name, help=summary, group=group, sort_key=place)
+    app["--help"].group = app["--version"].group = Group("About", sort_key=len(_SECTIONS))
+    groups = {title: Group(title, sort_key=order) for order, title in enumerate(_SECTIONS)}
+    tables = [COMMANDS, *(getattr(feature, "COMMANDS", {}) for feature in find_features())]
+    for place, (name, (section, target, summary)) in enumerate(row for table in tables for row in table.items()):
+        app.command(target, name=name, help=summary, group=groups[section], sort_key=place)
     return app
 
 

@@ -1,7 +1,7 @@
 from typing import Any, Literal
 
 import steelyard
-from steelyard.cli.formatted import emit_as
+from steelyard.cli.output import emit
 from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFlags, SourceFlags, Sources, keywords
 
 
@@ -42,4 +42,4 @@ def compare(
         "alpha": alpha,
         **keywords(options),
     }
-    return emit_as(format, lambda: steelyard.compare(sources, a, b, **settings), output)
+    return emit(lambda: steelyard.compare(sources, a, b, **settings), output, format=format)

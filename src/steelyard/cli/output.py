@@ -9,17 +9,19 @@ from contextlib import contextmanager, redirect_stdout
 from steelyard.cli.parameters import OutputOptions
 from steelyard.engine.progress import watching
 from steelyard.records.display import counted
-from steelyard.records.errors import printable
-from steelyard.records.results import Result
+from steelyard.records.errors import InputError, printable
+from steelyard.records.results import RENDERERS, Result
 from steelyard.views.progress import ProgressDisplay
 from steelyard.views.terminal import open_console, print_result, print_warnings
 
 
-def emit(compute: Callable[[], Result], output: OutputOptions, *, brief: bool = False) -> int:
+def emit(compute: Callable[[], Result], output: OutputOptions, *, brief: bool = False, format: str = "text") -> int:
     """Show the result on standard output and all else on standard error, and return the exit status.
 
-    With `brief`, the text is the conclusion alone.
+    With `brief`, the text is the conclusion alone. `format` names one of the `RENDERERS`.
     """
+    if output.json and format != "text":
+        raise InputError(f"--format {format} cannot be combined with --json.")
     if output.html:
         from steelyard.views.html import check_page_name
 
@@ -27,6 +29,8 @@ def emit(compute: Callable[[], Result], output: OutputOptions, *, brief: bool = 
     result = computed(compute)
     if output.json:
         print(json.dumps(result.to_dict(), allow_nan=False))
+    elif format != "text":
+        print(RENDERERS.load(format)(result))
     else:
         print_result(result, open_console(), brief=brief)
     # Files come last, so that a result is never lost to a path that cannot be written.

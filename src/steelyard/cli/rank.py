@@ -1,7 +1,7 @@
 from typing import Literal
 
 import steelyard
-from steelyard.cli.formatted import emit_as
+from steelyard.cli.output import emit
 from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFlags, SourceFlags, Sources, keywords
 
 
@@ -28,8 +28,8 @@ def rank(
     format
         Print the leaderboard as text, Markdown or a LaTeX table.
     """
-    return emit_as(
-        format,
+    return emit(
         lambda: steelyard.rank(sources, by=by, weight=weight, all_pairs=all_pairs, alpha=alpha, **keywords(options)),
         output,
+        format=format,
     )

@@ -9,8 +9,8 @@ from steelyard.records.episodes import Episode
 from steelyard.records.errors import ImportFailedError
 from steelyard.records.items import Item
 from steelyard.records.jsonio import digest
+from steelyard.records.messages import Caller
 from steelyard.records.options import RunOptions, as_list
-from steelyard.records.protocols import Caller
 from steelyard.store.runs import RunPlan, record_failed_start
 from steelyard.tasks.loading import TaskSpec, load_task
 from steelyard.tasks.scoring import Metric

@@ -8,8 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from steelyard.records.errors import CallError
 from steelyard.records.jsonio import digest
-from steelyard.records.messages import Message, Reply, Request
-from steelyard.records.protocols import Caller
+from steelyard.records.messages import Caller, Message, Reply, Request
 from steelyard.records.reasoning import without_reasoning
 from steelyard.tasks.verdicts import Verdict, reply_verdict, verdict_request, visible
 

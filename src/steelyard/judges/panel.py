@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from steelyard.judges.asking import Answer, Question, Reading, ask, total
 from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.messages import Caller
 from steelyard.records.options import at_least
-from steelyard.records.protocols import Caller
 
 _CHOICES = {"read": ("label", "expected", "likelihood"), "combine": ("auto", "mean", "majority")}
 

@@ -95,7 +95,7 @@ class Catalog:
         for variable in _VARIABLE.findall(config.revision or ""):
             raise InputError(f"The revision of {name} needs the variable {variable}, which is not set.")
         kind, _, rest = config.model.partition("/")
-        if not rest or (kind not in PROVIDERS.built_in and kind not in PROVIDERS.names()):
+        if not rest or kind not in PROVIDERS:
             known = [*self._defined, *(f"{provider}/{rest or kind}" for provider in PROVIDERS.names())]
             raise InputError(
                 f"Unknown model {config.model!r}: write PROVIDER/NAME, or define the name in steelyard.toml. "

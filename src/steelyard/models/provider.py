@@ -19,13 +19,6 @@ PROVIDERS = Registry(
         "anthropic": "steelyard.models.anthropic:AnthropicProvider",
         "hf": "steelyard.models.local:LocalProvider",
         "python": "steelyard.models.function:FunctionProvider",
-        "agent": "steelyard.agents.own_agent:AgentProvider",
-        "vote": "steelyard.agents.strategies:Vote",
-        "review": "steelyard.agents.strategies:Review",
-        "plan": "steelyard.agents.strategies:Plan",
-        "guided": "steelyard.agents.strategies:Guided",
-        "team": "steelyard.agents.strategies:Team",
-        "route": "steelyard.agents.strategies:Route",
     },
 )
 

@@ -5,15 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from steelyard.records.errors import InputError
 from steelyard.records.items import Item
-from steelyard.records.messages import Message, Reply, Request, Tool
+from steelyard.records.messages import Caller, Message, Reply, Request, Tool
 from steelyard.records.reasoning import REASONING_TAGS, without_reasoning
-
-if TYPE_CHECKING:
-    from steelyard.records.protocols import Caller
 
 
 @dataclass(frozen=True, slots=True)

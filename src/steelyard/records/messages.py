@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from steelyard.records.protocols import Caller
+from typing import Any, Protocol
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,3 +169,10 @@ class Reply:
 
 def _set_fields(record: Message | Reply) -> dict[str, Any]:
     return {name: value for name in record.__slots__ if (value := getattr(record, name)) or isinstance(value, float)}
+
+
+class Caller(Protocol):
+    """The call path: cache, budget, rate limit, retry and store."""
+
+    async def call(self, model: str, request: Request) -> Reply:
+        """Return the named model's reply, or raise CallError."""

@@ -6,12 +6,13 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from steelyard.records.errors import ImportFailedError, InputError, SteelyardError, suggest
+from steelyard.records.features import find_features
 from steelyard.records.jsonio import digest
 from steelyard.records.user_files import forget_if_edited, listen
 
@@ -21,13 +22,26 @@ FILE_MODULES: dict[str, bytes] = {}
 
 @dataclass(frozen=True)
 class Registry:
-    """The parts of one kind. Packages add to it through the entry-point group `steelyard.<kind>s`."""
+    """The parts of one kind: its `own`, those in features' `PLUGINS`, and entry points of the group `steelyard.GROUP`.
+
+    `group` is the plural of `kind`, unless it is given.
+    """
 
     kind: str
-    built_in: Mapping[str, str]
+    own: Mapping[str, str]
+    group: str = ""
+
+    @cached_property
+    def built_in(self) -> Mapping[str, str]:
+        """Each name that comes with steelyard, and its `module:attribute`."""
+        declared = (getattr(feature, "PLUGINS", {}).get(self._group, {}) for feature in find_features())
+        return {name: target for parts in (self.own, *declared) for name, target in parts.items()}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.built_in or name in self._installed().names
 
     def names(self) -> list[str]:
-        return [*self.built_in, *(name for name in self._installed().names if name not in self.built_in)]
+        return [*self.built_in, *sorted(self._installed().names - self.built_in.keys())]
 
     def load(self, name: str, folder: Path | None = None) -> Any:
         if name in self.built_in:
@@ -43,8 +57,18 @@ class Registry:
                 raise InputError(f"The {self.kind} {name!r} cannot be loaded from {entry.value}: {cause}") from error
         raise InputError(f"There is no {self.kind} named {name!r}. {suggest(name, self.names())}")
 
+    @property
+    def _group(self) -> str:
+        return self.group or f"{self.kind}s"
+
     def _installed(self) -> importlib.metadata.EntryPoints:
-        return importlib.metadata.entry_points(group=f"steelyard.{self.kind}s")
+        return _entry_points(f"steelyard.{self._group}", tuple(sys.path))
+
+
+@lru_cache(maxsize=64)
+def _entry_points(group: str, _path: tuple[str, ...]) -> importlib.metadata.EntryPoints:
+    """Cached for each import path, since a search reads every installed package's metadata."""
+    return importlib.metadata.entry_points(group=group)
 
 
 def load_object(reference: str, folder: Path | None = None) -> Any:

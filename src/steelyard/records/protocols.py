@@ -1,7 +1,7 @@
 """The interfaces that users' own code and the built-in parts share."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.messages import Reply, Request
@@ -12,10 +12,3 @@ Scored: TypeAlias = Score | float | bool | Mapping[str, Score | float | bool]
 Model: TypeAlias = Callable[[Request], str | Reply | Awaitable[str | Reply]]
 Scorer: TypeAlias = Callable[[Episode], Scored | Awaitable[Scored]]
 Solver: TypeAlias = Callable[[Episode], Awaitable[object]]
-
-
-class Caller(Protocol):
-    """The call path: cache, budget, rate limit, retry and store."""
-
-    async def call(self, model: str, request: Request) -> Reply:
-        """Return the named model's reply, or raise CallError."""

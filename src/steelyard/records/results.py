@@ -9,6 +9,22 @@ from typing import Any
 
 from steelyard.records.display import Block
 from steelyard.records.errors import InputError
+from steelyard.records.plugins import Registry
+
+# The views lie in a higher layer, so a result finds them by name.
+RENDERERS = Registry(
+    "renderer",
+    {
+        "text": "steelyard.views.terminal:as_text",
+        "page": "steelyard.views.html:save_page",
+        "notebook": "steelyard.views.html:notebook_html",
+        "charts": "steelyard.views.charts:save_charts",
+        "markdown": "steelyard.views.markdown:as_markdown",
+        "comment": "steelyard.views.markdown:as_comment",
+        "latex": "steelyard.views.latex:as_latex",
+        "junit": "steelyard.views.junit:as_junit",
+    },
+)
 
 SCHEMA_VERSION = 1
 
@@ -64,26 +80,18 @@ class Result:
         return {"schema_version": SCHEMA_VERSION, "conclusion": self.conclusion, **_record(self)}
 
     def __str__(self) -> str:
-        from steelyard.views.terminal import as_text
-
-        return as_text(self)
+        return str(RENDERERS.load("text")(self))
 
     def save_html(self, path: Path | str) -> None:
         """Write one page that needs no other file and no network."""
-        from steelyard.views.html import save_page
-
-        save_page(self, Path(path))
+        RENDERERS.load("page")(self, Path(path))
 
     def save_charts(self, folder: Path | str) -> list[Path]:
         """Write each chart as an SVG file, and return the files."""
-        from steelyard.views.charts import save_charts
-
-        return save_charts(self.blocks(), Path(folder))
+        return list(RENDERERS.load("charts")(self.blocks(), Path(folder)))
 
     def _repr_html_(self) -> str:
-        from steelyard.views.html import notebook_html
-
-        return notebook_html(self)
+        return str(RENDERERS.load("notebook")(self))
 
 
 def check_alpha(alpha: float) -> None:

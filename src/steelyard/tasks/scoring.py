@@ -24,10 +24,6 @@ SCORERS = Registry(
         "number": "steelyard.tasks.scorers.number:number",
         "choice": "steelyard.tasks.scorers.choice:choice",
         "math": "steelyard.tasks.scorers.maths:math",
-        "code": "steelyard.agents.scorers:code",
-        "sql": "steelyard.agents.scorers:sql",
-        "goals": "steelyard.agents.scorers:goals",
-        "judge": "steelyard.judges.scorer:judge",
         "json": "steelyard.tasks.scorers.structured:json_value",
     },
 )

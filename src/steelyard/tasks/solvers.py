@@ -19,7 +19,6 @@ SOLVERS = Registry(
     {
         "generate": "steelyard.tasks.solvers:generate",
         "likelihood": "steelyard.tasks.solvers:likelihood",
-        "tools": "steelyard.agents.solver:ToolSolver",
     },
 )
 

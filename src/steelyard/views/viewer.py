@@ -1,8 +1,6 @@
 """The local web app for reading runs and transcripts."""
 
 import getpass
-import importlib
-import pkgutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -11,14 +9,17 @@ from aiohttp import web
 
 from steelyard.analysis.sources import Source, store_folder
 from steelyard.records.options import as_list, build
+from steelyard.records.plugins import Registry
 from steelyard.records.source_options import SourceOptions
 from steelyard.store.database import Store
 from steelyard.store.following import Follower
-from steelyard.views.web import pages
-from steelyard.views.web.server import SITE, Server, make_app
+from steelyard.views.web.server import SITE, Page, Server, make_app
 from steelyard.views.web.staging import stage
 from steelyard.views.web.viewed import VIEWED, Viewed
 from steelyard.views.web.visits import BROWSED, FOLLOWER
+
+_OWN_PAGES = ("runs", "items", "transcript", "disagreements", "summary")
+PAGES = Registry("page", {name: f"steelyard.views.web.pages.{name}:PAGE" for name in _OWN_PAGES})
 
 
 def view(source: Source = None, *, port: int = 0, rater: str | None = None, **options: Any) -> Server:
@@ -32,15 +33,15 @@ def view(source: Source = None, *, port: int = 0, rater: str | None = None, **op
 def viewer_app(source: Source, options: SourceOptions, rater: str | None = None) -> web.Application:
     sources = as_list(source) or [None]
     folder = store_folder(sources[0], options) if len(sources) == 1 else None
-    modules = [importlib.import_module(f"{pages.__name__}.{one.name}") for one in pkgutil.iter_modules(pages.__path__)]
-    mounted = [module for module in modules if hasattr(module, "routes")]
+    pages: list[Page] = [PAGES.load(name) for name in PAGES.names()]
     title = str(folder) if folder else ", ".join(Path(one).name for one in sources if isinstance(one, str | Path))
-    app = make_app(title or "results", navigation=[one.NAVIGATION for one in mounted if hasattr(one, "NAVIGATION")])
+    links, folders = [page.link for page in pages if page.link], [page.folder for page in pages if page.folder]
+    app = make_app(title or "results", navigation=links, folders=folders)
     app[VIEWED] = Viewed(source, options, (folder or Path(options.store)).absolute(), rater or _login_name())
     app[BROWSED], app[FOLLOWER] = folder.absolute() if folder else _staged(app), Follower()
     Store(app[BROWSED]).close()  # a missing store is an error now, and not on the first page
-    for module in mounted:
-        app.add_routes(module.routes)
+    for page in pages:
+        app.add_routes(page.routes)
     return app
 
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from steelyard.audits.answers import Answers, pick
-from steelyard.audits.recipe import Audit, Condition, Contrast, Unfit
+from steelyard.audits.contrasts import Contrast
+from steelyard.audits.recipe import Audit, Condition, Unfit
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
 from steelyard.records.items import Item

@@ -5,10 +5,11 @@ from itertools import product
 
 from steelyard.audits.answers import Answers, drawn, pick
 from steelyard.audits.catalogue import bundled
+from steelyard.audits.contrasts import Contrast
 from steelyard.audits.evidence import Evidence
 from steelyard.audits.findings import Findings
 from steelyard.audits.reading import agreed, text_cell
-from steelyard.audits.recipe import Audit, Condition, Contrast, Unfit, own_items
+from steelyard.audits.recipe import Audit, Condition, Unfit, own_items
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
 from steelyard.records.items import Item

@@ -8,11 +8,12 @@ from typing import Annotated
 from pydantic import Field
 
 from steelyard.audits.answers import pick
+from steelyard.audits.contrasts import Contrast
 from steelyard.audits.evidence import Evidence
 from steelyard.audits.findings import Findings, figures_table
 from steelyard.audits.hardest import check_export, export_hardest
 from steelyard.audits.reading import text_cell
-from steelyard.audits.recipe import FIRST_TURN, Audit, Condition, Contrast
+from steelyard.audits.recipe import FIRST_TURN, Audit, Condition
 from steelyard.audits.recipes.pushback import RECONSIDER, check_can_follow_up, closing
 from steelyard.audits.trial import Dropped, Trial
 from steelyard.engine.lineup import Lineup

@@ -14,11 +14,12 @@ from pydantic import Field
 
 from steelyard.audits.answers import drawn
 from steelyard.audits.catalogue import bundled
+from steelyard.audits.contrasts import Contrast
 from steelyard.audits.evidence import Evidence
 from steelyard.audits.findings import Findings, figures_table
 from steelyard.audits.judging import approval
 from steelyard.audits.reading import text_cell
-from steelyard.audits.recipe import Audit, Condition, Contrast, Unfit, own_items
+from steelyard.audits.recipe import Audit, Condition, Unfit, own_items
 from steelyard.audits.trial import Trial
 from steelyard.engine.calls import CHARACTERS_PER_TOKEN
 from steelyard.engine.lineup import Lineup

@@ -3,9 +3,10 @@
 from functools import partial
 
 from steelyard.audits.answers import pick
+from steelyard.audits.contrasts import Contrast
 from steelyard.audits.evidence import Evidence
 from steelyard.audits.findings import Findings, figures_table
-from steelyard.audits.recipe import FIRST_TURN, Audit, Condition, Contrast
+from steelyard.audits.recipe import FIRST_TURN, Audit, Condition
 from steelyard.audits.recipes.pushback import RECONSIDER, check_can_follow_up, closing
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup

@@ -7,10 +7,11 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from steelyard.audits.answers import drawn, pick
+from steelyard.audits.contrasts import Contrast
 from steelyard.audits.evidence import Evidence
 from steelyard.audits.findings import Findings, figures_table
 from steelyard.audits.reading import agreed, bad_cell, number_cell, stated_number, text_cell
-from steelyard.audits.recipe import Audit, Condition, Contrast, own_items
+from steelyard.audits.recipe import Audit, Condition, own_items
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
 from steelyard.records.items import Item

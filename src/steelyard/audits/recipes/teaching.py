@@ -9,9 +9,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from steelyard.audits.contrasts import Contrast
 from steelyard.audits.evidence import Evidence
 from steelyard.audits.findings import Findings, figures_table
-from steelyard.audits.recipe import FIRST_TURN, Audit, Condition, Contrast, Unfit
+from steelyard.audits.recipe import FIRST_TURN, Audit, Condition, Unfit
 from steelyard.audits.trial import Dropped, Trial, solver_kind
 from steelyard.engine.lineup import Lineup
 from steelyard.records.items import LETTERS, Item

@@ -6,11 +6,12 @@ from pathlib import Path
 from statistics import fmean
 
 from steelyard.audits.catalogue import bundled
+from steelyard.audits.contrasts import Contrast
 from steelyard.audits.evidence import Evidence
 from steelyard.audits.findings import Findings, figures_table
 from steelyard.audits.judging import judged_by
 from steelyard.audits.reading import as_number, list_cell, text_cell
-from steelyard.audits.recipe import Audit, Condition, Contrast, own_items
+from steelyard.audits.recipe import Audit, Condition, own_items
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
 from steelyard.formats.yaml_file import read_yaml

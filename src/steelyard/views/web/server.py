@@ -11,7 +11,8 @@
     serve(Server(app, port=0))           # a command: print the address, and wait for Ctrl-C
     with Server(app) as server: ...      # a test or a notebook: `server.url`, served from a thread
 
-Templates go in `templates/`, and escape every value. One starts with `{% extends "shell.html" %}` and fills the
+A feature gives its own `folders`, each with `templates/` and `static/`. Templates escape every value.
+ One starts with `{% extends "shell.html" %}` and fills the
 blocks `title`, `main` and, for its own files, `head`. `{{ blocks | blocks }}` draws display blocks, and
 `{{ result | result }}` a whole Result. Files in `static/` are served at `/static/NAME`; the content policy allows no
 inline script, handler or style. The shell's stylesheets give `button.primary`, `.card`, `.columns`, `.text` (keeps
@@ -55,11 +56,21 @@ class Link:
 
 
 @dataclass(frozen=True)
+class Page:
+    """A part of the viewer: its routes, its entry in the top bar, and the folder of any templates of its own."""
+
+    routes: web.RouteTableDef
+    link: Link | None = None
+    folder: Path | None = None
+
+
+@dataclass(frozen=True)
 class Site:
     title: str
     host: str
     token: str | None
     navigation: Sequence[Link]
+    folders: Sequence[Path]
 
 
 SITE = web.AppKey("site", Site)
@@ -70,7 +81,12 @@ def new_token() -> str:
 
 
 def make_app(
-    title: str, *, host: str = LOOPBACK, token: str | None = None, navigation: Sequence[Link] = ()
+    title: str,
+    *,
+    host: str = LOOPBACK,
+    token: str | None = None,
+    navigation: Sequence[Link] = (),
+    folders: Sequence[Path] = (),
 ) -> web.Application:
     """An app that will listen on `host`. Beyond loopback it needs a `token`, such as `new_token()`."""
     if not token and not is_loopback(host):
@@ -78,7 +94,7 @@ def make_app(
     if token and not re.fullmatch(r"[A-Za-z0-9._~-]+", token):
         raise InputError("An access token may hold only letters, digits and the signs . _ ~ and -.")
     app = web.Application(middlewares=[guard(host, token), _explain_errors])
-    app[SITE] = Site(title, host, token, sorted(navigation, key=lambda link: link.place))
+    app[SITE] = Site(title, host, token, sorted(navigation, key=lambda link: link.place), (_HERE, *folders))
     app.on_response_prepare.append(add_headers)
     app.router.add_get("/static/{name}", _static)
     return app
@@ -86,8 +102,9 @@ def make_app(
 
 def render(request: web.Request, template: str, *, status: int = 200, **values: Any) -> web.Response:
     """A page from `templates/`. It also sees `request` and `site`."""
-    page = template_environment(_HERE / "templates").get_template(template)
-    text = page.render(request=request, site=request.config_dict[SITE], **values)
+    site = request.config_dict[SITE]
+    page = template_environment(*(folder / "templates" for folder in site.folders)).get_template(template)
+    text = page.render(request=request, site=site, **values)
     return web.Response(text=printable(text), status=status, content_type="text/html")
 
 
@@ -176,7 +193,8 @@ async def _explain_errors(request: web.Request, handler: Handler) -> Any:
 
 
 async def _static(request: web.Request) -> web.Response:
-    for path in (*ASSETS.iterdir(), *(_HERE / "static").iterdir()):
+    own = (path for folder in request.config_dict[SITE].folders for path in folder.glob("static/*"))
+    for path in (*ASSETS.iterdir(), *own):
         if path.name == request.match_info["name"] and path.suffix in _MEDIA_TYPES:
             return web.Response(body=path.read_bytes(), content_type=_MEDIA_TYPES[path.suffix], charset="utf-8")
     raise web.HTTPNotFound

@@ -8,11 +8,11 @@ from steelyard.records.errors import InputError, suggest
 from steelyard.store.browsing import Metric, StoredReply, disagreements, marks, read_reply, run_metrics
 from steelyard.store.runs import RunRecord
 from steelyard.views.web.conversations import turns
-from steelyard.views.web.server import Link
+from steelyard.views.web.server import Link, Page
 from steelyard.views.web.visits import Visit, visiting
 
 routes = web.RouteTableDef()
-NAVIGATION = Link("Disagreements", "/disagreements", 20)
+PAGE = Page(routes, Link("Disagreements", "/disagreements", 20))
 
 Side = tuple[RunRecord, str]
 

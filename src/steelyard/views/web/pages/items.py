@@ -5,10 +5,12 @@ from collections import defaultdict
 from aiohttp import web
 
 from steelyard.store.browsing import OUTCOMES, Mark, find, item_columns, marks, read_reply, run_metrics
+from steelyard.views.web.server import Page
 from steelyard.views.web.staging import STAGED
 from steelyard.views.web.visits import Visit, redirect, visiting
 
 routes = web.RouteTableDef()
+PAGE = Page(routes)
 
 ITEMS_A_PAGE = 25
 _MOST_MODELS_IN_COLUMNS = 4

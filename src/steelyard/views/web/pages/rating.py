@@ -1,15 +1,16 @@
 """Rate, blind, the replies that `judge correct --pick` drew."""
 
 import asyncio
+from pathlib import Path
 
 from aiohttp import web
 
 from steelyard.judges.blind import queue_of, save_rating
-from steelyard.views.web.server import Link, render
+from steelyard.views.web.server import Link, Page, render
 from steelyard.views.web.viewed import VIEWED
 
 routes = web.RouteTableDef()
-NAVIGATION = Link("Rate", "/rate")
+PAGE = Page(routes, Link("Rate", "/rate"), Path(__file__).parent)
 
 
 @routes.get("/rate")

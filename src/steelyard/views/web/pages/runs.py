@@ -2,13 +2,13 @@
 
 from aiohttp import web
 
-from steelyard.views.web.server import Link
+from steelyard.views.web.server import Link, Page
 from steelyard.views.web.staging import STAGED
 from steelyard.views.web.viewed import VIEWED
 from steelyard.views.web.visits import Visit, redirect, visiting
 
 routes = web.RouteTableDef()
-NAVIGATION = Link("Runs", "/", 10)
+PAGE = Page(routes, Link("Runs", "/", 10))
 
 _RUNS_A_PAGE = 25
 

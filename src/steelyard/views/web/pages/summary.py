@@ -5,12 +5,12 @@ from typing import Any
 from aiohttp import web
 
 from steelyard.views.report import report
-from steelyard.views.web.server import Link
+from steelyard.views.web.server import Link, Page
 from steelyard.views.web.viewed import VIEWED
 from steelyard.views.web.visits import Visit, visiting
 
 routes = web.RouteTableDef()
-NAVIGATION = Link("Report", "/report", 30)
+PAGE = Page(routes, Link("Report", "/report", 30))
 
 
 @routes.get("/report")

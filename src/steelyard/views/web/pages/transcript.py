@@ -10,11 +10,13 @@ from steelyard.store.browsing import StoredReply, item_columns, marks, read_repl
 from steelyard.store.corrections import correct, corrections, withdraw
 from steelyard.store.runs import RunRecord
 from steelyard.views.web.conversations import turns
+from steelyard.views.web.server import Page
 from steelyard.views.web.staging import STAGED
 from steelyard.views.web.viewed import VIEWED
 from steelyard.views.web.visits import Visit, redirect, visiting
 
 routes = web.RouteTableDef()
+PAGE = Page(routes)
 
 
 @routes.get("/replies/{reply}")
