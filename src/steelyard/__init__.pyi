@@ -1,10 +1,6 @@
 # The public API. `__init__.py` loads these names lazily from this list.
 from .agents.environment import Environment as Environment
 from .analysis.ablation import ablate as ablate
-from .analysis.arena.groups import arena_groups as arena_groups
-from .analysis.arena.jury import arena_jury as arena_jury
-from .analysis.arena.next_pairs import arena_next as arena_next
-from .analysis.arena.ranking import arena_rank as arena_rank
 from .analysis.claims import claims as claims
 from .analysis.comparison import compare as compare
 from .analysis.confidence import confidence as confidence
@@ -22,11 +18,16 @@ from .analysis.reranking import rerank as rerank
 from .analysis.selection import winner as winner
 from .analysis.sources import read as read
 from .analysis.unlabelled import unlabelled as unlabelled
+from .arena.groups import arena_groups as arena_groups
+from .arena.jury import arena_jury as arena_jury
+from .arena.next_pairs import arena_next as arena_next
+from .arena.peer_prediction import arena_peers as arena_peers
+from .arena.ranking import arena_rank as arena_rank
+from .arena.serving import arena_serve as arena_serve
 from .audits.recipe import Audit as Audit
 from .audits.recipe import Condition as Condition
 from .audits.running import audit as audit
 from .engine.estimating import estimate as estimate
-from .engine.peer_prediction import arena_peers as arena_peers
 from .engine.probing import probe as probe
 from .engine.racing import race as race
 from .engine.rescoring import rescore as rescore
@@ -56,7 +57,6 @@ from .suites.making import suite_make as suite_make
 from .suites.sweeping import suite_sweep as suite_sweep
 from .tasks.scaffold import init as init
 from .tasks.scoring import scorer as scorer
-from .views.arena import arena_serve as arena_serve
 from .views.report import report as report
 from .views.viewer import view as view
 

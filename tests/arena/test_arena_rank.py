@@ -7,12 +7,12 @@ from scipy.special import expit
 from scipy.stats import binomtest
 
 import steelyard
-from steelyard.analysis.arena.votes import votes_in
+from steelyard.arena.stats.borda import as_strengths, borda
+from steelyard.arena.stats.bradley_terry import fit
+from steelyard.arena.stats.comparisons import Comparisons
+from steelyard.arena.stats.cycles import misfit
+from steelyard.arena.votes import votes_in
 from steelyard.records.errors import InputError
-from steelyard.stats.borda import as_strengths, borda
-from steelyard.stats.bradley_terry import fit
-from steelyard.stats.comparisons import Comparisons
-from steelyard.stats.cycles import misfit
 from support.data import codes, public_data
 from support.votes import by_name, estimand, expected_chances, frame, outcomes, pairs, tallied
 

@@ -7,12 +7,12 @@ from scipy import optimize
 from scipy.special import expit
 
 import steelyard
+from steelyard.arena.stats.bradley_terry import fit
+from steelyard.arena.stats.comparisons import Comparisons
+from steelyard.arena.stats.jury import joint_fit
+from steelyard.arena.stats.pair_design import PairDesign
+from steelyard.arena.stats.voter_groups import contrast, pool
 from steelyard.records.errors import InputError
-from steelyard.stats.bradley_terry import fit
-from steelyard.stats.comparisons import Comparisons
-from steelyard.stats.jury import joint_fit
-from steelyard.stats.pair_design import PairDesign
-from steelyard.stats.voter_groups import contrast, pool
 from support.data import codes
 from support.votes import by_name, frame, outcomes, pairs, tallied
 

@@ -6,8 +6,8 @@ import pytest
 from scipy.special import expit
 
 import steelyard
-from steelyard.stats.comparisons import Comparisons
-from steelyard.stats.jury import fit_jury
+from steelyard.arena.stats.comparisons import Comparisons
+from steelyard.arena.stats.jury import fit_jury
 from support.data import codes, public_data
 from support.votes import by_name, frame, outcomes, pairs, tallied
 

@@ -6,7 +6,7 @@ import pytest
 
 import steelyard
 from steelyard import Reply
-from steelyard.stats.peer_table import table_scores
+from steelyard.arena.stats.peer_table import table_scores
 from support.data import SMALL_MODEL, codes
 
 

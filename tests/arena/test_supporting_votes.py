@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from steelyard.analysis.arena.votes import load_votes
+from steelyard.arena.votes import load_votes
 from steelyard.records.source_options import SourceOptions
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from steelyard.stats.bradley_terry import maximise
-from steelyard.stats.comparisons import Comparisons
+from steelyard.arena.stats.bradley_terry import maximise
+from steelyard.arena.stats.comparisons import Comparisons
 
 
 def pairs(rng, models, count):

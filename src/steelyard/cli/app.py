@@ -34,7 +34,6 @@ COMMANDS = {
     "cluster": ("Analyse", "steelyard.cli.cluster:cluster", "Find dependent prompts, and allow for them."),
     "claims": ("Analyse", "steelyard.cli.claims:claims", "Check a file of statements against the results."),
     "forecast": ("Analyse", "steelyard.cli.forecast:app", "Project scores over compute, people or a shift."),
-    "arena": ("Analyse", "steelyard.cli.arena:app", "Rank from pairwise votes, and collect them."),
     "confidence": ("Analyse", "steelyard.cli.confidence:confidence", "Can a model's confidence be trusted?"),
     "policy": ("Analyse", "steelyard.cli.policy:app", "Fit and apply rules with a guarantee: abstain, route and more."),
     "unlabelled": (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from steelyard.stats.comparisons import Comparisons, Flags, compact, gap_variances
+from steelyard.arena.stats.comparisons import Comparisons, Flags, compact, gap_variances
 from steelyard.stats.means import Codes, Floats
 
 # A model that lies within one cluster has leverage 1, and its correction would divide by zero.

@@ -8,8 +8,8 @@ from urllib.parse import quote, unquote
 
 from aiohttp import web
 
-from steelyard.engine.duels import LONGEST_PROMPT, NoDuel
-from steelyard.engine.polling import Poll
+from steelyard.arena.duels import LONGEST_PROMPT, NoDuel
+from steelyard.arena.polling import Poll
 from steelyard.records.errors import InputError, StoreError
 from steelyard.records.jsonio import storable
 from steelyard.views.web.server import render

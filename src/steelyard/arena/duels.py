@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from steelyard.analysis.arena.replies import QUESTION, shared_questions
-from steelyard.analysis.arena.votes import MOST_MODELS
+from steelyard.arena.replies import QUESTION, shared_questions
+from steelyard.arena.votes import MOST_MODELS
 from steelyard.engine.blocking import together
 from steelyard.engine.calls import check_callable
 from steelyard.engine.lineup import Lineup

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from steelyard.stats.comparisons import Comparisons, Flags, Structure
+from steelyard.arena.stats.comparisons import Comparisons, Flags, Structure
+from steelyard.arena.stats.sandwich import Covariance, Spread, clustered, squared_residuals
 from steelyard.stats.means import Codes, Floats
-from steelyard.stats.sandwich import Covariance, Spread, clustered, squared_residuals
 
 _MOST_STEPS = 200
 _PRECISION = 1e-9

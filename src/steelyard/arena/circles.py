@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steelyard.analysis.arena.votes import Clusters, Votes
+from steelyard.arena.stats.comparisons import Comparisons
+from steelyard.arena.stats.cycles import misfit
+from steelyard.arena.votes import Clusters, Votes
 from steelyard.records.display import Table, p_value, percent
 from steelyard.records.results import Notice
-from steelyard.stats.comparisons import Comparisons
-from steelyard.stats.cycles import misfit
 
 _PAIRS_SHOWN = 5
 

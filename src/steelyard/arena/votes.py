@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.sources import Source, column_named, load, narrow
+from steelyard.arena.stats.comparisons import Comparisons, Flags, Structure, compact
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import WINNERS
-from steelyard.stats.comparisons import Comparisons, Flags, Structure, compact
 from steelyard.stats.means import Codes, Floats
 
 MOST_MODELS = 2000

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.arena.votes import Votes
 from steelyard.analysis.sources import Source, load
+from steelyard.arena.stats.bradley_terry import identified
+from steelyard.arena.votes import Votes
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
-from steelyard.stats.bradley_terry import identified
 from steelyard.stats.means import Floats
 
 POSITION = "position"

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from steelyard.analysis.arena.votes import Clusters, Votes
+from steelyard.arena.stats.comparisons import Comparisons, Structure
+from steelyard.arena.stats.sandwich import Spread
+from steelyard.arena.votes import Clusters, Votes
 from steelyard.records import display
 from steelyard.records.display import Estimate, IntervalChart, Table, counted, number
 from steelyard.records.errors import listing
 from steelyard.records.results import Notice, finite
-from steelyard.stats.comparisons import Comparisons, Structure
 from steelyard.stats.means import Codes, Floats
 from steelyard.stats.multiplicity import holm, rank_ranges
-from steelyard.stats.sandwich import Spread
 
 ELO_CENTRE, ELO_PER_LOG_ODDS = 1000, 400 / math.log(10)
 _PROMPTS = ("item", "cluster")

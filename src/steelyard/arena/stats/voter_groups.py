@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, sparse, special
 
-from steelyard.stats.bradley_terry import fit
-from steelyard.stats.comparisons import Comparisons
+from steelyard.arena.stats.bradley_terry import fit
+from steelyard.arena.stats.comparisons import Comparisons
 from steelyard.stats.means import Codes, Floats
 
 DRAWS = 2000

@@ -13,14 +13,14 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.arena.ranking import ArenaRanking, bradley_terry
-from steelyard.analysis.arena.style import PATTERNS, measured
-from steelyard.analysis.arena.votes import votes_in
-from steelyard.engine.duels import Duels
+from steelyard.arena.ballots import add_ballot, add_vote, read_ballot
+from steelyard.arena.duels import Duels
+from steelyard.arena.ranking import ArenaRanking, bradley_terry
+from steelyard.arena.stats.pair_design import PairDesign
+from steelyard.arena.style import PATTERNS, measured
+from steelyard.arena.votes import votes_in
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.tables import WINNERS
-from steelyard.stats.pair_design import PairDesign
-from steelyard.store.ballots import add_ballot, add_vote, read_ballot
 from steelyard.store.database import Store, now
 from steelyard.store.judgements import read_judgements
 

@@ -6,21 +6,21 @@ from typing import Any, Literal
 
 import numpy as np
 
-from steelyard.analysis.arena import standings as board
-from steelyard.analysis.arena.circles import ScaleFit, scale_fit
-from steelyard.analysis.arena.dml import dml_standings
-from steelyard.analysis.arena.sides import side_notices
-from steelyard.analysis.arena.standings import Strength
-from steelyard.analysis.arena.style import POSITION, with_style
-from steelyard.analysis.arena.votes import Clusters, Votes, load_votes, names_in, vote_column
 from steelyard.analysis.sources import Source
+from steelyard.arena import standings as board
+from steelyard.arena.circles import ScaleFit, scale_fit
+from steelyard.arena.dml import dml_standings
+from steelyard.arena.sides import side_notices
+from steelyard.arena.standings import Strength
+from steelyard.arena.stats.bradley_terry import fit
+from steelyard.arena.style import POSITION, with_style
+from steelyard.arena.votes import Clusters, Votes, load_votes, names_in, vote_column
 from steelyard.records import display
 from steelyard.records.display import Block, Paragraph, Table, counted, interval, number
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import at_least, build
 from steelyard.records.results import Notice, Result, check_alpha
 from steelyard.records.source_options import SourceOptions
-from steelyard.stats.bradley_terry import fit
 
 Method = Literal["bt", "dml"]
 Ties = Literal["half", "drop"]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.arena.votes import votes_in
 from steelyard.analysis.sources import Source, load, narrow
+from steelyard.arena.votes import votes_in
 from steelyard.records import display
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, number
 from steelyard.records.errors import InputError

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from steelyard.analysis.arena.standings import Strength, settled_ranks, standings, with_these_prompts
-from steelyard.analysis.arena.votes import Clusters, Votes, vote_column
+from steelyard.arena.standings import Strength, settled_ranks, standings, with_these_prompts
+from steelyard.arena.stats.borda import FOLDS, Borda, as_strengths, borda
+from steelyard.arena.stats.comparisons import Structure
+from steelyard.arena.votes import Clusters, Votes, vote_column
 from steelyard.records.display import percent
 from steelyard.records.errors import InputError, listing
 from steelyard.records.results import Notice
-from steelyard.stats.borda import FOLDS, Borda, as_strengths, borda
-from steelyard.stats.comparisons import Structure
 from steelyard.stats.means import Codes, Floats
 
 _MOST_CELLS = 5_000_000

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components, shortest_path
 
-from steelyard.stats.bradley_terry import fit
-from steelyard.stats.comparisons import Comparisons, Flags
+from steelyard.arena.stats.bradley_terry import fit
+from steelyard.arena.stats.comparisons import Comparisons, Flags
 from steelyard.stats.means import Codes, Floats
 
 _MOST_STARTS = 50

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse, special
 
-from steelyard.stats.bradley_terry import fit
-from steelyard.stats.comparisons import Comparisons, Flags, Structure
+from steelyard.arena.stats.bradley_terry import fit
+from steelyard.arena.stats.comparisons import Comparisons, Flags, Structure
+from steelyard.arena.stats.sandwich import Covariance, Spread, clustered, squared_residuals
 from steelyard.stats.means import Codes, Floats
-from steelyard.stats.sandwich import Covariance, Spread, clustered, squared_residuals
 
 # Weak normal priors keep a judge with few votes, and one who never errs, finite.
 _STRENGTH_SD, _RELIABILITY_SD = 5.0, 2.0

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.analysis.arena import divisiveness as camps
-from steelyard.analysis.arena.group_boards import Disagreement, Group, GroupBoards, Groups, GroupStanding
-from steelyard.analysis.arena.sides import side_notices
-from steelyard.analysis.arena.standings import ELO_CENTRE, ELO_PER_LOG_ODDS
-from steelyard.analysis.arena.votes import FEWEST_CLUSTERS, Clusters, Votes, load_votes, vote_column
 from steelyard.analysis.sources import Source
+from steelyard.arena import divisiveness as camps
+from steelyard.arena.group_boards import Disagreement, Group, GroupBoards, Groups, GroupStanding
+from steelyard.arena.sides import side_notices
+from steelyard.arena.standings import ELO_CENTRE, ELO_PER_LOG_ODDS
+from steelyard.arena.stats import voter_groups
+from steelyard.arena.stats.bradley_terry import fit
+from steelyard.arena.stats.comparisons import Comparisons, compact
+from steelyard.arena.votes import FEWEST_CLUSTERS, Clusters, Votes, load_votes, vote_column
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list, at_least, build
 from steelyard.records.results import Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
-from steelyard.stats import voter_groups
-from steelyard.stats.bradley_terry import fit
-from steelyard.stats.comparisons import Comparisons, compact
 from steelyard.stats.means import Codes, Floats
 
 MOST_GROUPS, MOST_MODELS, MOST_CRITERIA = 50, 300, 20

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.arena.votes import MOST_MODELS, load_votes
 from steelyard.analysis.sources import Source
+from steelyard.arena.stats.comparisons import Structure
+from steelyard.arena.stats.pair_design import EVEN_SHARE, PairDesign
+from steelyard.arena.votes import MOST_MODELS, load_votes
 from steelyard.formats.writing import write_table
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, number
 from steelyard.records.errors import InputError
 from steelyard.records.options import as_list, at_least, build
 from steelyard.records.results import Notice, Result
 from steelyard.records.source_options import SourceOptions
-from steelyard.stats.comparisons import Structure
 from steelyard.stats.means import Floats
-from steelyard.stats.pair_design import EVEN_SHARE, PairDesign
 
 MOST_VOTES = 1_000_000
 _PAIRS_SHOWN = 20

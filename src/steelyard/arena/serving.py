@@ -6,15 +6,15 @@ from typing import Any
 
 from aiohttp import web
 
-from steelyard.analysis.arena.replies import reply_table, with_routers
 from steelyard.analysis.sources import Source, store_folder
-from steelyard.engine.duels import Duels, LiveDuels, StoredDuels
-from steelyard.engine.polling import Poll
+from steelyard.arena.duels import Duels, LiveDuels, StoredDuels
+from steelyard.arena.polling import Poll
+from steelyard.arena.replies import reply_table, with_routers
+from steelyard.arena.voting import POLL, RATER, routes
 from steelyard.records.errors import InputError
 from steelyard.records.options import SourceAndRunOptions, as_list, build
 from steelyard.tasks.loading import TaskSpec
 from steelyard.views.web.server import LOOPBACK, Link, Server, make_app
-from steelyard.views.web.voting import POLL, RATER, routes
 
 
 def arena_serve(
@@ -36,7 +36,8 @@ def arena_serve(
     `rater` names every voter. Beyond loopback a `token` is needed.
     """
     chosen, sources = build(SourceAndRunOptions, options), as_list(source)
-    app = make_app("Arena", host=host, token=token, navigation=[Link("Vote", "/"), Link("Leaderboard", "/leaderboard")])
+    links = [Link("Vote", "/"), Link("Leaderboard", "/leaderboard")]
+    app = make_app("Arena", host=host, token=token, navigation=links, folders=[Path(__file__).parent])
     duels = _duels(sources, models, prompts, routers, chosen)
     folder = (store_folder(sources[0], chosen) if len(sources) == 1 else None) or Path(chosen.store)
     poll = app[POLL] = Poll(duels, folder.absolute())

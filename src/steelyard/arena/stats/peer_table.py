@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from steelyard.stats.comparisons import Flags
+from steelyard.arena.stats.comparisons import Flags
 from steelyard.stats.means import Codes, Floats
 
 

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.analysis.arena import standings as board
-from steelyard.analysis.arena.sides import side_notices
-from steelyard.analysis.arena.standings import Strength
-from steelyard.analysis.arena.votes import Clusters, Votes, load_votes
 from steelyard.analysis.sources import Source
+from steelyard.arena import standings as board
+from steelyard.arena.sides import side_notices
+from steelyard.arena.standings import Strength
+from steelyard.arena.stats.comparisons import Comparisons, Structure
+from steelyard.arena.stats.jury import JuryFit, fit_jury
+from steelyard.arena.votes import Clusters, Votes, load_votes
 from steelyard.records import display
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, number, percent
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import build
 from steelyard.records.results import Notice, Result, check_alpha
 from steelyard.records.source_options import SourceOptions
-from steelyard.stats.comparisons import Comparisons, Structure
-from steelyard.stats.jury import JuryFit, fit_jury
 from steelyard.stats.means import Codes
 from steelyard.stats.multiplicity import holm
 

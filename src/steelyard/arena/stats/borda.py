@@ -11,10 +11,10 @@ import numpy as np
 from scipy import sparse
 from scipy.special import betaincinv, expit, ndtri
 
-from steelyard.stats.bradley_terry import fit, maximise
-from steelyard.stats.comparisons import Comparisons
+from steelyard.arena.stats.bradley_terry import fit, maximise
+from steelyard.arena.stats.comparisons import Comparisons
+from steelyard.arena.stats.sandwich import Covariance, Spread, clustered
 from steelyard.stats.means import Codes, Floats
-from steelyard.stats.sandwich import Covariance, Spread, clustered
 
 FOLDS = 5
 # How many votes a coarser prediction is worth: the ranking's for a pair, and the pair's for a context.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from steelyard.analysis.arena.votes import Votes
+from steelyard.arena.votes import Votes
 from steelyard.records.display import percent
 from steelyard.records.errors import listing
 from steelyard.records.results import Notice

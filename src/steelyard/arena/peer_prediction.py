@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.arena.replies import QUESTION, reply_table, shared_questions
-from steelyard.analysis.arena.votes import names_in
 from steelyard.analysis.leaderboard import Ranking
 from steelyard.analysis.ranking import rank_scores
 from steelyard.analysis.scores import load_scores
 from steelyard.analysis.sources import Source
+from steelyard.arena.replies import QUESTION, reply_table, shared_questions
+from steelyard.arena.stats.comparisons import Flags
+from steelyard.arena.stats.peer_table import table_scores
+from steelyard.arena.votes import names_in
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.outcome import Spending
 from steelyard.engine.progress import Tally
@@ -33,9 +35,7 @@ from steelyard.records.options import SourceAndRunOptions, as_list, at_least, bu
 from steelyard.records.results import NOT_IN_JSON, Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import Loaded
-from steelyard.stats.comparisons import Flags
 from steelyard.stats.means import Floats
-from steelyard.stats.peer_table import table_scores
 
 LONGEST_REPLY = 1500
 _MOST_OPTIONS = 30

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import expit
 
-from steelyard.stats.bradley_terry import maximise
-from steelyard.stats.comparisons import Comparisons, gap_variances, laplacian
+from steelyard.arena.stats.bradley_terry import maximise
+from steelyard.arena.stats.comparisons import Comparisons, gap_variances, laplacian
 from steelyard.stats.means import Codes, Floats
 
 # Every pair keeps a chance, so that no pair starves and weighting by that chance stays possible.

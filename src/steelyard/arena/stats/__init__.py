@@ -1,0 +1,1 @@
+"""The arena's estimators, on arrays."""
