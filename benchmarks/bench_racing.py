@@ -11,13 +11,13 @@ from measure import DATA, STEELYARD, Figure, report, run_process
 
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import load_scores
+from steelyard.racing.stats.board import replay
+from steelyard.racing.stats.budgeted import Halving, Staged
+from steelyard.racing.stats.gauge import Gauge
+from steelyard.racing.stats.goals import Best
+from steelyard.racing.stats.race import Race, Rules, Tactics
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.means import Floats
-from steelyard.stats.racing.board import replay
-from steelyard.stats.racing.budgeted import Halving, Staged
-from steelyard.stats.racing.gauge import Gauge
-from steelyard.stats.racing.goals import Best
-from steelyard.stats.racing.race import Race, Rules, Tactics
 
 SEEDS = 20
 TABLES = ("mmlu-pro", "helm-lite-gsm8k", "openllm-arc-challenge", "openllm-ifeval")

@@ -27,9 +27,7 @@ from .arena.serving import arena_serve as arena_serve
 from .audits.recipe import Audit as Audit
 from .audits.recipe import Condition as Condition
 from .audits.running import audit as audit
-from .engine.estimating import estimate as estimate
 from .engine.probing import probe as probe
-from .engine.racing import race as race
 from .engine.rescoring import rescore as rescore
 from .engine.running import run as run
 from .engine.running import run_async as run_async
@@ -38,6 +36,8 @@ from .judges.correction import judge_correct as judge_correct
 from .judges.running import judge_run as judge_run
 from .judges.validation import judge_validate as judge_validate
 from .models.provider import Provider as Provider
+from .racing.estimating import estimate as estimate
+from .racing.race import race as race
 from .records.episodes import Episode as Episode
 from .records.episodes import Score as Score
 from .records.errors import CallError as CallError

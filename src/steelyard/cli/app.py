@@ -20,8 +20,6 @@ COMMANDS = {
     "run": ("Run", "steelyard.cli.run:run", "Run models on a task and rank them."),
     "rescore": ("Run", "steelyard.cli.rescore:rescore", "Score existing replies again, without new calls."),
     "agent": ("Run", "steelyard.cli.agent:app", "Environments, reliability, ablations and routers for agents."),
-    "race": ("Run", "steelyard.cli.race:race", "Find the best model with a share of the calls."),
-    "estimate": ("Run", "steelyard.cli.estimate:app", "Estimate a score or a rare rate with fewer calls."),
     "audit": ("Run", "steelyard.cli.audit:audit", "Test a model for a weakness, against a control."),
     "judge": ("Run", "steelyard.cli.judge:app", "Score with a model, and check that model against people."),
     "suite": ("Run", "steelyard.cli.suite:app", "List, make and sweep ready-made benchmarks."),

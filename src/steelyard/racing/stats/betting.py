@@ -18,9 +18,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from steelyard.racing.stats.board import Board, Cells, Mask
+from steelyard.racing.stats.forecast import Forecast
 from steelyard.stats.means import Codes, Floats
-from steelyard.stats.racing.board import Board, Cells, Mask
-from steelyard.stats.racing.forecast import Forecast
 
 _STAKES = np.geomspace(0.005, 50, 24)
 _MOST_AT_RISK, _LARGEST_EDGE = 0.9, 0.8

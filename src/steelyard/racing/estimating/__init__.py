@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from steelyard.analysis.sources import Source
-from steelyard.engine.estimating.rare import rare
-from steelyard.engine.estimating.signals import one_step, ppi
-from steelyard.engine.racing.course import Failed
-from steelyard.engine.racing.history import History
-from steelyard.engine.racing.live import open_course
-from steelyard.engine.racing.measuring import Measurement, measure
+from steelyard.racing.course import Failed
+from steelyard.racing.estimating.rare import rare
+from steelyard.racing.estimating.signals import one_step, ppi
+from steelyard.racing.history import History
+from steelyard.racing.live import open_course
+from steelyard.racing.measuring import Measurement, measure
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.options import SourceAndRunOptions, build
 from steelyard.records.results import Result, check_alpha

@@ -7,7 +7,7 @@ import polars as pl
 
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.sources import Source
-from steelyard.engine.racing.course import Course, finished_scores
+from steelyard.racing.course import Course, finished_scores
 from steelyard.records.errors import InputError, listing
 from steelyard.records.results import Notice
 from steelyard.stats.means import Floats

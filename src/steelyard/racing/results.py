@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from steelyard.analysis.gates import Gate
 from steelyard.engine.outcome import Spending
-from steelyard.engine.racing.course import Course
+from steelyard.racing.course import Course
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, dollars, number, percent
 from steelyard.records.errors import InputError
 from steelyard.records.options import at_least

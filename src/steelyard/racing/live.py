@@ -11,14 +11,14 @@ from steelyard.analysis.sources import Source
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.caveats import run_caveats
 from steelyard.engine.lineup import Lineup
-from steelyard.engine.racing.course import Course, Failed, Replay
 from steelyard.engine.session import Session
+from steelyard.racing.course import Course, Failed, Replay
+from steelyard.racing.stats.board import Cells, Sampler
 from steelyard.records.episodes import Score
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.options import RunOptions, SourceAndRunOptions, as_list
 from steelyard.records.results import Notice
 from steelyard.stats.means import Codes, Floats
-from steelyard.stats.racing.board import Cells, Sampler
 from steelyard.store.runs import start_run
 from steelyard.store.scores import read_runs
 from steelyard.tasks.loading import TaskSpec

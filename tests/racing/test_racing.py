@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from steelyard.stats.racing.betting import AimedBet, Claim, Draws, PairedBet, draw
-from steelyard.stats.racing.board import Board, Cells, replay
-from steelyard.stats.racing.budgeted import Halving, Staged
-from steelyard.stats.racing.forecast import Forecast
-from steelyard.stats.racing.gauge import Gauge
-from steelyard.stats.racing.goals import Best, Cheapest, Gate, Top, Within
-from steelyard.stats.racing.race import Rules, Tactics
+from steelyard.racing.stats.betting import AimedBet, Claim, Draws, PairedBet, draw
+from steelyard.racing.stats.board import Board, Cells, replay
+from steelyard.racing.stats.budgeted import Halving, Staged
+from steelyard.racing.stats.forecast import Forecast
+from steelyard.racing.stats.gauge import Gauge
+from steelyard.racing.stats.goals import Best, Cheapest, Gate, Top, Within
+from steelyard.racing.stats.race import Rules, Tactics
 from support.planted import misleading, planted
 
 

@@ -4,18 +4,18 @@ from typing import Any, Literal
 
 from steelyard.analysis.gates import Requirement
 from steelyard.analysis.sources import Source, load
-from steelyard.engine.racing.course import Course, Failed
-from steelyard.engine.racing.history import History
-from steelyard.engine.racing.live import open_course
-from steelyard.engine.racing.measuring import Measurement, measure
-from steelyard.engine.racing.results import RaceResult, cell_budget
-from steelyard.engine.racing.verdict import Goal, read_race
+from steelyard.racing.course import Course, Failed
+from steelyard.racing.history import History
+from steelyard.racing.live import open_course
+from steelyard.racing.measuring import Measurement, measure
+from steelyard.racing.results import RaceResult, cell_budget
+from steelyard.racing.stats import goals
+from steelyard.racing.stats.budgeted import FC2FB_STAGES, Halving, Staged, halvings
+from steelyard.racing.stats.race import Race, Rules
+from steelyard.racing.verdict import Goal, read_race
 from steelyard.records.errors import InputError
 from steelyard.records.options import SourceAndRunOptions, at_least, build
 from steelyard.records.results import check_alpha
-from steelyard.stats.racing import goals
-from steelyard.stats.racing.budgeted import FC2FB_STAGES, Halving, Staged, halvings
-from steelyard.stats.racing.race import Race, Rules
 from steelyard.tasks.loading import TaskSpec
 
 # The default width of a newly placed model's interval, as a share of the scale.

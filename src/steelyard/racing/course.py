@@ -10,12 +10,12 @@ from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source
 from steelyard.engine.progress import Tally
+from steelyard.racing.stats.board import Cells, Sampler
+from steelyard.racing.stats.goals import Cheapest
 from steelyard.records.errors import InputError
 from steelyard.records.options import SourceAndRunOptions
 from steelyard.records.results import Notice
 from steelyard.stats.means import Bounds, Codes, Floats
-from steelyard.stats.racing.board import Cells, Sampler
-from steelyard.stats.racing.goals import Cheapest
 
 Failed: TypeAlias = Literal["unknown", "worst"]
 

@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.sources import Source, column_named
-from steelyard.engine.estimating.rows import by_model, numbers, refuse_any, sampled_scores
+from steelyard.racing.estimating.rows import by_model, numbers, refuse_any, sampled_scores
+from steelyard.racing.stats.rare import FEWEST_EFFECTIVE_HITS, rare_rate
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, level
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import build
 from steelyard.records.results import Notice, Result, finite
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.means import Floats
-from steelyard.stats.rare import FEWEST_EFFECTIVE_HITS, rare_rate
 
 _LARGEST_LOG_WEIGHT = 300
 

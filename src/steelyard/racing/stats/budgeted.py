@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from steelyard.racing.stats.betting import Claim
+from steelyard.racing.stats.board import Cells
+from steelyard.racing.stats.goals import Best
+from steelyard.racing.stats.race import Rules
 from steelyard.stats.means import Codes, Floats
-from steelyard.stats.racing.betting import Claim
-from steelyard.stats.racing.board import Cells
-from steelyard.stats.racing.goals import Best
-from steelyard.stats.racing.race import Rules
 
 FC2FB_STAGES = 4
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from steelyard.racing.stats.betting import AimedBet, Claim, Draws, PairedBet, draw, settle
+from steelyard.racing.stats.board import TOLERANCE, Board, Cells, Mask
+from steelyard.racing.stats.forecast import Forecast
 from steelyard.stats.means import Codes, Floats
-from steelyard.stats.racing.betting import AimedBet, Claim, Draws, PairedBet, draw, settle
-from steelyard.stats.racing.board import TOLERANCE, Board, Cells, Mask
-from steelyard.stats.racing.forecast import Forecast
 
 # A round keeps a server busy, and grows with the evidence so that few calls are made past the point of decision.
 _FEWEST_CALLS, _GROWTH = 16, 24

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from steelyard.racing.stats.betting import Claim
+from steelyard.racing.stats.board import TOLERANCE, Mask
+from steelyard.racing.stats.race import Race, Rules
 from steelyard.stats.means import Codes, Floats
-from steelyard.stats.racing.betting import Claim
-from steelyard.stats.racing.board import TOLERANCE, Mask
-from steelyard.stats.racing.race import Race, Rules
 
 
 class Best(Race):

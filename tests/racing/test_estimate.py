@@ -4,10 +4,10 @@ import pytest
 from scipy import stats
 
 import steelyard
+from steelyard.racing.stats.one_step import one_step_scores
+from steelyard.racing.stats.rare import rare_rate
 from steelyard.records.errors import InputError
 from steelyard.stats.means import mean_interval
-from steelyard.stats.one_step import one_step_scores
-from steelyard.stats.rare import rare_rate
 from steelyard.stats.representative import picked_unfairly
 from support.data import codes, table
 

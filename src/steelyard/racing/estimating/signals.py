@@ -10,14 +10,14 @@ import polars as pl
 from steelyard.analysis.caveats import few_clusters, heavy_tail
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source, column_named
-from steelyard.engine.estimating.rows import by_model, sampled_scores, signals
+from steelyard.racing.estimating.rows import by_model, sampled_scores, signals
+from steelyard.racing.stats.one_step import FOLDS, one_step_scores
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, level, number
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import as_list, build
 from steelyard.records.results import Notice, Result, finite
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.means import Design, Floats, Interval, mean_interval
-from steelyard.stats.one_step import FOLDS, one_step_scores
 from steelyard.stats.ppi import ppi_mean
 from steelyard.stats.representative import picked_unfairly
 

@@ -6,14 +6,14 @@ from typing import Literal
 import numpy as np
 
 from steelyard.analysis.gates import Gate, Requirement, replay_reason
-from steelyard.engine.racing.course import Course
-from steelyard.engine.racing.results import Entrant, RaceResult, Saving
+from steelyard.racing.course import Course
+from steelyard.racing.results import Entrant, RaceResult, Saving
+from steelyard.racing.stats.budgeted import Halving, Staged
+from steelyard.racing.stats.goals import Cheapest
+from steelyard.racing.stats.race import Race
 from steelyard.records.display import counted, level
 from steelyard.records.errors import listing
 from steelyard.records.results import finite
-from steelyard.stats.racing.budgeted import Halving, Staged
-from steelyard.stats.racing.goals import Cheapest
-from steelyard.stats.racing.race import Race
 
 _METHOD = (
     "Paired betting tests for sampling without replacement, valid however often they are read. The finding is about a "

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from steelyard.racing.stats.board import TOLERANCE, Board, Cells, Mask
 from steelyard.stats.means import Codes, Floats
-from steelyard.stats.racing.board import TOLERANCE, Board, Cells, Mask
 
 _FACTORS = 8
 _NOISE = 0.15

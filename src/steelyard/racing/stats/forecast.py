@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import expit
 
+from steelyard.racing.stats.board import Board
 from steelyard.stats.means import Codes, Floats
-from steelyard.stats.racing.board import Board
 
 STRATA = 16
 # Prior spreads in log-odds.

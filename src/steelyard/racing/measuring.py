@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steelyard.engine.racing.course import Course
-from steelyard.engine.racing.history import History
-from steelyard.engine.racing.results import Saving, cell_budget
+from steelyard.racing.course import Course
+from steelyard.racing.history import History
+from steelyard.racing.results import Saving, cell_budget
+from steelyard.racing.stats.board import TOLERANCE
+from steelyard.racing.stats.gauge import Gauge
 from steelyard.records.display import Block, Estimate, IntervalChart, Table, interval, level, number
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import at_least
 from steelyard.records.results import finite
-from steelyard.stats.racing.board import TOLERANCE
-from steelyard.stats.racing.gauge import Gauge
 
 _NEIGHBOURS = 3
 

@@ -1,0 +1,1 @@
+"""Sequential tests and estimators, on arrays."""
