@@ -9,7 +9,7 @@ from scipy import special
 import steelyard
 from steelyard.analysis.equal_cost import equal_cost
 from steelyard.analysis.routing import score_routers
-from steelyard.stats.competence import competence
+from steelyard.studies.stats.competence import competence
 from validity import standard
 from validity.populations import (
     COLLAPSES,

@@ -1,21 +1,16 @@
 # The public API. `__init__.py` loads these names lazily from this list.
 from .agents.environment import Environment as Environment
 from .analysis.ablation import ablate as ablate
-from .analysis.claims import claims as claims
 from .analysis.comparison import compare as compare
 from .analysis.confidence import confidence as confidence
-from .analysis.dependence import cluster as cluster
 from .analysis.diagnosis import diagnose as diagnose
 from .analysis.exporting import export as export
-from .analysis.forecasting import forecast as forecast
 from .analysis.listing import show as show
 from .analysis.planning import plan as plan
 from .analysis.policies import policy_apply as policy_apply
 from .analysis.policies import policy_fit as policy_fit
 from .analysis.ranking import rank as rank
 from .analysis.reliability import pass_at_k as pass_at_k
-from .analysis.reranking import rerank as rerank
-from .analysis.selection import winner as winner
 from .analysis.sources import read as read
 from .analysis.unlabelled import unlabelled as unlabelled
 from .arena.groups import arena_groups as arena_groups
@@ -51,6 +46,11 @@ from .records.messages import Request as Request
 from .records.messages import ToolCall as ToolCall
 from .records.messages import Usage as Usage
 from .store.merging import merge as merge
+from .studies.claims import claims as claims
+from .studies.dependence import cluster as cluster
+from .studies.forecasting import forecast as forecast
+from .studies.reranking import rerank as rerank
+from .studies.selection import winner as winner
 from .suites.catalog import suite_list as suite_list
 from .suites.diffusion import suite_sampler as suite_sampler
 from .suites.making import suite_make as suite_make

@@ -5,9 +5,9 @@ from scipy import special
 
 import steelyard
 from steelyard.stats.adjustment import adjusted_means
-from steelyard.stats.completion import pseudo_values
 from steelyard.stats.resampling import interval_from_error
-from steelyard.stats.selection import joint_quantile, split_scores
+from steelyard.studies.stats.completion import pseudo_values
+from steelyard.studies.stats.selection import joint_quantile, split_scores
 from support.data import codes, table
 
 ANALYSES = {

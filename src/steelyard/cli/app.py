@@ -27,11 +27,6 @@ COMMANDS = {
     "compare": ("Analyse", "steelyard.cli.compare:compare", "Is A better than B? Also a gate for CI."),
     "plan": ("Analyse", "steelyard.cli.plan:plan", "How many items it takes to detect a difference."),
     "diagnose": ("Analyse", "steelyard.cli.diagnose:diagnose", "What a benchmark can and cannot show."),
-    "rerank": ("Analyse", "steelyard.cli.rerank:app", "Other rankings: by difficulty, item cost, deadline or price."),
-    "winner": ("Analyse", "steelyard.cli.winner:winner", "The honest score of the winner of a search."),
-    "cluster": ("Analyse", "steelyard.cli.cluster:cluster", "Find dependent prompts, and allow for them."),
-    "claims": ("Analyse", "steelyard.cli.claims:claims", "Check a file of statements against the results."),
-    "forecast": ("Analyse", "steelyard.cli.forecast:app", "Project scores over compute, people or a shift."),
     "confidence": ("Analyse", "steelyard.cli.confidence:confidence", "Can a model's confidence be trusted?"),
     "policy": ("Analyse", "steelyard.cli.policy:app", "Fit and apply rules with a guarantee: abstain, route and more."),
     "unlabelled": (

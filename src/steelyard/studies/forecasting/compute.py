@@ -14,9 +14,9 @@ from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, 
 from steelyard.records.errors import InputError, listing
 from steelyard.records.results import NOT_IN_JSON, Notice, Result, check_alpha, finite
 from steelyard.records.source_options import SourceOptions
-from steelyard.stats.curves import fit_frontier, frontier, refit_frontier
 from steelyard.stats.means import Bounds, Floats, mean_interval, t_quantile, z_quantile
 from steelyard.stats.resampling import resampled_counts
+from steelyard.studies.stats.curves import fit_frontier, frontier, refit_frontier
 
 _FEWEST_MODELS, _DRAWS, _POINTS = 10, 100, 25
 # With fewer models than this expected above the curve, it rests on a handful of records. No resample can

@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 from steelyard.analysis.diagnosis.suspects import FEWEST_MODELS, LEAST_RELIABILITY
 from steelyard.analysis.examining import examined, generator, successes
 from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
-from steelyard.analysis.reranking.result import DRAWS, Reranking, places, resampled_standings
 from steelyard.analysis.sources import Source
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing
 from steelyard.records.results import Notice, check_alpha
-from steelyard.stats.competence import competence, unseen_credit
-from steelyard.stats.completion import lacks_by_difficulty
 from steelyard.stats.items import item_rest_correlation, reliability
 from steelyard.stats.means import Floats, Interval
 from steelyard.stats.resampling import resampled_counts
+from steelyard.studies.reranking.result import DRAWS, Reranking, places, resampled_standings
+from steelyard.studies.stats.competence import competence, unseen_credit
+from steelyard.studies.stats.completion import lacks_by_difficulty
 
 _NEAR_COPY, _LEADERS, _GUESSED = 0.02, 3, "guessing"
 # The weight, in items or clusters, of a made-up one that a single model solves.

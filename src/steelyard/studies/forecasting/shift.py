@@ -21,9 +21,9 @@ from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph,
 from steelyard.records.errors import InputError, listing
 from steelyard.records.results import Notice, Result, check_alpha, finite
 from steelyard.stats.adjustment import linked_groups
-from steelyard.stats.completion import pseudo_values
 from steelyard.stats.means import Codes, Floats
-from steelyard.stats.shift import Shifted, explained, shifted_mean
+from steelyard.studies.stats.completion import pseudo_values
+from steelyard.studies.stats.shift import Shifted, explained, shifted_mean
 
 _PAIRS_SHOWN, _FEWEST_OF_A_KIND = 5, 5
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from steelyard.analysis.examining import chosen_method
-from steelyard.analysis.reranking.cost import by_item_cost
-from steelyard.analysis.reranking.deadline import under_deadline
-from steelyard.analysis.reranking.difficulty import by_difficulty
-from steelyard.analysis.reranking.frontier import cost_frontier
 from steelyard.analysis.sources import Source
 from steelyard.records.results import Result
+from steelyard.studies.reranking.cost import by_item_cost
+from steelyard.studies.reranking.deadline import under_deadline
+from steelyard.studies.reranking.difficulty import by_difficulty
+from steelyard.studies.reranking.frontier import cost_frontier
 
 METHODS: dict[str, Callable[..., Result]] = {
     "difficulty": by_difficulty,

@@ -15,10 +15,10 @@ from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph,
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import as_list, at_least
 from steelyard.records.results import Result, check_alpha, finite
-from steelyard.stats.completion import pseudo_values
 from steelyard.stats.means import Floats, mean_interval, spread
 from steelyard.stats.resampling import interval_from_error
-from steelyard.stats.selection import SPLITS, Selected, joint_quantile, split_scores, winner_interval
+from steelyard.studies.stats.completion import pseudo_values
+from steelyard.studies.stats.selection import SPLITS, Selected, joint_quantile, split_scores, winner_interval
 
 _FEWEST_UNITS, _CANDIDATES_SHOWN = 6, 8
 

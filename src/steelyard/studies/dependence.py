@@ -19,8 +19,8 @@ from steelyard.models.embeddings import DEFAULT_EMBEDDER, embed
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, level, number
 from steelyard.records.errors import InputError
 from steelyard.records.results import Notice, Result, check_alpha, finite
-from steelyard.stats.hierarchy import partitions, pooled_mean
 from steelyard.stats.means import Codes, Floats, mean_interval
+from steelyard.studies.stats.hierarchy import partitions, pooled_mean
 
 Embedder: TypeAlias = str | Callable[[list[str]], Any]
 

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from steelyard.analysis.claims.statements import Statement
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import column_named
 from steelyard.records.errors import InputError
 from steelyard.stats.means import Interval, mean_interval, z_quantile
 from steelyard.stats.paired import margin_limits, paired_differences
+from steelyard.studies.claims.statements import Statement
 
 MOST_CONTRASTS = 5000
 _FARTHEST_Z = 8.0

@@ -5,9 +5,9 @@ import statsmodels.api as sm
 from scipy import special
 
 import steelyard
-from steelyard.stats.curves import fit_frontier, frontier, half_point
 from steelyard.stats.means import Design
-from steelyard.stats.shift import shifted_mean
+from steelyard.studies.stats.curves import fit_frontier, frontier, half_point
+from steelyard.studies.stats.shift import shifted_mean
 from support.data import codes, table
 
 

@@ -9,9 +9,6 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from steelyard.analysis.caveats import data_notices
-from steelyard.analysis.claims.contrasts import Contrast, Slices
-from steelyard.analysis.claims.statements import Statement, parse, read_statements
-from steelyard.analysis.claims.wording import next_measurement, strongest
 from steelyard.analysis.examining import usable
 from steelyard.analysis.gates import find_objection
 from steelyard.analysis.scores import load_scores
@@ -21,6 +18,9 @@ from steelyard.records.options import build
 from steelyard.records.results import Result, check_alpha, finite
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.multiplicity import holm
+from steelyard.studies.claims.contrasts import Contrast, Slices
+from steelyard.studies.claims.statements import Statement, parse, read_statements
+from steelyard.studies.claims.wording import next_measurement, strongest
 
 Verdict: TypeAlias = Literal["supported", "refuted", "open"]
 

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from steelyard.analysis.claims.contrasts import Contrast
-from steelyard.analysis.claims.statements import Statement
 from steelyard.records.display import counted
 from steelyard.records.errors import listing
+from steelyard.studies.claims.contrasts import Contrast
+from steelyard.studies.claims.statements import Statement
 
 
 def strongest(statement: Statement, contrasts: Sequence[Contrast], supported: bool, alpha: float) -> str:

@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 from steelyard.analysis.examining import examined, generator, numbers, per_cell
 from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
 from steelyard.analysis.matrix import ScoreMatrix
-from steelyard.analysis.reranking.result import DRAWS
 from steelyard.analysis.sources import Source
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, interval, level, number, percent
 from steelyard.records.errors import listing
 from steelyard.records.results import Result, check_alpha, finite
-from steelyard.stats.completion import pseudo_values
 from steelyard.stats.means import Floats, mean_interval
 from steelyard.stats.multiplicity import holm
 from steelyard.stats.paired import paired_differences
 from steelyard.stats.resampling import resampled_counts
+from steelyard.studies.reranking.result import DRAWS
+from steelyard.studies.stats.completion import pseudo_values
 
 
 @dataclass(frozen=True, kw_only=True)

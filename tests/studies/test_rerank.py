@@ -4,10 +4,10 @@ import pytest
 from statsmodels.stats.proportion import proportion_confint
 
 import steelyard
-from steelyard.stats.competence import competence
-from steelyard.stats.deadlines import on_stream
 from steelyard.stats.means import Design
 from steelyard.stats.resampling import weighted_interval
+from steelyard.studies.stats.competence import competence
+from steelyard.studies.stats.deadlines import on_stream
 from support.data import codes, table
 from support.planted import planted
 

@@ -9,15 +9,15 @@ import polars as pl
 
 from steelyard.analysis.examining import KEY, examined, numbers, per_item, successes
 from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
-from steelyard.analysis.reranking.result import Reranking, standings
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source, load
 from steelyard.records.errors import InputError
 from steelyard.records.results import check_alpha
 from steelyard.records.source_options import SourceOptions
-from steelyard.stats.completion import pseudo_values
 from steelyard.stats.paired import paired_differences
 from steelyard.stats.resampling import weighted_interval
+from steelyard.studies.reranking.result import Reranking, standings
+from steelyard.studies.stats.completion import pseudo_values
 
 _COST = "cost of error"
 

@@ -16,8 +16,8 @@ from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph,
 from steelyard.records.errors import InputError
 from steelyard.records.options import at_least
 from steelyard.records.results import Notice, Result, check_alpha, finite
-from steelyard.stats.curves import half_point
 from steelyard.stats.means import Floats, spread, t_quantile
+from steelyard.studies.stats.curves import half_point
 
 _LEAST_BASE, _FEWEST_SOLVERS, _FEWEST_ITEMS = 1.2, 5, 5
 _ESTIMATED = Notice("model_labelled", "The human rates are model-labelled estimates, not measurements of people.")

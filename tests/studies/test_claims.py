@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import steelyard
-from steelyard.analysis.claims.statements import parse
+from steelyard.studies.claims.statements import parse
 from support.data import table
 
 ITEM = np.arange(4000)

@@ -5,7 +5,7 @@ from sklearn.cluster import AgglomerativeClustering
 from sklearn.metrics import adjusted_rand_score
 
 import steelyard
-from steelyard.stats.hierarchy import partitions, pooled_mean
+from steelyard.studies.stats.hierarchy import partitions, pooled_mean
 from support.data import codes, table
 
 

@@ -6,7 +6,7 @@ from statsmodels.stats.proportion import proportion_confint
 import steelyard
 from steelyard.stats.means import Design, mean_interval
 from steelyard.stats.resampling import interval_from_error
-from steelyard.stats.selection import joint_quantile, split_scores, winner_interval
+from steelyard.studies.stats.selection import joint_quantile, split_scores, winner_interval
 from support.data import table
 
 

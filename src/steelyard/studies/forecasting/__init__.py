@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from steelyard.analysis.examining import chosen_method
-from steelyard.analysis.forecasting.compute import over_compute
-from steelyard.analysis.forecasting.human import on_human_scale
-from steelyard.analysis.forecasting.shift import under_shift
 from steelyard.analysis.sources import Source
 from steelyard.records.results import Result
+from steelyard.studies.forecasting.compute import over_compute
+from steelyard.studies.forecasting.human import on_human_scale
+from steelyard.studies.forecasting.shift import under_shift
 
 METHODS: dict[str, Callable[..., Result]] = {"compute": over_compute, "human": on_human_scale, "shift": under_shift}
 

@@ -17,16 +17,16 @@ from steelyard.analysis.examining import (
     successes,
 )
 from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
-from steelyard.analysis.reranking.result import DRAWS, Reranking, resampled_standings
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source
 from steelyard.records.display import Block, Series, Table, XYChart, number
 from steelyard.records.errors import InputError
 from steelyard.records.results import Notice, check_alpha
-from steelyard.stats.completion import draw_inflation, drawn_amounts, pseudo_values
-from steelyard.stats.deadlines import decayed, on_stream, within_budget
 from steelyard.stats.means import Codes, Floats, Interval
 from steelyard.stats.resampling import interval_from_error, resampled_counts
+from steelyard.studies.reranking.result import DRAWS, Reranking, resampled_standings
+from steelyard.studies.stats.completion import draw_inflation, drawn_amounts, pseudo_values
+from steelyard.studies.stats.deadlines import decayed, on_stream, within_budget
 
 Utility: TypeAlias = Literal["stream", "decay", "budget"]
 

@@ -1,0 +1,333 @@
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, Parameter
+
+import steelyard
+from steelyard.cli.output import emit
+from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFlags, SourceFlags, Sources, keywords
+from steelyard.models.embeddings import DEFAULT_EMBEDDER
+
+rerank = App(
+    name="rerank", help="Other rankings: by difficulty, item cost, deadline or price. To rank by slice, use rank --by."
+)
+
+
+@rerank.command(sort_key=0)
+def difficulty(
+    *sources: Sources,
+    seed: int = 0,
+    alpha: Alpha = 0.05,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Give more credit for items that strong models fail.
+
+    Parameters
+    ----------
+    seed
+        The seed for resampling.
+    """
+    return emit(lambda: steelyard.rerank("difficulty", sources, seed=seed, alpha=alpha, **keywords(options)), output)
+
+
+@rerank.command(sort_key=1)
+def cost(
+    *sources: Sources,
+    item_cost: str | None = None,
+    ratings: str | None = None,
+    threshold: float | None = None,
+    alpha: Alpha = 0.05,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Weight each error by what it costs.
+
+    Parameters
+    ----------
+    item_cost
+        The column that says what an error on each item costs.
+    ratings
+        A ratings table: an item costs more, the further its mean rating is from the threshold.
+    threshold
+        The cost is the distance from this value, such as 0.5 for a share of votes. For ratings, the default is the
+        middle of their range.
+    """
+    own: dict[str, Any] = {"item_cost": item_cost, "ratings": ratings, "threshold": threshold, "alpha": alpha}
+    return emit(lambda: steelyard.rerank("cost", sources, **own, **keywords(options)), output)
+
+
+@rerank.command(sort_key=2)
+def deadline(
+    *sources: Sources,
+    utility: Literal["stream", "decay", "budget"] = "stream",
+    seconds: float | None = None,
+    interval: float | None = None,
+    fallback: float = 0.0,
+    seed: int = 0,
+    alpha: Alpha = 0.05,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Make late answers worth less, and show where the leader changes.
+
+    Parameters
+    ----------
+    utility
+        A hard deadline on a stream of items, a worth that decays with latency, or a total budget of time.
+    seconds
+        The deadline, the latency that halves an answer's worth, or the total budget. The default is the median
+        latency for each item.
+    interval
+        Seconds between the stream's items. The default is the deadline.
+    fallback
+        What an item earns once the budget is spent, from 0 to 1.
+    seed
+        The seed for ordering and resampling items.
+    """
+    own: dict[str, Any] = {
+        "utility": utility,
+        "seconds": seconds,
+        "interval": interval,
+        "fallback": fallback,
+        "seed": seed,
+    }
+    return emit(lambda: steelyard.rerank("deadline", sources, alpha=alpha, **own, **keywords(options)), output)
+
+
+@rerank.command(sort_key=3)
+def frontier(
+    *sources: Sources,
+    against: str = "cost",
+    seed: int = 0,
+    alpha: Alpha = 0.05,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Find the models that no other beats on both quality and cost.
+
+    Parameters
+    ----------
+    against
+        The column to keep low, such as cost or latency.
+    seed
+        The seed for resampling.
+    """
+    own: dict[str, Any] = {"against": against, "seed": seed, "alpha": alpha}
+    return emit(lambda: steelyard.rerank("frontier", sources, **own, **keywords(options)), output)
+
+
+def winner(
+    *sources: Sources,
+    candidate: list[str] | None = None,
+    shortlists: Annotated[list[int] | None, Parameter(consume_multiple=True)] = None,
+    seed: int = 0,
+    alpha: Alpha = 0.05,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """The honest score of the winner of a search.
+
+    Parameters
+    ----------
+    candidate
+        A column that tells candidates apart. Repeat it for more. The default is model, and variant if there is one.
+    shortlists
+        Also score a search that stopped after this many candidates, in the order of the rows.
+    seed
+        The seed for splitting the items.
+    """
+    own: dict[str, Any] = {"candidate": candidate, "shortlists": shortlists, "seed": seed, "alpha": alpha}
+    return emit(lambda: steelyard.winner(sources, **own, **keywords(options)), output)
+
+
+def cluster(
+    *sources: Sources,
+    text: str = "prompt",
+    prompts: Path | None = None,
+    key: str = "item",
+    embedder: str = DEFAULT_EMBEDDER,
+    similarity: tuple[float, float] = (0.7, 0.9),
+    file: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    alpha: Alpha = 0.05,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Find dependent prompts, and allow for them.
+
+    Parameters
+    ----------
+    text
+        The column of texts to compare.
+    prompts
+        A file that holds the texts, if the results do not.
+    key
+        That file's column of item ids.
+    embedder
+        The sentence encoder: a name on the Hugging Face Hub, or a folder.
+    similarity
+        The lowest and highest cosine similarity at which prompts may count as one.
+    file
+        Write the scores with a cluster column, which rank, compare and plan then use.
+    """
+    own: dict[str, Any] = {
+        "text": text,
+        "prompts": prompts,
+        "key": key,
+        "embedder": embedder,
+        "similarity": similarity,
+        "output": file,
+    }
+    return emit(lambda: steelyard.cluster(sources, alpha=alpha, **own, **keywords(options)), output)
+
+
+def claims(
+    file: Path,
+    /,
+    *sources: Sources,
+    require: bool = False,
+    alpha: Alpha = 0.05,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Check a file of statements against the results.
+
+    Parameters
+    ----------
+    file
+        One statement on each line, or a YAML list: "A beats B on every task", "A is within 1 point of B",
+        "A is above 0.8 on each variant".
+    require
+        Exit with status 1 unless every claim is supported.
+    """
+    return emit(lambda: steelyard.claims(sources, file, require=require, alpha=alpha, **keywords(options)), output)
+
+
+forecast = App(name="forecast", help="Project scores over compute, people or a shift.")
+
+
+@forecast.command(name="compute", sort_key=0)
+def over_compute(
+    table: Path,
+    /,
+    *,
+    compute: str = "compute",
+    benchmark: str = "score",
+    at: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None,
+    quantile: float = 0.98,
+    family: str | None = None,
+    period: str | None = None,
+    since: str | None = None,
+    bounds: tuple[float, float] = (0.0, 1.0),
+    seed: int = 0,
+    alpha: Alpha = 0.05,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """The score that the best models reach for a given training compute.
+
+    Parameters
+    ----------
+    table
+        A file with one row for each model.
+    compute
+        The column of training compute, in any unit.
+    benchmark
+        The column of scores.
+    at
+        Amounts of compute to forecast for, in that column's unit.
+    quantile
+        The share of models that the frontier lies above.
+    family
+        A column of base models or families, whose members are not independent.
+    period
+        A column of years or ISO dates, to check whether the frontier has moved.
+    since
+        The first value of the later period.
+    bounds
+        The lowest and highest possible score.
+    seed
+        The seed for resampling.
+    """
+    columns: dict[str, Any] = {"compute": compute, "benchmark": benchmark, "family": family, "period": period}
+    own: dict[str, Any] = {
+        "at": at,
+        "quantile": quantile,
+        "since": since,
+        "bounds": bounds,
+        "seed": seed,
+        "alpha": alpha,
+    }
+    return emit(lambda: steelyard.forecast("compute", table, **columns, **own), output)
+
+
+@forecast.command(sort_key=1)
+def human(
+    *sources: Sources,
+    rate: str = "human_rate",
+    population: str = "people",
+    people: int | None = None,
+    demand: str | None = None,
+    ability: str | None = None,
+    base: float = 10.0,
+    estimated: bool = False,
+    alpha: Alpha = 0.05,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Place models on a scale set by how many people solve each item.
+
+    Parameters
+    ----------
+    rate
+        The column with the share of people who solve each item.
+    population
+        Who those people are, for the report.
+    people
+        How many people tried each item.
+    demand
+        A column of rubric levels, from which to fit the scale's base.
+    ability
+        A column with each item's main ability, each of which gets its own scale.
+    base
+        How many times fewer people solve an item one level up, if it is not fitted.
+    estimated
+        Mark the rates as a model's estimates, not measurements.
+    """
+    columns: dict[str, Any] = {"rate": rate, "demand": demand, "ability": ability}
+    own: dict[str, Any] = {
+        "population": population,
+        "people": people,
+        "base": base,
+        "estimated": estimated,
+        "alpha": alpha,
+    }
+    return emit(lambda: steelyard.forecast("human", sources, **columns, **own, **keywords(options)), output)
+
+
+@forecast.command(sort_key=2)
+def shift(
+    *sources: Sources,
+    by: str | None = None,
+    target: str | None = None,
+    strength: float = 0.2,
+    reference: str | None = None,
+    alpha: Alpha = 0.05,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Scores on another mix of items, and their worst case if something unrecorded shifts too.
+
+    Parameters
+    ----------
+    by
+        The column whose mix changes.
+    target
+        The new mix, such as easy=0.3,hard=0.7, or a file with that column: a sample of the new items, or one row
+        for each value with its share.
+    strength
+        The assumed strength of a hidden variable, from 0 to 1.
+    reference
+        A known column, whose strength is reported to judge that assumption by.
+    """
+    own: dict[str, Any] = {"by": by, "target": target, "strength": strength, "reference": reference, "alpha": alpha}
+    return emit(lambda: steelyard.forecast("shift", sources, **own, **keywords(options)), output)
