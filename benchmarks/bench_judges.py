@@ -11,7 +11,7 @@ from measure import Figure, cpu_seconds, report
 
 import steelyard
 from steelyard.judges.bias import PROBES
-from steelyard.stats.agreement import DRAWS, agreement
+from steelyard.judges.stats.agreement import DRAWS, agreement
 from steelyard.stats.ppi import plain_ppi_mean
 
 RATES = np.array([[0.7], [0.5]])

@@ -2,5 +2,9 @@
 
 PLUGINS = {
     "scorers": {"judge": "steelyard.judges.scorer:judge"},
-    "pages": {"rating": "steelyard.views.web.pages.rating:PAGE"},
+    "pages": {"rating": "steelyard.judges.rating_page:PAGE"},
+}
+
+COMMANDS = {
+    "judge": ("Run", "steelyard.judges.commands:app", "Score with a model, and check that model against people."),
 }

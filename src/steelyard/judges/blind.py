@@ -12,6 +12,7 @@ from steelyard.engine.replies import load_replies
 from steelyard.judges import showing
 from steelyard.judges.recipes import reduced
 from steelyard.judges.rubric import Criterion, Rubric, load_rubric
+from steelyard.judges.storage import get_note, keys_of, put_notes, refile_judgements
 from steelyard.judges.tables import Part
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError
@@ -19,7 +20,6 @@ from steelyard.records.jsonio import digest
 from steelyard.records.options import as_list
 from steelyard.records.source_options import SourceOptions
 from steelyard.store.database import Store, is_store
-from steelyard.store.judging import get_note, keys_of, put_notes, refile_judgements
 
 
 @dataclass(frozen=True)

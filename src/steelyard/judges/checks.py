@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from steelyard.judges.margins import Margins, rated_margins, voted_margins
+from steelyard.judges.stats.agreement import agreement
 from steelyard.judges.tables import GOLD, UNIT, Part, codes
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.results import NOT_IN_JSON, finite
-from steelyard.stats.agreement import agreement
 from steelyard.stats.means import Design, Floats, Interval, mean_interval
 from steelyard.store.judgements import Kind
 

@@ -13,6 +13,7 @@ from steelyard.analysis.ranking import MOST_MODELS_WITH_ALL_PAIRS
 from steelyard.analysis.sources import Source
 from steelyard.judges.blind import assign, pick_items
 from steelyard.judges.correction_report import Corrected, Correction, Difference
+from steelyard.judges.stats.raters import FEWEST_RATERS, Raters
 from steelyard.judges.tables import Opinions, Part, codes, load_opinions
 from steelyard.records.display import level
 from steelyard.records.errors import InputError, listing
@@ -22,7 +23,6 @@ from steelyard.records.source_options import SourceOptions
 from steelyard.stats.means import Bounds, Codes, Floats, Side, Spread, spread_interval
 from steelyard.stats.multiplicity import holm
 from steelyard.stats.ppi import PoweredMean, labels_needed, plain_ppi_mean, ppi_mean
-from steelyard.stats.raters import FEWEST_RATERS, Raters
 from steelyard.stats.representative import picked_unfairly
 
 FEW_RATINGS = 30

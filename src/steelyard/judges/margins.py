@@ -9,10 +9,10 @@ import polars as pl
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from steelyard.judges.stats.facets import Placed, categories, fidelity, fit_ruler, place
 from steelyard.judges.tables import UNIT, codes
 from steelyard.records.errors import InputError
 from steelyard.records.results import finite
-from steelyard.stats.facets import Placed, categories, fidelity, fit_ruler, place
 from steelyard.stats.means import Codes, Floats
 from steelyard.stats.multiplicity import holm
 

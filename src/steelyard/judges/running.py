@@ -20,10 +20,10 @@ from steelyard.judges.rubric import RubricSpec
 from steelyard.judges.run_report import JudgeRun, advice_on, measures_of, members_of, silent_judges
 from steelyard.judges.scorer import labelled
 from steelyard.judges.standing import caveat, remember_rubric
+from steelyard.judges.storage import refile_judgements
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import InputError
 from steelyard.records.results import Notice, check_alpha
-from steelyard.store.judging import refile_judgements
 from steelyard.store.runs import start_run
 
 

@@ -11,12 +11,12 @@ from steelyard.judges.recipes import judge_reply
 from steelyard.judges.rows import rating_rows, versions
 from steelyard.judges.rubric import Rubric, RubricSpec, default_rubric, load_rubric
 from steelyard.judges.standing import caveat, remember_rubric
+from steelyard.judges.storage import refile_judgements
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import InputError
 from steelyard.records.items import Item
 from steelyard.records.options import RunOptions, as_list
 from steelyard.store.database import Store
-from steelyard.store.judging import refile_judgements
 from steelyard.tasks.scoring import scorer
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from steelyard.judges.rubric import Rubric
+from steelyard.judges.storage import get_note, put_notes
 from steelyard.records.jsonio import digest
 from steelyard.store.database import Store
-from steelyard.store.judging import get_note, put_notes
 
 
 def remember_rubric(store: Store, rubric: Rubric) -> None:

@@ -11,6 +11,7 @@ import polars as pl
 from steelyard.analysis.sources import Source, column_named, load, narrow, store_folder
 from steelyard.formats.rows import read_frame
 from steelyard.judges.scales import on_scale
+from steelyard.judges.storage import holds
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list
@@ -20,7 +21,6 @@ from steelyard.records.tables import Loaded
 from steelyard.stats.means import Bounds, Codes
 from steelyard.store.database import Store
 from steelyard.store.judgements import Kind
-from steelyard.store.judging import holds
 
 GOLD = "gold"
 LARGEST = 1e12

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from steelyard.stats.agreement import agreement
+from steelyard.judges.stats.agreement import agreement
+from steelyard.judges.stats.facets import categories, fidelity, fit_ruler
 from steelyard.stats.evidence import logistic_fit
-from steelyard.stats.facets import categories, fidelity, fit_ruler
 
 
 def of(x, y):
@@ -46,7 +46,7 @@ def test_one_label_is_undefined_and_skew_is_not_agreement():
 
 
 def test_the_interval_for_kappa_covers(monkeypatch):
-    monkeypatch.setattr("steelyard.stats.agreement.DRAWS", 300)
+    monkeypatch.setattr("steelyard.judges.stats.agreement.DRAWS", 300)
     rng = np.random.default_rng(2)
     truths = rng.random((300, 120)) < 0.5
     found = [of(truth ^ (rng.random(120) < 0.2), truth)["kappa"] for truth in truths]

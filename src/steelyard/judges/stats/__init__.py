@@ -1,0 +1,1 @@
+"""Estimators of agreement and of raters' effects, on arrays."""
