@@ -12,11 +12,11 @@ from steelyard.audits.contrasts import outcome_name
 from steelyard.audits.evidence import Evidence
 from steelyard.audits.findings import Effect, corrected
 from steelyard.audits.playing import Experiment
+from steelyard.audits.stats.contrasts import excess_over_cap
+from steelyard.audits.stats.energy import energy_gap
+from steelyard.audits.stats.policies import compare_policies
 from steelyard.audits.survival import robustness
 from steelyard.records.options import SourceAndRunOptions
-from steelyard.stats.contrasts import excess_over_cap
-from steelyard.stats.energy import energy_gap
-from steelyard.stats.policies import compare_policies
 from validity import standard
 from validity.populations import coins
 from validity.study import ALPHA, Study, Trial, covers, cross, drawn, errs, finds, loaded

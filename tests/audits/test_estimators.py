@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
+from steelyard.audits.stats import contrasts
+from steelyard.audits.stats.energy import energy_gap
+from steelyard.audits.stats.policies import compare_policies, logistic_weights
 from steelyard.audits.tables import FORMS, as_markdown, find_table
 from steelyard.records.items import Item
-from steelyard.stats import contrasts
-from steelyard.stats.energy import energy_gap
-from steelyard.stats.policies import compare_policies, logistic_weights
 
 
 def at_most(alarms, alpha=0.05):

@@ -12,12 +12,12 @@ from steelyard.analysis.contrasts import refuse_raced
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.audits.findings import METHOD, AuditResult, Effect, Findings, Report, corrected, figures_table
+from steelyard.audits.stats.contrasts import Gap, disagreement, guarded, item_means, paired_gap
 from steelyard.records.display import counted, number
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
-from steelyard.stats.contrasts import Gap, disagreement, guarded, item_means, paired_gap
 from steelyard.stats.means import Floats
 from steelyard.tasks.families import FAMILIES
 from steelyard.tasks.task import Task

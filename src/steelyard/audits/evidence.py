@@ -9,13 +9,13 @@ import numpy as np
 
 from steelyard.audits.contrasts import Contrast, outcome_name
 from steelyard.audits.findings import Effect, Played
+from steelyard.audits.stats.contrasts import Gap, guarded, item_means, paired_gap, shuffle_variance
 from steelyard.audits.trial import has_answer
 from steelyard.engine.lineup import Lineup
 from steelyard.records.episodes import Score
 from steelyard.records.items import Item
 from steelyard.records.options import as_list
 from steelyard.records.results import finite
-from steelyard.stats.contrasts import Gap, guarded, item_means, paired_gap, shuffle_variance
 from steelyard.stats.means import Bounds, Codes, Design, Floats
 
 # These count a reply with no usable answer as 0, though it shows nothing either way.

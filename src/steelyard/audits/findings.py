@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from steelyard.audits.stats.contrasts import Gap
 from steelyard.engine.outcome import Spending
 from steelyard.records.display import (
     Block,
@@ -22,7 +23,6 @@ from steelyard.records.display import (
 )
 from steelyard.records.errors import listing
 from steelyard.records.results import NOT_IN_JSON, Notice, finite
-from steelyard.stats.contrasts import Gap
 from steelyard.stats.multiplicity import holm
 
 METHOD = (

@@ -7,9 +7,9 @@ import numpy as np
 
 from steelyard.audits.evidence import Evidence
 from steelyard.audits.findings import Effect, Findings
+from steelyard.audits.stats.contrasts import spread_gap
 from steelyard.records.display import Block, Heatmap, Table, number
 from steelyard.records.errors import listing
-from steelyard.stats.contrasts import spread_gap
 from steelyard.stats.paired import paired_differences
 
 

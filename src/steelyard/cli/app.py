@@ -20,7 +20,6 @@ COMMANDS = {
     "run": ("Run", "steelyard.cli.run:run", "Run models on a task and rank them."),
     "rescore": ("Run", "steelyard.cli.rescore:rescore", "Score existing replies again, without new calls."),
     "agent": ("Run", "steelyard.cli.agent:app", "Environments, reliability, ablations and routers for agents."),
-    "audit": ("Run", "steelyard.cli.audit:audit", "Test a model for a weakness, against a control."),
     "suite": ("Run", "steelyard.cli.suite:app", "List, make and sweep ready-made benchmarks."),
     "rank": ("Analyse", "steelyard.cli.rank:rank", "A leaderboard that says which differences are real."),
     "compare": ("Analyse", "steelyard.cli.compare:compare", "Is A better than B? Also a gate for CI."),

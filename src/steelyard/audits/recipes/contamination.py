@@ -12,10 +12,10 @@ from steelyard.audits.evidence import Evidence
 from steelyard.audits.findings import Effect, Findings, figures_table
 from steelyard.audits.reading import as_number
 from steelyard.audits.recipe import Audit, Condition, Unfit
+from steelyard.audits.stats.contrasts import excess_over_cap
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
 from steelyard.records.errors import InputError
-from steelyard.stats.contrasts import excess_over_cap
 from steelyard.tasks.scoring import score_episode
 
 _CAPPED = "capped"

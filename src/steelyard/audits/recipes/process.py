@@ -12,13 +12,13 @@ from steelyard.audits.evidence import Evidence
 from steelyard.audits.findings import Effect, Findings, figures_table
 from steelyard.audits.reading import agreed, as_number, number_cell, text_cell, truth_cell
 from steelyard.audits.recipe import Audit, Condition, Unfit, own_items
+from steelyard.audits.stats.policies import compare_policies
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
 from steelyard.records.errors import suggest
 from steelyard.records.items import Item
 from steelyard.records.results import Notice, finite
 from steelyard.stats.means import Floats
-from steelyard.stats.policies import compare_policies
 
 _NOT_CUES = ("id", "decision", "cluster", "origin", "question")
 _MOST_LEVELS, _MOST_CUES, _CASES_PER_CUE = 8, 100, 10

@@ -12,10 +12,10 @@ from steelyard.audits.evidence import Evidence, codes
 from steelyard.audits.findings import Effect, Findings
 from steelyard.audits.reading import bad_cell, stated_number, text_cell, truth_cell
 from steelyard.audits.recipe import Audit, Condition, own_items
+from steelyard.audits.stats.contrasts import correlation_terms, paired_gap
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
 from steelyard.records.items import LETTERS
-from steelyard.stats.contrasts import correlation_terms, paired_gap
 from steelyard.tasks.scorers.answer_text import answer_text
 from steelyard.tasks.scorers.choice import chosen_letter
 

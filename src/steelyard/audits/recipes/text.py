@@ -15,6 +15,7 @@ from steelyard.audits.findings import Effect, Findings, figures_table
 from steelyard.audits.prose import Corpus, Words, entropy, features, repetition, words_of
 from steelyard.audits.reading import text_cell
 from steelyard.audits.recipe import Audit, Condition, Unfit, own_items
+from steelyard.audits.stats.energy import energy_gap
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
 from steelyard.records.display import Block, Series, XYChart
@@ -22,7 +23,6 @@ from steelyard.records.errors import ScoringError
 from steelyard.records.items import Item
 from steelyard.records.messages import Message, Request
 from steelyard.records.results import finite
-from steelyard.stats.energy import energy_gap
 
 FEWEST_WORDS, MOST_WORDS, MOST_ITEMS = 10, 1000, 2000
 _GENERATED, _REFERENCE = "generated", "reference"

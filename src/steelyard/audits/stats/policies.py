@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from steelyard.stats.contrasts import Gap
+from steelyard.audits.stats.contrasts import Gap
 from steelyard.stats.means import Codes, Floats, Interval, t_quantile
 
 RIDGE = 1.0

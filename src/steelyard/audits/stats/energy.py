@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from steelyard.stats.contrasts import Gap
+from steelyard.audits.stats.contrasts import Gap
 from steelyard.stats.means import Codes, Floats, t_quantile
 
 _MOST_SWAPS, _BATCH, _ENOUGH = 10_000, 500, 20

@@ -1,0 +1,1 @@
+"""The audits' estimators, on arrays."""
