@@ -1,6 +1,7 @@
 # The public API. `__init__.py` loads these names lazily from this list.
+from .agents.ablation import ablate as ablate
 from .agents.environment import Environment as Environment
-from .analysis.ablation import ablate as ablate
+from .agents.reliability import pass_at_k as pass_at_k
 from .analysis.comparison import compare as compare
 from .analysis.confidence import confidence as confidence
 from .analysis.diagnosis import diagnose as diagnose
@@ -10,7 +11,6 @@ from .analysis.planning import plan as plan
 from .analysis.policies import policy_apply as policy_apply
 from .analysis.policies import policy_fit as policy_fit
 from .analysis.ranking import rank as rank
-from .analysis.reliability import pass_at_k as pass_at_k
 from .analysis.sources import read as read
 from .analysis.unlabelled import unlabelled as unlabelled
 from .arena.groups import arena_groups as arena_groups

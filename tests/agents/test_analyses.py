@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import steelyard
+from steelyard.agents.stats.reliability import best_of_k
 from steelyard.analysis.equal_cost import equal_cost
 from steelyard.analysis.routing import _saving, score_routers
 from steelyard.records.errors import InputError
 from steelyard.stats.means import Design, mean_interval
-from steelyard.stats.reliability import best_of_k
 from support.data import codes, table
 
 

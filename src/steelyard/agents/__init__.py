@@ -8,3 +8,7 @@ PLUGINS = {
     "solvers": {"tools": "steelyard.agents.solver:ToolSolver"},
     "task_families": {"env": "steelyard.agents.catalog:environment_task"},
 }
+
+COMMANDS = {
+    "agent": ("Run", "steelyard.agents.commands:app", "Environments, reliability, ablations and routers for agents."),
+}

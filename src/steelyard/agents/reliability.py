@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from steelyard.agents.stats.reliability import best_of_k
 from steelyard.analysis.contrasts import refuse_raced
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores, load_scores
@@ -17,7 +18,6 @@ from steelyard.records.options import as_list, at_least, build
 from steelyard.records.results import Notice, Result, check_alpha, finite
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.means import Floats, mean_interval
-from steelyard.stats.reliability import best_of_k
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,1 @@
+"""Estimators for agents' results, on arrays."""
