@@ -19,7 +19,6 @@ COMMANDS = {
     "completion": ("Set up", "steelyard.cli.completion:completion", "Print a completion script for bash, zsh or fish."),
     "run": ("Run", "steelyard.cli.run:run", "Run models on a task and rank them."),
     "rescore": ("Run", "steelyard.cli.rescore:rescore", "Score existing replies again, without new calls."),
-    "suite": ("Run", "steelyard.cli.suite:app", "List, make and sweep ready-made benchmarks."),
     "rank": ("Analyse", "steelyard.cli.rank:rank", "A leaderboard that says which differences are real."),
     "compare": ("Analyse", "steelyard.cli.compare:compare", "Is A better than B? Also a gate for CI."),
     "plan": ("Analyse", "steelyard.cli.plan:plan", "How many items it takes to detect a difference."),

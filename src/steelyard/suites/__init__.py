@@ -1,3 +1,7 @@
 """Ready-made benchmarks. Each turns its knobs into plain rows, which an ordinary task then runs."""
 
 PLUGINS = {"task_families": {"suite": "steelyard.suites.catalog:suite_task"}}
+
+COMMANDS = {
+    "suite": ("Run", "steelyard.suites.commands:app", "List, make and sweep ready-made benchmarks."),
+}
