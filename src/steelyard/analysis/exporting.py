@@ -2,18 +2,21 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from steelyard.analysis.listing import load_run
 from steelyard.analysis.sources import Source, load, narrow
-from steelyard.formats.every_eval_ever import write_every_eval_ever
 from steelyard.formats.writing import write_table
 from steelyard.records.display import counted
-from steelyard.records.errors import InputError, suggest
+from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import build
+from steelyard.records.plugins import Registry
 from steelyard.records.results import Result
 from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import REQUIRED, TableKind
+
+# Each writes a scores table to a path, and returns notices of what the format could not hold.
+EXPORTERS = Registry("exporter", {})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +35,7 @@ def export(
     *,
     table: TableKind = "scores",
     run: int | str | None = None,
-    format: Literal["eee"] | None = None,
+    format: str | None = None,
     **options: Any,
 ) -> Export:
     """Write a source's rows to `output`, whose name sets the format. A source of None is the store.
@@ -41,10 +44,11 @@ def export(
     """
     if table not in REQUIRED:
         raise InputError(f"There is no table named {table!r}. {suggest(table, REQUIRED)}")
-    if format is not None and (format, table) != ("eee", "scores"):
-        raise InputError("--format takes only eee, which holds scores. A file's ending sets any other format.")
+    if format is not None and (format not in EXPORTERS or table != "scores"):
+        known = listing(EXPORTERS.names())
+        raise InputError(f"--format takes only {known}, for scores. A file's ending sets any other format.")
     chosen = build(SourceOptions, options)
     loaded = load_run(source, run, chosen) if table == "scores" else load(source, table, chosen)
     rows = narrow(loaded.table, chosen)
-    losses = (write_every_eval_ever if format else write_table)(rows, Path(output))
+    losses = (EXPORTERS.load(format) if format else write_table)(rows, Path(output))
     return Export(method=f"The {table} table.", warnings=(*loaded.notices, *losses), path=str(output), rows=len(rows))

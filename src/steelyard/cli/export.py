@@ -13,7 +13,7 @@ def export(
     file: Annotated[Path, Parameter(name=["--output", "-o"])],
     table: Literal["scores", "votes", "ratings"] = "scores",
     run: str | None = None,
-    format: Literal["eee"] | None = None,
+    format: str | None = None,
     options: SourceFlags = SOURCE,
     output: OutputFlags = OUTPUT,
 ) -> int:

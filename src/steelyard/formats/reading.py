@@ -15,11 +15,10 @@ from steelyard.formats.content import STANDARD_INPUT, SUFFIXES, read_content, st
 from steelyard.formats.frames import from_frame
 from steelyard.formats.json_text import JsonFile
 from steelyard.formats.judgement_tables import as_ratings, as_votes
-from steelyard.formats.logs import is_companion, read_log
-from steelyard.formats.logs.deepeval import LATEST_RUN
-from steelyard.formats.logs.result_file import ResultFile, name_model
 from steelyard.formats.nesting import list_row_keys
 from steelyard.formats.questions import Asker
+from steelyard.formats.readers import load_readers, read_log
+from steelyard.formats.result_file import ResultFile, name_model
 from steelyard.formats.score_table import as_scores
 from steelyard.formats.sheet import NoResultsError, QuestionError, Sheet, UnclearError
 from steelyard.formats.stacking import Part, stack
@@ -118,7 +117,7 @@ def _read_folder(
     folder: Path, kind: TableKind, options: SourceOptions, replies: bool
 ) -> tuple[list[Sheet], tuple[Notice, ...]]:
     """Files that hold no results are passed over with a warning. A fault within results is still an error."""
-    paths = [path for path in _files(folder) if not is_companion(path)]
+    paths = list(_files(folder))
     names = Counter(map(name_model, paths))
     sheets, passed_over = [], {}
     for path in paths:
@@ -141,10 +140,14 @@ def _read_folder(
 
 
 def _files(folder: Path) -> Iterator[Path]:
+    readers = load_readers()
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__")))
-        paths = (Path(parent, name) for name in sorted(names) if name == LATEST_RUN or not name.startswith((".", "~$")))
-        yield from (path for path in paths if suffix(path) in SUFFIXES and path.is_file())
+        for path in (Path(parent, name) for name in sorted(names)):
+            is_usual = suffix(path) in SUFFIXES and not path.name.startswith((".", "~$"))
+            is_wanted = is_usual or any(reader.wants(path) for reader in readers)
+            if is_wanted and path.is_file() and not any(reader.is_companion(path) for reader in readers):
+                yield path
 
 
 def _account(sheets: list[Sheet], table: pl.DataFrame, kind: TableKind) -> str:

@@ -11,7 +11,8 @@ from typing import Any
 
 from steelyard.formats.content import read_content, stem
 from steelyard.formats.json_text import JsonFile, cell
-from steelyard.formats.logs.log import Log, dig, is_number, json_beside, message_text, reply_status, tags, targets
+from steelyard.formats.log import Log, is_number
+from steelyard.harnesses.fields import dig, json_beside, message_text, reply_status, tags, targets
 from steelyard.records.errors import listing
 from steelyard.records.items import LETTERS
 

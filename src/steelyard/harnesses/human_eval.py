@@ -1,7 +1,8 @@
 """HumanEval's `*_results.jsonl`: a row for each sample, with no number."""
 
-from steelyard.formats.logs.log import Log, brief, number, tags
-from steelyard.formats.logs.result_file import ResultFile
+from steelyard.formats.log import Log
+from steelyard.formats.result_file import ResultFile
+from steelyard.harnesses.fields import brief, number, tags
 
 _OWN = ("task_id", "completion", "result", "passed", "model", "prompt")
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from steelyard.formats.content import stem, suffix
 from steelyard.formats.json_text import JsonFile
-from steelyard.formats.logs.log import Log, dig, is_number, json_beside, lettered, message_text, tags, targets
+from steelyard.formats.log import Log, is_number
+from steelyard.harnesses.fields import dig, json_beside, lettered, message_text, tags, targets
 
 NAME = "an Every Eval Ever record"
 

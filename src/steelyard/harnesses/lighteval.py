@@ -1,8 +1,9 @@
 """lighteval's `results_<time>.json`, which holds only means."""
 
 from steelyard.formats.content import stem
-from steelyard.formats.logs.log import Log, dig, is_number
-from steelyard.formats.logs.result_file import ResultFile
+from steelyard.formats.log import Log, is_number
+from steelyard.formats.result_file import ResultFile
+from steelyard.harnesses.fields import dig
 
 
 def recognises(file: ResultFile) -> bool:

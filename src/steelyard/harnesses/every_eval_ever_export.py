@@ -13,8 +13,8 @@ from typing import Any
 import polars as pl
 
 from steelyard.formats.json_text import cell
-from steelyard.formats.logs.every_eval_ever import IN_METADATA
 from steelyard.formats.writing import replacing
+from steelyard.harnesses.every_eval_ever import IN_METADATA
 from steelyard.records.errors import listing
 from steelyard.records.jsonio import digest, dumps
 from steelyard.records.results import Notice

@@ -7,9 +7,10 @@ from typing import Any
 
 from steelyard.formats.content import Content, read_content, suffix
 from steelyard.formats.json_text import JsonFile, cell
-from steelyard.formats.logs.log import Log, brief, dig, is_number, reply_status, tags
-from steelyard.formats.logs.result_file import ResultFile
+from steelyard.formats.log import Log, is_number
+from steelyard.formats.result_file import ResultFile
 from steelyard.formats.sheet import ROW
+from steelyard.harnesses.fields import brief, dig, reply_status, tags
 from steelyard.records.jsonio import digest
 
 NAME = "promptfoo's output"

@@ -4,8 +4,9 @@ import re
 from typing import Any
 
 from steelyard.formats.content import stem
-from steelyard.formats.logs.log import Log, brief
-from steelyard.formats.logs.result_file import ResultFile
+from steelyard.formats.log import Log
+from steelyard.formats.result_file import ResultFile
+from steelyard.harnesses.fields import brief
 
 _MOST_ITEMS = 1_000_000
 _POSITION = re.compile(r".*_(\d+)(?:-\d+-\d+)?")

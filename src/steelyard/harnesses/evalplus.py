@@ -3,8 +3,9 @@
 from itertools import zip_longest
 from typing import Any
 
-from steelyard.formats.logs.log import Log, dig
-from steelyard.formats.logs.result_file import ResultFile
+from steelyard.formats.log import Log
+from steelyard.formats.result_file import ResultFile
+from steelyard.harnesses.fields import dig
 
 
 def recognises(file: ResultFile) -> bool:

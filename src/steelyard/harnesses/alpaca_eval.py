@@ -1,10 +1,11 @@
 """AlpacaEval's annotations, and its leaderboards of means."""
 
-from steelyard.formats.logs.log import Log, number
-from steelyard.formats.logs.result_file import ResultFile
+from steelyard.formats.log import Log
 from steelyard.formats.numbers import read_numbers
+from steelyard.formats.result_file import ResultFile
 from steelyard.formats.sheet import UNNAMED
 from steelyard.formats.totals import drop_foot
+from steelyard.harnesses.fields import number
 
 # Each rate with the column of its standard error.
 _RATES = {"win_rate": "standard_error", "length_controlled_winrate": "lc_standard_error", "discrete_win_rate": ""}

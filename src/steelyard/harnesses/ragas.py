@@ -2,11 +2,12 @@
 
 from steelyard.formats.evidence import holds_numbers, kind_of, value_columns
 from steelyard.formats.headers import named
-from steelyard.formats.logs.log import Log, tags
-from steelyard.formats.logs.result_file import ResultFile
+from steelyard.formats.log import Log
 from steelyard.formats.numbers import read_numbers
+from steelyard.formats.result_file import ResultFile
 from steelyard.formats.totals import drop_foot
 from steelyard.formats.vocabulary import names_a_score
+from steelyard.harnesses.fields import tags
 
 # The fields of version 0.2 and later, and of the earlier ones.
 _PROMPTS, _OUTPUTS, _TARGETS = ("user_input", "question"), ("response", "answer"), ("reference", "ground_truth")

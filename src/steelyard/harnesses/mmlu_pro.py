@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from steelyard.formats.logs.log import Log
-from steelyard.formats.logs.result_file import ResultFile
+from steelyard.formats.log import Log
+from steelyard.formats.result_file import ResultFile
 from steelyard.records.display import counted
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.formats.json_text import JsonFile, cell
-from steelyard.formats.logs.log import Log, dig, json_beside, lettered, reply_status, targets
+from steelyard.formats.log import Log
 from steelyard.formats.sheet import NoResultsError
+from steelyard.harnesses.fields import dig, json_beside, lettered, reply_status, targets
 
 NAME = "a HELM run"
 

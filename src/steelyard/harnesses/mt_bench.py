@@ -1,8 +1,9 @@
 """MT-Bench's single-answer judgments, as FastChat writes them: a row for each turn of a question."""
 
 from steelyard.formats.json_text import cell
-from steelyard.formats.logs.log import Log, dig, number
-from steelyard.formats.logs.result_file import ResultFile
+from steelyard.formats.log import Log
+from steelyard.formats.result_file import ResultFile
+from steelyard.harnesses.fields import dig, number
 
 _UNREADABLE = -1
 

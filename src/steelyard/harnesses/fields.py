@@ -1,0 +1,91 @@
+"""Read the fields of a tool's records, which come and go between its versions."""
+
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from steelyard.formats.content import read_content
+from steelyard.formats.headers import KNOWN
+from steelyard.formats.json_text import JsonFile, cell
+from steelyard.formats.numbers import loose_number, numeric_share
+from steelyard.formats.sheet import ROW
+from steelyard.records.items import LETTERS
+
+_STATUSES = {
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "truncated"),
+    **dict.fromkeys(("content_filter", "refusal"), "refused"),
+}
+_LONGEST_TAG, _MOST_TAGS = 100, 30
+
+
+def number(value: Any) -> float | None:
+    """A JSON value or a table's cell as a number, or None if it is blank."""
+    if value is None or not isinstance(value, str):
+        return None if value is None or value != value else float(value)
+    found = loose_number(value)
+    if found is None and numeric_share(pl.Series([value])) == 0:
+        raise ValueError(f"{value[:60]!r} is not a number")
+    return found
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """The value at a path, or None if any step is absent. Fields come and go between versions of a tool."""
+    for step in path:
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and isinstance(step, int) and -len(value) <= step < len(value):
+            value = value[step]
+        else:
+            return None
+    return value
+
+
+def tags(fields: Any) -> dict[str, Any]:
+    """An item's short fields, to slice or cluster by. One whose name has a meaning here gets the prefix `item_`."""
+    short = [
+        (f"item_{name}" if name in (*KNOWN, ROW) and name != "cluster" else name, value)
+        for name, value in (fields.items() if isinstance(fields, dict) else ())
+        if isinstance(value, int | float) or (isinstance(value, str) and 0 < len(value) <= _LONGEST_TAG)
+    ]
+    return dict(short[:_MOST_TAGS])
+
+
+def brief(error: Any) -> str | None:
+    """An error on one line. A long one often quotes the whole request first, and gives the cause last."""
+    text = " ".join(str(error or "").split())
+    return text if len(text) <= 300 and text else f"{text[:60]} ... {text[-235:]}" if text else None
+
+
+def reply_status(finish: Any, output: Any) -> str:
+    return _STATUSES.get(str(finish), "unparsed" if output == "" else "ok")
+
+
+def targets(value: Any) -> Any:
+    """One target as itself, and several as a list of text."""
+    if not isinstance(value, list):
+        return None if value == "" else value
+    return [cell(one) for one in value] if len(value) > 1 else dig(value, 0)
+
+
+def lettered(answers: list[Any], choices: Any) -> list[Any]:
+    """Targets given as an option's text, as that option's letter."""
+    letters = dict(zip(map(cell, choices or ()), LETTERS, strict=False))
+    return [letters.get(cell(answer), answer) for answer in answers]
+
+
+def message_text(content: Any) -> str | None:
+    """The text of a chat message's content, or of the last user turn of a conversation."""
+    if not isinstance(content, list):
+        return cell(content)
+    if turns := [part for part in content if dig(part, "role") == "user"]:
+        return message_text(turns[-1].get("content"))
+    texts = (part if isinstance(part, str) else dig(part, "text") for part in content)
+    return "\n".join(text for text in texts if text)
+
+
+def json_beside(path: Path, name: str) -> JsonFile | None:
+    for candidate in (path.parent / name, path.parent / f"{name}.gz"):
+        if candidate.is_file():
+            return JsonFile(read_content(candidate))
+    return None
