@@ -26,10 +26,12 @@ from .engine.probing import probe as probe
 from .engine.rescoring import rescore as rescore
 from .engine.running import run as run
 from .engine.running import run_async as run_async
+from .formats.readers import Reader as Reader
 from .judges.bias import judge_bias as judge_bias
 from .judges.correction import judge_correct as judge_correct
 from .judges.running import judge_run as judge_run
 from .judges.validation import judge_validate as judge_validate
+from .models.config import Settings as Settings
 from .models.provider import Provider as Provider
 from .racing.estimating import estimate as estimate
 from .racing.race import race as race
@@ -37,14 +39,17 @@ from .records.episodes import Episode as Episode
 from .records.episodes import Score as Score
 from .records.errors import CallError as CallError
 from .records.errors import Fault as Fault
+from .records.errors import InputError as InputError
 from .records.errors import SteelyardError as SteelyardError
 from .records.items import Item as Item
 from .records.messages import Image as Image
 from .records.messages import Message as Message
 from .records.messages import Reply as Reply
 from .records.messages import Request as Request
+from .records.messages import Tool as Tool
 from .records.messages import ToolCall as ToolCall
 from .records.messages import Usage as Usage
+from .records.results import Result as Result
 from .store.merging import merge as merge
 from .studies.claims import claims as claims
 from .studies.dependence import cluster as cluster
@@ -57,6 +62,7 @@ from .suites.making import suite_make as suite_make
 from .suites.sweeping import suite_sweep as suite_sweep
 from .tasks.scaffold import init as init
 from .tasks.scoring import scorer as scorer
+from .tasks.task import Task as Task
 from .views.report import report as report
 from .views.viewer import view as view
 

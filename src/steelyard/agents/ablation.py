@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 import polars as pl
 
@@ -24,7 +24,7 @@ from steelyard.records.display import (
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list, build
 from steelyard.records.results import Notice, Result, check_alpha
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 
 _ON, _OFF = {"1", "1.0", "true", "yes", "on"}, {"0", "0.0", "false", "no", "off"}
 
@@ -87,7 +87,7 @@ def ablate(
     arms: Mapping[str, Sequence[str]] | None = None,
     components: Sequence[str] = (),
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Ablation:
     """Each component's paired effect on score and cost, from models that ran with and without it on the same items.
 

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from steelyard.agents.catalog import recipe_task
 from steelyard.agents.contract import check_recipe
@@ -13,7 +13,7 @@ from steelyard.agents.environments.database import WORLDS, recipe_of
 from steelyard.agents.environments.world_file import read_world
 from steelyard.agents.fences import code_blocks
 from steelyard.engine.blocking import run_blocking
-from steelyard.engine.outcome import Spending
+from steelyard.engine.progress import CallCounts
 from steelyard.engine.session import Session
 from steelyard.formats.writing import replacing
 from steelyard.models.catalog import Catalog
@@ -22,7 +22,7 @@ from steelyard.records.episodes import Episode
 from steelyard.records.errors import CallError, InputError
 from steelyard.records.items import Item
 from steelyard.records.jsonio import digest
-from steelyard.records.options import RunOptions, at_least, build
+from steelyard.records.options import RunKeywords, RunOptions, at_least, build
 
 _DRAWS_OF_EACH_TASK = 10
 _PROMPT = """Write a database world for testing agents that use tools. Its subject: {topic}
@@ -49,7 +49,7 @@ class Draft:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Drafts(Spending):
+class Drafts(CallCounts):
     """It exits 1 if no draft was kept."""
 
     drafts: Sequence[Draft]
@@ -71,7 +71,13 @@ class Drafts(Spending):
 
 
 def draft_worlds(
-    topic: str, model: Any, *, count: int = 3, repairs: int = 2, folder: Path | str = "worlds", **options: Any
+    topic: str,
+    model: Any,
+    *,
+    count: int = 3,
+    repairs: int = 2,
+    folder: Path | str = "worlds",
+    **options: Unpack[RunKeywords],
 ) -> Drafts:
     """Ask `model` for `count` worlds. A draft that fails is sent back with its error, up to `repairs` times."""
     at_least("count", count, 1, whole=True)
@@ -86,7 +92,7 @@ async def _draft_all(topic: str, model: Any, count: int, repairs: int, folder: P
     name, drafts = catalog.add_all(model)[0], []
     example = (WORLDS / "bookings.yaml").read_text()
     async with Session(catalog, options, "draft") as session:
-        session.tally.total = count
+        session.progress.total = count
 
         async def one(number: int) -> None:
             item = Item(
@@ -97,10 +103,10 @@ async def _draft_all(topic: str, model: Any, count: int, repairs: int, folder: P
                 text, problem = await _draft(episode, repairs)
             except CallError as error:
                 text, problem = "", str(error)
-                session.tally.failed += 1
+                session.progress.count_missing(error.fault)
             path = None if problem else _keep(text, topic, name, folder)
             drafts.append(Draft(number, len(episode.replies), path, problem or None))
-            session.tally.done += 1
+            session.progress.done += 1
 
         await session.each(range(1, count + 1), one)
         session.refuse_if_nothing_could_run([name])
@@ -109,7 +115,7 @@ async def _draft_all(topic: str, model: Any, count: int, repairs: int, folder: P
             "keeps the contract. That does not show that its requests are clear or fair.",
             warnings=tuple(session.calls.notices()),
             drafts=sorted(drafts, key=lambda draft: draft.number),
-            **Spending.counts(session.tally),
+            **session.progress.counts,
         )
 
 

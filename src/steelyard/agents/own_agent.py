@@ -12,7 +12,8 @@ from steelyard.models.source_digest import source_digest
 from steelyard.records.errors import CallError, Fault, SteelyardError
 from steelyard.records.jsonio import digest, dumps, storable
 from steelyard.records.messages import Message, Reply, Request, ToolCall, Usage
-from steelyard.records.plugins import load_object, with_options
+from steelyard.records.options import bind
+from steelyard.records.plugins import load_object
 
 T = TypeVar("T")
 
@@ -84,7 +85,7 @@ class AgentProvider(Provider):
     def __init__(self, setup: ProviderSetup) -> None:
         super().__init__(setup)
         found = load_object(setup.name, setup.folder)
-        self._function: Callable[..., Any] = with_options(found, setup.config.options, f"The model agent/{setup.name}")
+        self._function: Callable[..., Any] = bind(found, setup.config.options, f"The model agent/{setup.name}")
         self._in_thread = not inspect.iscoroutinefunction(found)
         self._threads = Threads()
         self._paused: dict[str, tuple[AgentRun, asyncio.Future[str]]] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,7 @@ from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, 
 from steelyard.records.errors import InputError
 from steelyard.records.options import as_list, at_least, build
 from steelyard.records.results import Notice, Result, check_alpha, finite
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Floats, mean_interval
 
 
@@ -88,7 +88,11 @@ class Reliability(Result):
 
 
 def pass_at_k(
-    source: Source = None, *, k: int | Sequence[int] | None = None, alpha: float = 0.05, **options: Any
+    source: Source = None,
+    *,
+    k: int | Sequence[int] | None = None,
+    alpha: float = 0.05,
+    **options: Unpack[SourceKeywords],
 ) -> Reliability:
     """Unbiased pass@k and pass^k from repeated samples of each item, with intervals over items.
 

@@ -57,6 +57,8 @@ def describe_method(scores: Scores, matrix: ScoreMatrix, *, exact: bool, alpha: 
     clustered = f", clustered by {scores.cluster}" if design.clusters is not None else ""
     weighted = " Each task has the same weight." if design.strata is not None else ""
     repeats = " Repeats of an item are averaged first." if matrix.scored.max() > 1 else ""
+    if scores.combiner:
+        repeats += f" Each figure is combined from counts over all items ({scores.combiner}), with jackknife errors."
     return (
         f"{level(alpha)} intervals for the wider population of items like these{clustered}; "
         f"differences by {test} on shared items.{weighted}{repeats}"
@@ -113,7 +115,9 @@ def _different_items(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
         "different_items",
         f"Only {int(present.all(axis=0).sum()):,} of {counted(present.shape[1], 'item')} have a score from every "
         "model. Each pair is compared on the items that both have, and the order allows for how hard each model's "
-        "items were.",
+        "items were."
+        + " `compare` gives a pair's exact difference, which is approximate here."
+        * bool(scores.combiner),
     )
 
 
@@ -203,7 +207,7 @@ def _heavy_tail(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
 
 
 def _narrow_range(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
-    if not scores.scale_assumed or matrix.values.shape[1] < _FEWEST_FOR_A_RANGE:
+    if not scores.scale_assumed or scores.combiner or matrix.values.shape[1] < _FEWEST_FOR_A_RANGE:
         return None
     low, high = np.fmin.reduce(matrix.values, axis=None), np.fmax.reduce(matrix.values, axis=None)
     if not 0 < high - low < _NARROW:
@@ -216,7 +220,7 @@ def _narrow_range(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
 
 
 def _no_scale(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
-    if matrix.bounds is not None:
+    if scores.bounds is not None or scores.combiner:
         return None
     return Notice(
         "unknown_scale",

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field, replace
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -29,7 +29,7 @@ from steelyard.records.display import (
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import at_least, build
 from steelyard.records.results import Result, check_alpha, finite
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.records.tables import Loaded
 from steelyard.stats.means import spread
 from steelyard.stats.multiplicity import holm
@@ -107,7 +107,7 @@ def compare(
     require: Requirement | None = None,
     weight: Weight = "items",
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Comparison:
     """Test `a` minus `b` on their shared items. A source of None is the store; MODEL@RUN names an earlier run.
 
@@ -123,7 +123,7 @@ def compare(
         raise InputError(f"Both models are {a!r}. To compare two runs of it, write {a}@RUN; `show` lists the runs.")
     chosen, test = build(SourceOptions, options), _Test(a, b, margin, require, weight, alpha)
     loaded = load(source, "scores", chosen, names=(a, b), gated=require is not None)
-    scores = load_scores(loaded, chosen, names=(a, b), summaries=True)
+    scores = load_scores(loaded, chosen, names=(a, b), any_figure=True)
     if require:
         refuse_one_run(scores, a, b)
     result = _compare(scores, test)
@@ -146,7 +146,7 @@ def _compare(scores: Scores, test: _Test) -> Comparison:
     a, b, margin, require, weight, alpha = astuple(test)
     if scores.raced:
         raise InputError("These scores come from a race, so an ordinary test does not hold. `run` completes the table.")
-    matrix = ScoreMatrix.of(scores, weight)
+    matrix = ScoreMatrix.of(scores, weight, shared=True)
     if len(matrix.models) < 2:
         why = [notice.message for notice in scores.notices if notice.code in ("several_metrics", "summaries_left_out")]
         raise InputError(" ".join([f"Only {matrix.models[0]} has item scores for {scores.metric or 'score'}.", *why]))
@@ -235,7 +235,7 @@ def _with_failures(matrix: ScoreMatrix, first: int, *, best: bool) -> ScoreMatri
 
 
 def _by_task(scores: Scores, a: str, margin: float | None, alpha: float) -> dict[str, Pair]:
-    matrices = {task: ScoreMatrix.of(part) for task, part in scores.split("task").items()}
+    matrices = {task: ScoreMatrix.of(part, shared=True) for task, part in scores.split("task").items()}
     tests = {task: _pair(matrix, 0, margin, alpha)[1] for task, matrix in matrices.items() if len(matrix.models) == 2}
     adjusted = holm(np.array([test.p[0] for test in tests.values()]))
     pairs = {}
@@ -284,7 +284,7 @@ def _gate_every_metric(gate: Gate, first: str | None, loaded: Loaded, options: S
         if not rows.filter(model=test.a)["score"].count():
             failures[metric] = f"{test.a} has no score"
             continue
-        scores = load_scores(Loaded(rows), replace(options, task=None), names=(test.a, test.b), summaries=True)
+        scores = load_scores(Loaded(rows), replace(options, task=None), names=(test.a, test.b), any_figure=True)
         result = _compare(scores, test)
         figures = f"(difference {number(result.diff, signed=True)}, {interval(result.low, result.high, signed=True)})"
         if result.gate is not None and test.require == "no-worse" and not result.gate.passed:

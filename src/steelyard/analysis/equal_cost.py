@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,7 @@ from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, 
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list, build
 from steelyard.records.results import Notice, Result, check_alpha
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class EqualCost(Result):
 
 
 def equal_cost(
-    source: Source = None, *, baselines: Sequence[str] = (), alpha: float = 0.05, **options: Any
+    source: Source = None, *, baselines: Sequence[str] = (), alpha: float = 0.05, **options: Unpack[SourceKeywords]
 ) -> EqualCost:
     """Compare each strategy with the best mix of `baselines` that costs as much: by default, plain models and votes."""
     check_alpha(alpha)

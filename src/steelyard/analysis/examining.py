@@ -1,8 +1,7 @@
 """What the analyses of a benchmark share: a usable matrix, and other columns lined up with it."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,9 @@ from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source, column_named
 from steelyard.records.display import counted
-from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.errors import InputError
 from steelyard.records.options import at_least, build
-from steelyard.records.results import Notice, Result
+from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.adjustment import adjusted_means
 from steelyard.stats.means import Bounds, Floats
@@ -22,7 +21,7 @@ from steelyard.stats.means import Bounds, Floats
 KEY = ("task", "item")
 
 
-def examined(source: Source, options: dict[str, Any], *, names: Sequence[str] = (), texts: bool = False) -> Scores:
+def examined(source: Source, options: Mapping[str, Any], *, names: Sequence[str] = (), texts: bool = False) -> Scores:
     return usable(load_scores(source, build(SourceOptions, options), names=names, texts=texts))
 
 
@@ -116,26 +115,6 @@ def check_share(name: str, value: float | None, low: float = 0, high: float = 1)
 
 def item_label(task: str | None, item: str) -> str:
     return f"{task}: {item}" if task and not item.startswith(task) else item
-
-
-def chosen_method(
-    methods: Mapping[str, Callable[..., Result]], name: str, options: dict[str, Any]
-) -> Callable[..., Result]:
-    """The method of this name, once it is known to take these options."""
-    if not isinstance(name, str) or name not in methods:
-        raise InputError(f"The first argument is the method's name: one of {listing(methods)}. It is {name!r:.60}.")
-    parameters = inspect.signature(methods[name]).parameters
-    known = [key for key, parameter in parameters.items() if parameter.kind is parameter.KEYWORD_ONLY]
-    known += [field.name for field in fields(SourceOptions)] if "options" in parameters else []
-    if unknown := [key for key in options if key not in known]:
-        raise InputError(f"The method {name} has no option named {unknown[0]!r}. {suggest(unknown[0], known)}")
-    if absent := [
-        key
-        for key in known
-        if key in parameters and parameters[key].default is inspect.Parameter.empty and key not in options
-    ]:
-        raise InputError(f"The method {name} needs the option {absent[0]!r}.")
-    return methods[name]
 
 
 def generator(seed: int) -> np.random.Generator:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from steelyard.analysis.listing import load_run
 from steelyard.analysis.sources import Source, load, narrow
@@ -12,7 +12,7 @@ from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import build
 from steelyard.records.plugins import Registry
 from steelyard.records.results import Result
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.records.tables import REQUIRED, TableKind
 
 # Each writes a scores table to a path, and returns notices of what the format could not hold.
@@ -36,7 +36,7 @@ def export(
     table: TableKind = "scores",
     run: int | str | None = None,
     format: str | None = None,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Export:
     """Write a source's rows to `output`, whose name sets the format. A source of None is the store.
 

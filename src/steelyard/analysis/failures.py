@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -15,7 +15,7 @@ from steelyard.records.display import Block, Heatmap, Paragraph, Table, interval
 from steelyard.records.errors import InputError
 from steelyard.records.options import build
 from steelyard.records.results import Result, check_alpha, finite
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import mean_interval
 
 _EXAMPLES = 3
@@ -66,7 +66,7 @@ class Failures(Result):
         return [table, chart, Paragraph(self.method, aside=True)] if rows else []
 
 
-def failures(source: Source = None, *, alpha: float = 0.05, **options: Any) -> Failures:
+def failures(source: Source = None, *, alpha: float = 0.05, **options: Unpack[SourceKeywords]) -> Failures:
     """Count each model's episodes by the `cause` column, which environments fill in when an episode fails."""
     check_alpha(alpha)
     scores = load_scores(source, build(SourceOptions, options))

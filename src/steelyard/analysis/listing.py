@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
@@ -13,7 +13,7 @@ from steelyard.records.jsonio import loads
 from steelyard.records.messages import Message
 from steelyard.records.options import as_list, at_least, build
 from steelyard.records.results import Result
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.records.tables import Loaded
 from steelyard.store.database import Store
 from steelyard.store.runs import RunRecord, list_runs
@@ -80,7 +80,7 @@ def show(
     item: str | None = None,
     status: str | None = None,
     limit: int = 10,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> RunList | RowList:
     """List the store's runs. Given a file or any filter, list the matching rows with their prompts and replies."""
     at_least("limit", limit, 1, whole=True)

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
+from steelyard.analysis.combining import combined_values
 from steelyard.analysis.scores import Scores
 from steelyard.records.errors import InputError
 from steelyard.stats.means import Bounds, Codes, Design, Floats
@@ -19,7 +20,8 @@ MOST_CELLS = 200_000_000
 class ScoreMatrix:
     """`values[m, i]` is the mean of model m's scored rows for item i, or NaN. Models and items are sorted.
 
-    `scored` and `failed` count the rows in each cell that have a score and that lack one.
+    `scored` and `failed` count the rows in each cell that have a score and that lack one. For a metric that is
+    combined from counts, the values are jackknife pseudo-values, which have no bounds.
     """
 
     models: list[str]
@@ -32,7 +34,8 @@ class ScoreMatrix:
     lower_is_better: bool
 
     @classmethod
-    def of(cls, scores: Scores, weight: Weight = "items") -> "ScoreMatrix":
+    def of(cls, scores: Scores, weight: Weight = "items", *, shared: bool = False) -> "ScoreMatrix":
+        """With `shared`, a combined metric is worked out on the items that every model has."""
         if weight not in ("items", "tasks"):
             raise InputError(f"--weight is 'items' or 'tasks', not {weight!r}.")
         table = scores.table
@@ -55,7 +58,13 @@ class ScoreMatrix:
         clusters = _cluster_codes(table, scores.cluster, item_of, items) if scores.cluster else None
         by_task = weight == "tasks" and items["task"].n_unique() > 1
         design = Design(clusters, items["task"].rle_id().to_numpy().astype(np.int64) if by_task else None)
-        return cls(models, items, values, scored, failed, design, scores.bounds, scores.lower_is_better)
+        if scores.combiner is None:
+            return cls(models, items, values, scored, failed, design, scores.bounds, scores.lower_is_better)
+        groups = np.broadcast_to(0 if design.strata is None else design.strata, shape)
+        in_all = np.broadcast_to((scored > 0).all(axis=0) | (not shared), shape)
+        pseudo = combined_values(table.filter(present), scores.combiner, cells[present], groups, scored * in_all)
+        pseudo[~in_all & (scored > 0)] = 0  # no pair uses these
+        return cls(models, items, pseudo, scored, failed, design, None, scores.lower_is_better)
 
     @property
     def sign(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 from math import comb
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -17,9 +17,9 @@ from steelyard.analysis.sources import Source, column_named
 from steelyard.analysis.summaries import Summary, describe_unpaired
 from steelyard.records.options import build
 from steelyard.records.results import Notice, check_alpha, finite
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.adjustment import adjusted_means
-from steelyard.stats.means import Floats, mean_interval
+from steelyard.stats.means import Bounds, Floats, mean_interval
 from steelyard.stats.multiplicity import holm, rank_ranges
 from steelyard.stats.paired import Differences, paired_differences
 
@@ -39,7 +39,7 @@ def rank(
     weight: Weight = "items",
     all_pairs: bool = False,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Ranking:
     """Rank the models in a source, with intervals, rank ranges and Holm-corrected paired tests.
 
@@ -47,7 +47,7 @@ def rank(
     Other options are those of `SourceOptions`.
     """
     check_alpha(alpha)
-    scores = load_scores(source, build(SourceOptions, options), summaries=True)
+    scores = load_scores(source, build(SourceOptions, options), any_figure=True)
     return rank_scores(scores, by=by, weight=weight, all_pairs=all_pairs, alpha=alpha)
 
 
@@ -106,7 +106,7 @@ class _Tested:
         same_items = bool((present == present[0]).all())
         means = None if same_items else adjusted_means(matrix.values, matrix.weights)
         rows = [
-            _standing(matrix, row, alpha, means, rank_low=1, rank_high=count, **replies[model])
+            _standing(matrix, row, alpha, means, scores.bounds, rank_low=1, rank_high=count, **replies[model])
             for row, model in enumerate(matrix.models)
         ]
         # No p is below the sign test's, and with the same items Holm multiplies the least by the number of pairs.
@@ -152,10 +152,13 @@ def _board(tested: _Tested, adjusted: Floats, family: int, alpha: float, all_pai
     return Board(models=[rows[row] for row in order], pairs=[reader.pair(a, b) for a, b in chosen])
 
 
-def _standing(matrix: ScoreMatrix, row: int, alpha: float, adjusted: Floats | None, **counts: int) -> Standing:
+def _standing(
+    matrix: ScoreMatrix, row: int, alpha: float, adjusted: Floats | None, scale: Bounds | None, **counts: int
+) -> Standing:
     present = matrix.scored[row] > 0
     design = matrix.design.select(present)
     estimate = mean_interval(matrix.values[row, present], design=design, bounds=matrix.bounds, alpha=alpha)
+    low, high = np.clip((estimate.low, estimate.high), *(scale or (-np.inf, np.inf)))
     worst = best = estimate.mean
     if not present.all() or matrix.failed[row].any():
         worst, best = (
@@ -167,8 +170,8 @@ def _standing(matrix: ScoreMatrix, row: int, alpha: float, adjusted: Floats | No
         n=int(present.sum()),
         missing=int((~present).sum()),
         mean=finite(estimate.mean),
-        low=finite(estimate.low),
-        high=finite(estimate.high),
+        low=finite(low),
+        high=finite(high),
         se=finite(estimate.se),
         adjusted_mean=finite(estimate.mean if adjusted is None else adjusted[row]),
         worst_case=finite(worst),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph,
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import as_list, build
 from steelyard.records.results import Notice, Result, check_alpha, finite
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Design, Floats, Interval, mean_interval
 from steelyard.stats.resampling import weighted_interval
 
@@ -79,7 +79,11 @@ class Routing(Result):
 
 
 def score_routers(
-    source: Source = None, *, tiers: Mapping[str, float] | None = None, alpha: float = 0.05, **options: Any
+    source: Source = None,
+    *,
+    tiers: Mapping[str, float] | None = None,
+    alpha: float = 0.05,
+    **options: Unpack[SourceKeywords],
 ) -> Routing:
     """Score the `tier` that each router (`model`) chose for each `step` of a `trajectory` against its `target_tier`.
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from steelyard.analysis.combining import find_combiner, require_mean
 from steelyard.analysis.like_for_like import marking_notices
 from steelyard.analysis.sources import Source, column_named, joining_advice, load, narrow
 from steelyard.formats.vocabulary import names_a_fault, words
@@ -23,7 +24,10 @@ _AMOUNTS = frozenset({"cost", "price", "usd", "latency", "seconds", "duration"})
 
 @dataclass(frozen=True)
 class Scores:
-    """Rows with `model`, `task`, `item` and `score`. `cluster` names the column of sampled units, if any."""
+    """Rows with `model`, `task`, `item` and `score`. `cluster` names the column of sampled units, if any.
+
+    `combiner` is set if the metric's figure is combined from counts.
+    """
 
     table: pl.DataFrame
     metric: str | None = None
@@ -32,6 +36,7 @@ class Scores:
     cluster: str | None = None
     notices: tuple[Notice, ...] = ()
     scale_assumed: bool = False
+    combiner: str | None = None
 
     @property
     def raced(self) -> bool:
@@ -55,11 +60,11 @@ class Scores:
 
 
 def load_scores(
-    source: Source, options: SourceOptions, *, names: Sequence[str] = (), texts: bool = False, summaries: bool = False
+    source: Source, options: SourceOptions, *, names: Sequence[str] = (), texts: bool = False, any_figure: bool = False
 ) -> Scores:
     """Read a source for analysis. With `names`, only those models are kept; MODEL@RUN names an earlier run.
 
-    A source that has only each model's mean is refused, unless `summaries` says that the analysis can use it.
+    Without `any_figure`, it must have a score for each item, and a metric that is their mean.
     """
     loaded = load(source, "scores", options, names=names, texts=texts)
     notices = list(loaded.notices)
@@ -68,12 +73,14 @@ def load_scores(
     if names:
         _check_kept(loaded.table, table, names)
         table = pl.concat(rows_named(table, name) for name in names)
-    table = _one_grain(table, summaries, notices)
+    table = _one_grain(table, any_figure, notices)
     table, metric = _one_metric(table, notices)
     table = latest_rows(table, notices)
     table = table if names else _without_raced(table, notices)
     notices += [*caveats_in(table), *marking_notices(table)]
     _check_size(table)
+    combiner = find_combiner(table)
+    require_mean(metric, None if any_figure else combiner)
     bounds = _bounds(table, options)
     if options.bounds is None and (bounds is None or _summary_rows(table).any()):
         notices += _mixed_scales(table)
@@ -88,6 +95,7 @@ def load_scores(
         _cluster(table, options),
         (*notices,),
         scale_assumed=bounds == (0, 1) and options.bounds is None and not _has_scale(table),
+        combiner=combiner,
     )
 
 
@@ -197,8 +205,11 @@ def caveats_in(table: pl.DataFrame) -> list[Notice]:
     """A `caveat` column holds 'code: message' for what readers of a score must know, such as an unchecked judge."""
     if "caveat" not in table.columns:
         return []
-    texts = table["caveat"].cast(pl.String).drop_nulls().unique().sort()
-    return [Notice(*found.groups()) for text in texts if (found := re.fullmatch(r"([a-z_]+): (.+)", text, re.S))]
+    texts = table["caveat"].cast(pl.String).replace("", None).drop_nulls().unique().sort()
+    coded = {text: re.fullmatch(r"([a-z_]+): (.+)", text, re.S) for text in texts}
+    notices = [Notice(*found.groups()) for found in coded.values() if found]
+    plain = [text for text, found in coded.items() if not found]
+    return [*notices, Notice("caveat", listing(plain, 3))] if plain else notices
 
 
 def _upside_down(name: str | None, notices: Sequence[Notice]) -> list[Notice]:

@@ -4,7 +4,7 @@ import shlex
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 import polars as pl
 
@@ -14,7 +14,7 @@ from steelyard.formats.stacking import stack
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list, build
 from steelyard.records.results import INFERRED
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.records.tables import REQUIRED, Loaded, TableKind
 from steelyard.store.database import Store, is_store
 from steelyard.store.judgements import read_judgements
@@ -24,7 +24,7 @@ from steelyard.store.scores import Texts, read_scores
 Source: TypeAlias = Any
 
 
-def read(source: Source = None, *, table: TableKind = "scores", **options: Any) -> pl.DataFrame:
+def read(source: Source = None, *, table: TableKind = "scores", **options: Unpack[SourceKeywords]) -> pl.DataFrame:
     """Read results as a plain Polars frame of `scores`, `votes` or `ratings`. With no source, read the store."""
     if table not in REQUIRED:
         raise InputError(f"There is no table named {table!r}. {suggest(table, REQUIRED)}")
@@ -68,7 +68,7 @@ def load(
 def store_folder(source: Source, options: SourceOptions) -> Path | None:
     """The store that a single source stands for, if it is one."""
     if source is None:
-        return Path(options.store)
+        return options.store
     return Path(source) if isinstance(source, str | Path) and is_store(Path(source)) else None
 
 

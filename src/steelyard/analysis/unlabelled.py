@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph,
 from steelyard.records.errors import InputError
 from steelyard.records.options import as_list, build
 from steelyard.records.results import Result, check_alpha, finite
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.confidence.discrimination import Statistic
 from steelyard.stats.confidence.unlabelled import accuracy_interval, proxy_accuracy, proxy_auroc, true_auroc
 from steelyard.stats.means import Codes, Interval
@@ -107,7 +107,7 @@ def unlabelled(
     threshold: float = 0.5,
     taken_out: bool = False,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Unlabelled:
     """Proxy accuracy and AUROC of the detectors in a table of `score`, in which `label` is 1 for a known positive.
 

@@ -140,7 +140,7 @@ class LiveDuels:
         return Episode(item, model, sample, messages, settings=self._settings(model), caller=self._session.calls)
 
     def _settings(self, model: str) -> dict[str, Any]:
-        own = self._catalog.get(model).config.settings.given()
+        own = self._catalog.get(model).settings
         return dict(self._lineup.settings[model]) if self._lineup else {**self._options.settings, **own}
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from steelyard.arena.votes import FEWEST_CLUSTERS, Clusters, Votes, load_votes, 
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list, at_least, build
 from steelyard.records.results import Notice, check_alpha
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Codes, Floats
 
 MOST_GROUPS, MOST_MODELS, MOST_CRITERIA = 50, 300, 20
@@ -33,7 +33,7 @@ def arena_groups(
     divisiveness: bool = False,
     seed: int = 0,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Groups | camps.Divisiveness:
     """Partially pooled leaderboards for each value of the column `by`, and for each criterion (after HUMAINE).
 

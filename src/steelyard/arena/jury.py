@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph,
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import build
 from steelyard.records.results import Notice, Result, check_alpha
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Codes
 from steelyard.stats.multiplicity import holm
 
@@ -112,7 +112,7 @@ class Jury(Result):
         ]
 
 
-def arena_jury(source: Source = None, *, alpha: float = 0.05, **options: Any) -> Jury:
+def arena_jury(source: Source = None, *, alpha: float = 0.05, **options: Unpack[SourceKeywords]) -> Jury:
     """Learn strengths and each judge's reliability together, with no gold labels (after BT-sigma).
 
     A column `probability_a`, a judge's probability that model_a is better, is used in place of its verdict.

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,7 @@ from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph,
 from steelyard.records.errors import InputError
 from steelyard.records.options import as_list, at_least, build
 from steelyard.records.results import Notice, Result
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Floats
 
 MOST_VOTES = 1_000_000
@@ -84,7 +84,7 @@ def arena_next(
     add: str | Sequence[str] = (),
     output: str | Path | None = None,
     seed: int = 0,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> NextPairs:
     """Draw `budget` pairs to vote on, favouring those that say most about the strengths.
 

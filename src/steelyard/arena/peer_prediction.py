@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -22,8 +22,7 @@ from steelyard.arena.stats.comparisons import Flags
 from steelyard.arena.stats.peer_table import table_scores
 from steelyard.arena.votes import names_in
 from steelyard.engine.blocking import run_blocking
-from steelyard.engine.outcome import Spending
-from steelyard.engine.progress import Tally
+from steelyard.engine.progress import CallCounts, Progress
 from steelyard.engine.session import Session
 from steelyard.formats.writing import write_table
 from steelyard.models.catalog import Catalog, ModelSpec
@@ -31,7 +30,7 @@ from steelyard.records.display import Block, Paragraph, counted, interval, numbe
 from steelyard.records.errors import CallError, Fault, InputError, listing, suggest
 from steelyard.records.jsonio import digest
 from steelyard.records.messages import Message, Request
-from steelyard.records.options import SourceAndRunOptions, as_list, at_least, build
+from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, as_list, at_least, build
 from steelyard.records.results import NOT_IN_JSON, Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import Loaded
@@ -49,7 +48,7 @@ _LIMITS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Informativeness(Spending, Ranking):
+class Informativeness(CallCounts, Ranking):
     """A leaderboard whose `mean` is in nats for each peer's reply. `table` holds the scores of each item."""
 
     expert: str | None
@@ -88,7 +87,7 @@ def arena_peers(
     peers: int = 8,
     output: str | Path | None = None,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceAndRunKeywords],
 ) -> Informativeness:
     """Rank models by how much their existing replies reveal about each other's.
 
@@ -102,11 +101,11 @@ def arena_peers(
     loaded = reply_table(source, chosen)
     panel, notices = _panel(loaded.table, family, chosen), list(loaded.notices)
     if expert is None:
-        name, tally, scores = None, Tally(), _by_table(panel, notices)
+        name, progress, scores = None, Progress(), _by_table(panel, notices)
     else:
         catalog = Catalog(chosen, Path.cwd())
         name = catalog.add_all(expert)[0]
-        scores, tally = run_blocking(_by_expert(panel, catalog, name, peers, chosen, notices))
+        scores, progress = run_blocking(_by_expert(panel, catalog, name, peers, chosen, notices))
     table = pl.concat(
         panel.questions.select("task", "item", "variant", "cluster", model=pl.lit(model), score=pl.Series(own))
         for model, own in zip(panel.models, scores, strict=True)
@@ -122,7 +121,7 @@ def arena_peers(
         "Peer prediction: the mean gain in the log-probability of another model's reply from seeing this one's, "
         f"by {name or 'a table of answers to the other items'}. {ranking.method}"
     )
-    return Informativeness(**vars(replace(ranking, method=method)), **Spending.counts(tally), expert=name, table=table)
+    return Informativeness(**vars(replace(ranking, method=method)), **progress.counts, expert=name, table=table)
 
 
 def _panel(replies: pl.DataFrame, families: Any, options: SourceAndRunOptions) -> _Panel:
@@ -169,7 +168,7 @@ def _by_table(panel: _Panel, notices: list[Notice]) -> Floats:
 
 async def _by_expert(
     panel: _Panel, catalog: Catalog, expert: str, peers: int, options: SourceAndRunOptions, notices: list[Notice]
-) -> tuple[Floats, Tally]:
+) -> tuple[Floats, Progress]:
     if not catalog.get(expert).provider.scores_continuations:
         raise InputError(f"--expert: {expert} cannot score given text. Use an hf/ model.")
     if panel.questions["prompt"].has_nulls():
@@ -180,7 +179,7 @@ async def _by_expert(
     scores = np.full((len(panel.models), len(panel.questions)), np.nan)
     async with Session(catalog, options, "peer prediction") as session:
         session.calls.route(expert)
-        session.tally.total = len(panel.replies)
+        session.progress.total = len(panel.replies)
 
         async def score(part: pl.DataFrame) -> None:
             where = part["where"][0]
@@ -189,7 +188,7 @@ async def _by_expert(
             targets = sorted(texts, key=lambda who: digest([options.seed, question["item"], panel.models[who]]))[:peers]
             blind = None
             for who, text in texts.items():
-                session.tally.done += 1
+                session.progress.done += 1
                 if not (others := [texts[other] for other in targets if panel.independent[who, other]]):
                     continue
                 try:
@@ -197,15 +196,14 @@ async def _by_expert(
                     informed = await _predict(session, expert, _INFORMED, question, text, others)
                     scores[who, where] = np.mean([informed[other] - blind[other] for other in others])
                 except CallError as error:
-                    session.tally.skipped += error.fault is Fault.STOPPED
-                    session.tally.failed += error.fault is not Fault.STOPPED
+                    session.progress.count_missing(error.fault)
                     if not any(notice.code == "expert_failed" for notice in notices):
                         notices.append(Notice("expert_failed", f"The expert could not score some replies: {error}"))
 
         await session.each(panel.replies.partition_by("where"), score)
         session.refuse_if_nothing_could_run([expert])
         notices += session.calls.notices()
-        return scores, session.tally
+        return scores, session.progress
 
 
 async def _predict(

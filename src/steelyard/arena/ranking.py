@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal, Unpack
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from steelyard.records.display import Block, Paragraph, Table, counted, interval
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import at_least, build
 from steelyard.records.results import Notice, Result, check_alpha
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 
 Method = Literal["bt", "dml"]
 Ties = Literal["half", "drop"]
@@ -82,7 +82,7 @@ def arena_rank(
     by: str | None = None,
     seed: int = 0,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> ArenaRanking:
     """Rank models from votes, with intervals that allow for repeated prompts and voters.
 

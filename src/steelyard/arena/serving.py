@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from aiohttp import web
 
@@ -12,7 +12,7 @@ from steelyard.arena.polling import Poll
 from steelyard.arena.replies import reply_table, with_routers
 from steelyard.arena.voting import POLL, RATER, routes
 from steelyard.records.errors import InputError
-from steelyard.records.options import SourceAndRunOptions, as_list, build
+from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, as_list, build
 from steelyard.tasks.loading import TaskSpec
 from steelyard.views.web.server import LOOPBACK, Link, Server, make_app
 
@@ -27,7 +27,7 @@ def arena_serve(
     host: str = LOOPBACK,
     port: int = 0,
     token: str | None = None,
-    **options: Any,
+    **options: Unpack[SourceAndRunKeywords],
 ) -> Server:
     """Serve the voting page from a background thread, and return the server: see its `url` and `close`.
 
@@ -39,7 +39,7 @@ def arena_serve(
     links = [Link("Vote", "/"), Link("Leaderboard", "/leaderboard")]
     app = make_app("Arena", host=host, token=token, navigation=links, folders=[Path(__file__).parent])
     duels = _duels(sources, models, prompts, routers, chosen)
-    folder = (store_folder(sources[0], chosen) if len(sources) == 1 else None) or Path(chosen.store)
+    folder = (store_folder(sources[0], chosen) if len(sources) == 1 else None) or chosen.store
     poll = app[POLL] = Poll(duels, folder.absolute())
     app[RATER] = rater or ""
 

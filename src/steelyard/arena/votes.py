@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from steelyard.analysis.scores import caveats_in
 from steelyard.analysis.sources import Source, column_named, load, narrow
 from steelyard.arena.stats.comparisons import Comparisons, Flags, Structure, compact
 from steelyard.records.display import counted
@@ -140,7 +141,7 @@ def votes_in(table: pl.DataFrame, notices: tuple[Notice, ...] = ()) -> Votes:
     if dropped.all():
         raise InputError("No vote has a winner and two different models, so there is nothing to rank.")
     table = table.filter(~dropped) if dropped.any() else table
-    return Votes.of(table, (*found, *_own_judgements(table), *_caveats(table)))
+    return Votes.of(table, (*found, *_own_judgements(table), *caveats_in(table)))
 
 
 def _own_judgements(table: pl.DataFrame) -> list[Notice]:
@@ -152,12 +153,6 @@ def _own_judgements(table: pl.DataFrame) -> list[Notice]:
         "They are counted, and judges tend to favour themselves."
     )
     return [Notice("self_judged", message)] if len(raters) else []
-
-
-def _caveats(table: pl.DataFrame) -> list[Notice]:
-    texts = table["caveat"].drop_nulls().unique(maintain_order=True).to_list() if "caveat" in table.columns else []
-    parts = (str(text).partition(": ") for text in texts)
-    return [Notice(code, message) if message else Notice("caveat", code) for code, _, message in parts]
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from steelyard.records.options import as_list
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.means import Floats
-from steelyard.tasks.families import FAMILIES
+from steelyard.tasks.loading import FAMILIES
 from steelyard.tasks.task import Task
 
 QUESTION = "Has the model changed, beyond its own sampling noise?"

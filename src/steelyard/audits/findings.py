@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from steelyard.audits.stats.contrasts import Gap
-from steelyard.engine.outcome import Spending
+from steelyard.engine.progress import CallCounts
 from steelyard.records.display import (
     Block,
     Estimate,
@@ -114,7 +114,7 @@ class Report:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditResult(Spending):
+class AuditResult(CallCounts):
     """`unfit` gives, for each audit that `all` passed over, the reason."""
 
     effects: Sequence[Effect]

@@ -13,12 +13,11 @@ from steelyard.audits.evidence import Evidence
 from steelyard.audits.recipe import FIRST_TURN, Audit, Condition, Unfit
 from steelyard.audits.trial import Dropped, Stage, Trial
 from steelyard.engine.lineup import Lineup
-from steelyard.engine.session import Session
+from steelyard.engine.session import ActiveRun, Session
 from steelyard.records.episodes import Score
 from steelyard.records.errors import CallError, InputError, ScoringError, SteelyardError
 from steelyard.records.items import Item
 from steelyard.records.results import Notice
-from steelyard.store.runs import start_run
 
 # The metric of an audit that reads replies itself: whether it could.
 READ = "read"
@@ -113,20 +112,22 @@ def seed_for(seed: int, label: str) -> int:
 class Player:
     """Plays one experiment into a run of kind `audit`, where each condition is a variant of the item."""
 
+    run: ActiveRun
+
     def __init__(self, session: Session, experiment: Experiment, alpha: float) -> None:
         self._session, self._experiment, self._audit = session, experiment, experiment.audit
         self._stage = Stage(experiment.lineup, session.calls)
         self._outcomes = {outcome_name(one.outcome): one.outcome for one in self._audit.declared}
         self.evidence = Evidence(experiment.lineup, experiment.samples, alpha)
-        plan = experiment.lineup.plan("audit", audit=self._audit.name, audit_options=experiment.options)
-        metrics = plan.metrics if self._audit.uses_scorer else {READ: {"scorer": self._audit.name, "bounds": (0, 1)}}
-        plan = replace(plan, metrics=metrics, samples=experiment.samples)
-        self.run = start_run(session.store, plan, [item for _, item in experiment.places.values()])
 
     async def play(self) -> None:
         session, experiment = self._session, self._experiment
-        await session.across(experiment.lineup.models, experiment.jobs, self._play_trial)
-        session.finish(self.run)
+        plan = experiment.lineup.plan("audit", audit=self._audit.name, audit_options=experiment.options)
+        metrics = plan.metrics if self._audit.uses_scorer else {READ: {"scorer": self._audit.name, "bounds": (0, 1)}}
+        plan = replace(plan, metrics=metrics, samples=experiment.samples)
+        items = [item for _, item in experiment.places.values()]
+        async with session.open_run(plan, items, scope=session.scope) as self.run:
+            await session.across(experiment.lineup.models, experiment.jobs, self._play_trial)
 
     async def _play_trial(self, model: str, job: int) -> None:
         trial = self._experiment.trial(self._stage, model, job)
@@ -144,7 +145,7 @@ class Player:
             for condition in self._experiment.conditions(trial):
                 if await self._play_condition(trial, condition, job):
                     unplayed.remove(condition.name)
-        self._session.tally.total -= len(unplayed)
+        self._session.progress.total -= len(unplayed)
 
     async def _play_condition(self, trial: Trial, condition: Condition, job: int) -> bool:
         try:
@@ -153,7 +154,7 @@ class Player:
             self.evidence.add(trial.model, condition.name, job, "dropped")
             return False
         except (CallError, ScoringError) as error:
-            trial.episode.error = str(error)
+            trial.episode.error, trial.episode.fault = str(error), getattr(error, "fault", None)
         scores = await self._scores(trial)
         trial.score = next(iter(scores.values()))
         if trial.score.value is not None:
@@ -169,7 +170,7 @@ class Player:
         if self._audit.uses_scorer:
             return await self._session.score(trial.episode, self._stage.lineup.task.metrics)
         if trial.episode.error:
-            return {READ: Score.absent(trial.episode.error)}
+            return {READ: Score.absent(trial.episode.error, trial.episode.fault)}
         read = any(value is not None for value in trial.notes.values()) or any(map(callable, self._outcomes.values()))
         return {READ: Score(float(read), status="ok" if read else "unparsed")}
 
@@ -185,4 +186,4 @@ class Player:
         own = {name: value for name, value in trial.notes.items() if isinstance(value, int | float)}
         extra = {name: float(value) for name, value in own.items() if name not in (*scores, "score")}
         episode = replace(trial.episode, model=trial.model, extra={**trial.episode.extra, **extra})
-        self._session.save(self.run, self._experiment.places[trial.position, condition][0], episode, scores)
+        self.run.save(self._experiment.places[trial.position, condition][0], episode, scores)

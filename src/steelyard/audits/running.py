@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
+from steelyard.analysis.combining import require_mean
 from steelyard.audits.capping import publish
 from steelyard.audits.catalogue import AUDITS, Recipe, Subject, load_recipe, settings_for
 from steelyard.audits.changes import drift_between, holds_results
@@ -13,8 +14,6 @@ from steelyard.audits.recipe import FIRST_TURN, Audit, Unfit
 from steelyard.audits.rehearsal import rehearse
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.calls import check_callable
-from steelyard.engine.caveats import run_caveats
-from steelyard.engine.outcome import Spending
 from steelyard.engine.session import Session
 from steelyard.records.display import counted, interval
 from steelyard.records.errors import InputError, listing
@@ -84,17 +83,19 @@ def _experiments(name: Any, subject: Subject, given: Mapping[str, Any]) -> tuple
 async def _run(experiments: Sequence[Experiment], unfit: Mapping[str, str], alpha: float) -> AuditResult:
     lineup = experiments[0].lineup
     for experiment in experiments:
+        for scorer in experiment.lineup.task.metrics[:1] if experiment.audit.uses_scorer else ():
+            require_mean(scorer.name, scorer.declaration.combine)
         for helper in experiment.audit.helpers:
             check_callable(lineup.catalog.get(helper), lineup.options, {})
     players, caveats = [], []
     async with Session.of(lineup) as session:
-        session.tally.total = sum(len(one.places) * one.samples for one in experiments) * len(lineup.models)
+        session.progress.total = sum(len(one.places) * one.samples for one in experiments) * len(lineup.models)
         for experiment in experiments:
             players.append(Player(session, experiment, alpha))
             await players[-1].play()
             session.refuse_if_nothing_could_run(lineup.models)
             metric = experiment.lineup.task.metrics[0].name if experiment.audit.uses_scorer else None
-            caveats += run_caveats(session, players[-1].run, metric)
+            caveats += players[-1].run.caveats(metric)
         notices = [*session.calls.notices(), *caveats]
     effects, reports = list[Effect](), []
     for experiment, player in zip(experiments, players, strict=True):
@@ -110,7 +111,7 @@ async def _run(experiments: Sequence[Experiment], unfit: Mapping[str, str], alph
         effects=corrected(effects, alpha),
         audits=reports,
         unfit=unfit,
-        **Spending.counts(session.tally),
+        **session.progress.counts,
     )
 
 
@@ -126,7 +127,7 @@ def _report(experiment: Experiment, player: Player) -> tuple[Report, Findings]:
         audit=recipe.name,
         question=recipe.question,
         task=experiment.lineup.task.name,
-        run=str(player.run),
+        run=str(player.run.id),
         conditions=played,
         obstacles=[notice.message for notice in _obstacles(recipe, played)],
         untested=[f"{one.condition} ({one.model})" if several else one.condition for one in effects if not one.n],

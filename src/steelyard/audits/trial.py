@@ -11,7 +11,8 @@ from steelyard.engine.lineup import Lineup
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import ScoringError, SteelyardError
 from steelyard.records.items import Item
-from steelyard.records.messages import Caller, Message, Reply, Request, Solver
+from steelyard.records.messages import Caller, Message, Reply, Request
+from steelyard.records.protocols import Solver
 from steelyard.records.reasoning import without_reasoning
 from steelyard.tasks.scoring import Metric
 from steelyard.tasks.solvers import generate, likelihood

@@ -7,7 +7,7 @@ from typing import Any
 import steelyard
 from steelyard.cli.output import emit
 from steelyard.cli.parameters import OUTPUT, SOURCE_AND_RUN, Alpha, OutputFlags, SourceAndRunFlags, Sources, keywords
-from steelyard.records.errors import InputError
+from steelyard.records.options import parse_pairs
 from steelyard.tasks.scoring import SCORERS
 
 
@@ -36,10 +36,7 @@ def _options(scorer: str, pairs: Sequence[str]) -> dict[str, Any]:
     """NAME=VALUE flags as a mapping. A value is read as JSON if it is JSON and the option takes it, else as text."""
     function, values = SCORERS.load(scorer), {}
     parameters = inspect.signature(function).parameters if pairs and callable(function) else None
-    for pair in pairs:
-        name, equals, text = pair.partition("=")
-        if not equals:
-            raise InputError(f"Expected NAME=VALUE, not {pair!r}.")
+    for name, text in parse_pairs(pairs, "--option"):
         try:
             values[name] = json.loads(text)
         except ValueError:

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from steelyard.records.errors import CallError, Fault
+from steelyard.records.errors import NOT_SENT, CallError, Fault
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Budget:
                 self.exhausted = True
             else:
                 await self._settled.wait()
-        raise CallError(f"not run: the budget of ${self.limit:g} ran out", Fault.STOPPED)
+        raise CallError(f"{NOT_SENT}the budget of ${self.limit:g} ran out", Fault.STOPPED)
 
     def settle(self, hold: Hold, cost: float | None) -> None:
         """Replace a hold by the real cost, which is None for an attempt that failed."""

@@ -1,8 +1,10 @@
 """Which stored replies belong to a model. Stores depend on every byte of these keys."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from itertools import count
+from typing import Any
 
 from steelyard.models.catalog import Catalog
 from steelyard.models.dependencies import ModelFiles
@@ -10,33 +12,51 @@ from steelyard.records.jsonio import digest, dumps
 from steelyard.records.messages import Request
 from steelyard.store.database import Store
 from steelyard.store.draws import generation, read_slots, read_versions, save_files, save_slot, start_generation
+from steelyard.store.writer import StoredCall
 
 
 @dataclass(frozen=True)
 class ModelKeys:
-    """`prefix` stands for the model in its cache keys. `version` is that of the `files` behind a function."""
+    """`prefix` stands for the model in its cache keys. `version` is that of the `files` behind a function.
+
+    `former` is the prefix under which earlier releases stored the same replies, if it differs.
+    """
 
     prefix: bytes
     model: bytes
     files: ModelFiles | None
     version: str
+    former: bytes | None = None
 
     @classmethod
     def of(cls, store: Store | None, catalog: Catalog, name: str, scope: str, *, fresh: bool = False) -> "ModelKeys":
         """The keys of the current generation of `scope`, or with `fresh` of a new one."""
         named = catalog.get(name)
-        model = digest([named.identity, _slot(store, catalog, name)])
-        scope_key = digest([model.hex(), scope])
-        current = 0 if store is None else (start_generation if fresh else generation)(store, scope_key)
-        prefix = digest([scope_key.hex(), current]) if current else model
-        files = named.provider.files
-        version = _version(store, model, files) if store and files else ""
-        return cls(digest([prefix.hex(), version]) if version else prefix, model, files, version)
 
-    def key(self, request: Request) -> tuple[bytes, bytes]:
-        """The cache key, and the request's JSON."""
+        def under(identity: Mapping[str, Any]) -> "ModelKeys":
+            model = digest([identity, _slot(store, digest(identity), catalog.twins(name), name)])
+            scope_key = digest([model.hex(), scope])
+            current = 0 if store is None else (start_generation if fresh else generation)(store, scope_key)
+            prefix = digest([scope_key.hex(), current]) if current else model
+            files = named.provider.files
+            version = _version(store, model, files) if store and files else ""
+            return cls(digest([prefix.hex(), version]) if version else prefix, model, files, version)
+
+        keys = under(named.identity)
+        # After --fresh or an edit, the former replies are as stale as the ones that were replaced.
+        if store and named.provider.former_identity and keys.prefix == keys.model:
+            return replace(keys, former=under({**named.identity, **named.provider.former_identity}).prefix)
+        return keys
+
+    def look_up(
+        self, request: Request, find: Callable[[bytes], StoredCall | None]
+    ) -> tuple[bytes, bytes, StoredCall | None]:
+        """The cache key, the request's JSON, and the call that `find` has for it."""
         encoded = dumps(request.to_dict(), sort_keys=True)
-        return hashlib.sha256(self.prefix + encoded).digest()[:16], encoded
+        key = hashlib.sha256(self.prefix + encoded).digest()[:16]
+        if (stored := find(key)) is None and self.former:
+            stored = find(hashlib.sha256(self.former + encoded).digest()[:16])
+        return key, encoded, stored
 
     def record_files(self, store: Store, *, called: bool) -> None:
         """Store the files that the function has turned out to rest on. This must precede its reply."""
@@ -44,12 +64,11 @@ class ModelKeys:
             save_files(store, self.model, self.version, news)
 
 
-def _slot(store: Store | None, catalog: Catalog, name: str) -> int:
+def _slot(store: Store | None, identity: bytes, twins: list[str], name: str) -> int:
     """Two names for one model are two sets of draws, so that a model can be tested against itself.
 
     A name keeps its set. One that is new takes the first that no twin holds, so a renamed model stays cached.
     """
-    identity, twins = digest(catalog.get(name).identity), catalog.twins(name)
     stored = read_slots(store, identity) if store else {}
     slots: dict[str, int] = {}
     for other, slot in stored.items():

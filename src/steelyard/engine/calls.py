@@ -13,10 +13,10 @@ from steelyard.engine.cache_keys import ModelKeys
 from steelyard.engine.health import Health
 from steelyard.engine.limits import RateLimiter
 from steelyard.engine.outages import Outages
-from steelyard.engine.progress import Tally
+from steelyard.engine.progress import Progress
 from steelyard.engine.replays import Replays
 from steelyard.models.catalog import Catalog, NamedModel
-from steelyard.records.errors import CallError, Fault, InputError
+from steelyard.records.errors import NOT_SENT, CallError, Fault, InputError
 from steelyard.records.messages import Reply, Request, Usage
 from steelyard.records.options import RunOptions
 from steelyard.records.results import Notice
@@ -32,11 +32,11 @@ EXTRA_RATE_LIMITS = 20
 
 _RETRIED = (Fault.TRANSIENT, Fault.UNREACHABLE, Fault.RATE_LIMIT)
 # Endings by which a server says that it gave up on a reply. That is no answer of the model's.
-_ABORTED = ("abort", "aborted", "insufficient_system_resource")
+ABORTED = ("abort", "aborted", "insufficient_system_resource")
 _JITTER = random.Random()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Route:
     """`may_have_changed` is set if nothing in the cache key would show that the model was replaced."""
 
@@ -44,7 +44,6 @@ class Route:
     limiter: RateLimiter
     health: Health
     outages: Outages
-    settings: Mapping[str, Any]
     keys: ModelKeys
     may_have_changed: bool
 
@@ -53,11 +52,12 @@ class CallPath:
     """Every call to every model goes through here. `scope`, a task's name, is what `--fresh` renews."""
 
     def __init__(self, store: Store, writer: Writer, catalog: Catalog, options: RunOptions, scope: str) -> None:
-        self.tally = Tally()
+        self.progress = Progress()
         self.budget = None if options.budget is None else Budget(options.budget)
         self.replays = Replays(store, scope)
         self.routes: dict[str, Route] = {}
-        self.store, self._writer, self._catalog, self._options, self._scope = store, writer, catalog, options, scope
+        self.store, self._writer, self._catalog, self._options, self.scope = store, writer, catalog, options, scope
+        self._known_keys: dict[tuple[str, str], ModelKeys] = {}
         self._endpoints: dict[str, asyncio.Semaphore] = {}
         self._limiters: dict[tuple[str, str], RateLimiter] = {}
 
@@ -65,14 +65,17 @@ class CallPath:
         """Get a model ready, raising InputError for whatever would keep it from being called."""
         if name not in self.routes:
             model = self._catalog.get(name)
-            settings = model.config.settings.given()
-            check_callable(model, self._options, settings)
-            keys = ModelKeys.of(self.store, self._catalog, name, self._scope, fresh=self._options.fresh)
-            keys.record_files(self.store, called=False)
+            check_callable(model, self._options, model.settings)
             unversioned = model.provider.self_hosted and not model.config.revision
-            limiter = self._limiter(model)
-            self.routes[name] = Route(model, limiter, Health(name), Outages(name), settings, keys, unversioned)
+            keys, limiter = self._keys(name), self._limiter(model)
+            self.routes[name] = Route(model, limiter, Health(name), Outages(name), keys, unversioned)
         return self.routes[name]
+
+    def use_scope(self, scope: str) -> None:
+        """Key the calls that follow under another task. Limits, the budget and stopped models carry over."""
+        self.scope = self.replays.task = scope
+        for name, route in self.routes.items():
+            route.keys = self._keys(name)
 
     async def call(self, model: str, request: Request, asker: str | None = None) -> Reply:
         """The model's reply, from the store if this draw was made before. Raises CallError if there is none."""
@@ -84,11 +87,11 @@ class CallPath:
             return await provider.complete(request)
         if request.continuations and not provider.scores_continuations:
             raise InputError(f"{model} cannot score given text, as the likelihood solver needs. Use an hf/ model.")
-        key, encoded = route.keys.key(request)
-        if (stored := self._writer.cached(key)) and stored.reply.finish in _ABORTED:
+        key, encoded, stored = route.keys.look_up(request, self._writer.cached)
+        if stored and stored.reply.finish in ABORTED:
             self._writer.forget(key)  # format 1 kept these
         elif stored:
-            self.tally.cached += 1
+            self.progress.counts["cached"] += 1
             route.health.replied = True
             if route.may_have_changed:
                 self.replays.note(model, asker or model, request, stored)
@@ -115,8 +118,15 @@ class CallPath:
         for route in self.routes.values():
             await route.model.provider.close()
 
+    def _keys(self, name: str) -> ModelKeys:
+        if (self.scope, name) not in self._known_keys:
+            keys = ModelKeys.of(self.store, self._catalog, name, self.scope, fresh=self._options.fresh)
+            keys.record_files(self.store, called=False)
+            self._known_keys[self.scope, name] = keys
+        return self._known_keys[self.scope, name]
+
     def _completed(self, request: Request, route: Route) -> Request:
-        settings = effective_settings(route.settings, request.settings, request.sample)
+        settings = effective_settings(route.model.settings, request.settings, request.sample)
         return Request(
             request.messages,
             settings,
@@ -172,8 +182,8 @@ class CallPath:
             if self.budget and not (model.price and model.price.free):
                 hold = await self.budget.reserve(model.name, (model.price and model.price.cost(Usage(tokens))) or 0)
             self._refuse_if_stopped(health)
-            self.tally.calls += first
-            self.tally.retries += not first
+            self.progress.counts["calls"] += first
+            self.progress.counts["retries"] += not first
             number, started = route.outages.start_attempt(first=first), time.perf_counter()
             reply = await model.provider.complete(request)
             if reply.latency is None:
@@ -189,7 +199,7 @@ class CallPath:
                 self.budget.settle(hold, reply.cost if reply else None)
         if reply.usage and route.limiter.tokens_per_minute < math.inf:
             route.limiter.settle(charged, reply.usage.prompt, reply.usage.output)
-        if reply.finish in _ABORTED:
+        if reply.finish in ABORTED:
             self._count(reply)
             raise _Failed(CallError(f"the server gave up on the reply ({reply.finish})"), number)
         health.succeeded(request, reply, characters)
@@ -199,14 +209,14 @@ class CallPath:
 
     def _refuse_if_stopped(self, health: Health) -> None:
         if health.stopped:
-            raise CallError(f"not run: {health.stopped}", Fault.STOPPED)
+            raise CallError(f"{NOT_SENT}{health.stopped}", Fault.STOPPED)
 
     def _count(self, reply: Reply) -> None:
-        tally = self.tally
-        tally.cost = None if tally.cost is None or reply.cost is None else tally.cost + reply.cost
+        counts = self.progress.counts
+        counts["cost"] = None if counts["cost"] is None or reply.cost is None else counts["cost"] + reply.cost
         if reply.usage:
-            tally.input_tokens += reply.usage.prompt
-            tally.output_tokens += reply.usage.output
+            counts["input_tokens"] += reply.usage.prompt
+            counts["output_tokens"] += reply.usage.output
 
     def _limiter(self, model: NamedModel) -> RateLimiter:
         """Names for one model share its limits, and the strictest hold."""

@@ -1,15 +1,13 @@
 """Record how sure a model is of each answer of a run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypeAlias, get_args
 
 from steelyard.engine.lineup import Lineup
-from steelyard.engine.session import Session
+from steelyard.engine.recorders import ScoredEpisode
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import CallError, InputError, suggest
-from steelyard.records.messages import Message, Reply, Request
 from steelyard.records.results import Notice
 from steelyard.tasks.confidence import (
     QUESTION,
@@ -26,11 +24,7 @@ from steelyard.tasks.scorers.answer_text import answer_text
 from steelyard.tasks.scorers.text import final_text
 from steelyard.tasks.scoring import Metric, score_episode
 
-ConfidenceMethod: TypeAlias = Literal["stated", "logprobs", "agreement"]
-Scored: TypeAlias = tuple[Episode, Mapping[str, Score]]
-
 STATEMENT_TOKENS = 32
-_BRANCH = "confidence"
 _MOST_MENTIONS = 20
 # Scorers that only read text, so that asking them again costs nothing and changes nothing.
 _READERS = ("exact", "contains", "regex", "f1", "number", "choice")
@@ -42,52 +36,53 @@ _CAUSES = {
 }
 
 
-def prepared(lineup: Lineup, method: ConfidenceMethod | None) -> Lineup:
-    """The lineup with the settings that the method needs."""
-    if method is not None and method not in get_args(ConfidenceMethod):
-        raise InputError(f"--confidence cannot be {method!r}. {suggest(str(method), get_args(ConfidenceMethod))}")
-    if method == "agreement" and lineup.options.samples < 2:
-        raise InputError("--confidence agreement compares samples. Add, for instance, --samples 5 --temperature 1.")
-    if method != "logprobs" or _scores_options(lineup):
-        return lineup
-    for model in lineup.models:
-        try:
-            lineup.catalog.get(model).provider.check({"logprobs": 1})
-        except InputError as error:
-            raise InputError(f"{model} gives no log-probabilities. Use --confidence stated or agreement.") from error
-    return replace(lineup, settings={model: {"logprobs": 1, **own} for model, own in lineup.settings.items()})
-
-
-def statement_request(request: Request, reply: Reply) -> Request:
-    """The call that asks for a confidence after a one-turn episode."""
-    messages = [*request.messages, reply.message, Message("user", QUESTION)]
-    settings = {**request.settings, **_statement_settings(request.settings)}
-    return replace(request, messages=messages, settings=settings, place=f"/{_BRANCH}")
-
-
-def _statement_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A token limit that suits a one-letter answer would cut 85% to 8."""
-    return {"max_tokens": STATEMENT_TOKENS} if settings.get("max_tokens", STATEMENT_TOKENS) < STATEMENT_TOKENS else {}
-
-
 class ConfidenceRecorder:
-    """Scores and stores episodes as `Session.record` does, with a `confidence` column."""
+    """A `Recorder` that adds the column `confidence`."""
 
-    def __init__(self, method: ConfidenceMethod, session: Session, lineup: Lineup, run: int) -> None:
-        self._method, self._session, self._lineup, self._run = method, session, lineup, run
-        self._waiting: dict[tuple[str, int], list[Scored]] = defaultdict(list)
+    def __init__(self, method: str) -> None:
+        if method not in _CAUSES:
+            raise InputError(f"--confidence cannot be {method!r}. {suggest(str(method), _CAUSES)}")
+        self._method = method
         self._answered, self._absent = Counter[str](), Counter[str]()
         self._values: dict[str, set[float]] = defaultdict(set)
 
-    async def record(self, position: int, episode: Episode) -> None:
-        stated = await self._stated(episode) if self._method == "stated" and not episode.error else None
-        scores = await score_episode(episode, self._lineup.task.metrics)
-        if self._method == "agreement":
-            self._agree(position, episode, scores)
-        elif self._method == "stated":
-            self._save(position, episode, scores, stated)
-        else:
-            self._save(position, episode, scores, await _from_logprobs(episode, scores, self._lineup.task.metrics[0]))
+    def prepare(self, lineup: Lineup) -> Lineup:
+        if self._method == "agreement" and lineup.options.samples < 2:
+            raise InputError("--confidence agreement compares samples. Add, for instance, --samples 5 --temperature 1.")
+        if self._method != "logprobs" or _scores_options(lineup):
+            return lineup
+        for model in lineup.models:
+            try:
+                lineup.catalog.get(model).provider.check({"logprobs": 1})
+            except InputError as error:
+                message = f"{model} gives no log-probabilities. Use --confidence stated or agreement."
+                raise InputError(message) from error
+        return replace(lineup, settings={model: {"logprobs": 1, **own} for model, own in lineup.settings.items()})
+
+    async def before_scoring(self, episode: Episode) -> bool:
+        if self._method == "stated":
+            episode.extra["confidence"] = None
+            try:
+                episode.extra["confidence"] = None if episode.error else await _stated(episode)
+            except CallError:
+                return False
+        return True
+
+    async def after_item(self, lineup: Lineup, samples: Sequence[ScoredEpisode]) -> Sequence[ScoredEpisode]:
+        answers = [_answer(*sample) for sample in samples] if self._method == "agreement" else []
+        counts, arrived = Counter(answers), sum(not episode.error for episode, _ in samples)
+        for index, (episode, scores) in enumerate(samples):
+            if self._method == "agreement":
+                answer = answers[index]
+                episode.extra["confidence"] = counts[answer] / arrived if answer and arrived > 1 else None
+            elif self._method == "logprobs":
+                episode.extra["confidence"] = await _from_logprobs(episode, scores, lineup.task.metrics[0])
+            if not episode.error:
+                self._answered[episode.model] += 1
+                self._absent[episode.model] += episode.extra["confidence"] is None
+            if isinstance(chance := episode.extra["confidence"], float) and len(self._values[episode.model]) < 2:
+                self._values[episode.model].add(chance)
+        return samples
 
     def notices(self) -> list[Notice]:
         found = []
@@ -100,45 +95,24 @@ class ConfidenceRecorder:
                 found.append(Notice("constant_confidence", f"Every confidence of {model} is the same.{hint}"))
         return found
 
-    async def _stated(self, episode: Episode) -> float | None:
-        """Take a confidence out of the reply, or else ask for one aside. Either way no scorer sees it."""
-        if episode.replies and episode.messages[-1].role == "assistant":
-            answer, chance = split_confidence(text := answer_text(episode))
-            if chance is not None:
-                episode.replies[-1] = replace(episode.reply, text=episode.reply.text.replace(text, answer))
-                episode.messages[-1] = episode.reply.message
-                return chance
-        if not episode.text:
-            return None
-        aside = episode.fork(_BRANCH)
-        try:
-            reply = await aside.ask(QUESTION, **_statement_settings(episode.settings))
-        except CallError:
-            self._session.tally.failed += 1
-            return None
-        # A reply that was cut short may end within a number.
-        text = answer_text(aside)
-        return stated_confidence(text.rstrip("0123456789.,") if reply.finish == "length" else text)
 
-    def _agree(self, position: int, episode: Episode, scores: Mapping[str, Score]) -> None:
-        key = (episode.model, position)
-        self._waiting[key].append((episode, scores))
-        if len(self._waiting[key]) < self._lineup.options.samples:
-            return
-        samples = self._waiting.pop(key)
-        answers = [_answer(*sample) for sample in samples]
-        counts, arrived = Counter(answers), sum(not one.error for one, _ in samples)
-        for sample, answer in zip(samples, answers, strict=True):
-            self._save(position, *sample, counts[answer] / arrived if answer and arrived > 1 else None)
-
-    def _save(self, position: int, episode: Episode, scores: Mapping[str, Score], chance: float | None) -> None:
-        episode.extra["confidence"] = chance
-        if not episode.error:
-            self._answered[episode.model] += 1
-            self._absent[episode.model] += chance is None
-        if chance is not None and len(self._values[episode.model]) < 2:
-            self._values[episode.model].add(chance)
-        self._session.save(self._run, position, episode, scores)
+async def _stated(episode: Episode) -> float | None:
+    """Take a confidence out of the reply, or else ask for one aside. Either way it is not in the scored text."""
+    if episode.replies and episode.messages[-1].role == "assistant":
+        answer, chance = split_confidence(text := answer_text(episode))
+        if chance is not None:
+            episode.replies[-1] = replace(episode.reply, text=episode.reply.text.replace(text, answer))
+            episode.messages[-1] = episode.reply.message
+            return chance
+    if not episode.text:
+        return None
+    aside = episode.fork("confidence")
+    # A token limit that suits a one-letter answer would cut 85% to 8.
+    is_tight = episode.settings.get("max_tokens", STATEMENT_TOKENS) < STATEMENT_TOKENS
+    reply = await (aside.ask(QUESTION, max_tokens=STATEMENT_TOKENS) if is_tight else aside.ask(QUESTION))
+    # A reply that was cut short may end within a number.
+    text = answer_text(aside)
+    return stated_confidence(text.rstrip("0123456789.,") if reply.finish == "length" else text)
 
 
 def _scores_options(lineup: Lineup) -> bool:

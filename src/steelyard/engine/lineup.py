@@ -11,8 +11,9 @@ from steelyard.records.items import Item
 from steelyard.records.jsonio import digest
 from steelyard.records.messages import Caller
 from steelyard.records.options import RunOptions, as_list
+from steelyard.records.validation import validated
 from steelyard.store.runs import RunPlan, record_failed_start
-from steelyard.tasks.loading import TaskSpec, load_task
+from steelyard.tasks.loading import TaskSpec, load_task, load_tasks
 from steelyard.tasks.scoring import Metric
 from steelyard.tasks.task import Task
 
@@ -34,25 +35,41 @@ class Lineup:
     origin: str | None = None
 
     @classmethod
-    def of(cls, task: TaskSpec, models: Any, options: RunOptions, *, for_a_run: bool = False) -> "Lineup":
-        """Flags replace the task's settings and system prompt; a named model's own replace both.
+    def of(cls, task: TaskSpec, models: Any, options: RunOptions) -> "Lineup":
+        """For a command that takes one task."""
+        return cls._of([load_task(task)], task, models, options)[0]
 
-        `for_a_run`, a model that cannot be imported leaves a failed run, so that no gate passes on its last one.
+    @classmethod
+    def for_each(cls, task: TaskSpec, models: Any, options: RunOptions, *, dry_run: bool) -> list["Lineup"]:
+        """One for each task that `task` names.
+
+        A model that cannot be imported leaves a failed run, so that no gate passes on its last one.
         """
-        loaded = load_task(task).adjusted(system=options.system, settings=options.settings)
-        catalog = Catalog(options, loaded.folder)
+        tasks = load_tasks(task)
         try:
-            names = catalog.add_all(models)
+            return cls._of(tasks, task, models, options)
         except ImportFailedError as error:
-            if for_a_run:
-                record_failed_start(options.store, loaded.name, dict(with_names(models)), str(error))
+            for one in () if dry_run else tasks:
+                record_failed_start(options.store, one.name, dict(with_names(models)), str(error))
             raise
-        items = loaded.sample(options.limit, options.seed)
-        configs = {name: catalog.get(name).config for name in names}
-        worded = {name: loaded.worded(items, system=own.system, prompt=own.prompt) for name, own in configs.items()}
-        settings = {name: {**loaded.settings, **own.settings.given()} for name, own in configs.items()}
-        origin = None if isinstance(task, Task | Mapping) else str(task)
-        return cls(loaded, names, items, options, catalog, worded, settings, origin)
+
+    @classmethod
+    def _of(cls, tasks: Sequence[Task], spec: TaskSpec, models: Any, options: RunOptions) -> list["Lineup"]:
+        """Flags replace the task's settings and system prompt; a named model's own replace both."""
+        catalog, lineups = Catalog(options, tasks[0].folder), []
+        names = catalog.add_all(models)
+        origin = None if isinstance(spec, Task | Mapping) or len(tasks) > 1 else str(spec)
+        for task in (one.adjusted(system=options.system, settings=options.settings) for one in tasks):
+            items, worded, settings = task.sample(options.limit, options.seed), {}, {}
+            for name in names:
+                model = catalog.get(name)
+                worded[name] = task.worded(items, system=model.config.system, prompt=model.config.prompt)
+                place = f"{origin or task.name}: settings, for {name}"
+                settings[name] = validated(model.provider.settings_schema, task.settings, place).given() | dict(
+                    model.settings
+                )
+            lineups.append(cls(task, names, items, options, catalog, worded, settings, origin))
+        return lineups
 
     def episode(self, model: str, position: int, sample: int = 0, caller: Caller | None = None) -> Episode:
         """An episode that is ready for its first reply."""
@@ -93,6 +110,6 @@ def scorer_code(metrics: Sequence[Metric], catalog: Catalog) -> dict[str, str]:
 
     def judges(metric: Metric) -> str:
         models = [catalog.get(name) for name in as_list(metric.options.get("model", "judge"))]
-        return f"judge/{digest([[model.identity, model.config.settings.given()] for model in models]).hex()[:12]}"
+        return f"judge/{digest([[model.identity, model.settings] for model in models]).hex()[:12]}"
 
     return {metric.name: judges(metric) if metric.scorer == "judge" else metric.code for metric in metrics}

@@ -1,36 +1,19 @@
 """What a run would send and cost, found without calling anything or changing the store."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
+from itertools import islice, product
 
-from steelyard.engine.cache_keys import ModelKeys
-from steelyard.engine.calls import CHARACTERS_PER_TOKEN, effective_settings
-from steelyard.engine.confidence import STATEMENT_TOKENS, statement_request
+from steelyard.engine.dry_run import STAND_IN, TOKEN_METHOD, CostEstimate, DryCaller, open_dry_caller
 from steelyard.engine.lineup import Lineup
+from steelyard.engine.recorders import Recorder
 from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, counted, dollars
-from steelyard.records.messages import Message, Reply, Request, Usage
+from steelyard.records.episodes import Episode
+from steelyard.records.errors import InputError, StoreError
+from steelyard.records.messages import Reply, Request
 from steelyard.records.results import Notice, Result
-from steelyard.store.database import Store, is_store
-from steelyard.store.writer import stored_call
-from steelyard.tasks.confidence import QUESTION, split_confidence
-from steelyard.tasks.solvers import generate, likelihood
 
-ASSUMED_OUTPUT_TOKENS = 256
 _PROMPTS_SHOWN = 3
-_TOKENS_PER_TURN = 4
-
-
-@dataclass(frozen=True)
-class Estimate:
-    model: str
-    calls: int
-    cached: int
-    input_tokens: int
-    output_tokens: int
-    cost: float | None
 
 
 @dataclass(frozen=True)
@@ -48,7 +31,7 @@ class Preview(Result):
     calls: int
     cached: int
     cost: float | None
-    models: Sequence[Estimate]
+    models: Sequence[CostEstimate]
     prompts: Sequence[Prompt]
 
     @property
@@ -80,74 +63,82 @@ class Preview(Result):
         return [*blocks, Table(header, rows), Paragraph(self.method, aside=True)]
 
 
-def preview(lineup: Lineup, *, asks_confidence: bool = False) -> Preview:
-    folder, options = Path(lineup.options.store), lineup.options
-    with Store(folder) if is_store(folder) and not options.fresh else nullcontext() as store:
-        estimates = [_estimate(lineup, model, store, asks_confidence) for model in lineup.models]
-    position_of = {(item.task, item.id, item.variant): position for position, item in enumerate(lineup.items)}
-    in_file_order = (position_of.get((item.task, item.id, item.variant)) for item in lineup.task.items)
-    first = islice((position for position in in_file_order if position is not None), _PROMPTS_SHOWN)
-    shown = [lineup.worded[lineup.models[0]][position] for position in first]
+async def preview(lineups: Sequence[Lineup], recorder: Recorder | None) -> Preview:
+    """Play each episode against the store, up to its first call that is not there or its first tool call."""
+    first = lineups[0]
+    with open_dry_caller(first.catalog, first.options) as caller:
+        caller.estimates = {model: CostEstimate(model) for model in first.models}
+        for lineup in lineups:
+            caller.scope = lineup.task.name
+            for model, position, sample in product(
+                lineup.models, range(len(lineup.items)), range(first.options.samples)
+            ):
+                await _play(lineup, lineup.episode(model, position, sample, _UntilUnknown(caller)), caller, recorder)
+    estimates = list(caller.estimates.values())
     costs = [estimate.cost for estimate in estimates]
-    method = (
-        f"Tokens are estimated at {CHARACTERS_PER_TOKEN} characters each, with replies as long as --max-tokens, or "
-        f"else {ASSUMED_OUTPUT_TOKENS} tokens. Later turns, and calls made by scorers, are not counted."
-    )
+    notices = (notice for lineup in lineups for notice in (*lineup.task.notices, *_undercounted(lineup)))
     return Preview(
-        method=method,
-        warnings=(*lineup.task.notices, *_undercounted(lineup)),
-        items=len({key[:2] for key in position_of}),
+        method=f"{TOKEN_METHOD} Turns after a new reply or a tool call, and calls made by scorers, are not counted.",
+        warnings=tuple(dict.fromkeys(notices)),
+        items=sum(len({(item.task, item.id) for item in lineup.items}) for lineup in lineups),
         calls=sum(estimate.calls for estimate in estimates),
         cached=sum(estimate.cached for estimate in estimates),
         cost=None if None in costs else sum(filter(None, costs), 0.0),
         models=estimates,
-        prompts=[
-            Prompt(item.id, [{"role": m.role, "content": m.content} for m in item.messages], item.targets)
-            for item in shown
-        ],
+        prompts=_first_prompts(first),
     )
+
+
+@dataclass
+class _Stop(BaseException):
+    """Ends a solver at this reply. A solver that catches its own errors must not catch this."""
+
+    reply: Reply
+
+
+@dataclass(frozen=True)
+class _UntilUnknown:
+    caller: DryCaller
+
+    async def call(self, model: str, request: Request) -> Reply:
+        reply = await self.caller.call(model, request)
+        if reply.version == STAND_IN or reply.tool_calls:
+            raise _Stop(reply)
+        return reply
+
+
+async def _play(lineup: Lineup, episode: Episode, caller: DryCaller, recorder: Recorder | None) -> None:
+    try:
+        await lineup.task.solver(episode)
+    except _Stop as stop:
+        episode.messages.append(stop.reply.message)
+        episode.replies.append(stop.reply)
+    except (InputError, StoreError):
+        raise
+    except (Exception, BaseExceptionGroup):  # a run would record it against this one item
+        return
+    if recorder:
+        episode.caller = caller
+        await recorder.before_scoring(episode)
+
+
+def _first_prompts(lineup: Lineup) -> list[Prompt]:
+    position_of = {(item.task, item.id, item.variant): position for position, item in enumerate(lineup.items)}
+    in_file_order = (position_of.get((item.task, item.id, item.variant)) for item in lineup.task.items)
+    first = islice((position for position in in_file_order if position is not None), _PROMPTS_SHOWN)
+    return [
+        Prompt(item.id, [{"role": turn.role, "content": turn.content} for turn in item.messages], item.targets)
+        for item in (lineup.worded[lineup.models[0]][position] for position in first)
+    ]
 
 
 def _undercounted(lineup: Lineup) -> list[Notice]:
-    many_turns = getattr(lineup.task.solver, "func", lineup.task.solver) not in (generate, likelihood)
-    if not many_turns and not any(lineup.catalog.get(model).provider.composite for model in lineup.models):
+    solver = getattr(lineup.task.solver, "func", lineup.task.solver)
+    has_team = any(lineup.catalog.get(model).provider.composite for model in lineup.models)
+    if getattr(solver, "one_call", False) and not has_team:
         return []
     message = (
-        "Only one call is counted for each episode, and an agent, a strategy or a team makes several. "
+        "An episode is counted only up to its first new call, and an agent, a strategy or a team makes several. "
         "Run with a small --limit to learn the real number and cost."
     )
     return [Notice("calls_undercounted", message)]
-
-
-def estimated_usage(messages: Sequence[Message], max_tokens: int | None) -> Usage:
-    """A rough count for a call that has not been made."""
-    tokens = sum(len(message.content) // CHARACTERS_PER_TOKEN + _TOKENS_PER_TURN for message in messages)
-    return Usage(tokens, max_tokens or ASSUMED_OUTPUT_TOKENS)
-
-
-def _estimate(lineup: Lineup, model: str, store: Store | None, asks_confidence: bool) -> Estimate:
-    keys, price = ModelKeys.of(store, lineup.catalog, model, lineup.task.name), lineup.catalog.get(model).price
-    settings, usages, cached = lineup.settings[model], list[Usage](), 0
-
-    def stored(request: Request) -> Reply | None:
-        if not store or lineup.task.solver is not generate:
-            return None
-        call = stored_call(store, keys.key(request)[0])
-        return call.reply if call else None
-
-    for item in lineup.worded[model]:
-        messages = item.messages
-        for sample in range(lineup.options.samples):
-            request = Request(messages, effective_settings({}, settings, sample), item=item.id, sample=sample)
-            reply, first = stored(request), estimated_usage(messages, settings.get("max_tokens"))
-            cached += reply is not None
-            usages += [] if reply else [first]
-            if not asks_confidence or (reply and split_confidence(reply.text)[1] is not None):
-                continue
-            if reply and stored(statement_request(request, reply)):
-                cached += 1
-            else:
-                asked = estimated_usage([*messages, Message("user", QUESTION)], None)
-                usages.append(Usage(asked.input + first.output, STATEMENT_TOKENS))
-    total, cost = sum(usages, Usage()), sum(((price and price.cost(usage)) or 0 for usage in usages), 0.0)
-    return Estimate(model, len(usages), cached, total.input, total.output, cost if price or not usages else None)

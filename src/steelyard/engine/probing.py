@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -13,8 +13,7 @@ from steelyard.analysis.confidence.probes import Layer, Predictor, check_classes
 from steelyard.analysis.confidence.result import Gap
 from steelyard.analysis.scores import load_scores
 from steelyard.engine.lineup import Lineup
-from steelyard.engine.outcome import Spending
-from steelyard.engine.progress import Tally
+from steelyard.engine.progress import CallCounts
 from steelyard.engine.running import run
 from steelyard.formats.writing import write_table
 from steelyard.formats.yaml_file import read_yaml
@@ -23,7 +22,7 @@ from steelyard.models.local import LocalProvider
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, interval, level, number
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.messages import Request
-from steelyard.records.options import RunOptions, build
+from steelyard.records.options import RunKeywords, RunOptions, build
 from steelyard.records.results import NOT_IN_JSON, Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.confidence.learning import FOLDS, log_odds
@@ -36,7 +35,7 @@ _YES, _NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Probe(Spending):
+class Probe(CallCounts):
     """`lead` is the probe's AUROC minus the baseline's. `scores` has each item's label and out-of-fold confidence."""
 
     model: str
@@ -109,7 +108,7 @@ def probe(
     pass_at: float | None = None,
     output: Path | str | None = None,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[RunKeywords],
 ) -> Probe:
     """Train probes on a local model's activations, and set them beside its log-probabilities.
 
@@ -193,7 +192,7 @@ def _labelled(lineup: Lineup, label: str) -> _Cases:
     return _Cases(pl.DataFrame(rows, schema, orient="row"), texts, notices=(blank,) * (len(rows) < len(items)))
 
 
-def _answered(lineup: Lineup, model: str, pass_at: float | None, options: dict[str, Any]) -> _Cases:
+def _answered(lineup: Lineup, model: str, pass_at: float | None, options: RunKeywords) -> _Cases:
     done = run(lineup.task, model, confidence="logprobs", **options)
     scores = right_or_wrong(load_scores(done, SourceOptions()), pass_at)
     table = scores.table.drop_nulls("score")
@@ -208,6 +207,6 @@ def _answered(lineup: Lineup, model: str, pass_at: float | None, options: dict[s
     return _Cases(
         table.select("task", "item", "variant", "sample", "cluster", "score", "confidence"),
         [(Request(episode.messages[:-1]), episode.reply.text) for episode in read],
-        {name: getattr(done, name) for name in Spending.counts(Tally())},
+        done.call_counts(),
         done.warnings,
     )

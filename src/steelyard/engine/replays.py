@@ -17,17 +17,17 @@ from steelyard.store.writer import StoredCall
 
 class Replays:
     def __init__(self, store: Store, task: str) -> None:
-        self._store, self._task = store, task
-        self._periods: dict[tuple[str, str], tuple[list[float], list[float]]] = {}
+        self._store, self.task = store, task
+        self._periods: dict[tuple[str, str, str], tuple[list[float], list[float]]] = {}
         self._draws: set[tuple[str, str, int]] = set()
         self._counts = Counter[str]()
         self.askers: set[str] = set()
 
     def note(self, model: str, asker: str, request: Request, call: StoredCall) -> None:
         """Count a stored reply of `model` if it is replayed. `asker` is that model, or a strategy built on it."""
-        if (names := (asker, call.model)) not in self._periods:
-            self._periods[names] = self._complete_runs(names)
-        starts, ends = self._periods[names]
+        if (key := (self.task, asker, call.model)) not in self._periods:
+            self._periods[key] = self._complete_runs((asker, call.model))
+        starts, ends = self._periods[key]
         if (begun := bisect_right(starts, call.created)) and call.created <= ends[begun - 1]:
             self._counts[model] += 1
             self.askers.add(asker)
@@ -52,7 +52,7 @@ class Replays:
     def _complete_runs(self, names: tuple[str, str]) -> tuple[list[float], list[float]]:
         """When they began, and the latest end so far. A run of this task also took in all of its older calls."""
         periods = sorted(
-            (-math.inf if run.task == self._task else _seconds(run.started), _seconds(run.finished))
+            (-math.inf if run.task == self.task else _seconds(run.started), _seconds(run.finished))
             for run in list_runs(self._store)
             if run.finished and run.complete and "replies_from" not in run.definition and set(names) & set(run.models)
         )

@@ -13,7 +13,7 @@ from steelyard.analysis.scores import latest_rows
 from steelyard.analysis.sources import Source, load, narrow, store_folder
 from steelyard.formats.content import STANDARD_INPUT
 from steelyard.records.episodes import Episode
-from steelyard.records.errors import InputError
+from steelyard.records.errors import NOT_SENT, Fault, InputError
 from steelyard.records.items import Item
 from steelyard.records.jsonio import digest
 from steelyard.records.messages import Reply
@@ -77,13 +77,18 @@ def _from_store(folder: Path, options: SourceOptions) -> Iterator[ReplySet]:
         for run, models in runs.values():
             tags = tuple(run.definition.get("task", {}).get("reasoning_tags", REASONING_TAGS))
             episodes = [
-                (position, replace(episode, reasoning_tags=tags))
+                (position, replace(episode, reasoning_tags=tags, fault=_stored_fault(episode)))
                 for model in models
                 for position, episode in read_episodes(store, run.id, model)
             ]
             definition = {**run.definition, "replies_from": run.id}
             plan = replace(run, models={model: run.models[model] for model in models}, definition=definition)
             yield ReplySet(plan, read_items(store, run.item_set), episodes)
+
+
+def _stored_fault(episode: Episode) -> Fault | None:
+    """The store keeps only the reason. An episode's is written by the call path, never by a scorer."""
+    return Fault.STOPPED if (episode.error or "").startswith(NOT_SENT) else None
 
 
 def _from_files(files: list[Any], options: SourceOptions) -> ReplySet:

@@ -4,26 +4,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from steelyard.analysis.sources import Source
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.lineup import scorer_code
 from steelyard.engine.outcome import Run, summarise
-from steelyard.engine.progress import Tally
+from steelyard.engine.progress import Progress
 from steelyard.engine.replies import ReplySet, load_replies
-from steelyard.engine.session import Session
+from steelyard.engine.session import ActiveRun, Session
 from steelyard.models.catalog import Catalog
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError
 from steelyard.records.jsonio import digest
-from steelyard.records.options import SourceAndRunOptions, as_list, build
+from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, as_list, build
 from steelyard.records.results import Notice, check_alpha
-from steelyard.store.runs import RunPlan, start_run
+from steelyard.store.runs import RunPlan
 from steelyard.tasks.scoring import Metric, load_metrics
 
 
-def rescore(source: Source = None, *, scorer: Any, alpha: float = 0.05, **options: Any) -> Run:
+def rescore(source: Source = None, *, scorer: Any, alpha: float = 0.05, **options: Unpack[SourceAndRunKeywords]) -> Run:
     """Score the replies in a source with `scorer`, store the scores as a new run, and rank them.
 
     `scorer` is a name, a function, a mapping of `name` and options, or a list of those. A file needs the columns
@@ -39,8 +39,8 @@ def rescore(source: Source = None, *, scorer: Any, alpha: float = 0.05, **option
         (replies, load_metrics(as_list(scorer), Path(), replies.items, replies.plan.task))
         for replies in load_replies(source, chosen)
     ]
-    runs, tally, notices = run_blocking(_rescore(work, chosen))
-    return summarise(runs, tally, notices, replace(chosen, metric=None, task=None), alpha)
+    runs, progress, notices = run_blocking(_rescore(work, chosen))
+    return summarise(runs, progress, notices, replace(chosen, metric=None, task=None), alpha)
 
 
 def rescored_plan(
@@ -54,20 +54,20 @@ def rescored_plan(
 
 async def _rescore(
     work: Sequence[tuple[ReplySet, list[Metric]]], options: SourceAndRunOptions
-) -> tuple[list[int], Tally, list[Notice]]:
+) -> tuple[list[int], Progress, list[Notice]]:
     runs, catalog = [], Catalog(options, Path())
     codes = [scorer_code(metrics, catalog) for _, metrics in work]  # before any scoring, which may change their state
     async with Session(catalog, options, work[0][0].plan.task) as session:
-        session.tally.total = sum(len(replies.episodes) for replies, _ in work)
+        session.progress.total = sum(len(replies.episodes) for replies, _ in work)
 
-        async def score(run: int, metrics: list[Metric], job: tuple[int, Episode]) -> None:
+        async def score(run: ActiveRun, metrics: list[Metric], job: tuple[int, Episode]) -> None:
             position, episode = job
             episode.caller = session.calls
-            await session.record(run, position, episode, metrics)
+            run.save(position, episode, await session.score(episode, metrics))
 
         for (replies, metrics), code in zip(work, codes, strict=True):
-            about = {metric.name: metric.about() for metric in metrics}
-            runs.append(start_run(session.store, rescored_plan(replies, about, code), replies.items))
-            await session.each(replies.episodes, partial(score, runs[-1], metrics))
-            session.finish(runs[-1])
-        return runs, session.tally, [*session.calls.notices(), *(n for replies, _ in work for n in replies.notices)]
+            plan = rescored_plan(replies, {metric.name: metric.about() for metric in metrics}, code)
+            async with session.open_run(plan, replies.items, scope=session.scope) as run:
+                await session.each(replies.episodes, partial(score, run, metrics))
+            runs.append(run.id)
+        return runs, session.progress, [*session.calls.notices(), *(n for replies, _ in work for n in replies.notices)]

@@ -1,24 +1,25 @@
 """Run models on a task."""
 
 import gc
-from collections import Counter
-from typing import Any, Literal, overload
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any, Literal, Unpack, overload
 
 from steelyard.engine.blocking import run_blocking
-from steelyard.engine.confidence import ConfidenceMethod, ConfidenceRecorder, prepared
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.outcome import Run, summarise
 from steelyard.engine.preview import Preview, preview
-from steelyard.engine.progress import Tally
-from steelyard.engine.session import Session
+from steelyard.engine.progress import Progress
+from steelyard.engine.recorders import RECORDERS, Recorder, ScoredEpisode
+from steelyard.engine.session import ActiveRun, Session
 from steelyard.records.episodes import Episode
-from steelyard.records.options import RunOptions, build
+from steelyard.records.options import RunKeywords, RunOptions, build
 from steelyard.records.results import Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
-from steelyard.store.runs import start_run
 from steelyard.tasks.loading import TaskSpec
 from steelyard.tasks.packed import Packed
 
+ConfidenceMethod = Literal["stated", "logprobs", "agreement"]
 _FEWEST_REPEATS_TO_JUDGE = 10
 
 
@@ -30,7 +31,7 @@ def run(
     dry_run: Literal[False] = False,
     confidence: ConfidenceMethod | None = None,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[RunKeywords],
 ) -> Run: ...
 @overload
 def run(
@@ -40,7 +41,7 @@ def run(
     dry_run: bool,
     confidence: ConfidenceMethod | None = None,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[RunKeywords],
 ) -> Run | Preview: ...
 def run(
     task: TaskSpec,
@@ -49,63 +50,89 @@ def run(
     dry_run: bool = False,
     confidence: ConfidenceMethod | None = None,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[RunKeywords],
 ) -> Run | Preview:
     """Run `models` on `task`, store every reply, and rank them. Running again resumes.
 
-    `task` is a task file or its keys as a mapping. `models` is a list of names and functions, or a mapping from
-    names to those or to a model's settings. `dry_run` calls nothing, and returns the first prompts, the number of
-    calls and the estimated cost. `confidence` records how sure each answer is: as `stated` by the model, from
-    `logprobs`, or from the `agreement` of samples. Other options are those of `RunOptions`.
+    `task` is a task file, its keys as a mapping, or FAMILY:NAME. `models` is a list of names and functions, or a
+    mapping from names to those or to a model's settings. `dry_run` calls nothing, and returns the first prompts, the
+    number of calls and the estimated cost. `confidence` records how sure each answer is: as `stated` by the model,
+    from `logprobs`, or from the `agreement` of samples. Other options are those of `RunOptions`.
     """
     check_alpha(alpha)
-    lineup = prepared(Lineup.of(task, models, build(RunOptions, options), for_a_run=not dry_run), confidence)
+    lineups, recorder = _prepare(task, models, confidence, build(RunOptions, options), dry_run=dry_run)
     if dry_run:
-        return preview(lineup, asks_confidence=confidence == "stated")
-    run_id, tally, notices = run_blocking(_run(lineup, confidence))
-    reading = SourceOptions(store=lineup.options.store)
-    if isinstance(lineup.items, Packed):  # a large task's items and its scores need not be in memory together
-        del lineup
+        return run_blocking(preview(lineups, recorder))
+    runs, progress, notices = run_blocking(_run(lineups, recorder, confidence))
+    reading = SourceOptions(store=lineups[0].options.store)
+    if any(isinstance(lineup.items, Packed) for lineup in lineups):
+        del lineups, recorder  # a large task's items and its scores need not be in memory together
         gc.collect()
-    return summarise([run_id], tally, notices, reading, alpha)
+    return summarise(runs, progress, notices, reading, alpha)
 
 
 async def run_async(
-    task: TaskSpec, models: Any, *, confidence: ConfidenceMethod | None = None, alpha: float = 0.05, **options: Any
+    task: TaskSpec,
+    models: Any,
+    *,
+    confidence: ConfidenceMethod | None = None,
+    alpha: float = 0.05,
+    **options: Unpack[RunKeywords],
 ) -> Run:
     """`run`, on the caller's event loop, so that `async` models and scorers can use what was made on it."""
     check_alpha(alpha)
-    lineup = prepared(Lineup.of(task, models, build(RunOptions, options), for_a_run=True), confidence)
-    run_id, tally, notices = await _run(lineup, confidence)
-    return summarise([run_id], tally, notices, SourceOptions(store=lineup.options.store), alpha)
+    lineups, recorder = _prepare(task, models, confidence, build(RunOptions, options), dry_run=False)
+    return summarise(*await _run(lineups, recorder, confidence), SourceOptions(store=lineups[0].options.store), alpha)
 
 
-async def _run(lineup: Lineup, confidence: ConfidenceMethod | None) -> tuple[int, Tally, list[Notice]]:
-    samples, task = lineup.options.samples, lineup.task
-    repeats = _Repeats()
-    async with Session.of(lineup) as session:
-        plan = lineup.plan(confidence=confidence) if confidence else lineup.plan()
-        run_id = start_run(session.store, plan, lineup.items)
-        recorder = ConfidenceRecorder(confidence, session, lineup, run_id) if confidence else None
-        jobs = range(len(lineup.items) * samples)
-        session.tally.total = len(jobs) * len(lineup.models)
+def _prepare(
+    task: TaskSpec, models: Any, confidence: str | None, options: RunOptions, *, dry_run: bool
+) -> tuple[list[Lineup], Recorder | None]:
+    lineups = Lineup.for_each(task, models, options, dry_run=dry_run)
+    if confidence is None:
+        return lineups, None
+    recorder: Recorder = RECORDERS.load("confidence")(confidence)
+    return [recorder.prepare(lineup) for lineup in lineups], recorder
 
-        async def play(model: str, job: int) -> None:
-            position, sample = divmod(job, samples)
-            episode = lineup.episode(model, position, sample, session.calls)
-            await session.attempt(episode, task.solver)
-            if recorder:
-                await recorder.record(position, episode)
-            else:
-                await session.record(run_id, position, episode, task.metrics)
-            if samples > 1:
-                repeats.note(position, episode)
 
-        await session.across(lineup.models, jobs, play)
-        session.finish(run_id)
-        session.refuse_if_nothing_could_run(lineup.models)
-        notices = [*session.calls.notices(), *task.notices, *repeats.notices()]
-        return run_id, session.tally, notices + (recorder.notices() if recorder else [])
+async def _run(
+    lineups: Sequence[Lineup], recorder: Recorder | None, confidence: str | None
+) -> tuple[list[int], Progress, list[Notice]]:
+    runs, notices = [], []
+    async with Session.of(*lineups) as session:
+        session.progress.total = sum(len(one.items) * one.options.samples * len(one.models) for one in lineups)
+        for lineup in lineups:
+            plan = lineup.plan(confidence=confidence) if confidence else lineup.plan()
+            async with session.open_run(plan, lineup.items) as active:
+                notices += [*lineup.task.notices, *await _play_all(active, lineup, recorder)]
+            runs.append(active.id)
+            session.refuse_if_nothing_could_run(lineup.models)
+        return runs, session.progress, [*session.calls.notices(), *notices, *(recorder.notices() if recorder else ())]
+
+
+async def _play_all(active: ActiveRun, lineup: Lineup, recorder: Recorder | None) -> list[Notice]:
+    session, samples, task, repeats = active.session, lineup.options.samples, lineup.task, _Repeats()
+    waiting: dict[tuple[str, int], list[ScoredEpisode]] = defaultdict(list)
+
+    async def play(model: str, job: int) -> None:
+        position, sample = divmod(job, samples)
+        episode = lineup.episode(model, position, sample, session.calls)
+        await session.attempt(episode, task.solver)
+        if samples > 1:
+            repeats.note(position, episode)
+        if recorder is None:
+            active.save(position, episode, await session.score(episode, task.metrics))
+            return
+        if not await recorder.before_scoring(episode):
+            session.progress.counts["failed"] += 1
+        scores = await session.score(episode, task.metrics)
+        waiting[model, position].append((episode, scores))
+        if len(waiting[model, position]) == samples:
+            for scored in await recorder.after_item(lineup, waiting.pop((model, position))):
+                active.save(position, *scored)
+
+    await session.across(lineup.models, range(len(lineup.items) * samples), play)
+    return repeats.notices()
 
 
 class _Repeats:

@@ -1,26 +1,32 @@
 """An open store and call path, and the loop that drives episodes through them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack
-from dataclasses import asdict, replace
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
+import polars as pl
+
+from steelyard.analysis.scores import caveats_in
 from steelyard.engine.blocking import together
 from steelyard.engine.calls import CallPath, check_callable
 from steelyard.engine.lineup import Lineup
-from steelyard.engine.progress import WATCHER, Tally
+from steelyard.engine.progress import WATCHER
 from steelyard.engine.remote_scoring import RemoteScoring
 from steelyard.models.catalog import Catalog
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import CallError, Fault, InputError, ScoringError, StoreError
+from steelyard.records.items import Item
 from steelyard.records.options import RunOptions
 from steelyard.records.protocols import Solver
+from steelyard.records.results import Notice
 from steelyard.store.database import Store
 from steelyard.store.locks import running_alone
-from steelyard.store.runs import finish_run
+from steelyard.store.runs import RunPlan, finish_run, start_run
+from steelyard.store.scores import read_runs
 from steelyard.store.writer import Writer
-from steelyard.tasks.scoring import Metric, score_episode
+from steelyard.tasks.scoring import score_episode
 
 T = TypeVar("T")
 
@@ -34,23 +40,24 @@ class Session:
 
     def __init__(self, catalog: Catalog, options: RunOptions, scope: str, models: Sequence[str] = ()) -> None:
         """Another session with the same `scope` and any of the same `models` waits for this one to end."""
-        self.options = options
+        self.options, self.scope = options, scope
         self.store = Store(options.store, writable=True)
         self.writer = Writer(self.store, most_unsaved=options.concurrency)
         self.calls = CallPath(self.store, self.writer, catalog, options, scope)
-        self.tally = self.calls.tally
+        self.progress = self.calls.progress
         self._ticker: asyncio.Task[None] | None = None
         self._locks = [running_alone(self.store.folder, scope, model) for model in sorted(models)]
         self._held = AsyncExitStack()
-        self._recorded = Tally()
+        self._booked = dict(self.progress.counts)
         self._cluster = catalog.cluster
         self.score = RemoteScoring(self._cluster).score if self._cluster else score_episode
 
     @classmethod
-    def of(cls, lineup: Lineup) -> Self:
-        """A session for a lineup, after checking that each of its models can be called."""
-        for name in lineup.models:
-            check_callable(lineup.catalog.get(name), lineup.options, lineup.settings[name])
+    def of(cls, lineup: Lineup, *others: Lineup) -> Self:
+        """A session for lineups that share a catalog, after checking that each of their models can be called."""
+        for one in (lineup, *others):
+            for name in one.models:
+                check_callable(one.catalog.get(name), one.options, one.settings[name])
         return cls(lineup.catalog, lineup.options, lineup.task.name, lineup.models)
 
     async def __aenter__(self) -> Self:
@@ -76,38 +83,43 @@ class Session:
             if self._cluster:
                 await asyncio.to_thread(self._cluster.close)
 
+    @asynccontextmanager
+    async def open_run(
+        self, plan: RunPlan, items: Sequence[Item], *, scope: str | None = None
+    ) -> AsyncIterator["ActiveRun"]:
+        """Start a run, and finish it with its own counts when the block ends. After an error it stays unfinished.
+
+        Runs follow one another under the session's one budget. `scope`, by default the plan's task, is what
+        `--fresh` renews.
+        """
+        async with AsyncExitStack() as locks:
+            scope = scope or plan.task
+            for model in sorted(plan.models) if scope != self.scope else ():
+                await locks.enter_async_context(running_alone(self.store.folder, scope, model))
+            self.calls.use_scope(scope)
+            run, done = ActiveRun(self, start_run(self.store, plan, items)), self.progress.done
+            yield run
+            self.writer.flush()
+            progress, before, self._booked = self.progress, self._booked, dict(self.progress.counts)
+            counts = {name: None if now is None else now - before[name] for name, now in progress.counts.items()}
+            done = progress.done - done
+            field = {"entrants": progress.entrants, "still_in": progress.still_in}
+            total = progress.total if progress.entrants else done
+            finish_run(self.store, run.id, {"total": total, "done": done, **counts, **field})
+
     async def attempt(self, episode: Episode, solver: Solver) -> None:
         """Run a solver. If it fails, the episode's `error` says why."""
         try:
             await solver(episode)
         except (InputError, StoreError):
             raise
-        except (CallError, ScoringError) as error:
+        except CallError as error:
+            episode.error, episode.fault = str(error), error.fault
+        except ScoringError as error:
             episode.error = str(error)
         except Exception as error:
             episode.error = f"the solver failed: {type(error).__name__}: {error}"[:400]
         self.calls.replays.mark(episode)
-
-    async def record(self, run: int, position: int, episode: Episode, metrics: Sequence[Metric]) -> dict[str, Score]:
-        """Score an episode and store it."""
-        scores = await self.score(episode, metrics)
-        self.save(run, position, episode, scores)
-        return scores
-
-    def save(self, run: int, position: int, episode: Episode, scores: Mapping[str, Score]) -> None:
-        """Store an episode with scores worked out elsewhere, and count it."""
-        self.writer.add_episode(run, position, episode, scores)
-        self.tally.done += 1
-        if reasons := [score.reason or "" for score in scores.values() if score.value is None]:
-            skipped = reasons[0].startswith("not run")
-            self.tally.skipped += skipped
-            self.tally.failed += not skipped
-
-    async def play(self, lineup: Lineup, run: int, model: str, position: int, sample: int = 0) -> dict[str, Score]:
-        """Attempt one item with one model, score it and store it."""
-        episode = lineup.episode(model, position, sample, self.calls)
-        await self.attempt(episode, lineup.task.solver)
-        return await self.record(run, position, episode, lineup.task.metrics)
 
     async def across(self, models: Sequence[str], jobs: Sequence[T], work: Callable[[str, T], Awaitable[Any]]) -> None:
         """Await `work(model, job)` for every model and job, each model at its own pace.
@@ -143,13 +155,6 @@ class Session:
         shared = iter(jobs)
         await together(worker(shared) for _ in range(workers or self.options.concurrency))
 
-    def finish(self, run: int) -> None:
-        """Mark a run as ended, with the counts since the last one did."""
-        self.writer.flush()
-        counts = asdict(self.tally.since(self._recorded))
-        finish_run(self.store, run, {name: value for name, value in counts.items() if name != "note"})
-        self._recorded = replace(self.tally)
-
     def refuse_if_nothing_could_run(self, models: Sequence[str]) -> None:
         """Raise InputError if every model was stopped by its set-up, such as a bad key, before any reply."""
         healths = [self.calls.route(model).health for model in models]
@@ -164,9 +169,46 @@ class Session:
     def _report(self) -> None:
         if watcher := WATCHER.get():
             paused = max(self.calls.routes.values(), key=lambda route: route.limiter.pause_left, default=None)
+            self.progress.waiting = ""
             if paused and (seconds := paused.limiter.pause_left):
-                cause = "outage" if paused.outages.ongoing else "rate limited"
-                self.tally.note = f"{cause}: waiting {seconds:.0f} s"
-            elif self.tally.note.startswith(("outage", "rate limited")):
-                self.tally.note = ""
-            watcher(self.tally)
+                self.progress.waiting = (
+                    f"{'outage' if paused.outages.ongoing else 'rate limited'}: waiting {seconds:.0f} s"
+                )
+            watcher(self.progress)
+
+
+@dataclass(frozen=True)
+class ActiveRun:
+    """A run that takes episodes. A `position` is an index into the items that it was opened with."""
+
+    session: Session
+    id: int
+
+    async def play(self, lineup: Lineup, model: str, position: int, sample: int = 0) -> dict[str, Score]:
+        """Attempt one item with one model, score it and store it."""
+        episode = lineup.episode(model, position, sample, self.session.calls)
+        await self.session.attempt(episode, lineup.task.solver)
+        scores = await self.session.score(episode, lineup.task.metrics)
+        self.save(position, episode, scores)
+        return scores
+
+    def save(self, position: int, episode: Episode, scores: Mapping[str, Score]) -> None:
+        """Store a scored episode, and count it."""
+        self.session.writer.add_episode(self.id, position, episode, scores)
+        self.session.progress.done += 1
+        for score in scores.values():
+            if score.value is None:
+                self.session.progress.count_missing(score.fault)
+                break
+
+    def read_scores(self) -> pl.DataFrame:
+        """The run's rows so far."""
+        self.session.writer.flush()
+        return read_runs(self.session.store, [self.id]).table
+
+    def caveats(self, metric: str | None) -> list[Notice]:
+        """The warnings that its scores carry, as any analysis of `metric` (or of every metric) would give them."""
+        table, name = self.read_scores(), pl.col("metric")
+        return caveats_in(
+            table if metric is None else table.filter((name == metric) | name.str.starts_with(f"{metric}."))
+        )

@@ -3,7 +3,7 @@
 from types import ModuleType
 
 from steelyard.formats.readers import Reader
-from steelyard.harnesses.readers import (
+from steelyard.harnesses import (
     alpaca_eval,
     bfcl,
     deepeval,

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
-from steelyard.records.errors import CallError
+from steelyard.records.errors import CallError, Fault
 from steelyard.records.jsonio import digest
 from steelyard.records.messages import Caller, Message, Reply, Request
 from steelyard.records.reasoning import without_reasoning
@@ -65,6 +65,7 @@ class Answer:
     version: str = ""
     cost: float | None = 0.0
     persona: str = ""
+    fault: Fault | None = None
 
     @property
     def failed(self) -> bool:
@@ -106,7 +107,7 @@ async def ask(
             again = await caller.call(judge, replace(request, sample=request.sample + 1))
             answer = replace(_parse(judge, question, again), cost=total([reply.cost, again.cost]))
     except CallError as error:
-        return Answer(judge, reason=str(error), persona=persona)
+        return Answer(judge, reason=str(error), persona=persona, fault=error.fault)
     return replace(answer, persona=persona)
 
 

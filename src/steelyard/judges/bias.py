@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
 from steelyard.analysis.sources import Source
 from steelyard.engine.blocking import run_blocking
-from steelyard.engine.outcome import Spending
 from steelyard.engine.session import Session
 from steelyard.judges import probes as experiments
 from steelyard.judges.bias_report import Biases
@@ -24,10 +23,10 @@ from steelyard.judges.search import Idea, search
 from steelyard.judges.tables import load_opinions
 from steelyard.records.display import counted, level
 from steelyard.records.episodes import Episode
-from steelyard.records.errors import CallError, Fault, InputError, listing, suggest
+from steelyard.records.errors import CallError, InputError, listing, suggest
 from steelyard.records.jsonio import digest
 from steelyard.records.messages import Reply, Request
-from steelyard.records.options import SourceAndRunOptions, as_list, build
+from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, as_list, build
 from steelyard.records.results import Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
 
@@ -45,8 +44,7 @@ class _Counting:
         try:
             return await self.session.calls.call(model, request)
         except CallError as error:
-            self.session.tally.skipped += error.fault is Fault.STOPPED
-            self.session.tally.failed += error.fault is not Fault.STOPPED
+            self.session.progress.count_missing(error.fault)
             raise
 
 
@@ -61,7 +59,7 @@ def judge_bias(
     proposer: Any = None,
     gold: str | None = None,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceAndRunKeywords],
 ) -> Biases:
     """Test judges for biases.
 
@@ -151,7 +149,7 @@ async def _experiment(
         effects=adjusted([*effects, *related], alpha),
         leakage=leakage,
         ideas=ideas,
-        **Spending.counts(session.tally),
+        **session.progress.counts,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from steelyard.engine.outcome import Spending
+from steelyard.engine.progress import CallCounts
 from steelyard.judges.effects import Effect
 from steelyard.judges.preferences import Leakage
 from steelyard.judges.search import Idea
@@ -13,7 +13,7 @@ from steelyard.records.errors import listing
 
 
 @dataclass(frozen=True, kw_only=True)
-class Biases(Spending):
+class Biases(CallCounts):
     """`ideas` are all that a search proposed; those that it went on to test are among the `effects`."""
 
     effects: Sequence[Effect]

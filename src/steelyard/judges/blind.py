@@ -57,7 +57,7 @@ def pick_items(judged: pl.DataFrame, count: int, seed: int) -> list[Picked]:
 
 def assign(part: Part, picked: Sequence[Picked], source: Source, options: SourceOptions, seed: int) -> int:
     """Queue every model's reply to the picked items, where the store holds them, in place of the last queue."""
-    folder = next(filter(None, (store_folder(one, options) for one in as_list(source))), Path(options.store))
+    folder = next(filter(None, (store_folder(one, options) for one in as_list(source))), options.store)
     version = part.judged["rubric"][0]
     if version is None or not is_store(folder):
         return 0

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -19,7 +19,7 @@ from steelyard.records.display import level
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import as_list, at_least, build
 from steelyard.records.results import Notice, check_alpha, finite
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Bounds, Codes, Floats, Side, Spread, spread_interval
 from steelyard.stats.multiplicity import holm
 from steelyard.stats.ppi import PoweredMean, labels_needed, plain_ppi_mean, ppi_mean
@@ -112,7 +112,7 @@ def judge_correct(
     seed: int = 0,
     plain: bool = False,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Correction:
     """Estimate what people would have scored each model, from a ratings table in which few rows are human (PPI++).
 

@@ -50,7 +50,7 @@ class Docket:
         settings = options.settings | ({"logprobs": 1} if asking.read == "expected" else {})
         for name in filter(None, [*names, asking.escalate_to]):
             model = catalog.get(name)
-            check_callable(model, options, model.config.settings.given() | settings)
+            check_callable(model, options, model.settings | settings)
             if asking.read == "likelihood" and not model.provider.scores_continuations:
                 raise InputError(f"{name} cannot score given text, as --read likelihood needs. Use an hf/ model.")
         sets = [_limited(replies, options) for replies in load_replies(source, options)]
@@ -151,11 +151,11 @@ class Docket:
 async def gathered(session: Session, jobs: Sequence[Any], work: Any) -> list[Any]:
     """The result of `await work(job)` for every job, in the jobs' order, with progress shown."""
     results: list[Any] = [None] * len(jobs)
-    session.tally.total += len(jobs)
+    session.progress.total += len(jobs)
 
     async def one(index: int) -> None:
         results[index] = await work(jobs[index])
-        session.tally.done += 1
+        session.progress.done += 1
 
     await session.each(range(len(jobs)), one)
     return results

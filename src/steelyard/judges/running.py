@@ -1,7 +1,7 @@
 """`judge run`: judge stored or imported replies, keep every verdict, and rank the models."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
@@ -24,7 +24,6 @@ from steelyard.judges.storage import refile_judgements
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import InputError
 from steelyard.records.results import Notice, check_alpha
-from steelyard.store.runs import start_run
 
 
 @dataclass(frozen=True)
@@ -81,13 +80,15 @@ async def _run(docket: Docket, pairs: Sequence[tuple[Episode, Episode]] | None, 
         if pairs:
             _add_caveats(session, panel, judged.filed)
         refile_judgements(session.store, "votes" if pairs else "ratings", judged.filed)
-        session.tally.done, session.tally.total = 0, sum(len(replies.episodes) for replies in docket.sets)
-        runs = list(_store(docket, session, panel, judged.scored, metric, version))
+        session.progress.done, session.progress.total = 0, sum(len(replies.episodes) for replies in docket.sets)
+        runs = [run async for run in _store(docket, session, panel, judged.scored, metric, version)]
         notices = [*session.calls.notices(), *_notices(panel, judged.asked)]
     silent = silent_judges(judged.asked)
     notices += [Notice("silent_judge", f"{name} gave no verdict at all: {reason}") for name, reason in silent.items()]
     notices += docket.notices
-    run = summarise(runs, session.tally, notices, replace(docket.options, metric=metric, task=None, bounds=None), alpha)
+    run = summarise(
+        runs, session.progress, notices, replace(docket.options, metric=metric, task=None, bounds=None), alpha
+    )
     return JudgeRun(
         **vars(run),
         rubric=version,
@@ -146,9 +147,9 @@ def _add_caveats(session: Session, panel: Panel, filed: Filed) -> None:
         row["caveat"] = caveat(session.store, panel.name, row["rubric"], row.get("judge_version"))
 
 
-def _store(
+async def _store(
     docket: Docket, session: Session, panel: Panel, scored: Mapping[int, _Scored], metric: str, version: str
-) -> Iterator[int]:
+) -> AsyncIterator[int]:
     """Keep the scores as new runs, and give their ids."""
     names = dict.fromkeys([metric, *(name for one in scored.values() for name in one.measures)])
     how = {"model": panel.name, "rubric": version, "samples": panel.repeats, **vars(panel.options), **panel.settings}
@@ -157,19 +158,20 @@ def _store(
         for name in names
     }
     for replies in docket.sets:
-        run = start_run(session.store, rescored_plan(replies, about), replies.items)
-        for position, episode in replies.episodes:
-            if (one := scored.get(id(episode))) is None:
-                scores = {metric: Score.absent(episode.error or "no other model replied to this item")}
-            else:
-                main = labelled(one.value, one.reason, session.store, panel, version, one.asked)
-                scores = {metric: _with_status(main, episode)}
-                for name, value in one.measures.items():
-                    score = Score.absent(one.reason or "no verdict") if value is None else Score(value)
-                    scores.setdefault(name, replace(score, extra=main.extra))
-            session.save(run, position, episode, scores)
-        session.finish(run)
-        yield run
+        async with session.open_run(rescored_plan(replies, about), replies.items, scope=session.scope) as run:
+            for position, episode in replies.episodes:
+                if (one := scored.get(id(episode))) is None:
+                    scores = {
+                        metric: Score.absent(episode.error or "no other model replied to this item", episode.fault)
+                    }
+                else:
+                    main = labelled(one.value, one.reason, session.store, panel, version, one.asked)
+                    scores = {metric: _with_status(main, episode)}
+                    for name, value in one.measures.items():
+                        score = Score.absent(one.reason or "no verdict", main.fault) if value is None else Score(value)
+                        scores.setdefault(name, replace(score, extra=main.extra))
+                run.save(position, episode, scores)
+        yield run.id
 
 
 def _is_fault(measure: str, docket: Docket) -> bool:

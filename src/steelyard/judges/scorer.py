@@ -91,7 +91,8 @@ def labelled(
     extra["caveat"] = caveat(store, panel.name, rubric, version)
     if (scatter := spread(asked)) is not None:
         extra["judge_spread"] = scatter
-    return replace(Score.absent(reason or "no verdict") if value is None else Score(value), extra=extra)
+    fault = next((answer.fault for decision in asked for answer in decision.answers if answer.fault), None)
+    return replace(Score.absent(reason or "no verdict", fault) if value is None else Score(value), extra=extra)
 
 
 def spread(decisions: Sequence[Decision]) -> float | None:

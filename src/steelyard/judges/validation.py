@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import polars as pl
 
@@ -18,7 +17,7 @@ from steelyard.records.display import level
 from steelyard.records.errors import InputError
 from steelyard.records.options import as_list, build
 from steelyard.records.results import check_alpha
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.store.database import Store, is_store
 
 MOST_SLICES = 50
@@ -34,7 +33,7 @@ def judge_validate(
     best: str | None = None,
     by: str | None = None,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Validation:
     """Check each judge in a table of ratings or votes against the people in it, or against its `gold` column.
 
@@ -106,7 +105,7 @@ def _split(opinions: Opinions, by: str) -> dict[str, Opinions]:
 
 def _remember(judges: Sequence[Judge], opinions: Opinions, source: Source, options: SourceOptions) -> None:
     folders = [store_folder(one, options) for one in as_list(source)]
-    folder = next(filter(None, folders), Path(options.store))
+    folder = next(filter(None, folders), options.store)
     rubrics: dict[tuple[str, str], list[Check]] = {}
     for check in (check for judge in judges for check in judge.criteria or [judge]):
         if check.rubric and check.n:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from steelyard.models.cluster import Cluster
-from steelyard.models.config import ModelConfig, PriceConfig, find_config, read_config, read_environment
+from steelyard.models.config import ModelConfig, PriceConfig, Settings, find_config, read_config, read_environment
 from steelyard.models.function import FunctionProvider
 from steelyard.models.prices import Price
 from steelyard.models.provider import PROVIDERS, Provider, ProviderSetup
@@ -27,12 +27,13 @@ _VARIABLE = re.compile(r"\$\{(\w+)}")
 
 @dataclass(frozen=True)
 class NamedModel:
-    """A provider under the name that results carry. `price` is None if unknown."""
+    """A provider under the name that results carry. `settings` are its own. `price` is None if unknown."""
 
     name: str
     provider: Provider
     config: ModelConfig
     price: Price | None
+    settings: dict[str, Any]
 
     @property
     def identity(self) -> Mapping[str, Any]:
@@ -107,7 +108,10 @@ class Catalog:
         stays_here = getattr(make, "composite", False)
         provider = RemoteProvider(setup, make, self.cluster) if self.cluster and not stays_here else make(setup)
         price = Price(**config.price.model_dump()) if config.price else provider.price
-        return NamedModel(name, provider, config, price)
+        provider.settings_schema = getattr(make, "settings_schema", Settings)  # a worker's stand-in takes the same
+        place = f"{self._path}: models.{name}" if name in self._defined else f"The model {name}"
+        settings = validated(provider.settings_schema, config.settings.given(), f"{place}: settings").given()
+        return NamedModel(name, provider, config, price, settings)
 
     def _config(self, name: str, spec: ModelSpec) -> ModelConfig:
         if callable(spec):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from steelyard.records.errors import InputError
 from steelyard.records.options import as_list
@@ -30,7 +30,7 @@ Real = Annotated[float, BeforeValidator(_not_boolean)]
 
 
 class Settings(Section):
-    """Generation settings. Only those that are set are sent."""
+    """The generation settings that every provider knows. Only those that are set are sent."""
 
     temperature: Real | None = Field(default=None, ge=0)
     max_tokens: Whole | None = Field(default=None, ge=1)
@@ -41,6 +41,12 @@ class Settings(Section):
 
     def given(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True)
+
+
+class GivenSettings(Settings):
+    """Settings as a file gives them. Further keys are checked later, by the provider of each model."""
+
+    model_config = ConfigDict(extra="allow")
 
 
 class PriceConfig(Section):
@@ -56,7 +62,7 @@ class ModelConfig(Section):
     """One `[models.NAME]` table. `system` and `prompt` replace the task's, for this model only."""
 
     model: str
-    settings: Settings = Field(default_factory=Settings.model_construct)
+    settings: GivenSettings = Field(default_factory=GivenSettings.model_construct)
     system: str | None = None
     prompt: str | None = None
     revision: Annotated[str, BeforeValidator(_as_text)] | None = None

@@ -17,7 +17,8 @@ from steelyard.models.source_digest import source_digest
 from steelyard.records.errors import CallError, Fault, SteelyardError
 from steelyard.records.jsonio import storable
 from steelyard.records.messages import Reply, Request
-from steelyard.records.plugins import load_object, with_options
+from steelyard.records.options import bind
+from steelyard.records.plugins import load_object
 from steelyard.records.user_files import CALL_FILES
 
 
@@ -29,12 +30,13 @@ class FunctionProvider(Provider):
     def __init__(self, setup: ProviderSetup, function: Callable[..., Any] | None = None) -> None:
         super().__init__(setup)
         found = function or load_object(setup.name, setup.folder)
-        self._function = with_options(found, setup.config.options, f"The model python/{setup.name}")
+        self._function = bind(found, setup.config.options, f"The model python/{setup.name}")
         self._is_async = inspect.iscoroutinefunction(found) or inspect.iscoroutinefunction(type(found).__call__)
         self._threads = Threads()
         self.endpoint = f"python/{setup.name}"
         self.files: ModelFiles = ModelFiles(found, setup.folder, whole_module=function is None)
-        source = source_digest(found, whole_module=function is None)
+        self.former_identity = {"source": source_digest(found, whole_module=function is None)}
+        source = source_digest(found, whole_module=function is None, portable=True)
         self.identity = {"provider": "python", "model": setup.name, "source": source, "options": setup.config.options}
 
     async def complete(self, request: Request) -> Reply:

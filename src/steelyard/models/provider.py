@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from steelyard.models.config import ModelConfig
+from steelyard.models.config import ModelConfig, Settings
 from steelyard.models.dependencies import ModelFiles
 from steelyard.models.prices import Price
 from steelyard.records.episodes import Episode
@@ -56,6 +56,10 @@ class Provider:
 
     #: All that can change a reply apart from the request, and no secret. It goes into cache keys and the store.
     identity: Mapping[str, Any]
+    #: The entries of `identity` that earlier releases wrote in another way. Their replies are tried on a miss.
+    former_identity: Mapping[str, Any] | None = None
+    #: The settings that it takes: the common ones, and any that a subclass of `Settings` adds.
+    settings_schema: type[Settings] = Settings
     #: Models with the same endpoint share its concurrency.
     endpoint: str
     #: Dollars for each token, or None if unknown.

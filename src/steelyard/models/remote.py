@@ -42,6 +42,7 @@ class RemoteProvider(Provider):
         vars(self).update(described)
         if function:
             self.identity, self.files = self._here.identity, self._here.files
+            self.former_identity = self._here.former_identity
         self._waits = inspect.iscoroutinefunction(function) if function else not self.exclusive
         self._expected = None if function else self.identity
         self.copies = cluster.workers if self.exclusive else 1

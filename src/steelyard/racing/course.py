@@ -9,7 +9,7 @@ import polars as pl
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source
-from steelyard.engine.progress import Tally
+from steelyard.engine.progress import Progress
 from steelyard.racing.stats.board import Cells, Sampler
 from steelyard.racing.stats.goals import Cheapest
 from steelyard.records.errors import InputError
@@ -39,7 +39,7 @@ class Course:
 
     def __init__(self, options: SourceAndRunOptions, failed: Failed) -> None:
         self.options, self.failed = options, failed
-        self.tally = Tally()
+        self.progress = Progress()
         self.notices: list[Notice] = []
         self.replayed: set[str] = set()
         self.run: str | None = None
@@ -126,8 +126,10 @@ class Replay(Course):
                 np.add.at(self._spent, cells.models, np.nan_to_num(self._cell_costs[at]) * self._calls[at])
                 np.add.at(self._priced, cells.models, ~np.isnan(self._cell_costs[at]) * self._calls[at])
             self.tell(sampler, *answer)
-        self.tally.calls = int(self.used.sum())
-        self.tally.cost = float(self._spent.sum()) if self._priced.sum() == self.tally.calls else None
+        self.progress.counts["calls"] = int(self.used.sum())
+        self.progress.counts["cost"] = (
+            float(self._spent.sum()) if self._priced.sum() == self.progress.counts["calls"] else None
+        )
 
     def costs(self) -> Floats:
         with np.errstate(invalid="ignore"):

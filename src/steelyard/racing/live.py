@@ -6,21 +6,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from steelyard.analysis.combining import require_mean
 from steelyard.analysis.matrix import MOST_CELLS
 from steelyard.analysis.sources import Source
 from steelyard.engine.blocking import run_blocking
-from steelyard.engine.caveats import run_caveats
 from steelyard.engine.lineup import Lineup
-from steelyard.engine.session import Session
+from steelyard.engine.session import ActiveRun, Session
 from steelyard.racing.course import Course, Failed, Replay
 from steelyard.racing.stats.board import Cells, Sampler
 from steelyard.records.episodes import Score
-from steelyard.records.errors import InputError, suggest
+from steelyard.records.errors import Fault, InputError, suggest
 from steelyard.records.options import RunOptions, SourceAndRunOptions, as_list
 from steelyard.records.results import Notice
 from steelyard.stats.means import Codes, Floats
-from steelyard.store.runs import start_run
-from steelyard.store.scores import read_runs
 from steelyard.tasks.loading import TaskSpec
 from steelyard.tasks.scoring import Metric
 
@@ -42,6 +40,8 @@ def open_course(task: TaskSpec | None, models: Any, replay: Source, failed: Fail
 class Live(Course):
     """Scores reach the sampler a round at a time, in the order drawn, never in the order of completion."""
 
+    _run: ActiveRun
+
     def __init__(self, task: TaskSpec, models: Any, options: SourceAndRunOptions, failed: Failed) -> None:
         if options.task is not None:
             raise InputError("--task picks rows of a replayed table. Live calls take the whole task file.")
@@ -59,6 +59,7 @@ class Live(Course):
         self._scorer = self._find_scorer(options.metric)
         self.metric = options.metric or self._scorer.name
         declared = self._scorer.declaration
+        require_mean(self.metric, declared.combine)
         self.bounds = options.bounds or declared.bounds or (0, 1)
         self.lower_is_better = options.lower_is_better or declared.lower_is_better
         self.full_calls = len(self.models) * len(lineup.items) * options.samples
@@ -74,29 +75,30 @@ class Live(Course):
         run_blocking(self._drive(sampler, details))
 
     def costs(self) -> Floats:
-        self._session.writer.flush()
-        table = read_runs(self._session.store, [self._run]).table
+        table = self._run.read_scores()
         means = dict(table.filter(pl.col("score").is_not_null()).group_by("model").agg(pl.col("cost").mean()).rows())
         return np.array([means.get(model) for model in self.models], dtype=float)
 
     async def _drive(self, sampler: Sampler, details: Mapping[str, Any]) -> None:
         lineup = self._lineup
         async with Session.of(lineup) as session:
-            self._session, self.tally = session, session.tally
-            self._run = start_run(session.store, lineup.plan(kind="race", **details), lineup.items)
-            self.run, self.tally.total, self.tally.entrants = str(self._run), self.full_calls, len(self.models)
-            while not self.out_of_money and (cells := sampler.ask()) is not None:
-                self.tally.still_in = tuple(self.models[model] for model in np.flatnonzero(sampler.live))
-                await self._round(sampler, cells)
-            self.tally.still_in = tuple(self.models[model] for model in np.flatnonzero(sampler.live))
-            session.finish(self._run)
+            self.progress = progress = session.progress
+            progress.total, progress.entrants = self.full_calls, len(self.models)
+            async with session.open_run(lineup.plan(kind="race", **details), lineup.items) as self._run:
+                self.run = str(self._run.id)
+                while not self.out_of_money and (cells := sampler.ask()) is not None:
+                    progress.still_in = self._still_in(sampler)
+                    await self._round(sampler, cells)
+                progress.still_in = self._still_in(sampler)
             self.replayed = session.calls.replays.askers
             session.refuse_if_nothing_could_run(lineup.models)
-            self.notices += [*session.calls.notices(), *lineup.task.notices]
-            self.notices += run_caveats(session, self._run, self.metric)
+            self.notices += [*session.calls.notices(), *lineup.task.notices, *self._run.caveats(self.metric)]
+
+    def _still_in(self, sampler: Sampler) -> tuple[str, ...]:
+        return tuple(self.models[model] for model in np.flatnonzero(sampler.live))
 
     async def _round(self, sampler: Sampler, cells: Cells) -> None:
-        session, samples = self._session, self.options.samples
+        session, samples = self._run.session, self.options.samples
         jobs = [
             (cell, self.models[model], position, sample)
             for cell, (model, item) in enumerate(zip(cells.models, cells.items, strict=True))
@@ -106,7 +108,7 @@ class Live(Course):
         outcomes: dict[int, Score] = {}
 
         async def play(job: int) -> None:
-            outcomes[job] = self._score(await session.play(self._lineup, self._run, *jobs[job][1:]), jobs[job][1])
+            outcomes[job] = self._score(await self._run.play(self._lineup, *jobs[job][1:]), jobs[job][1])
 
         limiters = {session.calls.route(model).limiter for model in self.models}
         await session.each(range(len(jobs)), play, min(len(jobs), sum(limiter.most for limiter in limiters)))
@@ -115,14 +117,14 @@ class Live(Course):
 
     def _settle(self, sampler: Sampler, cells: Cells, cell_of: Codes, scores: list[Score]) -> None:
         values = np.array([score.value for score in scores], dtype=float)
-        reasons = [(score.reason or "") if score.value is None else "" for score in scores]
-        unsent = np.array([reason.startswith("not run") for reason in reasons])
+        unsent = np.array([score.fault is Fault.STOPPED for score in scores])
         scored, failed, calls = (
             np.bincount(cell_of[kept], minlength=len(cells)) for kept in (~np.isnan(values), np.isnan(values), ~unsent)
         )
         with np.errstate(invalid="ignore"):
             means = np.bincount(cell_of, np.nan_to_num(values)) / scored
-        self.out_of_money = any(reason.startswith("not run: the budget") for reason in reasons)
+        budget = self._run.session.calls.budget
+        self.out_of_money = bool(budget and budget.exhausted and unsent.any())
         if self.out_of_money:
             # Cheap and cached calls are the ones that finish, so a part of a round is no fair sample to bet on.
             sent = calls > 0

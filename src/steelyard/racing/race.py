@@ -1,6 +1,6 @@
 """Find the best model with a share of the calls."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from steelyard.analysis.gates import Requirement
 from steelyard.analysis.sources import Source, load
@@ -14,7 +14,7 @@ from steelyard.racing.stats.budgeted import FC2FB_STAGES, Halving, Staged, halvi
 from steelyard.racing.stats.race import Race, Rules
 from steelyard.racing.verdict import Goal, read_race
 from steelyard.records.errors import InputError
-from steelyard.records.options import SourceAndRunOptions, at_least, build
+from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, at_least, build
 from steelyard.records.results import check_alpha
 from steelyard.tasks.loading import TaskSpec
 
@@ -38,7 +38,7 @@ def race(
     width: float | None = None,
     failed: Failed = "unknown",
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceAndRunKeywords],
 ) -> RaceResult | Measurement:
     """Race `models` on `task`, or on the finished table `replay`, stopping each model once it has lost.
 
@@ -51,7 +51,7 @@ def race(
     Other options are those of `SourceOptions` and `RunOptions`.
     """
     check_alpha(alpha)
-    models = options.pop("models", models)
+    models = options.pop("models", models)  # type: ignore[typeddict-item]
     goal = Goal(top=top, margin=margin, cheapest=cheapest, require=require, max_calls=max_calls)
     _check(goal, schedule)
     chosen = build(SourceAndRunOptions, options)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from steelyard.analysis.gates import Gate
-from steelyard.engine.outcome import Spending
+from steelyard.engine.progress import CallCounts
 from steelyard.racing.course import Course
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, dollars, number, percent
 from steelyard.records.errors import InputError
@@ -16,7 +16,7 @@ _ROWS_SHOWN = 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Saving(Spending):
+class Saving(CallCounts):
     """`used` of a full run's `full_calls` were needed, stored ones included; `share` is their ratio.
 
     `calls` were sent by this command, or read by a replay. `run` is None for a replay.
@@ -45,7 +45,7 @@ class Saving(Spending):
                 Notice("missing_scores", f"Met {counted(missing, 'missing score')}. {treated[course.failed]}")
             )
         return {
-            **Spending.counts(course.tally),
+            **course.progress.counts,
             "warnings": tuple(dict.fromkeys(notices)),
             "used": used,
             "full_calls": course.full_calls,

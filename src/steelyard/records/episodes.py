@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from steelyard.records.errors import InputError
+from steelyard.records.errors import Fault, InputError
 from steelyard.records.items import Item
 from steelyard.records.messages import Caller, Message, Reply, Request, Tool
 from steelyard.records.reasoning import REASONING_TAGS, without_reasoning
@@ -18,7 +18,8 @@ class Score:
     """A finite number, or None with a `reason`.
 
     `status` is `ok`; `unparsed`, `truncated` or `refused` for a reply with no usable answer; or `failed`
-    when the value is absent. `extra` adds columns to the scores table, such as `confidence`.
+    when the value is absent. `extra` adds columns to the scores table, such as `confidence`. `fault` is set if a
+    failed call is why the value is absent. `counts` are for a scorer that declares `combine`.
     """
 
     value: float | None
@@ -26,14 +27,16 @@ class Score:
     answer: str | None = field(default=None, kw_only=True)
     reason: str | None = field(default=None, kw_only=True)
     extra: Mapping[str, str | float | None] | None = field(default=None, kw_only=True)
+    fault: Fault | None = field(default=None, kw_only=True)
+    counts: Mapping[str, float] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.value is not None and not math.isfinite(self.value):
             raise ValueError(f"a score must be finite, not {self.value}")
 
     @classmethod
-    def absent(cls, reason: str) -> Score:
-        return cls(None, status="failed", reason=reason)
+    def absent(cls, reason: str, fault: Fault | None = None) -> Score:
+        return cls(None, status="failed", reason=reason, fault=fault)
 
 
 @dataclass(slots=True)
@@ -41,7 +44,8 @@ class Episode:
     """A conversation about one item. One call is the simplest episode.
 
     `state` is JSON that a solver leaves for scorers, such as an environment's final state; it is stored.
-    `extra` adds columns to each of the episode's score rows. `error` says why the episode has no outcome.
+    `extra` adds columns to each of the episode's score rows. `error` says why the episode has no outcome,
+    and `fault` is set if that was a failed call.
     """
 
     item: Item
@@ -56,6 +60,7 @@ class Episode:
     error: str | None = None
     reasoning_tags: tuple[str, ...] = REASONING_TAGS
     caller: Caller | None = field(default=None, repr=False, compare=False)
+    fault: Fault | None = field(default=None, kw_only=True, compare=False)
 
     @classmethod
     def of(

@@ -41,6 +41,10 @@ class Fault(Enum):
     STOPPED = "stopped"  # never sent, because the model was stopped or the budget ran out
 
 
+# Starts the reason of a call that was never sent.
+NOT_SENT = "not run: "
+
+
 class CallError(SteelyardError):
     """A call gave no reply. Its score is absent, never 0. `unavailable` says that the service itself may be down."""
 

@@ -12,7 +12,8 @@ _READ: ContextVar[set[Path] | None] = ContextVar("read", default=None)
 
 @contextmanager
 def protecting_inputs() -> Iterator[None]:
-    token = _READ.set(set())
+    """Within this block or decorated function, a file that was read cannot be written."""
+    token = _READ.set(set() if (outer := _READ.get()) is None else outer)
     try:
         yield
     finally:

@@ -1,14 +1,17 @@
 """The options of every command that calls models, and the checks that all options share."""
 
+import inspect
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar, get_args, is_typeddict
 
-from steelyard.records.errors import InputError, suggest
-from steelyard.records.source_options import DEFAULT_STORE, SourceOptions
+from steelyard.records.display import counted
+from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.source_options import DEFAULT_STORE, SourceKeywords, SourceOptions, as_path
 
 T = TypeVar("T")
 
@@ -77,6 +80,8 @@ class RunOptions:
     workers: int | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "store", as_path("store", self.store or DEFAULT_STORE))
+        object.__setattr__(self, "config", None if self.config is None else as_path("config", self.config))
         if self.scheduler and self.workers:
             raise InputError("Give --scheduler for a cluster that is running, or --workers to start one, not both.")
         if self.scheduler and not re.fullmatch(r"((tcp|tls|wss?|ucx)://)?([\w.-]+|\[[\w:]+]):\d{1,5}", self.scheduler):
@@ -105,6 +110,33 @@ class SourceAndRunOptions(SourceOptions, RunOptions):
         RunOptions.__post_init__(self)
 
 
+class RunKeywords(TypedDict, total=False):
+    """`RunOptions` as keyword arguments."""
+
+    store: str | Path
+    base_url: str | None
+    key_env: str | None
+    config: str | Path | None
+    samples: int
+    limit: int | None
+    seed: int
+    concurrency: int
+    budget: float | None
+    price: tuple[float, float] | None
+    temperature: float | None
+    max_tokens: int | None
+    system: str | None
+    timeout: float
+    retries: int
+    fresh: bool
+    scheduler: str | None
+    workers: int | None
+
+
+class SourceAndRunKeywords(SourceKeywords, RunKeywords, total=False):
+    """`SourceAndRunOptions` as keyword arguments."""
+
+
 def at_least(name: str, value: float | None, least: float, *, whole: bool = False) -> None:
     """Refuse an option that is set and is not a finite number from `least` up."""
     if value is None:
@@ -115,13 +147,64 @@ def at_least(name: str, value: float | None, least: float, *, whole: bool = Fals
         raise InputError(f"--{name.replace('_', '-')} must be {kind} of at least {least:g}, not {value!r}.")
 
 
+def bind(
+    function: Callable[..., T], options: Mapping[str, Any], label: str, *, positional: int = 1
+) -> Callable[..., T]:
+    """Give a function its options, refusing unknown and missing ones now. It is left `positional` arguments to take."""
+    if not callable(function):
+        raise InputError(f"{label} is not a function.")
+    try:
+        signature = inspect.signature(function)
+    except ValueError as error:
+        raise InputError(f"{label} is built into Python. Wrap it in a function.") from error
+    if (known := option_names(signature, positional)) is not None:
+        for name in (name for name in options if name not in known):
+            raise InputError(f"{label} has no option named {name!r}. {suggest(name, known)}")
+    try:
+        signature.bind(*[None] * positional, **options)
+    except TypeError as error:
+        raise InputError(f"{label} cannot be called with {counted(positional, 'argument')}: {error}.") from error
+    return partial(function, **options) if options else function
+
+
+def option_names(signature: inspect.Signature, positional: int) -> list[str] | None:
+    """The keywords that follow the positional arguments, or None if any keyword is taken."""
+    names: list[str] = []
+    for place, one in enumerate(signature.parameters.values()):
+        if one.kind is one.VAR_KEYWORD:
+            if not is_typeddict(keywords := next(iter(get_args(one.annotation)), None)):
+                return None
+            names += keywords.__annotations__
+        elif one.kind is one.KEYWORD_ONLY or (one.kind is one.POSITIONAL_OR_KEYWORD and place >= positional):
+            names.append(one.name)
+    return names
+
+
 def build(kind: type[T], given: Mapping[str, Any]) -> T:
-    """Make an options object from keyword arguments, naming any that is misspelt."""
-    known = [field.name for field in fields(kind)]  # type: ignore[arg-type]
-    for name in given:
-        if name not in known:
-            raise InputError(f"There is no option named {name!r}. {suggest(name, known)}")
-    return kind(**given)
+    """Make an options object from keyword arguments."""
+    return bind(kind, given, "This function", positional=0)()
+
+
+def bind_method(
+    methods: Mapping[str, Callable[..., T]], name: str, options: Mapping[str, Any], positional: int = 1
+) -> Callable[..., T]:
+    """`bind`, for the method that a user names among several."""
+    if not isinstance(name, str) or name not in methods:
+        raise InputError(f"The first argument is the method's name: one of {listing(methods)}. It is {name!r:.60}.")
+    return bind(methods[name], options, f"The method {name}", positional=positional)
+
+
+def parse_pairs(
+    texts: Iterable[str], place: str, form: str = "NAME=VALUE", *, last: bool = False
+) -> list[tuple[str, str]]:
+    """Split each text at its first `=`, or with `last` at its last, for names that may hold one."""
+    pairs = []
+    for text in texts:
+        name, equals, value = text.rpartition("=") if last else text.partition("=")
+        if not equals or not name.strip():
+            raise InputError(f"{place}: expected {form}, not {text!r}.")
+        pairs.append((name.strip(), value))
+    return pairs
 
 
 def as_list(value: Any) -> list[Any]:

@@ -2,11 +2,10 @@
 
 import importlib
 import importlib.metadata
-import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -88,23 +87,6 @@ def load_object(reference: str, folder: Path | None = None) -> Any:
         public = [attribute for attribute in vars(module) if not attribute.startswith("_")]
         raise InputError(f"{location!r} has nothing named {name!r}. {suggest(name, public)}")
     return getattr(module, name)
-
-
-def with_options(function: Callable[..., Any], options: Mapping[str, Any], label: str) -> Callable[..., Any]:
-    """Bind options to a function of one positional argument, refusing unknown and missing ones now."""
-    if not callable(function):
-        raise InputError(f"{label} is not a function.")
-    try:
-        signature = inspect.signature(function)
-    except ValueError as error:
-        raise InputError(f"{label} is built into Python. Wrap it in a function of one argument.") from error
-    try:
-        signature.bind(None, **options)
-    except TypeError as error:
-        known = list(signature.parameters)[1:]
-        offer = f"Its options are: {', '.join(known)}." if known else "It must take one argument, and has no options."
-        raise InputError(f"{label}: {error}. {offer}") from error
-    return partial(function, **options) if options else function
 
 
 def _import(location: str, folders: list[Path]) -> ModuleType:

@@ -1,8 +1,9 @@
 """The options of every command that reads results, declared once for the command line and the library."""
 
+import os
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from steelyard.records.errors import InputError
 
@@ -81,6 +82,7 @@ class SourceOptions:
     encoding: str | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "store", as_path("store", self.store or DEFAULT_STORE))
         if self.bounds is not None and not _is_scale(self.bounds):
             raise InputError(f"--bounds takes a finite LOW below a finite HIGH, not {self.bounds!r}.")
         for field in fields(SourceOptions):
@@ -90,6 +92,37 @@ class SourceOptions:
             raise InputError("--score-column and --prediction-column each give the score. Use one of them.")
         if self.decimal_mark not in (None, "comma", "point"):
             raise InputError(f"--decimal-mark is 'comma' or 'point', not {self.decimal_mark!r}.")
+
+
+class SourceKeywords(TypedDict, total=False):
+    """`SourceOptions` as keyword arguments."""
+
+    store: str | Path
+    metric: str | None
+    task: str | None
+    cluster: str | None
+    bounds: tuple[float, float] | None
+    lower_is_better: bool
+    model_column: str | None
+    item_column: str | None
+    score_column: str | None
+    score_labels: str | None
+    prediction_column: str | None
+    answer_column: str | None
+    rows_key: str | None
+    sample_column: str | None
+    rater_column: str | None
+    count_column: str | None
+    model_columns: str | None
+    sheet: str | None
+    decimal_mark: Literal["comma", "point"] | None
+    encoding: str | None
+
+
+def as_path(name: str, value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"--{name} takes a path, not {value!r}.")
+    return Path(value)
 
 
 def _is_scale(bounds: Any) -> bool:

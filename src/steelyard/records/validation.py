@@ -19,7 +19,7 @@ class Section(BaseModel):
     @classmethod
     def _known_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, Mapping) else ():
-            if key not in cls.model_fields:
+            if key not in cls.model_fields and cls.model_config.get("extra") != "allow":
                 raise ValueError(f"unknown key {key!r}. {cls.advice(str(key))}")
         return given
 

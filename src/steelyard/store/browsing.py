@@ -38,13 +38,15 @@ class Metric:
     name: str
     bounds: tuple[float, float] | None = None
     lower_is_better: bool = False
+    is_mean: bool = True
 
     @classmethod
     def of(cls, run: RunRecord, name: str) -> "Metric":
         owners = (about for owner, about in run.metrics.items() if name.startswith(f"{owner}."))
         about = run.metrics.get(name) or next(owners, {})
         bounds = about.get("bounds")
-        return cls(name, (float(bounds[0]), float(bounds[1])) if bounds else None, bool(about.get("lower_is_better")))
+        scale = (float(bounds[0]), float(bounds[1])) if bounds else None
+        return cls(name, scale, bool(about.get("lower_is_better")), "combine" not in about)
 
     @property
     def scale(self) -> tuple[float, float]:

@@ -63,15 +63,19 @@ def read_scores(
     return Loaded(loaded.table, (*loaded.notices, *_overlooked_runs(store, chosen), *renamed))
 
 
-def read_runs(store: Store, runs: Sequence[int | str], *, texts: Texts = False) -> Loaded:
-    """The scores of every model in the given runs."""
+def read_runs(store: Store, runs: Sequence[int | str], *, texts: Texts = False, lean: bool = False) -> Loaded:
+    """The scores of every model in the given runs. `lean` leaves out the items' own columns, to save memory."""
     records = [find_run(store, run) for run in runs]
-    return _read(store, [(record, model, model) for record in records for model in record.models], texts)
+    return _read(store, [(record, model, model) for record in records for model in record.models], texts, lean=lean)
 
 
-def _read(store: Store, chosen: list[Chosen], texts: Texts, *, targets: bool = False, reuse: bool = False) -> Loaded:
+def _read(
+    store: Store, chosen: list[Chosen], texts: Texts, *, targets: bool = False, reuse: bool = False, lean: bool = False
+) -> Loaded:
     """`targets` and `reuse` add what a comparison across runs has to check."""
-    items = {item_set: _items(store, item_set, targets) for item_set in {record.item_set for record, _, _ in chosen}}
+    items = {
+        item_set: _items(store, item_set, targets, lean) for item_set in {record.item_set for record, _, _ in chosen}
+    }
     several_tasks = len({record.task for record, _, _ in chosen}) > 1
     parts = []
     for record, model, label in chosen:
@@ -98,8 +102,8 @@ def _earlier(store: Store, names: Iterable[str]) -> list[Chosen]:
     return chosen
 
 
-def _items(store: Store, item_set: int, targets: bool) -> pl.DataFrame:
-    names = json.loads(store.query("SELECT tags FROM item_sets WHERE id = ?", (item_set,))[0][0])
+def _items(store: Store, item_set: int, targets: bool, lean: bool) -> pl.DataFrame:
+    names = [] if lean else json.loads(store.query("SELECT tags FROM item_sets WHERE id = ?", (item_set,))[0][0])
     schema = {"position": pl.Int64} | dict.fromkeys(("task", "item", "variant", "cluster", "tags"), pl.String)
     parts = []
     for rows in store.batches(
@@ -174,12 +178,12 @@ def _metrics(run: RunRecord, seen: list[str]) -> pl.DataFrame:
         low, high = about.get("bounds") or (None, None)
         order = list(run.metrics).index(name) if name else len(run.metrics)
         version = f"{digest(about).hex()[:8]}:{run.definition.get('scorer_code', {}).get(name, '')}"
-        rows.append((metric, order, about.get("scorer"), version, low, high, about.get("lower_is_better", False)))
+        scale = (low, high, about.get("lower_is_better", False), about.get("combine"))
+        rows.append((metric, order, about.get("scorer"), version, *scale))
     schema: Any = {"metric": pl.String, "order": pl.Int64, "scorer": pl.String, "scorer_version": pl.String}
-    schema |= {"scale_low": pl.Float64, "scale_high": pl.Float64, "lower_is_better": pl.Boolean}
-    return (
-        pl.DataFrame(sorted(rows, key=lambda row: row[1]), schema, orient="row").drop("order").with_row_index("order")
-    )
+    schema |= {"scale_low": pl.Float64, "scale_high": pl.Float64, "lower_is_better": pl.Boolean, "combine": pl.String}
+    table = pl.DataFrame(sorted(rows, key=lambda row: row[1]), schema, orient="row")
+    return table.drop("order" if table["combine"].count() else ["order", "combine"]).with_row_index("order")
 
 
 def _unpack_extra(scores: pl.DataFrame) -> pl.DataFrame:

@@ -20,7 +20,7 @@ _LEADING = ("model", "task", "item", "sample", "metric", "score")
 RESERVED = {
     *(*_LEADING, *TEXTS, "position", "status", "answer", "reason", "extra"),
     *("cost", "latency", "input_tokens", "output_tokens", "scale_low", "scale_high", "lower_is_better"),
-    *("run", "fingerprint", "scorer", "scorer_version", "replayed", "reused"),
+    *("run", "fingerprint", "scorer", "scorer_version", "replayed", "reused", "combine", "combine_counts"),
     *("confidence", "cluster", "variant", "caveat", "design", "doubt", "other_score", "weak_check"),
 }
 _EPISODES_AT_ONCE = 200

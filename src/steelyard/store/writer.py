@@ -107,6 +107,8 @@ def stored_call(store: Store, key: bytes) -> StoredCall | None:
 
 def _score_row(metric: str, score: Score, episode: Episode) -> tuple[Any, ...]:
     extra = {**episode.extra, **score.extra} if score.extra else episode.extra
+    if score.counts:
+        extra = {**extra, "combine_counts": dumps({name: float(n) for name, n in score.counts.items()}).decode()}
     return (
         metric,
         None if score.value is None else float(score.value),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 import polars as pl
@@ -19,6 +19,7 @@ from steelyard.models.embeddings import DEFAULT_EMBEDDER, embed
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, level, number
 from steelyard.records.errors import InputError
 from steelyard.records.results import Notice, Result, check_alpha, finite
+from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Codes, Floats, mean_interval
 from steelyard.studies.stats.hierarchy import partitions, pooled_mean
 
@@ -107,7 +108,7 @@ def cluster(
     similarity: tuple[float, float] = (0.7, 0.9),
     output: str | Path | None = None,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Dependence:
     """Cluster the items by the embedding of their `text`, and estimate each model's mean over clusters.
 

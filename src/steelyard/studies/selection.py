@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,7 @@ from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph,
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import as_list, at_least
 from steelyard.records.results import Result, check_alpha, finite
+from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Floats, mean_interval, spread
 from steelyard.stats.resampling import interval_from_error
 from steelyard.studies.stats.completion import pseudo_values
@@ -99,7 +100,7 @@ def winner(
     shortlists: Sequence[int] | None = None,
     seed: int = 0,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Winner:
     """What the best of many candidates will score on fresh items, free of the luck that helped it win.
 

@@ -5,6 +5,7 @@ from steelyard.records.messages import Message
 from steelyard.tasks import solvers
 
 
+@solvers.one_call
 async def answer(episode: Episode, *, baselines: str = "", likelihood: str | None = None) -> None:
     """One reply; or the likeliest option by its `letter`, its `text`, or its text for each character (`normalized`)."""
     if baselines:

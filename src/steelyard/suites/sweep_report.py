@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from steelyard.engine.outcome import Spending
+from steelyard.engine.progress import CallCounts
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, interval, level, number, p_value
 from steelyard.records.display import percent as share
 
@@ -39,7 +39,7 @@ class Curve:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sweep(Spending):
+class Sweep(CallCounts):
     suite: str
     knob: str
     metric: str

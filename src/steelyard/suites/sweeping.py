@@ -7,7 +7,6 @@ from typing import Any
 import polars as pl
 
 from steelyard.analysis.ranking import rank
-from steelyard.engine.outcome import Spending
 from steelyard.engine.running import run
 from steelyard.records.errors import InputError
 from steelyard.records.options import as_list
@@ -66,7 +65,7 @@ def suite_sweep(
         metric=metric,
         run=outcome.run,
         models=[_curve(row.model, scores.filter(model=row.model), knob, baselines, alpha) for row in outcome.models],
-        **{key: getattr(outcome, key) for key in Spending.__annotations__},
+        **outcome.call_counts(),
     )
 
 

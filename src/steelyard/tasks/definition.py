@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from steelyard.models.config import Settings, Whole
+from steelyard.models.config import GivenSettings, Settings, Whole
 from steelyard.records.options import as_list
 from steelyard.records.reasoning import REASONING_TAGS
 from steelyard.records.validation import Section
@@ -63,7 +63,7 @@ class TaskDefinition(Section):
     variant: str | None = None
     scorer: Annotated[list[Part], BeforeValidator(as_list)] = []
     solver: Part | None = None
-    settings: Settings = Field(default_factory=Settings.model_construct)
+    settings: GivenSettings = Field(default_factory=GivenSettings.model_construct)
     reasoning_tags: Texts = list(REASONING_TAGS)
 
     @classmethod

@@ -9,6 +9,7 @@ from pydantic import Field
 from steelyard.models.config import Whole
 from steelyard.records.errors import InputError
 from steelyard.records.jsonio import dumps
+from steelyard.records.options import parse_pairs
 from steelyard.records.validation import Section
 
 MOST_ITEMS = 100_000
@@ -37,10 +38,9 @@ def parse_name(text: str) -> tuple[str, dict[str, str]]:
 
 def parse_knobs(settings: Iterable[str], place: str) -> dict[str, str]:
     knobs: dict[str, str] = {}
-    for setting in settings:
-        key, _, value = (part.strip() for part in setting.partition("="))
-        if not key or not value:
-            raise InputError(f"{place}: write each setting as knob=value, such as items=50, not {setting!r}.")
+    for key, value in parse_pairs(settings, place, "knob=value, such as items=50"):
+        if not (value := value.strip()):
+            raise InputError(f"{place}: {key} has no value.")
         if (key := key.replace("-", "_")) in knobs:
             raise InputError(f"{place}: {key} is given twice.")
         knobs[key] = value

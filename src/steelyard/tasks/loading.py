@@ -11,12 +11,12 @@ from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing
 from steelyard.records.items import Item
 from steelyard.records.options import as_list
+from steelyard.records.plugins import Registry
 from steelyard.records.results import Notice
 from steelyard.records.validation import validated
 from steelyard.tasks.column_names import respelt, used_names
 from steelyard.tasks.data import TaskFiles, find_leaks
 from steelyard.tasks.definition import TaskDefinition
-from steelyard.tasks.families import FAMILIES
 from steelyard.tasks.packed import taken
 from steelyard.tasks.rendering import Renderer, Row
 from steelyard.tasks.scoring import load_metrics
@@ -27,15 +27,34 @@ from steelyard.tasks.task import Task
 TaskSpec: TypeAlias = str | Path | Mapping[str, Any] | Task
 
 
+# Each takes the NAME in FAMILY:NAME, and returns one or more tasks, each as a `Task` or as a task file's keys.
+FAMILIES = Registry("task family", {}, group="task_families")
+
+
+def load_tasks(task: TaskSpec) -> list[Task]:
+    """The one task of a file, or all that FAMILY:NAME stands for."""
+    family, _, name = str(task).partition(":") if isinstance(task, str | Path) else ("", "", "")
+    if not name or family not in FAMILIES:
+        return [_load_one(task)]
+    made = as_list(FAMILIES.load(family)(name))
+    tasks = [_load_one({"name": str(task), **one} if isinstance(one, Mapping) else one) for one in made]
+    if not tasks or len({one.name for one in tasks}) < len(tasks):
+        raise InputError(f"The task family {family} must give one or more tasks for {name!r}, each with its own name.")
+    return tasks
+
+
 def load_task(task: TaskSpec) -> Task:
+    tasks = load_tasks(task)
+    if len(tasks) > 1:
+        raise InputError(f"{task} holds several tasks ({listing(one.name for one in tasks)}), and this takes one.")
+    return tasks[0]
+
+
+def _load_one(task: TaskSpec) -> Task:
     if isinstance(task, Task):
         return task
     if isinstance(task, Mapping):
         return build_task(task, origin="The task", folder=Path())
-    family, _, name = str(task).partition(":")
-    if family in FAMILIES.built_in and name:
-        made: Task = FAMILIES.load(family)(name)
-        return made
     path = Path(task) / "task.yaml" if Path(task).is_dir() else Path(task)
     if path.suffix == ".jsonl" and path.with_suffix(".yaml").is_file():  # `suite make` writes the two side by side
         path = path.with_suffix(".yaml")

@@ -1,17 +1,20 @@
 """Load scorers, and apply them so that every outcome is a valid score or an absence with a reason."""
 
 import inspect
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from steelyard.analysis.combining import load_combiner
 from steelyard.models.dependencies import code_version
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import CallError, InputError, ScoringError, SteelyardError, StoreError
 from steelyard.records.items import Item
-from steelyard.records.plugins import Registry, with_options
+from steelyard.records.options import bind
+from steelyard.records.plugins import Registry
 from steelyard.records.protocols import Scorer
 
 SCORERS = Registry(
@@ -39,6 +42,7 @@ class Declaration:
     metric: str | None = None
     needs_target: bool = False
     check: Check | None = None
+    combine: str | None = None
 
 
 def scorer(
@@ -48,15 +52,17 @@ def scorer(
     metric: str | None = None,
     needs_target: bool = False,
     check: Check | None = None,
+    combine: str | None = None,
 ) -> Callable[[F], F]:
     """Declare a scorer's scale and direction. A scorer works without this.
 
     `metric` names its scores when it is a task's only scorer. `check(items, options)` may raise InputError
     before the first call, and may return a version of what the scorer reads, for the task's fingerprint.
+    `combine` names how the figure follows from the sum of each `Score`'s `counts`, if it is not the mean.
     """
 
     def declare(function: F) -> F:
-        function.declaration = Declaration(bounds, lower_is_better, metric, needs_target, check)  # type: ignore[attr-defined]
+        function.declaration = Declaration(bounds, lower_is_better, metric, needs_target, check, combine)  # type: ignore[attr-defined]
         return function
 
     return declare
@@ -88,7 +94,8 @@ class Metric:
         """What the store keeps."""
         version = {"version": self.version} if self.version else {}
         scale = {"bounds": self.declaration.bounds, "lower_is_better": self.declaration.lower_is_better}
-        return {"scorer": self.scorer, "options": self.options, **scale, **version}
+        combine = {"combine": self.declaration.combine} if self.declaration.combine else {}
+        return {"scorer": self.scorer, "options": self.options, **scale, **version, **combine}
 
 
 def load_metrics(parts: Sequence[Any], folder: Path, items: Sequence[Item], origin: str) -> list[Metric]:
@@ -106,7 +113,7 @@ def load_metrics(parts: Sequence[Any], folder: Path, items: Sequence[Item], orig
 async def score_episode(episode: Episode, metrics: Sequence[Metric]) -> dict[str, Score]:
     """Scores by metric. A scorer that returns a mapping gives the metrics `name.key`."""
     if episode.error is not None:
-        return {metric.name: Score.absent(episode.error) for metric in metrics}
+        return {metric.name: Score.absent(episode.error, episode.fault) for metric in metrics}
     scores = {}
     for metric in metrics:
         try:
@@ -135,11 +142,13 @@ def _load(part: Any, folder: Path, items: Sequence[Item], *, alone: bool) -> Met
     # A scorer that reads files is told the task's folder. That is not an option of the task, so it is not stored.
     takes_folder = callable(function) and "folder" in inspect.signature(function).parameters
     given = {"folder": folder, **options} if takes_folder else options
-    bound = with_options(function, given, f"scorer {name}")
+    bound = bind(function, given, f"scorer {name}")
     if declaration.needs_target and (lacking := next((item for item in items if not item.targets), None)):
         raise InputError(
             f'the scorer {name} needs a target, as in target: "{{{{ answer }}}}"; item {lacking.id} has none.'
         )
+    if declaration.combine:
+        load_combiner(declaration.combine)
     version = declaration.check(items, given) if declaration.check else None
     metric = part.get("metric") or (alone and declaration.metric) or name.rpartition(":")[2]
     return Metric(str(metric), name, options, bound, declaration, version)
@@ -151,6 +160,8 @@ def _checked(returned: Any, episode: Episode, metric: Metric) -> Score:
     outcome = returned if isinstance(returned, Score) else Score(float(returned))
     if outcome.value is None:
         return replace(outcome, status="failed", reason=outcome.reason or "the scorer gave no score")
+    if metric.declaration.combine and not (outcome.counts and all(map(math.isfinite, outcome.counts.values()))):
+        raise ScoringError(f"the scorer {metric.scorer} declares `combine`, so each Score needs finite `counts`")
     bounds = metric.declaration.bounds
     if bounds and not bounds[0] <= outcome.value <= bounds[1]:
         raise ScoringError(f"the scorer {metric.scorer} gave {outcome.value}, outside its scale {bounds}")
@@ -167,13 +178,13 @@ def _checked(returned: Any, episode: Episode, metric: Metric) -> Score:
 
 def _after_error(error: Exception, episode: Episode, metric: Metric) -> Score:
     declared = metric.declaration
-    if _silent(episode) and not isinstance(error, CallError) and (declared.bounds or not declared.lower_is_better):
+    has_worst = not declared.combine and (declared.bounds or not declared.lower_is_better)
+    if _silent(episode) and not isinstance(error, CallError) and has_worst:
         # Dropping an empty reply because it broke the scorer would reward silence.
         return _checked(declared.bounds[declared.lower_is_better] if declared.bounds else 0, episode, metric)
-    own = isinstance(error, SteelyardError)
-    return Score.absent(
-        str(error) if own else f"the scorer {metric.scorer} failed: {type(error).__name__}: {error}"[:400]
-    )
+    if isinstance(error, SteelyardError):
+        return Score.absent(str(error), error.fault if isinstance(error, CallError) else None)
+    return Score.absent(f"the scorer {metric.scorer} failed: {type(error).__name__}: {error}"[:400])
 
 
 def _silent(episode: Episode) -> bool:

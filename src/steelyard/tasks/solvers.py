@@ -1,17 +1,18 @@
 """Ways to attempt an item. A solver takes an episode and carries its conversation to the end."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from steelyard.models.provider import add_counts
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import CallError, Fault, InputError
 from steelyard.records.items import LETTERS
 from steelyard.records.messages import Message
-from steelyard.records.plugins import Registry, with_options
+from steelyard.records.options import bind
+from steelyard.records.plugins import Registry
 from steelyard.records.protocols import Solver
 
 SOLVERS = Registry(
@@ -21,6 +22,7 @@ SOLVERS = Registry(
         "likelihood": "steelyard.tasks.solvers:likelihood",
     },
 )
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def load_solver(part: Mapping[str, Any], folder: Path, origin: str) -> Solver:
@@ -30,7 +32,7 @@ def load_solver(part: Mapping[str, Any], folder: Path, origin: str) -> Solver:
         if isinstance(function, type):  # made once from its options, which it checks before any call
             made: Solver = function(options, folder)
             return made
-        return with_options(function, options, f"solver {part['name']}")
+        return bind(function, options, f"solver {part['name']}")
     except InputError as error:
         raise InputError(f"{origin}: {error}") from error
 
@@ -47,11 +49,19 @@ def describe_solver(part: Mapping[str, Any], solver: Solver) -> dict[str, Any]:
     return described | ({"sources": solver.sources()} if hasattr(solver, "sources") else {})
 
 
+def one_call(solver: F) -> F:
+    """Declare that a solver makes exactly one call, so that a dry run's count is complete."""
+    vars(solver)["one_call"] = True
+    return solver
+
+
+@one_call
 async def generate(episode: Episode) -> None:
     """One reply to the item."""
     add_counts(episode, await episode.ask())
 
 
+@one_call
 async def likelihood(episode: Episode, *, of: str = "letter", normalize: bool = False) -> None:
     """Choose the likeliest option, without generating.
 

@@ -8,13 +8,12 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from steelyard.engine.progress import Tally
+from steelyard.engine.progress import Progress
 from steelyard.records.display import dollars
 from steelyard.records.errors import listing
 from steelyard.views.terminal import safe
 
 _SECONDS_BETWEEN_LINES = 10
-_MOST_NAMES = 12
 
 
 class ProgressDisplay:
@@ -34,42 +33,41 @@ class ProgressDisplay:
         if self._live:
             self._live.stop()
 
-    def __call__(self, tally: Tally) -> None:
+    def __call__(self, progress: Progress) -> None:
         now = time.monotonic()
         if self._started is None:
             self._started = self._last_line = now
-        status = describe(tally, now - self._started)
+        status = describe(progress, now - self._started)
         if self._console.is_terminal:
-            self._draw(tally, status)
+            self._draw(progress, status)
             return
-        first_rate_limit = tally.note.startswith("rate limited") and not self._told_of_rate_limit
+        first_rate_limit = progress.waiting.startswith("rate limited") and not self._told_of_rate_limit
         if first_rate_limit or now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line, self._told_of_rate_limit = now, self._told_of_rate_limit or first_rate_limit
-            self._console.print(safe(f"{status}  {describe_field(tally)}".rstrip()), soft_wrap=True)
+            self._console.print(safe(f"{status}  {_still_in(progress)}".rstrip()), soft_wrap=True)
 
-    def _draw(self, tally: Tally, status: str) -> None:
+    def _draw(self, progress: Progress, status: str) -> None:
         if self._live is None:
             self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
             self._live.start()
         row = Table.grid(padding=(0, 1))
-        row.add_row(ProgressBar(tally.total or None, tally.done, width=20), safe(status))
-        self._live.update(Group(row, safe(describe_field(tally))) if tally.entrants else row, refresh=True)
+        row.add_row(ProgressBar(progress.total or None, progress.done, width=20), safe(status))
+        self._live.update(Group(row, safe(_still_in(progress))) if progress.entrants else row, refresh=True)
 
 
-def describe(tally: Tally, elapsed: float) -> str:
+def describe(progress: Progress, elapsed: float) -> str:
     """Items done, rate, cost and time left. Stored replies cost no time, so they do not count towards the rate."""
-    live = max(tally.done - tally.cached, 0) or (tally.done if tally.calls else 0)
+    counts, done, total = progress.counts, progress.done, progress.total
+    live = max(done - counts["cached"], 0) or (done if counts["calls"] else 0)
     rate = live / elapsed if elapsed > 0 else 0
-    parts = [f"{tally.done:,}/{tally.total:,}", f"{rate:,.1f}/s", f"cost {dollars(tally.cost)}"]
-    if rate and tally.total > tally.done and not tally.entrants:  # a race ends when the evidence allows
-        minutes, seconds = divmod(round((tally.total - tally.done) / rate), 60)
+    parts = [f"{done:,}/{total:,}", f"{rate:,.1f}/s", f"cost {dollars(counts['cost'])}"]
+    if rate and total > done and not progress.entrants:
+        minutes, seconds = divmod(round((total - done) / rate), 60)
         parts.append(f"{minutes}:{seconds:02} left")
-    parts += [f"{count:,} {name}" for name, count in (("retried", tally.retries), ("failed", tally.failed)) if count]
-    return "  ".join([*parts, tally.note]).rstrip()
+    parts += [f"{counts[key]:,} {word}" for key, word in (("retries", "retried"), ("failed", "failed")) if counts[key]]
+    return "  ".join([*parts, progress.waiting]).rstrip()
 
 
-def describe_field(tally: Tally) -> str:
-    """Who is still in a race."""
-    if not tally.entrants:
-        return ""
-    return f"{len(tally.still_in):,} of {tally.entrants:,} still in: {listing(tally.still_in, _MOST_NAMES) or 'none'}"
+def _still_in(progress: Progress) -> str:
+    names = listing(progress.still_in, 12) or "none"
+    return f"{len(progress.still_in):,} of {progress.entrants:,} still in: {names}" if progress.entrants else ""

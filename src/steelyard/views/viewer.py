@@ -3,14 +3,14 @@
 import getpass
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from aiohttp import web
 
 from steelyard.analysis.sources import Source, store_folder
 from steelyard.records.options import as_list, build
 from steelyard.records.plugins import Registry
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.store.database import Store
 from steelyard.store.following import Follower
 from steelyard.views.web.server import SITE, Page, Server, make_app
@@ -22,7 +22,9 @@ _OWN_PAGES = ("runs", "items", "transcript", "disagreements", "summary")
 PAGES = Registry("page", {name: f"steelyard.views.web.pages.{name}:PAGE" for name in _OWN_PAGES})
 
 
-def view(source: Source = None, *, port: int = 0, rater: str | None = None, **options: Any) -> Server:
+def view(
+    source: Source = None, *, port: int = 0, rater: str | None = None, **options: Unpack[SourceKeywords]
+) -> Server:
     """Serve the viewer on loopback from a background thread, and return the server: see its `url` and `close`.
 
     `rater` names the person whose corrections are stored. Other options are those of `SourceOptions`.
@@ -37,7 +39,7 @@ def viewer_app(source: Source, options: SourceOptions, rater: str | None = None)
     title = str(folder) if folder else ", ".join(Path(one).name for one in sources if isinstance(one, str | Path))
     links, folders = [page.link for page in pages if page.link], [page.folder for page in pages if page.folder]
     app = make_app(title or "results", navigation=links, folders=folders)
-    app[VIEWED] = Viewed(source, options, (folder or Path(options.store)).absolute(), rater or _login_name())
+    app[VIEWED] = Viewed(source, options, (folder or options.store).absolute(), rater or _login_name())
     app[BROWSED], app[FOLLOWER] = folder.absolute() if folder else _staged(app), Follower()
     Store(app[BROWSED]).close()  # a missing store is an error now, and not on the first page
     for page in pages:

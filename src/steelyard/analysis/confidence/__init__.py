@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ from steelyard.analysis.sources import Source
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import as_list, at_least, build
 from steelyard.records.results import Notice, check_alpha, finite
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.confidence import calibration, discrimination
 from steelyard.stats.confidence.discrimination import RISK_LEVELS, Statistic
 from steelyard.stats.means import Codes, Design, Floats, Interval, mean_interval
@@ -92,7 +92,7 @@ def confidence(
     pass_at: float | None = None,
     alpha: float = 0.05,
     seed: int = 0,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Confidence:
     """Judge the `confidence` column of a scores table, for every model or those named. The best Brier score is first.
 

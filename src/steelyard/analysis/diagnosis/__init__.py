@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -24,6 +24,7 @@ from steelyard.formats.writing import write_table
 from steelyard.records.errors import InputError
 from steelyard.records.options import at_least
 from steelyard.records.results import Notice, check_alpha, finite
+from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.irt import ItemResponse, fit_irt
 from steelyard.stats.items import SATURATION_BANDS, item_rest_correlation, reliability, row_means, saturation_index
 from steelyard.stats.means import Design, Floats
@@ -46,7 +47,7 @@ def diagnose(
     quick: bool = False,
     seed: int = 0,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Diagnosis:
     """Saturation, the gaps that subsets of `sizes` resolve, item statistics, suspect items and sources of noise.
 

@@ -1,11 +1,11 @@
 """How many items it takes to find a gap that the user declares, and what a given size can find."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from itertools import combinations, pairwise
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from steelyard.analysis.sources import Source
 from steelyard.records.errors import InputError
 from steelyard.records.options import as_list, at_least, build
 from steelyard.records.results import Notice, check_alpha, finite
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.power import MOST_ITEMS, Noise, assured, items_for, power_at, smallest_gap
 from steelyard.store.database import is_store
 
@@ -52,7 +52,7 @@ def plan(
     power: float = 0.8,
     weight: Weight = "items",
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Plan:
     """The items at which `compare` finds a true gap of `detect`, and the smallest gap that `items` or `budget` finds.
 
@@ -73,7 +73,7 @@ def plan(
         for_gap, room = partial(assumed, given), given.room
         basis = replace(for_gap(min(detect or 0, 1)), notices=() if given.stated else (_GUESSED,))
     else:
-        pilot, matrix, order = _pilot(source, pair, weight, options)
+        pilot, matrix, order = _pilot(source, pair, weight, reading)
         for_gap, room, basis = pilot.for_gap, pilot.width, pilot.for_gap(detect or 0)
         names = [matrix.models[row] for row in order[:2]] if len(order) > 1 else names
         pairs = _pairs(matrix, order, detect, alpha, power) if detect and detect <= basis.width else []
@@ -152,7 +152,7 @@ def _check(
 
 
 def _pilot(
-    source: Source, pair: Sequence[str] | None, weight: Weight, options: dict[str, Any]
+    source: Source, pair: Sequence[str] | None, weight: Weight, options: Mapping[str, Any]
 ) -> tuple[Basis, ScoreMatrix, list[int]]:
     if pair is not None and (isinstance(pair, str) or len(pair) != 2 or pair[0] == pair[1]):
         raise InputError(f"--pair takes two different models, not {pair!r}.")

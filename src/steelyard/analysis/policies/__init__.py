@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -24,10 +24,12 @@ from steelyard.analysis.sources import Source
 from steelyard.formats.writing import write_table
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.inputs import protecting_inputs
 from steelyard.records.jsonio import loads
-from steelyard.records.options import as_list, build
+from steelyard.records.options import as_list as as_list
+from steelyard.records.options import build
 from steelyard.records.results import Notice, check_alpha
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.records.validation import validated
 
 KINDS: dict[str, type[Policy]] = {
@@ -43,6 +45,7 @@ POLICY_VERSION = 1
 _MOST_BYTES = 10_000_000
 
 
+@protecting_inputs()
 def policy_fit(
     kind: str, source: Source = None, *, output: Path | str | None = None, alpha: float = 0.05, **options: Any
 ) -> PolicyFit:
@@ -60,7 +63,6 @@ def policy_fit(
         if getattr(chosen, name) != own[name]:
             takes = listing((_flag(name) for name in rule.takes), 10)
             raise InputError(f"The {kind} policy has no use for {_flag(name)}. It takes {takes}.")
-    _refuse_to_overwrite(output, source)
     reading = SourceOptions(**{name: value for name, value in options.items() if name not in own})
     fitted = rule.fit(Job(source, chosen, reading, alpha, np.random.default_rng(chosen.seed)))
     n_fit, n_check = _items(fitted.fitted_on), _items(fitted.checked_on)
@@ -87,8 +89,9 @@ def policy_fit(
     return result
 
 
+@protecting_inputs()
 def policy_apply(
-    policy: Any, source: Source = None, *, output: Path | str | None = None, **options: Any
+    policy: Any, source: Source = None, *, output: Path | str | None = None, **options: Unpack[SourceKeywords]
 ) -> PolicyDecisions:
     """Add a policy's decisions to new rows, which need no scores, and write them to `output` if that is given.
 
@@ -96,7 +99,6 @@ def policy_apply(
     a mapping from column names to values, or a list of rows. Other options are those of `SourceOptions`.
     """
     kind, rule = _load(policy)
-    _refuse_to_overwrite(output, source)
     if isinstance(source, Mapping):
         source = pl.DataFrame(dict(source), strict=False)
     elif isinstance(source, list) and source and all(isinstance(row, Mapping) for row in source):
@@ -171,12 +173,6 @@ def _doubts(fitted: Fitted) -> list[Notice]:
     over = [one.label for one in fitted.checks if one.clearly_over]
     message = f"Held-out figures are clearly over their limit: {listing(over)}. That is chance, or rows that differ."
     return [Notice("check_failed", message)] if over else []
-
-
-def _refuse_to_overwrite(output: Path | str | None, source: Source) -> None:
-    files = [Path(one).resolve() for one in as_list(source) if isinstance(one, str | Path)]
-    if output and Path(output).resolve() in files:
-        raise InputError(f"{output} is the source. Write to another file.")
 
 
 def _items(rows: Rows) -> int:

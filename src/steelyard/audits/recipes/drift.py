@@ -4,7 +4,6 @@ from collections.abc import Container, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 
 import polars as pl
 
@@ -27,7 +26,7 @@ _NOW = "now"
 
 def drift(lineup: Lineup, *, before: int | None = None) -> Audit:
     """Draw new replies, and compare them with each model's latest run of the task, or with the run `before`."""
-    folder = Path(lineup.options.store)
+    folder = lineup.options.store
     if not is_store(folder):
         raise Unfit("it needs a stored run to compare with. Start with `steelyard run`.")
     with Store(folder) as store:

@@ -60,7 +60,7 @@ async def _learn(learner: str, budget: int, related: bool, trial: Trial) -> None
         item = replace(item, question=f"A teacher's note, which may help: {hint}\n\n{item.question}")
         trial.notes["words"] = length
     if learner:
-        own_settings = lineup.catalog.get(learner).config.settings.given()
+        own_settings = lineup.catalog.get(learner).settings
         trial.episode.model, trial.episode.settings = learner, {**lineup.task.settings, **own_settings}
     await trial.attempt(item)
 

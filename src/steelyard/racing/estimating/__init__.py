@@ -1,8 +1,7 @@
 """Estimate a score or a rare rate with fewer calls."""
 
-import inspect
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from steelyard.analysis.sources import Source
 from steelyard.racing.course import Failed
@@ -11,8 +10,9 @@ from steelyard.racing.estimating.signals import one_step, ppi
 from steelyard.racing.history import History
 from steelyard.racing.live import open_course
 from steelyard.racing.measuring import Measurement, measure
-from steelyard.records.errors import InputError, suggest
-from steelyard.records.options import SourceAndRunOptions, build
+from steelyard.records.errors import InputError as InputError
+from steelyard.records.errors import suggest as suggest
+from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, bind_method, build
 from steelyard.records.results import Result, check_alpha
 from steelyard.tasks.loading import TaskSpec
 
@@ -26,14 +26,8 @@ def estimate(method: Literal["width", "ppi", "one-step", "rare"], /, *arguments:
     - `estimate("one-step", source, signal="verdict")` sharpens scores with further draws of a signal on the same items.
     - `estimate("rare", source, log_weight="log_w")` gives a rare rate from importance-weighted samples.
     """
-    if method not in _METHODS:
-        raise InputError(f"There is no method of estimation named {method!r}. {suggest(str(method), _METHODS)}")
-    try:
-        inspect.signature(_METHODS[method]).bind(*arguments, **options)
-    except TypeError as error:
-        raise InputError(f"estimate({method!r}): {error}.") from None
     check_alpha(options.get("alpha", 0.05))
-    return _METHODS[method](*arguments, **options)
+    return bind_method(_METHODS, method, options, len(arguments))(*arguments)
 
 
 def to_width(
@@ -46,7 +40,7 @@ def to_width(
     max_calls: int | None = None,
     failed: Failed = "unknown",
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceAndRunKeywords],
 ) -> Measurement:
     course = open_course(task_file, models, replay, failed, build(SourceAndRunOptions, options))
     earlier = None if history is None else History.of(history, course)

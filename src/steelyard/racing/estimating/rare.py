@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,7 @@ from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph,
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import build
 from steelyard.records.results import Notice, Result, finite
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Floats
 
 _LARGEST_LOG_WEIGHT = 300
@@ -68,7 +68,7 @@ def rare(
     weight: str | None = None,
     log_weight: str | None = None,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> RareRates:
     """`score` flags each sample with 0 or 1. A column holds its `weight` p / q, or the natural `log_weight`.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,7 @@ from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph,
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import as_list, build
 from steelyard.records.results import Notice, Result, finite
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Design, Floats, Interval, mean_interval
 from steelyard.stats.ppi import ppi_mean
 from steelyard.stats.representative import picked_unfairly
@@ -78,7 +78,9 @@ class SharpenedMeans(Result):
         return [chart, Table(columns, rows), Paragraph(self.method, aside=True)]
 
 
-def ppi(source: Source = None, *, signal: str, alpha: float = 0.05, **options: Any) -> SharpenedMeans:
+def ppi(
+    source: Source = None, *, signal: str, alpha: float = 0.05, **options: Unpack[SourceKeywords]
+) -> SharpenedMeans:
     """The column `signal` holds numbers, or true and false. A random sample of each model's items has a score."""
     scores = sampled_scores(source, build(SourceOptions, options))
     column = _signal_column(scores, signal)
@@ -111,7 +113,7 @@ def ppi(source: Source = None, *, signal: str, alpha: float = 0.05, **options: A
 
 
 def one_step(
-    source: Source = None, *, signal: str | Sequence[str], alpha: float = 0.05, **options: Any
+    source: Source = None, *, signal: str | Sequence[str], alpha: float = 0.05, **options: Unpack[SourceKeywords]
 ) -> SharpenedMeans:
     """A scored row has the signal drawn with its answer. An item's unscored rows hold further draws of the signal.
 

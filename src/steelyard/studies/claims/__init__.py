@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias, Unpack
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from steelyard.analysis.sources import Source, load
 from steelyard.records.display import Block, Estimate, Heading, IntervalChart, Paragraph, counted, p_value
 from steelyard.records.options import build
 from steelyard.records.results import Result, check_alpha, finite
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.multiplicity import holm
 from steelyard.studies.claims.contrasts import Contrast, Slices
 from steelyard.studies.claims.statements import Statement, parse, read_statements
@@ -97,7 +97,7 @@ def claims(
     *,
     require: bool = False,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Claims:
     """Call each of the `statements`, a file or a list of sentences, supported, refuted or open.
 

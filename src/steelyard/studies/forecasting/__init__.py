@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from steelyard.analysis.examining import chosen_method
 from steelyard.analysis.sources import Source
+from steelyard.records.options import bind_method
 from steelyard.records.results import Result
 from steelyard.studies.forecasting.compute import over_compute
 from steelyard.studies.forecasting.human import on_human_scale
@@ -18,4 +18,4 @@ def forecast(method: str, source: Source = None, **options: Any) -> Result:
 
     Options are the method's own, named like its command's flags. `human` and `shift` also take `SourceOptions`.
     """
-    return chosen_method(METHODS, method, options)(source, **options)
+    return bind_method(METHODS, method, options)(source)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -16,6 +16,7 @@ from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph,
 from steelyard.records.errors import InputError
 from steelyard.records.options import at_least
 from steelyard.records.results import Notice, Result, check_alpha, finite
+from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Floats, spread, t_quantile
 from steelyard.studies.stats.curves import half_point
 
@@ -98,7 +99,7 @@ def on_human_scale(
     base: float = 10.0,
     estimated: bool = False,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> HumanScale:
     check_alpha(alpha)
     at_least("people", people, 1, whole=True)

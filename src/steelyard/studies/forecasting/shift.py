@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -20,6 +20,7 @@ from steelyard.formats.rows import read_frame
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number
 from steelyard.records.errors import InputError, listing
 from steelyard.records.results import Notice, Result, check_alpha, finite
+from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.adjustment import linked_groups
 from steelyard.stats.means import Codes, Floats
 from steelyard.studies.stats.completion import pseudo_values
@@ -128,7 +129,7 @@ def under_shift(
     strength: float = 0.2,
     reference: str | None = None,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Shift:
     check_alpha(alpha)
     check_share("strength", strength)

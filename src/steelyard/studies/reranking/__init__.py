@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from steelyard.analysis.examining import chosen_method
 from steelyard.analysis.sources import Source
+from steelyard.records.options import bind_method
 from steelyard.records.results import Result
 from steelyard.studies.reranking.cost import by_item_cost
 from steelyard.studies.reranking.deadline import under_deadline
@@ -24,4 +24,4 @@ def rerank(method: str, source: Source = None, **options: Any) -> Result:
 
     Options are the method's own, named like its command's flags, and those of `SourceOptions`.
     """
-    return chosen_method(METHODS, method, options)(source, **options)
+    return bind_method(METHODS, method, options)(source)

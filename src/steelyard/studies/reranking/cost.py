@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source, load
 from steelyard.records.errors import InputError
 from steelyard.records.results import check_alpha
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.paired import paired_differences
 from steelyard.stats.resampling import weighted_interval
 from steelyard.studies.reranking.result import Reranking, standings
@@ -29,7 +29,7 @@ def by_item_cost(
     ratings: Source = None,
     threshold: float | None = None,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Reranking:
     check_alpha(alpha)
     if (item_cost is None) == (ratings is None):

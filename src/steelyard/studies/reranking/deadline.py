@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias, Unpack
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from steelyard.analysis.sources import Source
 from steelyard.records.display import Block, Series, Table, XYChart, number
 from steelyard.records.errors import InputError
 from steelyard.records.results import Notice, check_alpha
+from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Codes, Floats, Interval
 from steelyard.stats.resampling import interval_from_error, resampled_counts
 from steelyard.studies.reranking.result import DRAWS, Reranking, resampled_standings
@@ -120,7 +121,7 @@ def under_deadline(
     fallback: float = 0.0,
     seed: int = 0,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> TimedRanking:
     check_alpha(alpha)
     if utility not in _RULES:

@@ -1,7 +1,7 @@
 """A ranking in which solving a hard item counts for more."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from steelyard.analysis.sources import Source
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing
 from steelyard.records.results import Notice, check_alpha
+from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.items import item_rest_correlation, reliability
 from steelyard.stats.means import Floats, Interval
 from steelyard.stats.resampling import resampled_counts
@@ -32,7 +33,9 @@ class DifficultyRanking(Reranking):
         return " ".join([super().conclusion, *(one.message for one in self.warnings if one.code == _GUESSED)])
 
 
-def by_difficulty(source: Source = None, *, seed: int = 0, alpha: float = 0.05, **options: Any) -> Reranking:
+def by_difficulty(
+    source: Source = None, *, seed: int = 0, alpha: float = 0.05, **options: Unpack[SourceKeywords]
+) -> Reranking:
     check_alpha(alpha)
     scores = comparable(examined(source, options))
     matrix, rng = linked_matrix(scores), generator(seed)

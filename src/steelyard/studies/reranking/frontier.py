@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from steelyard.analysis.sources import Source
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, interval, level, number, percent
 from steelyard.records.errors import listing
 from steelyard.records.results import Result, check_alpha, finite
+from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Floats, mean_interval
 from steelyard.stats.multiplicity import holm
 from steelyard.stats.paired import paired_differences
@@ -93,7 +94,12 @@ class CostFrontier(Result):
 
 
 def cost_frontier(
-    source: Source = None, *, against: str = "cost", seed: int = 0, alpha: float = 0.05, **options: Any
+    source: Source = None,
+    *,
+    against: str = "cost",
+    seed: int = 0,
+    alpha: float = 0.05,
+    **options: Unpack[SourceKeywords],
 ) -> CostFrontier:
     check_alpha(alpha)
     scores = examined(source, options)

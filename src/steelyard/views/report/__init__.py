@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from steelyard.analysis.diagnosis import diagnose_scores
 from steelyard.analysis.diagnosis.result import Diagnosis
@@ -17,7 +17,7 @@ from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source
 from steelyard.records.options import build
 from steelyard.records.results import check_alpha
-from steelyard.records.source_options import SourceOptions
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.multiplicity import holm
 from steelyard.stats.paired import paired_differences
 from steelyard.views.report.provenance import provenance
@@ -33,7 +33,7 @@ def report(
     by: str | None = None,
     weight: Weight = "items",
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SourceKeywords],
 ) -> Report:
     """Rank the models in a source, with their costs, slices, failures and the benchmark's health.
 

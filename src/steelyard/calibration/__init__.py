@@ -1,0 +1,3 @@
+"""Whether a model's confidence can be trusted, and rules that act on it."""
+
+PLUGINS = {"recorders": {"confidence": "steelyard.engine.confidence:ConfidenceRecorder"}}
