@@ -11,9 +11,9 @@ from measure import DATA, STEELYARD, Figure, cpu_seconds, report, run_process
 from scipy import special
 
 import steelyard
-from steelyard.stats.confidence.calibration import calibration_error, monotone_bound
-from steelyard.stats.confidence.discrimination import auroc
-from steelyard.stats.confidence.thresholds import robust_mean
+from steelyard.calibration.stats.calibration import calibration_error, monotone_bound
+from steelyard.calibration.stats.discrimination import auroc
+from steelyard.calibration.stats.thresholds import robust_mean
 
 SPLITS = 200
 

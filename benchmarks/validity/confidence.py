@@ -9,8 +9,8 @@ from scipy import special
 from sklearn.metrics import roc_auc_score
 
 import steelyard
-from steelyard.analysis.confidence.probes import judge_probes
-from steelyard.stats.confidence import calibration, discrimination
+from steelyard.calibration.confidence.probes import judge_probes
+from steelyard.calibration.stats import calibration, discrimination
 from validity import standard
 from validity.populations import coins, read_public
 from validity.study import ALPHA, Population, Trial, covers, cross, drawn, errs, finds, loaded

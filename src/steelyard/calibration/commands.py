@@ -1,0 +1,169 @@
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, Group, Parameter
+
+import steelyard
+from steelyard.calibration.policies.options import PolicyOptions
+from steelyard.cli.output import emit
+from steelyard.cli.parameters import OUTPUT, RUN, SOURCE, Alpha, OutputFlags, RunFlags, SourceFlags, Sources, keywords
+
+
+def confidence(
+    *sources: Sources,
+    models: Annotated[list[str] | None, Parameter(name=["--model", "-m"])] = None,
+    risk: float | None = None,
+    pass_at: float | None = None,
+    seed: int = 0,
+    alpha: Alpha = 0.05,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Can a model's confidence be trusted?
+
+    Parameters
+    ----------
+    models
+        Judge only this model. Repeat it for more.
+    risk
+        The confidence above which you would trust an answer. By default, utility is averaged over all levels.
+    pass_at
+        The score from which an answer counts as right, where scores are not just right or wrong.
+    seed
+        The seed for the draws behind the noise floor.
+    """
+    given: dict[str, Any] = {
+        "models": models,
+        "risk": risk,
+        "pass_at": pass_at,
+        "seed": seed,
+        "alpha": alpha,
+        **keywords(options),
+    }
+    return emit(lambda: steelyard.confidence(sources, **given), output)
+
+
+policy = App(name="policy", help="Fit and apply rules with a guarantee: abstain, route and more.")
+
+Out = Annotated[Path | None, Parameter(name=["--output", "-o"])]
+PolicyFlags = Annotated[PolicyOptions, Parameter(name="*", group=Group("The policy", sort_key=0))]
+POLICY = PolicyOptions()
+
+
+@policy.command(sort_key=0)
+def fit(
+    kind: Literal["abstain", "recalibrate", "operating-point", "sets", "claims", "route", "cache"],
+    /,
+    *sources: Sources,
+    file: Out = None,
+    alpha: float = 0.05,
+    policy: PolicyFlags = POLICY,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Fit a policy on one part of the data, and check it on another.
+
+    Parameters
+    ----------
+    kind
+        Abstain at an error rate, recalibrate, reach a false-positive rate, give sets of options, filter claims,
+        route between two models, or set a semantic cache's threshold.
+    file
+        Save the policy to this JSON file.
+    alpha
+        The chance that a guarantee fails, and that an interval misses.
+    """
+    given: dict[str, Any] = {**keywords(policy), **keywords(options)}
+    return emit(lambda: steelyard.policy_fit(kind, sources, output=file, alpha=alpha, **given), output)
+
+
+@policy.command(sort_key=1)
+def apply(
+    policy: Path,
+    source: str | None = None,
+    /,
+    *,
+    file: Out = None,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Add a saved policy's decisions to new rows.
+
+    Parameters
+    ----------
+    policy
+        A file that `policy fit` saved.
+    source
+        A table with the columns that the policy reads. The default is the store.
+    file
+        Write the rows and their decisions to this file, in the format that its name asks for.
+    """
+    return emit(lambda: steelyard.policy_apply(policy, source, output=file, **keywords(options)), output)
+
+
+def unlabelled(
+    source: str,
+    /,
+    *,
+    prior: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None,
+    label: str = "label",
+    threshold: float = 0.5,
+    taken_out: bool = False,
+    alpha: Alpha = 0.05,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Evaluate a detector with only positive and unlabelled examples.
+
+    Parameters
+    ----------
+    source
+        A table with a detector's `score` for each `item`, and a `model` column if there are several detectors.
+    prior
+        The share of positives in the pool. Give several values to see how much rests on it.
+    label
+        The column that holds 1 for a known positive, and 0 or a blank for an unlabelled item.
+    threshold
+        The score from which an item is flagged.
+    taken_out
+        The known positives were found in the pool and taken out of it, not gathered apart.
+    """
+    given: dict[str, Any] = {
+        "prior": prior,
+        "label": label,
+        "threshold": threshold,
+        "taken_out": taken_out,
+        **keywords(options),
+    }
+    return emit(lambda: steelyard.unlabelled(source, alpha=alpha, **given), output)
+
+
+def probe(
+    task: str,
+    /,
+    *,
+    model: Annotated[str, Parameter(name=["--model", "-m"])],
+    label: str | None = None,
+    pass_at: float | None = None,
+    file: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    alpha: Alpha = 0.05,
+    options: RunFlags = RUN,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Predict a label from a local model's activations.
+
+    Parameters
+    ----------
+    task
+        A task file.
+    model
+        A local model: hf/NAME, or a name for one from steelyard.toml.
+    label
+        A yes-or-no column of the task's data. Without it, the model answers and the label is whether it is right.
+    pass_at
+        The score from which an answer counts as right, where scores are not just right or wrong.
+    file
+        Write each item's label and the probe's out-of-fold confidence to this file, as a scores table.
+    """
+    given: dict[str, Any] = {"label": label, "pass_at": pass_at, "output": file, "alpha": alpha, **keywords(options)}
+    return emit(lambda: steelyard.probe(task, model, **given), output)

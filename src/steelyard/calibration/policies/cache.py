@@ -1,0 +1,134 @@
+"""When may a semantic cache reuse the reply to a similar prompt? Thresholds fitted and replayed on a log."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steelyard.calibration.confidence.rows import Rows
+from steelyard.calibration.policies.base import Fitted, Job, Policy, ceilings_by_group, shortfall, thresholds_of
+from steelyard.calibration.stats.calibration import equal_mass_bins
+from steelyard.calibration.stats.discrimination import risk_coverage
+from steelyard.calibration.stats.thresholds import fewest_for_risk, online_reuse, tolerance_ceiling
+from steelyard.models.embeddings import embed
+from steelyard.records.display import Series, XYChart, level, percent
+from steelyard.records.errors import InputError
+from steelyard.stats.means import Codes, Floats
+
+MOST_PROMPTS = 50_000
+_BLOCK = 512
+_BUCKETS = 10
+
+
+class Cache(Policy):
+    """Reuses a reply when the similarity is above its group's threshold."""
+
+    takes = ("error", "model", "group")
+
+    group: str | None = None
+    thresholds: dict[str, float | None]
+
+    @classmethod
+    def fit(cls, job: Job) -> Fitted:
+        (rows, model), error, group = job.table(), job.options.error, job.options.group
+        rows = rows if rows.find("similarity") else _from_prompts(rows)
+        rows = rows.complete({"similarity": rows.numbers("similarity"), "score": rows.flags("score")})
+        early = np.arange(len(rows)) < len(rows) - int(len(rows) * job.options.holdout)
+        fitting, held, known = rows.where(early), rows.where(~early), rows.groups(group)
+        similarity, right, doubt = rows.numbers("similarity"), rows.numbers("score"), job.alpha / known.n_unique()
+        # A request whose reuse is right is no wrong hit at any threshold.
+        lowest = float(np.nextafter(similarity[early].min(), -np.inf))
+        thresholds = ceilings_by_group(
+            np.where(right == 1, lowest, similarity)[early],
+            fitting.groups(group),
+            known,
+            lambda values: tolerance_ceiling(values, error, doubt),
+        )
+        where, needed = " in each group" if group else "", None
+        guarantee = (
+            f"With {level(job.alpha)} confidence, at most {percent(error)} of all requests{where} get a wrong reply "
+            "from the cache. The share of hits that are wrong is higher."
+        )
+        if None in thresholds.values():
+            text, needed = shortfall(job, thresholds, known, fewest_for_risk(error, doubt))
+            guarantee = f"{text} With fewer requests, nothing is reused."
+        policy = cls(model=model, certified=not needed, guarantee=guarantee, group=group, thresholds=thresholds)
+        hits, wrong = policy.decide(held)["reuse"], 1 - right[~early]
+        buckets = known.rank("dense").to_numpy().astype(np.int64) * _BUCKETS + equal_mass_bins(similarity, _BUCKETS)
+        online = online_reuse(buckets, right, error, job.rng)[~early]
+        checks = [
+            job.rate("error", "requests that get a wrong reply", hits * wrong, error),
+            job.rate("kept", "hit rate", hits),
+            job.rate("error_of_hits", "hits that are wrong", wrong[hits]),
+            job.rate("online_error", "wrong replies when learning online from misses", online * wrong),
+            job.rate("online_kept", "hit rate when learning online from misses", online),
+        ]
+        return Fitted(
+            policy=policy,
+            method=(
+                "A distribution-free tolerance bound on the log's earlier requests, replayed on its later ones. The "
+                "online figures replay a cache that starts with no labels, after vCache. Both take each request's "
+                "nearest entry from the log, though a cache that stores only its misses would hold fewer."
+            ),
+            fitted_on=fitting,
+            checked_on=held,
+            checks=checks,
+            outcome=f"{percent(checks[1].value)} are hits, and {percent(checks[0].value)} get a wrong reply",
+            needed=needed,
+            blocks=[_chart(similarity[~early], wrong, hits)] if len(held) else [],
+        )
+
+    @property
+    def inputs(self) -> list[str]:
+        return ["similarity"]
+
+    def prepared(self, rows: Rows) -> Rows:
+        if rows.find("similarity") or not rows.find("prompt"):
+            return rows
+        asked, similarity = rows.text("prompt").is_not_null().to_numpy(), np.full(len(rows), np.nan)
+        similarity[asked] = _nearest(rows.where(asked))[1]
+        return rows.with_numbers({"similarity": similarity})
+
+    def decide(self, rows: Rows) -> dict[str, Any]:
+        return {"reuse": rows.numbers("similarity") > thresholds_of(rows, self.group, self.thresholds, np.inf)}
+
+    def summary(self, decided: pl.DataFrame) -> str:
+        return f"It reuses a reply for {decided['reuse'].sum():,}."
+
+
+def _from_prompts(rows: Rows) -> Rows:
+    """Each request after the first, with its similarity to the nearest earlier one and whether their replies match."""
+    if not rows.find("prompt") or not rows.find("output"):
+        raise InputError(
+            f"{rows.sheet.name} needs the columns `similarity` and `score` (whether reuse would be right), or else "
+            "`prompt` and `output`."
+        )
+    rows = rows.where(rows.text("prompt").is_not_null() & rows.text("output").is_not_null())
+    (nearest, similarity), outputs = _nearest(rows), rows.text("output").str.to_lowercase().to_numpy()
+    found = rows.with_numbers({"similarity": similarity, "score": (outputs == outputs[nearest]).astype(float)})
+    return found.where(np.arange(len(rows)) > 0)
+
+
+def _nearest(rows: Rows) -> tuple[Codes, Floats]:
+    """For each prompt, the nearest earlier one and their similarity, which the first lacks."""
+    if not 2 <= len(rows) <= MOST_PROMPTS:
+        raise InputError(f"A log of prompts needs from 2 to {MOST_PROMPTS:,} of them, not {len(rows):,}.")
+    vectors = embed(rows.text("prompt").to_list())
+    nearest = np.zeros(len(rows), int)
+    for start in range(0, len(rows), _BLOCK):
+        cosines = vectors[start : start + _BLOCK] @ vectors[: start + _BLOCK].T
+        earlier = np.tri(len(cosines), cosines.shape[1], start - 1, bool)
+        nearest[start : start + _BLOCK] = np.where(earlier, cosines, -2).argmax(axis=1)
+    similarity = np.sum(vectors * vectors[nearest], axis=1, dtype=float)
+    similarity[0] = np.nan
+    return nearest, similarity
+
+
+def _chart(similarity: Floats, wrong: Floats, hits: Any) -> XYChart:
+    _, kept, errors = risk_coverage(similarity, 1 - wrong)
+    steps, n = np.unique(np.linspace(0, len(kept) - 1, 50).astype(int)), len(wrong)
+    series = [
+        Series("one threshold", (kept[steps] / n).tolist(), (errors[steps] / n).tolist()),
+        Series("this policy", [float(hits.mean())], [float((hits * wrong).mean())], line=False),
+    ]
+    return XYChart("Wrong replies against hits, on the later requests", series, "hit rate", "share of requests wrong")

@@ -1,0 +1,1 @@
+"""Estimators of calibration and discrimination, and thresholds with a guarantee, on arrays."""

@@ -1,1 +1,0 @@
-"""Estimators for confidences: calibration, discrimination, and thresholds with a guarantee."""
