@@ -154,7 +154,7 @@ def test_mistakes_get_one_message(cli):
         "fit abstain s.csv --model m --budget 3": "no use for --budget",
         "fit abstain s.csv --model m --error 5": "between 0 and 1",
         "fit abstain s.csv --model m --columns score": "cannot hold the score",
-        "fit abstain s.csv --model m -o s.csv": "is the source",
+        "fit abstain s.csv --model m -o s.csv": "is one of this command's inputs",
         "fit route s.csv --cheap m --dear big --budget 3": "--costs",
         "fit sets s.csv --model m --group level --shares easy=0.5": "sum to 1",
         "apply a s.csv": "not a policy",

@@ -165,7 +165,7 @@ def test_mistakes_get_one_message(cli, arguments, message):
 
 
 def test_a_misspelt_method_or_option_is_named():
-    with pytest.raises(steelyard.SteelyardError, match="one of difficulty"):
+    with pytest.raises(steelyard.SteelyardError, match="Choose from: difficulty"):
         steelyard.rerank("scores.csv")
     with pytest.raises(steelyard.SteelyardError, match="Did you mean 'seconds'"):
         steelyard.rerank("deadline", second=1)

@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from steelyard import SteelyardError
+from steelyard.engine.lineup import Lineup
+from steelyard.records.options import RunOptions
 from steelyard.tasks.loading import load_task
 from steelyard.tasks.templates import Template
 from support.data import sums, write_task
@@ -88,7 +90,7 @@ def test_a_limit_is_a_seeded_sample_that_nests():
         (BASE + "settings: {temprature: 0}", "Did you mean 'temperature'"),
         (BASE + "settings: {seed: false}", "settings.seed: expected a number"),
         (BASE + "scorer: numbr", "Did you mean 'number'"),
-        (BASE + "scorer: {name: number, tolerence: 1}", "Its options are: tolerance"),
+        (BASE + "scorer: {name: number, tolerence: 1}", "Did you mean 'tolerance'"),
         (BASE + "scorer: {name: regex, pattern: '('}", "not a regular expression"),
         (BASE + "scorer: nowhere:f", "Cannot import 'nowhere'"),
         (BASE + "scorer: choice", "is not a letter"),
@@ -113,7 +115,7 @@ def test_mistakes_are_caught_on_loading(text, message):
     sums()
     Path("task.yaml").write_text(text)
     with pytest.raises(SteelyardError, match=message):
-        load_task("task.yaml")
+        Lineup.of("task.yaml", lambda request: "", RunOptions())
 
 
 def test_a_decimal_keeps_its_spelling_and_a_field_outranks_a_method():

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from steelyard.models.catalog import Catalog, with_names
+from steelyard.models.config import Settings
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import ImportFailedError
 from steelyard.records.items import Item
@@ -65,9 +66,10 @@ class Lineup:
                 model = catalog.get(name)
                 worded[name] = task.worded(items, system=model.config.system, prompt=model.config.prompt)
                 place = f"{origin or task.name}: settings, for {name}"
-                settings[name] = validated(model.provider.settings_schema, task.settings, place).given() | dict(
-                    model.settings
-                )
+                own = validated(model.provider.settings_schema, task.settings, place).given()
+                # The common ones stay as they were written: 1 and 1.0 differ in a cache key.
+                common = {key: value for key, value in task.settings.items() if key in Settings.model_fields}
+                settings[name] = own | common | model.settings
             lineups.append(cls(task, names, items, options, catalog, worded, settings, origin))
         return lineups
 

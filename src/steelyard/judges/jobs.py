@@ -1,6 +1,6 @@
 """Choose the replies to judge, and put them before a panel."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import combinations
 from pathlib import Path
@@ -40,7 +40,7 @@ class Docket:
 
     @classmethod
     def of(
-        cls, source: Source, judges: Any, rubric: RubricSpec | None, gold: str | None, given: dict[str, Any]
+        cls, source: Source, judges: Any, rubric: RubricSpec | None, gold: str | None, given: Mapping[str, Any]
     ) -> "Docket":
         own = {field.name for field in fields(PanelOptions)}
         asking = PanelOptions(**{name: value for name, value in given.items() if name in own})

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypedDict, TypeVar, get_args, is_typeddict
 
 from steelyard.records.display import counted
-from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.errors import InputError, suggest
 from steelyard.records.source_options import DEFAULT_STORE, SourceKeywords, SourceOptions, as_path
 
 T = TypeVar("T")
@@ -190,7 +190,8 @@ def bind_method(
 ) -> Callable[..., T]:
     """`bind`, for the method that a user names among several."""
     if not isinstance(name, str) or name not in methods:
-        raise InputError(f"The first argument is the method's name: one of {listing(methods)}. It is {name!r:.60}.")
+        advice = suggest(str(name), methods)
+        raise InputError(f"The first argument is the method's name, and there is no method {name!r:.60}. {advice}")
     return bind(methods[name], options, f"The method {name}", positional=positional)
 
 

@@ -39,6 +39,18 @@ _GUESSED = Notice(
 )
 
 
+class PlanKeywords(SourceKeywords, total=False):
+    """With the fields of `Assumptions`."""
+
+    accuracy: float | None
+    correlation: float | None
+    disagreement: float | None
+    sd: float | None
+    cluster_size: float | None
+    icc: float | None
+    sample_share: float | None
+
+
 def plan(
     source: Source = None,
     *,
@@ -52,7 +64,7 @@ def plan(
     power: float = 0.8,
     weight: Weight = "items",
     alpha: float = 0.05,
-    **options: Unpack[SourceKeywords],
+    **options: Unpack[PlanKeywords],
 ) -> Plan:
     """The items at which `compare` finds a true gap of `detect`, and the smallest gap that `items` or `budget` finds.
 
@@ -60,8 +72,9 @@ def plan(
     Without one, state the fields of `Assumptions`. Other options are those of `SourceOptions`.
     """
     _check(detect, items, budget, samples, call_cost, comparisons, power, alpha)
-    given = Assumptions(**{field.name: options.pop(field.name, None) for field in fields(Assumptions)})
-    stored = is_store(build(SourceOptions, options).store)
+    reading: dict[str, Any] = dict(options)
+    given = Assumptions(**{field.name: reading.pop(field.name, None) for field in fields(Assumptions)})
+    stored = is_store(build(SourceOptions, reading).store)
     if given.stated and (as_list(source) or pair):
         raise InputError("A plan rests on a pilot or on stated assumptions. Leave out one of the two.")
     names: Sequence[str | None] = (None, None)
