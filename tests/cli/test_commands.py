@@ -87,6 +87,7 @@ def test_no_command_writes_over_its_input(cli, command):
     assert Path("scores.csv").read_bytes() == before
 
 
+@pytest.mark.needs("agents")
 def test_show_prints_every_turn_and_tool_call(cli):
     def add(a: int, b: int) -> int:
         """Add two numbers."""

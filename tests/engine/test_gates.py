@@ -45,6 +45,7 @@ def test_a_stated_latency_neither_hides_the_same_calls_nor_fakes_them():
     assert [run_app(app, fresh=True).calls, bool(gate())] == [100, True]
 
 
+@pytest.mark.needs("studies")
 def test_a_crashed_app_fails_the_gate_and_rank_says_which_run_it_shows():
     sums(100), run_app(), run_app(fresh=True)
     assert run_app("def bot(request): raise KeyError('prompt')").exit_status == 3
@@ -90,6 +91,7 @@ def test_an_item_that_always_fails_does_not_hide_a_replay(server):
 
 
 @pytest.mark.parametrize("name", ["m", "vote/1/m"])
+@pytest.mark.needs("studies", "agents")
 def test_replies_replayed_from_an_own_server_fail_the_gate(server, name):
     Path("steelyard.toml").write_text(f'[models.m]\nmodel = "openai/m"\nbase_url = "{server.url}"')
     assert codes(steelyard.run(sums(100), name)) == []
@@ -106,6 +108,7 @@ def test_replies_replayed_from_an_own_server_fail_the_gate(server, name):
     assert "not shown" in gate(name, "other").reason
 
 
+@pytest.mark.needs("racing")
 def test_a_race_does_not_pass_its_gate_on_replayed_replies(server):
     server.respond = lambda got: got.total if got.body["model"] == "new" else "0"
     races = [
@@ -153,6 +156,7 @@ def test_every_metric_is_gated():
     assert not gate("a", "b", metrics(format=ahead, safe={"a": half, "b": ones}), require="better")
 
 
+@pytest.mark.needs("studies")
 def test_items_that_only_b_has_count_against_a():
     scores = table({"a": np.ones(1000), "b": np.ones(1000)})
     lacking = lambda count: scores.slice(count)  # noqa: E731
@@ -180,6 +184,7 @@ SCORER = (
     ("file", "text"),
     [("sc.py", "def ok(episode): return 1"), ("rules.py", "def wanted(): return ('0', '1')")],
 )
+@pytest.mark.needs("studies")
 def test_a_softer_scorer_is_not_a_better_model(file, text, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     sys.modules.pop("rules", None)
@@ -202,6 +207,7 @@ def test_an_edit_to_the_app_beside_its_scorer_or_to_the_prompt_is_fine():
     assert gate(require="better", margin=None)
 
 
+@pytest.mark.needs("judges")
 def test_a_softer_judge_or_option_or_target_fails_the_gate():
     rows = [{"question": str(i), "id": f"q{i}", "answer": "1", "other": "0"} for i in range(100)]
     write_task(rows, id="id", scorer="number"), run_app(HALF)
@@ -226,6 +232,7 @@ def test_a_failed_gate_is_false_in_every_form(cli):
     assert 'failures="1"' in cli("compare", "a", "b", "few.csv", "--require", "better", "--format", "junit").out
 
 
+@pytest.mark.needs("agents")
 def test_a_tool_given_as_a_schema_is_offered_and_calling_it_ends_the_episode(server):
     schema = {"name": "f", "description": "x", "parameters": {"type": "object"}}
     call = {"id": "1", "function": {"name": "f", "arguments": "{}"}}
@@ -240,6 +247,7 @@ def test_a_tool_given_as_a_schema_is_offered_and_calling_it_ends_the_episode(ser
 
 
 @pytest.mark.parametrize("context", [["first passage", "second"], "long " * 200])
+@pytest.mark.needs("judges")
 def test_exports_keep_every_item_column_so_a_judge_sees_the_same(context):
     write_task([{"question": "Why?", "answer": "1", "context": context}])
     scores = steelyard.run("task.yaml", lambda request: "Because.").scores
@@ -272,6 +280,7 @@ def test_a_text_option_stays_text(cli, pattern, reply):
     assert outcome.json["models"][0]["mean"] == 1
 
 
+@pytest.mark.needs("judges")
 def test_each_rescored_run_has_its_own_counts():
     for name in "abc":
         steelyard.run(sums(10, name=name), lambda request: "1")

@@ -138,6 +138,7 @@ def test_a_dry_run_calls_nothing_and_counts_what_is_left(server, cli):
     assert cli("run", *flags, "--dry-run", "--json").json["calls"] == 12
 
 
+@pytest.mark.needs("agents")
 def test_a_dry_run_counts_variants_once_and_admits_what_it_cannot_count():
     rows = [{"id": i // 2, "form": i % 2, "question": f"Q{i}", "answer": 1} for i in range(6)]
     Path("mine.py").write_text("def model(request): return '1'")

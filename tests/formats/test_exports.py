@@ -48,6 +48,7 @@ def test_a_formula_stays_text_in_a_spreadsheet():
     assert Path("out.csv").read_text().splitlines()[1].endswith(",'=1+1")
 
 
+@pytest.mark.needs("harnesses")
 def test_every_eval_ever_records_give_the_same_leaderboard(cli):
     scores = table({"org/a": [1, 0, 1, float("nan")], "../b": [0, 0.5, 1, 1]}, topic=["x", "x", "y", "z"])
     scores.write_csv("scores.csv")

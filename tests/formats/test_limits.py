@@ -34,6 +34,7 @@ def test_deep_nesting_is_refused(depth):
 
 
 @pytest.mark.parametrize("name", ["packed.csv.gz", "packed.eval", "packed.xlsx"])
+@pytest.mark.needs("harnesses")
 def test_what_unpacks_to_too_much_is_refused(monkeypatch, name):
     monkeypatch.setattr(limits, "FREELY_UNPACKED", limits.MB)
     data = b" " * 5 * limits.MB
@@ -117,6 +118,7 @@ LOGS = {
 
 
 @pytest.mark.parametrize("tool", LOGS)
+@pytest.mark.needs("harnesses")
 def test_misshapen_logs_give_results_or_clear_errors(tool):
     rng, ranked = random.Random(0), 0
     for _ in range(60):

@@ -209,6 +209,7 @@ def test_two_names_can_be_made_one():
 
 
 @pytest.mark.parametrize("items", [None, "prompt"])
+@pytest.mark.needs("harnesses")
 def test_logs_of_two_harnesses_can_be_compared(items):
     logs = [public_data(f"logs-current/{name}") for name in ("lm-eval/alpha", "inspect/gamma.eval")]
     names = {"metric": "exact_match=match", "task": "sums20=sums", "item_column": items}

@@ -13,8 +13,9 @@ import pytest
 import steelyard
 from support.data import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLE = re.compile(r"^<!-- run -->\n```(sh|python)\n(.*?)^```", re.M | re.S)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), ROOT / "CONTRIBUTING.md"]
+# Each line of an `output` block must be in what the example before it printed.
+EXAMPLE = re.compile(r"^<!-- (?:run|output) -->\n```(sh|python|text)\n(.*?)^```", re.M | re.S)
 
 
 def write_scores():
@@ -43,17 +44,30 @@ def write_scores():
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.real_model] * (page.stem == "tutorial"))
+        for page in PAGES
+        if EXAMPLE.search(page.read_text())
+    ],
 )
 def test_examples_run(page):
-    steelyard.init()
-    write_scores()
+    if page.stem != "tutorial":  # that starts from an empty folder
+        steelyard.init()
+        write_scores()
+    printed = ""
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, code in EXAMPLE.findall(page.read_text()):
+        if language == "text":
+            assert [line for line in code.splitlines() if " ".join(line.strip("… ").split()) not in printed] == [], (
+                printed
+            )
+            continue
         Path("example.py").write_text(code if language == "python" else "")
         command = ["bash", "-euo", "pipefail", "-c", code] if language == "sh" else [sys.executable, "example.py"]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL)
         assert done.returncode == 0, f"{code}\n{done.stdout[-1000:]}\n{done.stderr[-2000:]}"
+        printed = " ".join((done.stdout + done.stderr).split())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

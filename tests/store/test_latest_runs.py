@@ -1,9 +1,12 @@
+import pytest
+
 import steelyard
 from support.data import codes, sums
 
 MODELS = {"right": lambda request: str(int(request.item[1:]) + 1000), "wrong": lambda request: "0"}
 
 
+@pytest.mark.needs("racing")
 def test_a_race_does_not_hide_a_full_run_of_the_same_task():
     steelyard.run(sums(100), MODELS)
     steelyard.race("task.yaml", MODELS)
@@ -18,6 +21,7 @@ def test_a_run_that_scored_nothing_does_not_hide_one_that_did():
     assert steelyard.rank().models[0].mean == 1
 
 
+@pytest.mark.needs("racing")
 def test_racing_other_models_leaves_the_intervals_of_those_fully_run():
     steelyard.run(sums(100), {"full": MODELS["right"]})
     steelyard.race("task.yaml", MODELS)
