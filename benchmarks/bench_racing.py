@@ -11,11 +11,11 @@ from measure import DATA, STEELYARD, Figure, report, run_process
 
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import load_scores
-from steelyard.racing.stats.board import replay
+from steelyard.racing.stats.board import Rules, Tactics, replay
 from steelyard.racing.stats.budgeted import Halving, Staged
 from steelyard.racing.stats.gauge import Gauge
 from steelyard.racing.stats.goals import Best
-from steelyard.racing.stats.race import Race, Rules, Tactics
+from steelyard.racing.stats.race import Race
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.means import Floats
 
@@ -94,7 +94,7 @@ def placing() -> Iterator[Figure]:
         calls, covered = np.zeros(2), 0
         for seed, model in enumerate(np.random.default_rng(0).choice(len(table), SEEDS, replace=False)):
             for side, history in enumerate((None, np.delete(table, model, axis=0))):
-                gauge = Gauge(1, table.shape[1], width=0.1, seed=seed, history=history)
+                gauge = Gauge(Rules(models=1, items=table.shape[1], seed=seed, history=history), width=0.1)
                 replay(gauge, table[[model]])
                 calls[side] += gauge.board.counts[0] / SEEDS
             covered += gauge.low[0] <= table[model].mean() <= gauge.high[0]

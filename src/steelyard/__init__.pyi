@@ -33,7 +33,7 @@ from .judges.running import judge_run as judge_run
 from .judges.validation import judge_validate as judge_validate
 from .models.config import Settings as Settings
 from .models.provider import Provider as Provider
-from .racing.estimating import estimate as estimate
+from .racing.estimating.methods import estimate as estimate
 from .racing.race import race as race
 from .records.episodes import Episode as Episode
 from .records.episodes import Score as Score
@@ -51,10 +51,10 @@ from .records.messages import ToolCall as ToolCall
 from .records.messages import Usage as Usage
 from .records.results import Result as Result
 from .store.merging import merge as merge
-from .studies.claims import claims as claims
+from .studies.claims.checking import claims as claims
 from .studies.dependence import cluster as cluster
-from .studies.forecasting import forecast as forecast
-from .studies.reranking import rerank as rerank
+from .studies.forecasting.methods import forecast as forecast
+from .studies.reranking.methods import rerank as rerank
 from .studies.selection import winner as winner
 from .suites.catalog import suite_list as suite_list
 from .suites.diffusion import suite_sampler as suite_sampler

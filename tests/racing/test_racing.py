@@ -7,12 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from steelyard.racing.stats.betting import AimedBet, Claim, Draws, PairedBet, draw
-from steelyard.racing.stats.board import Board, Cells, replay
+from steelyard.racing.stats.board import Board, Cells, Rules, Tactics, replay
 from steelyard.racing.stats.budgeted import Halving, Staged
 from steelyard.racing.stats.forecast import Forecast
 from steelyard.racing.stats.gauge import Gauge
 from steelyard.racing.stats.goals import Best, Cheapest, Gate, Top, Within
-from steelyard.racing.stats.race import Rules, Tactics
 from support.planted import misleading, planted
 
 
@@ -161,7 +160,7 @@ def test_a_gauge_covers_whenever_it_stops(predictions):
     table, trials = planted([210], 300), 200
     history, missed = misleading(table) if predictions == "misleading" else None, 0
     for seed in range(trials):
-        gauge = Gauge(1, 300, width=0.12, alpha=0.2, seed=seed, history=history)
+        gauge = Gauge(Rules(models=1, items=300, alpha=0.2, seed=seed, history=history), width=0.12)
         replay(gauge, table)
         assert gauge.high[0] - gauge.low[0] <= 0.12 + 1e-8
         missed += not gauge.low[0] <= 0.7 <= gauge.high[0]
@@ -170,7 +169,7 @@ def test_a_gauge_covers_whenever_it_stops(predictions):
 
 def test_good_predictions_save_a_gauge_calls():
     table = planted(list(range(600, 1400, 20)), 2000, spread=4)
-    gauges = [Gauge(1, 2000, width=0.08, history=history) for history in (None, table[:-1])]
+    gauges = [Gauge(Rules(models=1, items=2000, history=history), width=0.08) for history in (None, table[:-1])]
     for gauge in gauges:
         replay(gauge, table[-1:])
         assert gauge.low[0] <= 0.69 <= gauge.high[0]

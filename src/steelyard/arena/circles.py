@@ -1,11 +1,10 @@
-"""Say when one scale does not fit the votes."""
+"""Report whether one strength for each model explains the votes, or preferences form a cycle."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from steelyard.arena.stats.comparisons import Comparisons
 from steelyard.arena.stats.cycles import misfit
 from steelyard.arena.votes import Clusters, Votes
 from steelyard.records.display import Table, p_value, percent
@@ -37,11 +36,11 @@ class ScaleFit:
     def notices(self, advice: str) -> list[Notice]:
         if self.fits:
             return []
-        lack = f"One scale does not fit these votes (p {p_value(self.p)})"
+        problem = f"One scale does not fit these votes (p {p_value(self.p)})"
         if not self.cycles:
-            return [Notice("poor_fit", f"{lack}: some pairs go otherwise than the strengths predict. {advice}")]
-        circle = " beats ".join([*self.cycles[0], self.cycles[0][0]])
-        return [Notice("cycles", f"{lack}, and preferences run in a cycle: {circle}. {advice}")]
+            return [Notice("poor_fit", f"{problem}: the strengths predict some pairs badly. {advice}")]
+        cycle = " beats ".join([*self.cycles[0], self.cycles[0][0]])
+        return [Notice("cycles", f"{problem}, and preferences run in a cycle: {cycle}. {advice}")]
 
     def table(self) -> Table:
         rows = [(s.a, s.b, f"{s.votes:,}", percent(s.observed), percent(s.fitted)) for s in self.surprises]
@@ -49,16 +48,13 @@ class ScaleFit:
 
 
 def scale_fit(votes: Votes, clusters: Clusters, alpha: float) -> ScaleFit:
-    coded, names = votes.coded, votes.models
-    found = misfit(
-        Comparisons(coded.models, coded.a, coded.b, coded.y, coded.times, coded.features[:, :0]), clusters.all, alpha
-    )
+    names, found = votes.models, misfit(votes.coded.without_features(), clusters.all, alpha)
     fits = found.p is None or found.p > alpha
-    worst = [] if fits else np.argsort(-found.surprise, axis=None)[:_PAIRS_SHOWN].tolist()
+    worst = [] if fits else np.argsort(-found.z, axis=None)[:_PAIRS_SHOWN].tolist()
     surprises = []
     for a, b in (divmod(int(cell), len(names)) for cell in worst):
-        if found.surprise[a, b] > 1:
+        if found.z[a, b] > 1:
             met = int(found.wins[a, b] + found.wins[b, a])
             surprises.append(Surprise(names[a], names[b], met, found.wins[a, b] / met, found.expected[a, b]))
-    cycles = [[names[place] for place in circle] for circle in found.circles]
+    cycles = [[names[place] for place in cycle] for cycle in found.cycles]
     return ScaleFit(p=found.p, fits=fits, cycles=cycles, surprises=surprises)

@@ -1,5 +1,6 @@
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
@@ -56,15 +57,8 @@ def rank(
     seed
         The seed for dml's folds.
     """
-    choices: dict[str, Any] = {
-        "method": method,
-        "ties": ties,
-        "style": style,
-        "replies": replies,
-        "context": context,
-        "by": by,
-    }
-    return emit(lambda: steelyard.arena_rank(sources, **choices, seed=seed, alpha=alpha, **keywords(options)), output)
+    call = partial(steelyard.arena_rank, method=method, ties=ties, style=style, replies=replies, context=context, by=by)
+    return emit(lambda: call(sources, seed=seed, alpha=alpha, **keywords(options)), output)
 
 
 @app.command(sort_key=1)
@@ -97,14 +91,8 @@ def groups(
     seed
         The seed for shuffles and posterior draws.
     """
-    choices: dict[str, Any] = {
-        "by": by,
-        "population": population,
-        "divisiveness": divisiveness,
-        "seed": seed,
-        "alpha": alpha,
-    }
-    return emit(lambda: steelyard.arena_groups(sources, **choices, **keywords(options)), output)
+    call = partial(steelyard.arena_groups, by=by, population=population, divisiveness=divisiveness, seed=seed)
+    return emit(lambda: call(sources, alpha=alpha, **keywords(options)), output)
 
 
 @app.command(sort_key=3)
@@ -131,8 +119,8 @@ def peers(
     file
         Write each item's scores to this file.
     """
-    choices: dict[str, Any] = {"expert": expert, "family": family, "peers": peers, "output": file, "alpha": alpha}
-    return emit(lambda: steelyard.arena_peers(sources, **choices, **keywords(options)), output)
+    call = partial(steelyard.arena_peers, expert=expert, family=family or (), peers=peers, output=file)
+    return emit(lambda: call(sources, alpha=alpha, **keywords(options)), output)
 
 
 @app.command(name="next", sort_key=4)
@@ -158,8 +146,8 @@ def next_pairs(
     seed
         The seed for drawing pairs and sides.
     """
-    choices: dict[str, Any] = {"budget": budget, "add": add, "output": file, "seed": seed}
-    return emit(lambda: steelyard.arena_next(sources, **choices, **keywords(options)), output)
+    call = partial(steelyard.arena_next, budget=budget, add=add or (), output=file, seed=seed)
+    return emit(lambda: call(sources, **keywords(options)), output)
 
 
 @app.command(sort_key=5)
@@ -196,7 +184,6 @@ def serve(
     """
     from steelyard.views.web import server
 
-    choices: dict[str, Any] = {"models": models, "prompts": prompts, "routers": routers, "rater": rater}
-    started = steelyard.arena_serve(sources, **choices, host=host, port=port, token=token, **keywords(options))
-    server.serve(started, open_browser=open_browser)
+    start = partial(steelyard.arena_serve, sources, models=models, prompts=prompts, routers=routers, rater=rater)
+    server.serve(start(host=host, port=port, token=token, **keywords(options)), open_browser=open_browser)
     return 0

@@ -1,4 +1,4 @@
-"""Which items split their raters into opposite camps?"""
+"""Which items split their raters between opposite opinions?"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ from steelyard.stats.means import mean_interval
 
 _ITEMS_SHOWN = 15
 _KEYS = ("task", "item", "criterion")
+# A table with a `polarity` from -1 to 1, the columns that name what was judged, warnings, and the scale in words.
+_Opinions = tuple[pl.DataFrame, list[str], tuple[Notice, ...], str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +37,7 @@ class DivisiveItem:
 class Divisiveness(Result):
     """0 when nobody takes the other side; 1 for an even split between the extremes.
 
-    `chance` is what the same opinions would give if dealt out at random. `items` are most divisive first.
+    `chance` is what the same opinions would give if shuffled among items. `items` are most divisive first.
     """
 
     divisiveness: float
@@ -48,7 +50,7 @@ class Divisiveness(Result):
     def conclusion(self) -> str:
         span = "" if self.low is None else f" ({display.level(self.alpha)} interval {interval(self.low, self.high)})"
         return (
-            f"Divisiveness averages {number(self.divisiveness)}{span}, where opinions dealt out at random would give "
+            f"Divisiveness averages {number(self.divisiveness)}{span}, where randomly shuffled opinions would give "
             f"{number(self.chance)}. It is highest on the item {self.items[0].item}."
         )
 
@@ -64,9 +66,9 @@ class Divisiveness(Result):
         ]
 
 
-def divisiveness(source: Source, options: SourceOptions, alpha: float) -> Divisiveness:
+def measure_divisiveness(source: Source, options: SourceOptions, alpha: float) -> Divisiveness:
     """4PN, where P and N are the mean opinion for and against, estimated without bias from different raters."""
-    table, subject, notices, scale = _opinions(source, options)
+    table, subject, notices, scale = _load_opinions(source, options)
     table = table.with_columns(pl.lit(None, pl.String).alias(key) for key in _KEYS if key not in table.columns)
     rater = pl.col("rater").cast(pl.String) if "rater" in table.columns else pl.lit(None, pl.String)
     unnamed = pl.when(rater.is_null()).then(pl.int_range(pl.len()))
@@ -94,8 +96,7 @@ def divisiveness(source: Source, options: SourceOptions, alpha: float) -> Divisi
     )
 
 
-def _opinions(source: Source, options: SourceOptions) -> tuple[pl.DataFrame, list[str], tuple[Notice, ...], str]:
-    """A table with a `polarity` from -1 to 1, the columns that name what was judged, warnings, and the scale."""
+def _load_opinions(source: Source, options: SourceOptions) -> _Opinions:
     try:
         loaded = load(source, "votes", options)
     except InputError as not_votes:
@@ -104,7 +105,7 @@ def _opinions(source: Source, options: SourceOptions) -> tuple[pl.DataFrame, lis
         except InputError as error:
             both = str(error) if str(error) == str(not_votes) else f"As votes: {not_votes} As ratings: {error}"
             raise InputError(both) from error
-        return _rated(narrow(loaded.table, options), options, loaded.notices)
+        return _opinions_from_ratings(narrow(loaded.table, options), options, loaded.notices)
     votes = votes_in(narrow(loaded.table, options), loaded.notices)
     if not votes.has("item"):
         raise InputError("Divisiveness compares raters on the same item, and these votes have no item column.")
@@ -115,9 +116,7 @@ def _opinions(source: Source, options: SourceOptions) -> tuple[pl.DataFrame, lis
     return table.drop_nulls("item"), ["subject"], votes.notices, "with a tie as neutral"
 
 
-def _rated(
-    table: pl.DataFrame, options: SourceOptions, notices: tuple[Notice, ...]
-) -> tuple[pl.DataFrame, list[str], tuple[Notice, ...], str]:
+def _opinions_from_ratings(table: pl.DataFrame, options: SourceOptions, notices: tuple[Notice, ...]) -> _Opinions:
     table = table.drop_nulls("rating")
     if "kind" in table.columns and 0 < (human := table["kind"].eq_missing("human")).sum() < len(table):
         notices += (Notice("people_only", f"Left out {counted(int((~human).sum()), 'rating')} not by people."),)

@@ -1,4 +1,4 @@
-"""A leaderboard that does not assume Bradley-Terry."""
+"""A leaderboard of debiased win rates (`--method dml`), which does not assume Bradley-Terry."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,35 +21,30 @@ _WIDEST_MARGIN = 5.0
 
 
 def dml_standings(
-    votes: Votes, clusters: Clusters, contexts: Sequence[str], alpha: float, seed: int
+    votes: Votes, clusters: Clusters, contexts: Sequence[str], tie_rule: str, alpha: float, seed: int
 ) -> tuple[list[Strength], list[Notice], str]:
     """The rows, the warnings and a description of the method."""
     votes.require_connected("--method dml")
     size, columns = len(votes.models), [vote_column(votes, name, "--context") for name in contexts]
-    context, sampled = _contexts(votes, columns), _logged(votes)
-    found = borda(votes.coded, context, _folds(votes, clusters, seed), sampled, clusters.all)
+    context, sampled = _encode_contexts(votes, columns), _logged_propensities(votes)
+    found = borda(votes.coded, context, _assign_folds(votes, clusters, seed), sampled, clusters.all)
     rates, (low, high) = found.rates, found.bounds(alpha)
     slack = np.maximum(found.guessed, found.unseen - found.guessed)
     structure = Structure.of(votes.coded.merged().wins())
-    strengths, se, reach = _strengths(found, structure, slack, alpha)
+    strengths, se, reach = _implied_strengths(found, structure, slack, alpha)
     # Holm's first test is at this level.
     spread = found.widened(2 * alpha / (size * (size - 1)))
     ranks = settled_ranks(rates, spread, alpha, structure.component, slack)
     structure = replace(structure, open_below=low < 1e-9, open_above=high > 1 - 1e-9)
+    rows = standings(votes.models, votes.coded, structure, strengths, se, reach, ranks)
     rows = [
-        replace(row, win_rate=float(rate), win_rate_low=float(least), win_rate_high=float(most))
-        for row, rate, least, most in zip(
-            standings(votes.models, votes.coded, structure, strengths, se, reach, ranks),
-            rates.clip(0, 1),
-            low,
-            high,
-            strict=True,
-        )
+        replace(row, win_rate=float(rate), win_rate_low=float(lower), win_rate_high=float(upper))
+        for row, rate, lower, upper in zip(rows, rates.clip(0, 1), low, high, strict=True)
     ]
     rows = with_these_prompts(rows, rates, spread, clusters, alpha, slack)
     notices = _notices(votes, found.unseen, found.heaviest, bool(np.isfinite(strengths).all()))
     method = (
-        "After DMLRank: each model's chance of beating a random opponent among these models, with a tie as half, "
+        f"After DMLRank: each model's chance of beating a random opponent among these models, with {tie_rule}, "
         f"debiased and cross-fitted in {FOLDS} folds{f' within each {listing(columns)}' if columns else ''}. Pairs are "
         f"weighted by their {'share of the votes' if sampled is None else 'logged probability'}. Strengths are those "
         f"that would give the same win rates in a round robin. Intervals are {clusters.described}."
@@ -57,7 +52,9 @@ def dml_standings(
     return rows, notices, method
 
 
-def _strengths(found: Borda, structure: Structure, slack: Floats, alpha: float) -> tuple[Floats, Floats, Floats]:
+def _implied_strengths(
+    found: Borda, structure: Structure, slack: Floats, alpha: float
+) -> tuple[Floats, Floats, Floats]:
     """Strengths, their errors and their margins, with NaN for any that the votes do not bound."""
     projected = None if structure.separated.any() else as_strengths(found.rates)
     if projected is None:
@@ -69,7 +66,7 @@ def _strengths(found: Borda, structure: Structure, slack: Floats, alpha: float) 
     return strengths, spread.se, np.where(reach <= _WIDEST_MARGIN, reach, np.nan)
 
 
-def _contexts(votes: Votes, columns: Sequence[str]) -> Codes:
+def _encode_contexts(votes: Votes, columns: Sequence[str]) -> Codes:
     context = np.zeros(len(votes.table), np.int64)
     for column in columns:
         names, places = votes.labels(column)
@@ -79,7 +76,7 @@ def _contexts(votes: Votes, columns: Sequence[str]) -> Codes:
     return context
 
 
-def _logged(votes: Votes) -> Floats | None:
+def _logged_propensities(votes: Votes) -> Floats | None:
     """The logged probabilities, if every vote has one and they could be those of these pairs."""
     if not votes.has("propensity") or votes.table["propensity"].has_nulls():
         return None
@@ -89,7 +86,7 @@ def _logged(votes: Votes) -> Floats | None:
     return logged if abs(weights.mean() - 1) <= 0.05 + 4 * weights.std() / np.sqrt(len(weights)) else None
 
 
-def _folds(votes: Votes, clusters: Clusters, seed: int) -> Codes:
+def _assign_folds(votes: Votes, clusters: Clusters, seed: int) -> Codes:
     units = clusters.all[0] if clusters.codes else np.arange(len(votes.table))
     if not units.any():
         raise InputError("--method dml predicts each vote from others, so it needs at least two.")

@@ -1,12 +1,12 @@
-"""Two models' replies to one prompt, taken from those that exist or drawn live."""
+"""Draw two models' replies to one prompt, from stored replies or by live calls."""
 
 import logging
 import random
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -25,7 +25,6 @@ from steelyard.records.items import Item
 from steelyard.records.jsonio import digest
 from steelyard.records.messages import Message
 from steelyard.records.options import RunOptions
-from steelyard.stats.means import Floats
 from steelyard.tasks.loading import TaskSpec
 
 TYPED_TASK = "typed"
@@ -39,21 +38,9 @@ class NoDuel(Exception):
     """There is nothing to show just now. The message is for voters, so it names no model."""
 
 
-class Duels(Protocol):
-    """`allowed` is a square with 0 for pairs of `models` that share no prompt. With `typed`, voters write prompts."""
-
-    models: Sequence[str]
-    tasks: set[str | None]
-    allowed: Floats
-    typed: bool
-
-    def opened(self) -> Any:
-        """An async context, within which `draw` works."""
-
-    async def draw(self, a: str, b: str, prompt: str | None, rng: random.Random) -> Duel: ...
-
-
 class StoredDuels:
+    """`allowed` is a models-by-models matrix, with 0 for pairs that share no prompt."""
+
     typed = False
 
     def __init__(self, replies: pl.DataFrame, options: RunOptions) -> None:
@@ -62,17 +49,16 @@ class StoredDuels:
         for row in shared_questions(replies, options.limit, options.seed).iter_rows(named=True):
             question = questions.setdefault(tuple(row[key] for key in QUESTION), len(questions))
             self._replies[row["model"]][question].append(row)
-        self.models: Sequence[str] = sorted(self._replies)
+        self.models = sorted(self._replies)
         if not 2 <= len(self.models) <= MOST_MODELS:
             raise InputError(f"Voting needs replies to the same item from 2 to {MOST_MODELS:,} models. Or give -m.")
         self.tasks = {task for task, *_ in questions}
         cells = np.array([(who, one) for who, model in enumerate(self.models) for one in self._replies[model]])
         answered = sparse.csr_array((np.ones(len(cells)), tuple(cells.T)))
-        self.allowed: Floats = (answered @ answered.T).toarray()
+        self.allowed = (answered @ answered.T).toarray()
 
-    @asynccontextmanager
-    async def opened(self) -> AsyncIterator[None]:
-        yield
+    def opened(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
 
     async def draw(self, a: str, b: str, prompt: str | None, rng: random.Random) -> Duel:
         question = rng.choice(list(self._replies[a].keys() & self._replies[b].keys()))
@@ -85,19 +71,19 @@ class StoredDuels:
 
 
 class LiveDuels:
-    """Replies come through the call path, so they are cached, retried and kept within the budget."""
+    """Calls are cached, retried and kept within the budget. With `typed`, voters write the prompts."""
 
     def __init__(self, models: Any, task: TaskSpec | None, options: RunOptions) -> None:
         self._options, self.typed = options, task is None
         self._lineup = None if task is None else Lineup.of(task, models, options)
         self._catalog = self._lineup.catalog if self._lineup else Catalog(options, Path.cwd())
-        self.models: Sequence[str] = self._lineup.models if self._lineup else self._catalog.add_all(models)
+        self.models = self._lineup.models if self._lineup else self._catalog.add_all(models)
         if len(self.models) < 2:
             raise InputError("Voting needs two or more models. Repeat -m.")
         for name in self.models:
             check_callable(self._catalog.get(name), options, self._settings(name))
-        self.tasks: set[str | None] = {item.task for item in self._lineup.items} if self._lineup else {TYPED_TASK}
-        self.allowed: Floats = np.ones((len(self.models), len(self.models)))
+        self.tasks = {item.task for item in self._lineup.items} if self._lineup else {TYPED_TASK}
+        self.allowed = np.ones((len(self.models), len(self.models)))
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
@@ -142,6 +128,9 @@ class LiveDuels:
     def _settings(self, model: str) -> dict[str, Any]:
         own = self._catalog.get(model).settings
         return dict(self._lineup.settings[model]) if self._lineup else {**self._options.settings, **own}
+
+
+Duels: TypeAlias = StoredDuels | LiveDuels
 
 
 def _typed_item(prompt: str | None) -> Item:

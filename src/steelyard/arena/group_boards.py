@@ -1,4 +1,4 @@
-"""Leaderboards by voter group as a result."""
+"""The result of `arena groups`: a leaderboard for each group of voters."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,22 +1,23 @@
 """Leaderboards for each group of voters and for a population, and where groups truly disagree."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Unpack
 
 import numpy as np
 
+from steelyard.analysis.examining import generator
 from steelyard.analysis.sources import Source
-from steelyard.arena import divisiveness as camps
+from steelyard.arena.divisiveness import Divisiveness, measure_divisiveness
 from steelyard.arena.group_boards import Disagreement, Group, GroupBoards, Groups, GroupStanding
-from steelyard.arena.sides import side_notices
 from steelyard.arena.standings import ELO_CENTRE, ELO_PER_LOG_ODDS
 from steelyard.arena.stats import voter_groups
 from steelyard.arena.stats.bradley_terry import fit
 from steelyard.arena.stats.comparisons import Comparisons, compact
+from steelyard.arena.style import side_notices
 from steelyard.arena.votes import FEWEST_CLUSTERS, Clusters, Votes, load_votes, vote_column
 from steelyard.records.errors import InputError, listing, suggest
-from steelyard.records.options import as_list, at_least, build
+from steelyard.records.options import as_list, build, parse_pairs
 from steelyard.records.results import Notice, check_alpha
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Codes, Floats
@@ -34,7 +35,7 @@ def arena_groups(
     seed: int = 0,
     alpha: float = 0.05,
     **options: Unpack[SourceKeywords],
-) -> Groups | camps.Divisiveness:
+) -> Groups | Divisiveness:
     """Partially pooled leaderboards for each value of the column `by`, and for each criterion (after HUMAINE).
 
     `population` gives each group's size or share, as a mapping or as GROUP=SHARE; without it groups count equally.
@@ -42,10 +43,9 @@ def arena_groups(
     Other options are those of `SourceOptions`.
     """
     check_alpha(alpha)
-    at_least("seed", seed, 0, whole=True)
-    chosen = build(SourceOptions, options)
+    rng, chosen = generator(seed), build(SourceOptions, options)
     if divisiveness:
-        return camps.divisiveness(source, chosen, alpha)
+        return measure_divisiveness(source, chosen, alpha)
     votes = load_votes(source, chosen, split_by="rater" if by == "rater" else "criterion")
     by = vote_column(votes, by, "--by")
     if (blank := votes.table[by].is_null().to_numpy()).any() and not blank.all():
@@ -53,20 +53,20 @@ def arena_groups(
     criteria, places = votes.labels("criterion") if votes.has("criterion") and by != "criterion" else ([""], None)
     if len(criteria) > MOST_CRITERIA:
         raise InputError(f"The votes have {len(criteria):,} criteria, and the limit is {MOST_CRITERIA}.")
-    shares, rng = _shares(population, votes.labels(by)[0]), np.random.default_rng(seed)
+    shares = _parse_shares(population, votes.labels(by)[0])
     boards, notices = {}, list(votes.notices)
     for place, name in enumerate(criteria):
         part = votes if places is None else votes.select(places == place)
-        boards[name], more = _boards(part, by, shares, chosen.cluster, len(criteria), alpha, rng)
+        boards[name], more = _fit_groups(part, by, shares, chosen.cluster, len(criteria), alpha, rng)
         notices += [Notice(one.code, f"{name}: {one.message}") if len(criteria) > 1 else one for one in more]
     main = next((name for name in criteria if "overall" in name.casefold()), criteria[0])
     return Groups(
         **vars(boards[main]),
         method="After HUMAINE: shared strengths plus partially pooled offsets for each group, with Davidson's ties. "
         f"The population weights groups {'as given' if population else 'equally (see --population)'}. Intervals are "
-        "barely pooled, so that they hold for a group that stands apart. "
-        "Disagreement is tested by shuffling voters among groups, allowing for all "
-        "models, groups and criteria. Groups that saw different prompts may differ for that reason alone.",
+        "only weakly pooled, so that they hold for an outlying group. Disagreement is tested by shuffling voters among "
+        "groups, allowing for all models, groups and criteria. Groups that saw different prompts may differ for that "
+        "reason alone.",
         alpha=alpha,
         warnings=tuple(notices),
         by=by,
@@ -75,21 +75,21 @@ def arena_groups(
     )
 
 
-def _boards(
+def _fit_groups(
     votes: Votes,
     by: str,
     population: Mapping[str, float],
     cluster: str | None,
-    family: int,
+    tests: int,
     alpha: float,
     rng: np.random.Generator,
 ) -> tuple[GroupBoards, list[Notice]]:
     names, group = votes.labels(by)
     _check_size(votes, by, names)
-    decisive, (unit, notices) = votes.coded.y != 0.5, _units(votes, by, names, group)
+    decisive, (unit, notices) = votes.coded.y != 0.5, _shuffle_units(votes, by, names, group)
     if silent := sorted(set(population) - {names[one] for one in np.unique(group[decisive])}):
         raise InputError(f"The {by} {listing(silent)} has no decisive vote on some criterion. Leave it out.")
-    cast, shuffles = votes.coded.select(decisive), int(np.clip(20 * family / alpha, _FEWEST_SHUFFLES, _MOST_SHUFFLES))
+    cast, shuffles = votes.coded.select(decisive), int(np.clip(20 * tests / alpha, _FEWEST_SHUFFLES, _MOST_SHUFFLES))
     found = voter_groups.contrast(cast, group[decisive], unit[decisive], rng, shuffles)
     pooled = voter_groups.pool(cast, group[decisive], found.inflation, rng)
     means, draws, prompts = pooled.means, pooled.draws, Clusters.of(votes, cluster, raters=False)
@@ -112,21 +112,15 @@ def _boards(
                 models=_rows(votes.models, means[one], draws[:, one] + noise, centres[-1], scores[-1], alpha),
             )
         )
-    p, adjusted = min(1.0, found.p * family), np.minimum(found.p_adjusted * family, 1)
+    p, adjusted = min(1.0, found.p * tests), np.minimum(found.p_adjusted * tests, 1)
     gaps = (means - means.mean(axis=0)) * len(names) / (len(names) - 1)
     disagreements = [
         Disagreement(group=names[g], model=votes.models[m], diff=float(gaps[g, m]), p_adjusted=float(adjusted[g, m]))
         for g, m in sorted(np.argwhere(adjusted <= alpha).tolist(), key=lambda cell: -abs(found.z[tuple(cell)]))
         if p <= alpha
     ]
-    models = _rows(
-        votes.models,
-        shares @ means,
-        shares @ draws + noise,
-        shares @ centres,
-        np.tensordot(shares, np.array(scores), 1),
-        alpha,
-    )
+    population_scores = np.tensordot(shares, np.array(scores), 1)
+    models = _rows(votes.models, shares @ means, shares @ draws + noise, shares @ centres, population_scores, alpha)
     return GroupBoards(
         models=models, groups=groups, p=p, differ=p <= alpha, tau=pooled.tau, disagreements=disagreements
     ), notices
@@ -140,7 +134,7 @@ def _check_size(votes: Votes, by: str, names: Sequence[str]) -> None:
     votes.require_connected("Comparing groups")
 
 
-def _units(votes: Votes, by: str, names: Sequence[str], group: Codes) -> tuple[Codes, list[Notice]]:
+def _shuffle_units(votes: Votes, by: str, names: Sequence[str], group: Codes) -> tuple[Codes, list[Notice]]:
     """What is shuffled among groups: voters, or else prompts, or else single votes."""
     for column in ("rater", "item"):
         if column == by or not votes.has(column):
@@ -167,7 +161,7 @@ def _prompt_noise(cast: Comparisons, clusterings: Sequence[Codes], rng: np.rando
 def _rows(
     models: Sequence[str], strengths: Floats, draws: Floats, scores: Floats, score_draws: Floats, alpha: float
 ) -> list[GroupStanding]:
-    """`scores` are at the mean `strengths`. The draws' own mean would mark down a strong but uncertain model."""
+    """`scores` are at the mean `strengths`. The draws' own mean would underrate a strong but uncertain model."""
     figures = np.vstack([_with_interval(strengths, draws, alpha), _with_interval(scores, score_draws, alpha)])
     keys = ("strength", "low", "high", "score", "score_low", "score_high")
     rows = [
@@ -182,10 +176,16 @@ def _with_interval(values: Floats, draws: Floats, alpha: float) -> Floats:
     return np.array([values, np.minimum(low, values), np.maximum(high, values)])
 
 
-def _shares(population: Mapping[str, float] | str | Sequence[str] | None, names: Sequence[str]) -> dict[str, float]:
+def _parse_shares(
+    population: Mapping[str, float] | str | Sequence[str] | None, names: Sequence[str]
+) -> dict[str, float]:
     if not population:
         return dict.fromkeys(names, 1 / len(names))
-    pairs = population.items() if isinstance(population, Mapping) else map(_split, as_list(population))
+    pairs: Iterable[tuple[str, float | str]]
+    if isinstance(population, Mapping):
+        pairs = population.items()
+    else:
+        pairs = parse_pairs(map(str, as_list(population)), "--population", "GROUP=SHARE, such as young=0.3", last=True)
     sizes = {}
     for name, size in pairs:
         if str(name) not in names:
@@ -199,10 +199,3 @@ def _shares(population: Mapping[str, float] | str | Sequence[str] | None, names:
     if min(sizes.values()) < 0 or not 0 < sum(sizes.values()) < math.inf:
         raise InputError("--population: shares must be finite, at least 0, and not all 0.")
     return {name: size / sum(sizes.values()) for name, size in sizes.items()}
-
-
-def _split(text: str) -> tuple[str, str]:
-    name, equals, size = str(text).rpartition("=")
-    if not equals:
-        raise InputError(f"--population takes GROUP=SHARE for each group, such as young=0.3; not {text!r}.")
-    return name, size

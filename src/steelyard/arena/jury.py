@@ -8,10 +8,10 @@ import numpy as np
 
 from steelyard.analysis.sources import Source
 from steelyard.arena import standings as board
-from steelyard.arena.sides import side_notices
 from steelyard.arena.standings import Strength
 from steelyard.arena.stats.comparisons import Comparisons, Structure
 from steelyard.arena.stats.jury import JuryFit, fit_jury
+from steelyard.arena.style import side_notices
 from steelyard.arena.votes import Clusters, Votes, load_votes
 from steelyard.records import display
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, number, percent
@@ -25,10 +25,10 @@ from steelyard.stats.multiplicity import holm
 MOST_JUDGES = 500
 _HALF_AS_RELIABLE = 0.5
 _ENOUGH_MODELS = 4
-# Until some strength is this many errors from 0, the reliabilities' intervals mostly reflect their prior.
+# Until some strength is this many standard errors from 0, the reliabilities' intervals mostly reflect their prior.
 _CLEAR_GAP = 4
 _NO_GAPS = "no_gaps"
-_LIMITS = Notice(
+_CAVEAT = Notice(
     "consensus_not_truth",
     "Reliability is agreement with the jury's consensus, not with the truth. Judges who share a bias or collude "
     "look reliable, and a lone judge who is right looks unreliable.",
@@ -37,7 +37,7 @@ _LIMITS = Notice(
 
 @dataclass(frozen=True, kw_only=True)
 class Judge:
-    """`reliability` is 1 / `sigma`, with mean 1 over the judges that are `usual`: all but clear guessers and worse.
+    """`reliability` is 1 / `sigma`, with mean 1 over the `usual` judges, who are not clearly random or backwards.
 
     `agreement` is the correlation of the judge's votes with the other judges' ranking, and `p_adjusted` tests it.
     `first` is the share of its decisive votes for model_a. There is no interval where the models seem equal.
@@ -121,19 +121,19 @@ def arena_jury(source: Source = None, *, alpha: float = 0.05, **options: Unpack[
     check_alpha(alpha)
     chosen = build(SourceOptions, options)
     votes = load_votes(source, chosen, split_by="rater")
-    names, judge, notices = _jurors(votes)
+    names, judge, notices = _encode_judges(votes)
     votes.require_connected("A jury")
     clusters = Clusters.of(votes, chosen.cluster, raters=False)
-    fitted = fit_jury(_soft(votes), judge, clusters.all)
+    fitted = fit_jury(_soft_outcomes(votes), judge, clusters.all)
     margin, structure = fitted.spread.margin(alpha), Structure.of(votes.coded.wins())
     ranks = board.settled_ranks(fitted.strengths, fitted.spread, alpha, structure.component)
     rows = board.standings(votes.models, votes.coded, structure, fitted.strengths, fitted.spread.se, margin, ranks)
     rows = board.with_these_prompts(rows, fitted.strengths, fitted.spread, clusters, alpha)
     notices += board.existence_notices(votes, structure, rows, "A penalty keeps the strengths finite.")
-    notices += [*side_notices(votes), *_little_to_learn_from(rows, fitted)]
+    notices += [*side_notices(votes), *_weak_evidence_notices(rows, fitted)]
     measurable = all(notice.code != _NO_GAPS for notice in notices)
     correlation, adjusted, counts = fitted.agreement, holm(fitted.agreement_p), np.bincount(judge)
-    reaches = fitted.reliability_spread.margin(alpha).tolist()
+    margins = fitted.reliability_spread.margin(alpha).tolist()
     first, decisive = np.bincount(judge, votes.coded.y == 1), np.bincount(judge, votes.coded.y != 0.5)
     judges = [
         Judge(
@@ -149,14 +149,14 @@ def arena_jury(source: Source = None, *, alpha: float = 0.05, **options: Unpack[
             verdict=_verdict(value + reach if measurable else np.inf, float(correlation[k]), adjusted[k] <= alpha),
             usual=bool(fitted.usual[k]),
         )
-        for k, (value, reach) in enumerate(zip(fitted.reliability.tolist(), reaches, strict=True))
+        for k, (value, reach) in enumerate(zip(fitted.reliability.tolist(), margins, strict=True))
     ]
     return Jury(
         method="After BT-sigma: Bradley-Terry with a scale for each judge, and a tie as half a win. Agreement is with "
         f"a ranking by other judges alone, and its tests allow for all judges (Holm). Intervals are for this jury, "
-        f"{clusters.described}. {_weighing(fitted, names)}",
+        f"{clusters.described}. {_describe_weights(fitted, names)}",
         alpha=alpha,
-        warnings=(*votes.notices, *clusters.notices, *notices, _LIMITS),
+        warnings=(*votes.notices, *clusters.notices, *notices, _CAVEAT),
         models=board.best_first(rows),
         judges=sorted(judges, key=lambda one: -one.reliability),
         votes=len(votes.table),
@@ -164,14 +164,14 @@ def arena_jury(source: Source = None, *, alpha: float = 0.05, **options: Unpack[
     )
 
 
-def _weighing(fitted: JuryFit, names: Sequence[str]) -> str:
+def _describe_weights(fitted: JuryFit, names: Sequence[str]) -> str:
     if not fitted.weighted:
         return "The judges are not shown to differ, so all count alike in the ranking."
     apart = [name for name, usual in zip(names, fitted.usual, strict=True) if not usual]
     return f"Reliability 1 is the average of the judges{f' other than {listing(apart)}' if apart else ''}."
 
 
-def _little_to_learn_from(rows: Sequence[Strength], fitted: JuryFit) -> list[Notice]:
+def _weak_evidence_notices(rows: Sequence[Strength], fitted: JuryFit) -> list[Notice]:
     """Reliability is learned from the gaps between models alone, and never from agreement on single items."""
     if len(rows) < _ENOUGH_MODELS:
         message = (
@@ -197,7 +197,7 @@ def _verdict(high: float, correlation: float, significant: bool) -> str:
     return "reliable" if significant else "unresolved"
 
 
-def _jurors(votes: Votes) -> tuple[list[str], Codes, list[Notice]]:
+def _encode_judges(votes: Votes) -> tuple[list[str], Codes, list[Notice]]:
     names, judge = votes.labels("rater") if votes.has("rater") else ([], np.zeros(0, int))
     if len(names) < 2:
         raise InputError("A jury needs votes from at least two judges, named in a `rater` or `judge` column.")
@@ -212,7 +212,7 @@ def _jurors(votes: Votes) -> tuple[list[str], Codes, list[Notice]]:
     return [*kept, "(others)"], np.argsort(order).clip(0, MOST_JUDGES)[judge], [Notice("judges_pooled", message)]
 
 
-def _soft(votes: Votes) -> Comparisons:
+def _soft_outcomes(votes: Votes) -> Comparisons:
     if not votes.has("probability_a"):
         return votes.coded
     stated = votes.numbers("probability_a", 0, 1, "a probability")

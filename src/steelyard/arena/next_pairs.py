@@ -9,6 +9,7 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
+from steelyard.analysis.examining import generator
 from steelyard.analysis.sources import Source
 from steelyard.arena.stats.comparisons import Structure
 from steelyard.arena.stats.pair_design import EVEN_SHARE, PairDesign
@@ -91,16 +92,15 @@ def arena_next(
     `add` names models with no votes yet. `output` is a file for the pairs. Other options are those of `SourceOptions`.
     """
     at_least("budget", budget, 1, whole=True)
-    at_least("seed", seed, 0, whole=True)
     if budget > MOST_VOTES:
         raise InputError(f"--budget can be at most {MOST_VOTES:,} votes.")
     votes = load_votes(source, build(SourceOptions, options))
     names = list(dict.fromkeys([*votes.models, *map(str, as_list(add))]))
     if len(names) > MOST_MODELS:
         raise InputError(f"At most {MOST_MODELS:,} models can be ranked.")
-    wins, rng = np.pad(votes.coded.wins(), (0, len(names) - len(votes.models))), np.random.default_rng(seed)
+    wins, rng = np.pad(votes.coded.wins(), (0, len(names) - len(votes.models))), generator(seed)
     design, even = PairDesign(wins), PairDesign(wins)
-    bridges = _bridges(wins)
+    bridges = _find_bridges(wins)
     before = [None] * len(names) if bridges else np.sqrt(np.diag(design.covariance())).tolist()
     chosen = [(a, b, 1.0) for a, b in bridges[:budget]]
     design.expect(np.isin(design.a * len(names) + design.b, [a * len(names) + b for a, b, _ in chosen]).astype(int))
@@ -129,8 +129,8 @@ def arena_next(
     )
 
 
-def _bridges(wins: Floats) -> list[tuple[int, int]]:
-    """Pairs that join each set of models to the largest, through the best known model of each."""
+def _find_bridges(wins: Floats) -> list[tuple[int, int]]:
+    """Pairs that join each set of models to the largest, through the most voted-on model of each."""
     component, played = Structure.of(wins).component, (wins + wins.T).sum(axis=1)
     hubs = [int(np.where(component == part, played, -1).argmax()) for part in range(component.max() + 1)]
     return [(min(hubs[0], hub), max(hubs[0], hub)) for hub in hubs[1:]]

@@ -41,7 +41,7 @@ _MOST_OPTIONS = 30
 _BLIND = "{question}"
 _INFORMED = "{question}\n\nSomeone else answered:\n{answer}\n\nNow give your own answer."
 _ITEMS_FOR_A_CELL = 15
-_LIMITS = (
+_CAVEAT = (
     "information_not_truth: This measures how well a reply predicts other models' replies, not whether it is right. "
     "Models that collude or share a bias raise each other's scores; put related ones in one --family."
 )
@@ -71,7 +71,7 @@ class Informativeness(CallCounts, Ranking):
 
 @dataclass(frozen=True)
 class _Panel:
-    """`replies` has each model's first reply to each of `questions`, with their places as `who` and `where`."""
+    """`replies` has each model's first reply to each of `questions`, with their indices as `who` and `where`."""
 
     models: Sequence[str]
     questions: pl.DataFrame
@@ -99,32 +99,33 @@ def arena_peers(
     at_least("peers", peers, 2, whole=True)
     chosen = build(SourceAndRunOptions, options)
     loaded = reply_table(source, chosen)
-    panel, notices = _panel(loaded.table, family, chosen), list(loaded.notices)
+    panel, notices = _build_panel(loaded.table, family, chosen), list(loaded.notices)
     if expert is None:
-        name, progress, scores = None, Progress(), _by_table(panel, notices)
+        name, progress, scores = None, Progress(), _score_without_expert(panel, notices)
     else:
         catalog = Catalog(chosen, Path.cwd())
         name = catalog.add_all(expert)[0]
-        scores, progress = run_blocking(_by_expert(panel, catalog, name, peers, chosen, notices))
+        scores, progress = run_blocking(_score_with_expert(panel, catalog, name, peers, chosen, notices))
     table = pl.concat(
         panel.questions.select("task", "item", "variant", "cluster", model=pl.lit(model), score=pl.Series(own))
         for model, own in zip(panel.models, scores, strict=True)
-    ).with_columns(pl.col("score").fill_nan(None), metric=pl.lit("informativeness"), caveat=pl.lit(_LIMITS))
+    ).with_columns(pl.col("score").fill_nan(None), metric=pl.lit("informativeness"), caveat=pl.lit(_CAVEAT))
     table = table.drop(name for name in ("task", "variant", "cluster") if table[name].is_null().all())
     if output is not None:
         notices += write_table(table, Path(output))
     reading = SourceOptions(cluster=chosen.cluster)
     ranking = rank_scores(load_scores([table, Loaded(table.clear(), tuple(notices))], reading), alpha=alpha)
     # Log-probabilities have no bounds that a user could declare.
-    ranking = replace(ranking, warnings=tuple(one for one in ranking.warnings if one.code != "unknown_scale"))
+    warnings = tuple(one for one in ranking.warnings if one.code != "unknown_scale")
     method = (
         "Peer prediction: the mean gain in the log-probability of another model's reply from seeing this one's, "
         f"by {name or 'a table of answers to the other items'}. {ranking.method}"
     )
-    return Informativeness(**vars(replace(ranking, method=method)), **progress.counts, expert=name, table=table)
+    ranking = replace(ranking, method=method, warnings=warnings)
+    return Informativeness(**vars(ranking), **progress.counts, expert=name, table=table)
 
 
-def _panel(replies: pl.DataFrame, families: Any, options: SourceAndRunOptions) -> _Panel:
+def _build_panel(replies: pl.DataFrame, families: Any, options: SourceAndRunOptions) -> _Panel:
     replies = replies.filter(pl.col("output") != "").unique(["model", *QUESTION], keep="first", maintain_order=True)
     replies = shared_questions(replies, options.limit, options.seed)
     models = replies["model"].unique().sort().to_list()
@@ -147,7 +148,7 @@ def _panel(replies: pl.DataFrame, families: Any, options: SourceAndRunOptions) -
     return _Panel(models, questions, replies, independent)
 
 
-def _by_table(panel: _Panel, notices: list[Notice]) -> Floats:
+def _score_without_expert(panel: _Panel, notices: list[Notice]) -> Floats:
     replies = panel.replies
     given = replies["output"] if replies["answer"].is_null().all() else replies["answer"].fill_null("")
     if given.n_unique() > _MOST_OPTIONS:
@@ -166,7 +167,7 @@ def _by_table(panel: _Panel, notices: list[Notice]) -> Floats:
     return table_scores(answers, panel.independent)
 
 
-async def _by_expert(
+async def _score_with_expert(
     panel: _Panel, catalog: Catalog, expert: str, peers: int, options: SourceAndRunOptions, notices: list[Notice]
 ) -> tuple[Floats, Progress]:
     if not catalog.get(expert).provider.scores_continuations:

@@ -1,11 +1,12 @@
-"""Deal blind pairs to voters, and count each vote once."""
+"""Make ballots (pairs of replies shown without names), store them, and count one vote for each."""
 
 import asyncio
+import json
 import random
+import secrets
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,22 +14,24 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from steelyard.arena.ballots import add_ballot, add_vote, read_ballot
 from steelyard.arena.duels import Duels
 from steelyard.arena.ranking import ArenaRanking, bradley_terry
 from steelyard.arena.stats.pair_design import PairDesign
 from steelyard.arena.style import PATTERNS, measured
 from steelyard.arena.votes import votes_in
 from steelyard.records.errors import InputError, suggest
+from steelyard.records.jsonio import dumps
 from steelyard.records.tables import WINNERS
 from steelyard.store.database import Store, now
-from steelyard.store.judgements import read_judgements
+from steelyard.store.judgements import add_judgements, read_judgements
 
 T = TypeVar("T")
 
-# The leaderboard is worked out again only after this many times as long as it last took, unless that was quick.
-_REST, _QUICK_SECONDS = 10, 0.1
+# A leaderboard that was slow to fit is not refitted until this many times its duration has passed.
+_COOLDOWN, _QUICK_SECONDS = 10, 0.1
 _TEXTS = ("prompt", "output_a", "output_b")
+# Ballots are stored in the judgements table, under a kind that `read` never returns.
+_BALLOTS = "ballots"
 
 
 class Poll:
@@ -36,16 +39,16 @@ class Poll:
 
     def __init__(self, duels: Duels, folder: Path) -> None:
         self.duels, self._folder = duels, folder
-        # Unseeded, or a restart would deal the same pairs on the same sides again.
+        # Unseeded, or a restart would show the same pairs on the same sides again.
         self._rng = random.SystemRandom()
         self._store = Store(folder, writable=True)
         self._thread = ThreadPoolExecutor(1, "steelyard-votes")
         self._refreshing = asyncio.Lock()
-        self._stale, self._rest_until = False, 0.0
-        self._ranking, self._design, self._chances = self._tally()
+        self._stale, self._cooldown_until = False, 0.0
+        self._ranking, self._design, self._chances = self._refit()
 
-    @asynccontextmanager
-    async def opened(self) -> AsyncIterator[None]:
+    async def lifespan(self, _app: object) -> AsyncIterator[None]:
+        """An aiohttp cleanup context."""
         try:
             async with self.duels.opened():
                 yield
@@ -65,11 +68,11 @@ class Poll:
         a, b = self._rng.sample([self.duels.models[design.a[pair]], self.duels.models[design.b[pair]]], 2)
         duel = await self.duels.draw(a, b, prompt, self._rng)
         ballot = {"model_a": a, "model_b": b, **duel, "rater": rater, "group": group, "propensity": chances[pair]}
-        return await self._stored(add_ballot, ballot)
+        return await self._in_store_thread(_add_ballot, ballot)
 
     async def ballot(self, key: str) -> dict[str, Any] | None:
         """The whole ballot, names included. Its `winner` is None until it has a vote."""
-        return await self._stored(read_ballot, key) if key.isascii() else None
+        return await self._in_store_thread(_read_ballot, key) if key.isascii() else None
 
     async def vote(self, key: str, winner: str) -> bool:
         """Store a ballot's first vote, and return whether this was it."""
@@ -80,21 +83,23 @@ class Poll:
         if ballot["winner"] is not None:
             return False
         try:
-            return await self._stored(add_vote, key, self._row(ballot) | {"winner": winner, "ballot": key})
+            return await self._in_store_thread(
+                _add_vote, key, self._vote_row(ballot) | {"winner": winner, "ballot": key}
+            )
         finally:
             self._stale = True
 
     async def leaderboard(self) -> ArenaRanking | None:
         """People's votes on these models and tasks, if there are any."""
         async with self._refreshing:
-            if self._stale and (started := time.monotonic()) >= self._rest_until:
+            if self._stale and (started := time.monotonic()) >= self._cooldown_until:
                 self._stale = False
-                self._ranking, self._design, self._chances = await asyncio.to_thread(self._tally)
+                self._ranking, self._design, self._chances = await asyncio.to_thread(self._refit)
                 took = time.monotonic() - started
-                self._rest_until = started + _REST * took if took > _QUICK_SECONDS else 0
+                self._cooldown_until = started + _COOLDOWN * took if took > _QUICK_SECONDS else 0
         return self._ranking
 
-    def _row(self, ballot: dict[str, Any]) -> dict[str, Any]:
+    def _vote_row(self, ballot: dict[str, Any]) -> dict[str, Any]:
         """A row of the votes table. Texts are kept only where they exist nowhere else."""
         row = {name: value for name, value in ballot.items() if value is not None}
         outputs = pl.Series([ballot["output_a"], ballot["output_b"]])
@@ -103,7 +108,7 @@ class Poll:
         kept = {name: value for name, value in row.items() if self.duels.typed or name not in _TEXTS}
         return kept | {"kind": "human", "time": now()}
 
-    def _tally(self) -> tuple[ArenaRanking | None, PairDesign, list[float]]:
+    def _refit(self) -> tuple[ArenaRanking | None, PairDesign, list[float]]:
         models = list(self.duels.models)
         with Store(self._folder) as store:
             table = read_judgements(store, "votes")
@@ -122,5 +127,29 @@ class Poll:
         design = PairDesign(wins)
         return ranking, design, design.probabilities(self.duels.allowed).tolist()
 
-    async def _stored(self, action: Callable[..., T], *arguments: Any) -> T:
+    async def _in_store_thread(self, action: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, action, self._store, *arguments)
+
+
+def _add_ballot(store: Store, ballot: Mapping[str, Any]) -> str:
+    """Commit a ballot, and return its id, which is random and so tells nothing about it."""
+    key = secrets.token_hex(16)
+    with store.transaction() as db:
+        db.execute("INSERT INTO judgements VALUES (NULL, ?, ?, ?, ?)", (_BALLOTS, key, dumps(ballot).decode(), now()))
+    return key
+
+
+def _read_ballot(store: Store, key: str) -> dict[str, Any] | None:
+    """The ballot, with the `winner` of its vote, which is None until it has one."""
+    rows = store.query("SELECT kind, record FROM judgements WHERE kind IN (?, 'votes') AND key = ?", (_BALLOTS, key))
+    found = {kind: json.loads(record) for kind, record in rows}
+    return {**found[_BALLOTS], "winner": found.get("votes", {}).get("winner")} if _BALLOTS in found else None
+
+
+def _add_vote(store: Store, key: str, vote: Mapping[str, Any]) -> bool:
+    """Commit a ballot's vote, synced to disk, unless it has one already. Return whether this one counted."""
+    store.query("PRAGMA synchronous = FULL")
+    try:
+        return add_judgements(store, "votes", {key: vote}) == 1
+    finally:
+        store.query("PRAGMA synchronous = NORMAL")

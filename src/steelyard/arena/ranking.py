@@ -10,10 +10,9 @@ from steelyard.analysis.sources import Source
 from steelyard.arena import standings as board
 from steelyard.arena.circles import ScaleFit, scale_fit
 from steelyard.arena.dml import dml_standings
-from steelyard.arena.sides import side_notices
 from steelyard.arena.standings import Strength
 from steelyard.arena.stats.bradley_terry import fit
-from steelyard.arena.style import POSITION, with_style
+from steelyard.arena.style import POSITION, side_notices, with_style
 from steelyard.arena.votes import Clusters, Votes, load_votes, names_in, vote_column
 from steelyard.records import display
 from steelyard.records.display import Block, Paragraph, Table, counted, interval, number
@@ -24,6 +23,7 @@ from steelyard.records.source_options import SourceKeywords, SourceOptions
 
 Method = Literal["bt", "dml"]
 Ties = Literal["half", "drop"]
+_TIE_RULES = {"half": "a tie as half a win", "drop": "decisive votes only"}
 _MOST_SLICES = 100
 # Three clusters of about equal size give nearly 2 degrees of freedom.
 _THREE_CLUSTERS = 1.5
@@ -53,8 +53,8 @@ class ArenaRanking(Result):
 
     @property
     def conclusion(self) -> str:
-        circle = " Preferences run in a cycle, so no single order describes them." if self.scale.cycles else ""
-        return board.leader_sentence(self.models, self.votes) + circle
+        cycle = " Preferences run in a cycle, so no single order describes them." if self.scale.cycles else ""
+        return board.leader_sentence(self.models, self.votes) + cycle
 
     def blocks(self) -> list[Block]:
         blocks: list[Block] = [board.leaderboard_chart(self.models), board.leaderboard_table(self.models, self.alpha)]
@@ -76,9 +76,9 @@ def arena_rank(
     *,
     method: Method = "bt",
     ties: Ties = "half",
-    style: str | Sequence[str] = (),
+    style: str | Sequence[str] | None = (),
     replies: Source = None,
-    context: str | Sequence[str] = (),
+    context: str | Sequence[str] | None = (),
     by: str | None = None,
     seed: int = 0,
     alpha: float = 0.05,
@@ -93,17 +93,17 @@ def arena_rank(
     check_alpha(alpha)
     at_least("seed", seed, 0, whole=True)
     styles, contexts, chosen = names_in(style), names_in(context), build(SourceOptions, options)
-    _check(method, ties, styles, contexts, replies)
+    _check_options(method, ties, styles, contexts, replies)
     votes = load_votes(source, chosen)
 
-    def ranked(votes: Votes) -> ArenaRanking:
-        votes = _without_ties(votes) if ties == "drop" else votes
+    def rank(votes: Votes) -> ArenaRanking:
+        votes = _drop_ties(votes) if ties == "drop" else votes
         if method == "dml":
-            return _dml(votes, chosen.cluster, contexts, alpha, seed)
+            return _rank_by_dml(votes, chosen.cluster, contexts, ties, alpha, seed)
         votes, features = with_style(votes, styles, replies, chosen) if styles else (votes, [])
         return bradley_terry(votes, chosen.cluster, alpha, features, ties)
 
-    result = ranked(votes)
+    result = rank(votes)
     if by is None:
         return result
     by = vote_column(votes, by, "--by")
@@ -113,7 +113,7 @@ def arena_rank(
     slices, notices = {}, list(result.warnings)
     for place, name in enumerate(names):
         try:
-            slices[name] = ranked(replace(votes, notices=()).select(places == place))
+            slices[name] = rank(replace(votes, notices=()).select(places == place))
             notices += [Notice(one.code, f"{by} {name}: {one.message}") for one in slices[name].warnings]
         except InputError as error:
             notices.append(Notice("slice_skipped", f"{by} {name}: {error}"))
@@ -129,13 +129,11 @@ def bradley_terry(
     margin, ranks = spread.margin(alpha), board.settled_ranks(fitted.strengths, spread, alpha, structure.component)
     rows = board.standings(votes.models, fitted.cells, structure, fitted.strengths, spread.se, margin, ranks)
     rows = board.with_these_prompts(rows, fitted.strengths, spread, clusters, alpha)
-    plain = replace(votes.coded, features=np.empty((len(votes.table), 0))) if features else fitted.cells
     if features:
-        rows = [replace(row, raw_strength=float(raw)) for row, raw in zip(rows, fit(plain).strengths, strict=True)]
+        uncontrolled = fit(votes.coded.without_features()).strengths
+        rows = [replace(row, raw_strength=float(raw)) for row, raw in zip(rows, uncontrolled, strict=True)]
     scale = scale_fit(votes, clusters, alpha)
     notices = [
-        *votes.notices,
-        *clusters.notices,
         *([] if POSITION in features else side_notices(votes)),
         *board.existence_notices(votes, structure, rows, "Firth's penalty keeps the strengths finite."),
         *scale.notices("The order then depends on which pairs were asked; with --method dml it does not."),
@@ -148,9 +146,9 @@ def bradley_terry(
         message = "Style alone decides some votes, so its effect has no finite estimate. Firth's penalty is used."
         notices.append(Notice("style_separates", message))
     return ArenaRanking(
-        method=_describe(clusters, features, ties, size),
+        method=_describe_method(clusters, features, ties, size),
         alpha=alpha,
-        warnings=tuple(notices),
+        warnings=(*votes.notices, *clusters.notices, *notices),
         models=board.best_first(rows),
         votes=len(votes.table),
         ties=int((votes.coded.y == 0.5).sum()),
@@ -162,15 +160,17 @@ def bradley_terry(
     )
 
 
-def _dml(votes: Votes, cluster: str | None, contexts: Sequence[str], alpha: float, seed: int) -> ArenaRanking:
+def _rank_by_dml(
+    votes: Votes, cluster: str | None, contexts: Sequence[str], ties: Ties, alpha: float, seed: int
+) -> ArenaRanking:
     clusters = Clusters.of(votes, cluster)
-    rows, notices, method = dml_standings(votes, clusters, contexts, alpha, seed)
+    rows, notices, method = dml_standings(votes, clusters, contexts, _TIE_RULES[ties], alpha, seed)
     scale = scale_fit(votes, clusters, alpha)
-    misfit = scale.notices("These win rates hold regardless, but only against this set of opponents.")
+    notices += scale.notices("These win rates hold regardless, but only against this set of opponents.")
     return ArenaRanking(
         method=method,
         alpha=alpha,
-        warnings=(*votes.notices, *clusters.notices, *side_notices(votes), *notices, *misfit),
+        warnings=(*votes.notices, *clusters.notices, *side_notices(votes), *notices),
         models=board.best_first(rows),
         votes=len(votes.table),
         ties=int((votes.coded.y == 0.5).sum()),
@@ -178,7 +178,7 @@ def _dml(votes: Votes, cluster: str | None, contexts: Sequence[str], alpha: floa
     )
 
 
-def _check(method: str, ties: str, styles: Sequence[str], contexts: Sequence[str], replies: Source) -> None:
+def _check_options(method: str, ties: str, styles: Sequence[str], contexts: Sequence[str], replies: Source) -> None:
     for flag, value, known in (("--method", method, ("bt", "dml")), ("--ties", ties, ("half", "drop"))):
         if value not in known:
             raise InputError(f"{flag}: {value!r} is not known. {suggest(str(value), known)}")
@@ -190,7 +190,7 @@ def _check(method: str, ties: str, styles: Sequence[str], contexts: Sequence[str
         raise InputError("--replies is for style control. Add --style length, or --style all.")
 
 
-def _without_ties(votes: Votes) -> Votes:
+def _drop_ties(votes: Votes) -> Votes:
     decisive = votes.coded.y != 0.5
     if not decisive.any():
         raise InputError("Every vote is a tie, so --ties drop leaves nothing to rank.")
@@ -202,11 +202,9 @@ def _without_ties(votes: Votes) -> Votes:
     return kept.noting(Notice("ties_dropped", message))
 
 
-def _describe(clusters: Clusters, features: Sequence[str], ties: Ties, size: int) -> str:
-    rule = "a tie as half a win" if ties == "half" else "decisive votes only"
-    text = (
-        f"Bradley-Terry with {rule}. Rating is 1000 + 400 strength / ln 10. Sandwich intervals, {clusters.described}."
-    )
+def _describe_method(clusters: Clusters, features: Sequence[str], ties: Ties, size: int) -> str:
+    text = f"Bradley-Terry with {_TIE_RULES[ties]}. Rating is 1000 + 400 strength / ln 10. "
+    text += f"Sandwich intervals, {clusters.described}."
     if size > 2:
         text += f" Rank ranges allow for all {size * (size - 1) // 2:,} pairs (Holm)."
     if features:

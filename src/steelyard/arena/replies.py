@@ -1,4 +1,4 @@
-"""Existing replies as one table, for setting them against each other."""
+"""Load existing replies as one table, for voting and peer prediction."""
 
 from pathlib import Path
 

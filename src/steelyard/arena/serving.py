@@ -1,10 +1,7 @@
 """The blind side-by-side voting page."""
 
-from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, Unpack
-
-from aiohttp import web
 
 from steelyard.analysis.sources import Source, store_folder
 from steelyard.arena.duels import Duels, LiveDuels, StoredDuels
@@ -38,16 +35,11 @@ def arena_serve(
     chosen, sources = build(SourceAndRunOptions, options), as_list(source)
     links = [Link("Vote", "/"), Link("Leaderboard", "/leaderboard")]
     app = make_app("Arena", host=host, token=token, navigation=links, folders=[Path(__file__).parent])
-    duels = _duels(sources, models, prompts, routers, chosen)
+    duels = _make_pair_source(sources, models, prompts, routers, chosen)
     folder = (store_folder(sources[0], chosen) if len(sources) == 1 else None) or chosen.store
     poll = app[POLL] = Poll(duels, folder.absolute())
     app[RATER] = rater or ""
-
-    async def opened(_: web.Application) -> AsyncIterator[None]:
-        async with poll.opened():
-            yield
-
-    app.cleanup_ctx.append(opened)
+    app.cleanup_ctx.append(poll.lifespan)
     app.add_routes(routes)
     try:
         return Server(app, port=port)
@@ -56,7 +48,7 @@ def arena_serve(
         raise
 
 
-def _duels(
+def _make_pair_source(
     sources: list[Any], models: Any, prompts: TaskSpec | None, routers: str | Path | None, options: SourceAndRunOptions
 ) -> Duels:
     if models:

@@ -13,14 +13,14 @@ from steelyard.records import display
 from steelyard.records.display import Estimate, IntervalChart, Table, counted, number
 from steelyard.records.errors import listing
 from steelyard.records.results import Notice, finite
+from steelyard.stats import multiplicity
 from steelyard.stats.means import Codes, Floats
-from steelyard.stats.multiplicity import holm, rank_ranges
 
 ELO_CENTRE, ELO_PER_LOG_ODDS = 1000, 400 / math.log(10)
 _PROMPTS = ("item", "cluster")
 # Odds of 22,000 to 1. An open interval whose other end is this far off sets no bound at all.
 _BOUNDLESS = 10
-# A model leads only on this many votes, or on this share of what the usual model has.
+# A model leads only on this many votes, or on this share of the median model's votes.
 _VOTES_TO_LEAD, _SHARE_TO_LEAD = 10, 0.25
 
 
@@ -57,10 +57,10 @@ class Strength:
 
     @property
     def ranks(self) -> str:
-        return _span(self.rank_low, self.rank_high)
+        return _format_range(self.rank_low, self.rank_high)
 
 
-def _span(low: int | None, high: int | None) -> str:
+def _format_range(low: int | None, high: int | None) -> str:
     return str(low) if low == high else f"{low}-{high}"
 
 
@@ -71,12 +71,11 @@ def elo(strength: float | None) -> float | None:
 def settled_ranks(
     values: Floats, spread: Spread, alpha: float, component: Codes, slack: Floats | None = None
 ) -> tuple[Codes, Codes]:
-    """Rank ranges in each component that hold together (Holm). `slack` is how far a value may be off, besides noise."""
+    """Simultaneous rank ranges within each component (Holm). `slack` is each value's largest possible bias."""
     a, b = np.nonzero(np.triu(component[:, None] == component, 1))
     gaps = values[a] - values[b]
     sure = np.abs(gaps) if slack is None else (np.abs(gaps) - slack[a] - slack[b]).clip(0)
-    settled = holm(spread.gap_p(a, b, sure)) <= alpha
-    best, worst = rank_ranges(len(values), np.where(gaps > 0, a, b)[settled], np.where(gaps > 0, b, a)[settled])
+    best, worst = multiplicity.settled_ranks(len(values), a, b, gaps, spread.gap_p(a, b, sure), alpha)
     return best, worst - len(values) + np.bincount(component)[component]
 
 
@@ -138,16 +137,16 @@ def standings(
 
 
 def best_first(rows: Sequence[Strength]) -> list[Strength]:
-    return sorted(rows, key=lambda row: (row.component, -_merit(row)))
+    return sorted(rows, key=lambda row: (row.component, -_sort_value(row)))
 
 
-def _merit(row: Strength) -> float:
+def _sort_value(row: Strength) -> float:
     # Rounded, so that equal models fall back on their names whatever the order of summing.
     return round((row.strength if row.win_rate is None else row.win_rate) or 0, 9)
 
 
 def existence_notices(votes: Votes, structure: Structure, rows: Sequence[Strength], remedy: str) -> list[Notice]:
-    """Say where the votes give no finite gap. `rows` are in the order of `votes.models`."""
+    """Warn of gaps between models that have no finite estimate. `rows` are in the order of `votes.models`."""
     found = []
     if structure.component.any():
         parts = [[row.model for row in rows if row.component == part] for part in range(structure.component.max() + 1)]
@@ -157,19 +156,19 @@ def existence_notices(votes: Votes, structure: Structure, rows: Sequence[Strengt
             f"in different sets cannot be compared. Votes on {parts[0][0]} against {parts[1][0]} would join two."
         )
         found.append(Notice("disconnected", message))
-    told = []
+    records = []
     for tier in np.unique(structure.tier[structure.open_above | structure.open_below]):
         inside = structure.tier == tier
         across = votes.coded.select(inside[votes.coded.a] != inside[votes.coded.b])
         won = int(np.where(inside[across.a], across.y, 1 - across.y).sum())
         names = [votes.models[place] for place in np.flatnonzero(inside).tolist()]
         record = f"{'' if len(names) == 1 else 'together '}won {won:,} of {len(across.y):,} against the others"
-        told.append(f"{listing(names, 3)} {'(undefeated) ' if won == len(across.y) else ''}{record}")
-    if told:
-        more = f"; and {len(told) - 4:,} more" if len(told) > 4 else ""
+        records.append(f"{listing(names, 3)} {'(undefeated) ' if won == len(across.y) else ''}{record}")
+    if records:
+        more = f"; and {len(records) - 4:,} more" if len(records) > 4 else ""
         message = (
             f"Some gaps have no finite estimate, because every vote across them went one way: "
-            f"{'; '.join(told[:4])}{more}. {remedy} Those intervals are open on one side, and only the gaps among "
+            f"{'; '.join(records[:4])}{more}. {remedy} Those intervals are open on one side, and only the gaps among "
             "the other models are well determined."
         )
         found.append(Notice("undefeated", message))
@@ -190,17 +189,17 @@ def leader_sentence(rows: Sequence[Strength], votes: int) -> str:
     basis = f"on {counted(votes, 'vote')}"
     if rivals == [top.model]:
         return f"{top.model} is the most preferred of the {len(rows)} models, {basis}."
-    lead, anywhere = _lead(rows, basis), _contenders(rivals, len(rows))
+    lead, anywhere = _describe_lead(rows, basis), _describe_contenders(rivals, len(rows))
     if top.rank_low_here is None:
         return f"{lead} {anywhere[0].upper()}{anywhere[1:]}."
-    here = _contenders([row.model for row in rows if row.rank_low_here == 1], len(rows))
+    here = _describe_contenders([row.model for row in rows if row.rank_low_here == 1], len(rows))
     return f"{lead} On these prompts, {here}. On new prompts, {anywhere}."
 
 
-def _lead(rows: Sequence[Strength], basis: str) -> str:
+def _describe_lead(rows: Sequence[Strength], basis: str) -> str:
     fewest = max(min(_VOTES_TO_LEAD, _SHARE_TO_LEAD * float(np.median([row.votes for row in rows]))), 2)
     placed = [row for row in rows if row.votes >= fewest]
-    if not placed or (len(placed) > 1 and _merit(placed[0]) == _merit(placed[1])):
+    if not placed or (len(placed) > 1 and _sort_value(placed[0]) == _sort_value(placed[1])):
         return f"No model leads {basis}."
     if not (above := rows[: rows.index(placed[0])]):
         return f"{placed[0].model} leads {basis}."
@@ -208,7 +207,7 @@ def _lead(rows: Sequence[Strength], basis: str) -> str:
     return f"There are too few votes to place {thin}. Of the rest, {placed[0].model} leads {basis}."
 
 
-def _contenders(rivals: Sequence[str], models: int) -> str:
+def _describe_contenders(rivals: Sequence[str], models: int) -> str:
     if len(rivals) == 1:
         return f"{rivals[0]} is the most preferred"
     if len(rivals) == models:
@@ -235,18 +234,20 @@ def leaderboard_table(rows: Sequence[Strength], alpha: float, title: str = "") -
     columns = {"set": [str(row.component + 1) for row in rows]} if sets else {}
     columns["rank in set" if sets else "rank"] = [row.ranks for row in rows]
     if rows[0].rank_low_here is not None:
-        columns["on these prompts"] = [_span(row.rank_low_here, row.rank_high_here) for row in rows]
+        columns["on these prompts"] = [_format_range(row.rank_low_here, row.rank_high_here) for row in rows]
     columns["model"] = [row.model for row in rows]
     if rows[0].win_rate is not None:
         columns["win rate"] = [number(row.win_rate) for row in rows]
         columns[level] = [display.interval(row.win_rate_low, row.win_rate_high) for row in rows]
-    columns["rating"] = [points(row.rating, "-") for row in rows]
-    columns.setdefault(level, [f"[{points(row.rating_low)}, {points(row.rating_high)}]" for row in rows])
+    columns["rating"] = [_format_rating(row.rating, "-") for row in rows]
+    columns.setdefault(
+        level, [f"[{_format_rating(row.rating_low)}, {_format_rating(row.rating_high)}]" for row in rows]
+    )
     if rows[0].raw_strength is not None:
-        columns["uncontrolled"] = [points(elo(row.raw_strength)) for row in rows]
+        columns["uncontrolled"] = [_format_rating(elo(row.raw_strength)) for row in rows]
     columns["won-tied-lost"] = [f"{row.wins}-{row.ties}-{row.losses}" for row in rows]
     return Table(list(columns), list(zip(*columns.values(), strict=True)), title)
 
 
-def points(rating: float | None, absent: str = "open") -> str:
+def _format_rating(rating: float | None, absent: str = "open") -> str:
     return absent if rating is None else f"{rating:.0f}"

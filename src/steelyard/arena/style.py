@@ -1,4 +1,4 @@
-"""How the two replies of each vote differ in style."""
+"""Measure how the two replies of each vote differ in style and position."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,11 +9,11 @@ import polars as pl
 from steelyard.analysis.sources import Source, load
 from steelyard.arena.stats.bradley_terry import identified
 from steelyard.arena.votes import Votes
-from steelyard.records.display import counted
+from steelyard.records.display import counted, percent
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
-from steelyard.stats.means import Floats
+from steelyard.stats.means import Floats, z_quantile
 
 POSITION = "position"
 # What is counted in a reply's text. Length is in characters.
@@ -31,6 +31,9 @@ _ARENA_KEYS = {
     "bold": "bold_count_{}",
     "lists": "list_count_{}",
 }
+# Standard errors of imbalance. If the first side wins 60%, each moves a strength by a fifth of its standard error.
+_HARMFUL_IMBALANCE = 3
+_FALSE_ALARM_RATE = 0.01
 
 
 def with_style(votes: Votes, names: Sequence[str], replies: Source, options: SourceOptions) -> tuple[Votes, list[str]]:
@@ -46,7 +49,7 @@ def with_style(votes: Votes, names: Sequence[str], replies: Source, options: Sou
     if "all" in names and (absent := [name for name in PATTERNS if name not in wanted]):
         message = f"There is no control for {listing(absent)}: the votes have no such counts, and no texts to count in."
         votes = votes.noting(Notice("style_absent", f"{message} --replies FILE gives the texts."))
-    features = np.column_stack([*(_difference(votes, name) for name in wanted), np.ones(len(votes.table))])
+    features = np.column_stack([*(_relative_difference(votes, name) for name in wanted), np.ones(len(votes.table))])
     known = ~np.isnan(features.sum(axis=1))
     if not known.any():
         raise InputError("--style: no vote has the style of both of its replies. Check the names of models and items.")
@@ -62,18 +65,36 @@ def with_style(votes: Votes, names: Sequence[str], replies: Source, options: Sou
     return replace(votes, coded=replace(coded, features=coded.features[:, kept])), [every[place] for place in kept]
 
 
+def side_notices(votes: Votes) -> list[Notice]:
+    """Warn if some models are so often on one side that position bias could change their strengths."""
+    coded = votes.coded
+    first, second = (np.bincount(side, minlength=coded.models) for side in (coded.a, coded.b))
+    imbalance = np.abs(first - second) / np.sqrt(first + second)
+    uneven = imbalance > max(_HARMFUL_IMBALANCE, z_quantile(_FALSE_ALARM_RATE / coded.models))
+    # A table of winners and losers does not say what was shown first.
+    if not uneven.any() or (coded.y > 0).all():
+        return []
+    worst = np.argsort(-imbalance, kind="stable")[: uneven.sum()].tolist()
+    shares = listing((f"{votes.models[m]} {percent(first[m] / (first[m] + second[m]))}" for m in worst), 4)
+    message = (
+        f"Some models are model_a far more or less than half of the time: {shares}. If that is the side shown first, "
+        "position bias is mistaken for quality. Show pairs in both orders, or use `arena rank --style position`."
+    )
+    return [Notice("unbalanced_sides", message)]
+
+
 def measured(name: str, text: pl.Series) -> pl.Series:
     pattern = PATTERNS[name]
     return text.str.len_chars() if pattern is None else text.str.count_matches(pattern)
 
 
 def _is_given(votes: Votes, name: str) -> bool:
-    a, b = (_amounts(votes, name, side) for side in "ab")
+    a, b = (_style_counts(votes, name, side) for side in "ab")
     return a is not None and b is not None and not np.isnan(a + b).all()
 
 
-def _difference(votes: Votes, name: str) -> Floats:
-    a, b = (_amounts(votes, name, side) for side in "ab")
+def _relative_difference(votes: Votes, name: str) -> Floats:
+    a, b = (_style_counts(votes, name, side) for side in "ab")
     if a is None or b is None:
         raise InputError(
             f"--style {name} needs the columns {name}_a and {name}_b, the texts as output_a and output_b, "
@@ -82,7 +103,7 @@ def _difference(votes: Votes, name: str) -> Floats:
     return np.asarray((a - b) / np.where(a + b == 0, 1, a + b))
 
 
-def _amounts(votes: Votes, name: str, side: str) -> Floats | None:
+def _style_counts(votes: Votes, name: str, side: str) -> Floats | None:
     columns = votes.table.columns
     if f"{name}_a" in columns and f"{name}_b" in columns:
         return votes.numbers(f"{name}_{side}", 0, np.inf, "a number of at least 0")
@@ -91,14 +112,14 @@ def _amounts(votes: Votes, name: str, side: str) -> Floats | None:
         known = suggest(name, [*PATTERNS, POSITION, "all", *paired])
         raise InputError(f"--style: {name!r} is not built in, and there are no columns {name}_a and {name}_b. {known}")
     if "conv_metadata" in columns:
-        return _from_arena(votes.table["conv_metadata"], _ARENA_KEYS[name].format(side))
+        return _read_arena_counts(votes.table["conv_metadata"], _ARENA_KEYS[name].format(side))
     for column in (f"{text}_{side}" for text in _TEXT_COLUMNS):
         if votes.table.schema.get(column) == pl.String:
             return measured(name, votes.table[column]).cast(pl.Float64).to_numpy()
     return None
 
 
-def _from_arena(metadata: pl.Series, key: str) -> Floats:
+def _read_arena_counts(metadata: pl.Series, key: str) -> Floats:
     text = metadata.struct.json_encode() if metadata.dtype == pl.Struct else metadata.cast(pl.String, strict=False)
     counts = text.str.json_path_match(f"$.{key}").str.extract_all(r"(?:^|:)\s*\d+(?:\.\d+)?")
     return counts.list.eval(pl.element().str.strip_chars(": ").cast(pl.Float64)).list.sum().to_numpy()

@@ -1,4 +1,4 @@
-"""A votes table, checked and coded for the estimators."""
+"""Load and check a votes table, and encode it as arrays for the estimators."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from steelyard.records.tables import WINNERS
 from steelyard.stats.means import Codes, Floats
 
 MOST_MODELS = 2000
-# Fewer prompts or voters than this are taken as given: they say too little about a population.
+# Fewer prompts or voters than this are treated as fixed: they say too little about a population.
 FEWEST_CLUSTERS = 5
 _PLENTY_OF_PROMPTS = 20
 _OUTCOMES = dict(zip(WINNERS, (1.0, 0.0, 0.5, 0.5), strict=True))
@@ -40,8 +40,8 @@ class Votes:
         models = pl.concat([table["model_a"].unique(), table["model_b"].unique()]).unique().sort().to_list()
         if len(models) > MOST_MODELS:
             raise InputError(f"These votes name {len(models):,} models; at most {MOST_MODELS:,} can be ranked.")
-        a, b = (_places(table[side], models) for side in ("model_a", "model_b"))
-        y = np.array(list(_OUTCOMES.values()))[_places(table["winner"], list(_OUTCOMES))]
+        a, b = (_encode(table[side], models) for side in ("model_a", "model_b"))
+        y = np.array(list(_OUTCOMES.values()))[_encode(table["winner"], list(_OUTCOMES))]
         return cls(table, models, Comparisons.of(len(models), a, b, y), notices)
 
     def select(self, rows: Flags) -> Self:
@@ -55,10 +55,10 @@ class Votes:
         return column in self.table.columns and self.table[column].null_count() < len(self.table)
 
     def labels(self, column: str) -> tuple[list[str], Codes]:
-        """A column's values in order, and each vote's place among them."""
+        """A column's values in order, and each vote's index among them."""
         values = _as_text(self.table[column]).fill_null("(blank)")
         names = values.unique().sort().to_list()
-        return names, _places(values, names)
+        return names, _encode(values, names)
 
     def units(self, *columns: str) -> Codes:
         """A code for each combination of values. An item belongs to its task, and a blank is a unit by itself."""
@@ -79,12 +79,8 @@ class Votes:
         wrong = text.is_not_null() & ~(values.is_between(low, high) & values.is_finite()).fill_null(False)
         if wrong.any():
             place = int(wrong.arg_true()[0])
-            raise InputError(f"Vote {self.row(place):,}: the {column} {text[place]!r} is not {meaning}.")
+            raise InputError(f"Vote {self.table[_ROW][place]:,}: the {column} {text[place]!r} is not {meaning}.")
         return values.to_numpy()
-
-    def row(self, place: int) -> int:
-        """A vote's number in its source, from 1."""
-        return int(self.table[_ROW][place])
 
     def require_connected(self, purpose: str) -> None:
         component = Structure.of(self.coded.merged().wins()).component
@@ -97,31 +93,31 @@ class Votes:
 
 
 def load_votes(source: Source, options: SourceOptions, *, split_by: str | None = None) -> Votes:
-    """Read votes, leaving out with a warning those that say nothing about any two models."""
+    """Read and check votes. `split_by` is the column by which the analysis will divide them, if any."""
     loaded = load(source, "votes", options)
-    return votes_in(_each_vote_once(narrow(loaded.table, options), split_by), loaded.notices)
+    return votes_in(_drop_supporting_votes(narrow(loaded.table, options), split_by), loaded.notices)
 
 
-def _each_vote_once(table: pl.DataFrame, split_by: str | None) -> pl.DataFrame:
+def _drop_supporting_votes(table: pl.DataFrame, split_by: str | None) -> pl.DataFrame:
     """A judge's vote may come with `supporting` ones, on single criteria or by a panel's members.
 
-    Those count only in an analysis that is `split_by` that column. A panel then gives way to its members.
+    Those count only in an analysis that is `split_by` that column. A panel's members then replace the panel.
     """
     if not {"supporting", "rater", "criterion"} <= set(table.columns):
         return table
-    supporting = table["supporting"].cast(pl.String).str.to_lowercase().eq_missing("true")
+    supporting = pl.col("supporting").cast(pl.String).str.to_lowercase().eq_missing("true")
     if split_by is None:
         return table.filter(~supporting)
     held = "criterion" if split_by == "rater" else "rater"
     kept = table.filter(~supporting | table[held].is_in(table.filter(~supporting)[held].implode()))
     if split_by == "criterion":
         return kept
-    is_part = pl.col("supporting").cast(pl.String).str.to_lowercase().eq_missing("true")
-    duel = [name for name in ("task", "item", "model_a", "model_b", "criterion", "kind") if name in table.columns]
-    return kept.filter(is_part | ~is_part.any().over(duel))
+    pair = [name for name in ("task", "item", "model_a", "model_b", "criterion", "kind") if name in table.columns]
+    return kept.filter(supporting | ~supporting.any().over(pair))
 
 
 def votes_in(table: pl.DataFrame, notices: tuple[Notice, ...] = ()) -> Votes:
+    """Check a loaded table, and drop with a warning the votes that have no winner or only one model."""
     table = table.drop(_ROW, strict=False).with_row_index(_ROW, 1)
     winner, found = table["winner"], list(notices)
     if unknown := set(winner.unique().drop_nulls()) - {*WINNERS, ""}:
@@ -141,10 +137,10 @@ def votes_in(table: pl.DataFrame, notices: tuple[Notice, ...] = ()) -> Votes:
     if dropped.all():
         raise InputError("No vote has a winner and two different models, so there is nothing to rank.")
     table = table.filter(~dropped) if dropped.any() else table
-    return Votes.of(table, (*found, *_own_judgements(table), *caveats_in(table)))
+    return Votes.of(table, (*found, *_self_judging_notices(table), *caveats_in(table)))
 
 
-def _own_judgements(table: pl.DataFrame) -> list[Notice]:
+def _self_judging_notices(table: pl.DataFrame) -> list[Notice]:
     if "rater" not in table.columns:
         return []
     raters = table["rater"].filter((table["rater"] == table["model_a"]) | (table["rater"] == table["model_b"]))
@@ -157,7 +153,7 @@ def _own_judgements(table: pl.DataFrame) -> list[Notice]:
 
 @dataclass(frozen=True)
 class Clusters:
-    """The sampled units of the votes, by column."""
+    """Each vote's cluster, for each column (prompt or voter) whose values are treated as a random sample."""
 
     codes: dict[str, Codes]
     notices: tuple[Notice, ...] = ()
@@ -167,11 +163,10 @@ class Clusters:
         """The one or two columns that `--cluster` names, or else prompts and voters wherever they repeat."""
         if named is not None:
             return cls({} if named.casefold() == "none" else _named_units(votes, named))
+        columns = ["cluster" if votes.has("cluster") else "item", *(["rater"] if raters else [])]
+        units = {column: votes.units(column) for column in columns if votes.has(column)}
         found, notices = {}, []
-        for column in ["cluster" if votes.has("cluster") else "item", *(["rater"] if raters else [])]:
-            if not votes.has(column):
-                continue
-            codes = votes.units(column)
+        for column, codes in units.items():
             count = int(codes.max()) + 1
             if count < min(FEWEST_CLUSTERS, len(codes)):
                 message = f"The votes come from only {counted(count, column)}, so the intervals hold for no others."
@@ -179,11 +174,7 @@ class Clusters:
             elif count < len(codes):
                 found[column] = codes
                 if column != "rater" and count < _PLENTY_OF_PROMPTS:
-                    flag = (
-                        "rater"
-                        if raters and votes.has("rater") and votes.units("rater").max() + 1 >= FEWEST_CLUSTERS
-                        else "none"
-                    )
+                    flag = "rater" if "rater" in units and units["rater"].max() + 1 >= FEWEST_CLUSTERS else "none"
                     message = (
                         f"The intervals are for new {column}s like these, and are wide because there are only "
                         f"{count}. For these {column}s alone, use --cluster {flag}."
@@ -223,7 +214,7 @@ def vote_column(votes: Votes, name: str, flag: str) -> str:
     return column_named(votes.table.drop(_ROW), "rater" if renamed else name, flag)
 
 
-def _places(column: pl.Series, names: Sequence[str]) -> Codes:
+def _encode(column: pl.Series, names: Sequence[str]) -> Codes:
     return column.cast(pl.Enum(names)).to_physical().to_numpy().astype(np.int64)
 
 

@@ -1,4 +1,5 @@
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
@@ -17,7 +18,7 @@ from steelyard.cli.parameters import (
 )
 
 TaskFile = Annotated[str | None, Parameter(name="TASK", help="A task file, for live calls.")]
-Entrants = Annotated[
+ModelNames = Annotated[
     list[str] | None,
     Parameter(name=["--model", "-m"], help="A model to call, or to pick from a replayed table. Repeat it for more."),
 ]
@@ -32,7 +33,7 @@ def race(
     task_file: TaskFile = None,
     /,
     *,
-    models: Entrants = None,
+    models: ModelNames = None,
     replay: Replayed = None,
     top: int | None = None,
     margin: float | None = None,
@@ -70,22 +71,9 @@ def race(
     alpha
         The most that the chance of a wrong decision may be.
     """
-    goal: dict[str, Any] = {
-        "top": top,
-        "margin": margin,
-        "cheapest": cheapest,
-        "require": require,
-        "history": history,
-        "width": width,
-    }
-    means: dict[str, Any] = {
-        "replay": replay,
-        "max_calls": max_calls,
-        "schedule": schedule,
-        "failed": failed,
-        "alpha": alpha,
-    }
-    return emit(lambda: steelyard.race(task_file, models, **goal, **means, **keywords(options)), output)
+    call = partial(steelyard.race, task_file, models, replay=replay, max_calls=max_calls, schedule=schedule)
+    call = partial(call, top=top, margin=margin, cheapest=cheapest, require=require, history=history, width=width)
+    return emit(lambda: call(failed=failed, alpha=alpha, **keywords(options)), output)
 
 
 estimate = App(name="estimate", help="Estimate a score or a rare rate with fewer calls.")
@@ -97,7 +85,7 @@ def to_width(
     /,
     *,
     width: float,
-    models: Entrants = None,
+    models: ModelNames = None,
     replay: Replayed = None,
     history: list[str] | None = None,
     max_calls: int | None = None,
@@ -117,23 +105,15 @@ def to_width(
     max_calls
         Use at most this many calls, stored ones included.
     """
-    settings: dict[str, Any] = {
-        "width": width,
-        "replay": replay,
-        "history": history,
-        "max_calls": max_calls,
-        "failed": failed,
-    }
-    return emit(
-        lambda: steelyard.estimate("width", task_file, models, alpha=alpha, **settings, **keywords(options)), output
-    )
+    call = partial(steelyard.estimate, "width", task_file, models, width=width, replay=replay, history=history)
+    return emit(lambda: call(max_calls=max_calls, failed=failed, alpha=alpha, **keywords(options)), output)
 
 
 @estimate.command
 def ppi(
     *sources: Sources, signal: str, alpha: Alpha = 0.05, options: SourceFlags = SOURCE, output: OutputFlags = OUTPUT
 ) -> int:
-    """Sharpen a few scores with a cheap signal on many more items (PPI++).
+    """Estimate a mean from a few scores and a cheap signal on many more items (PPI++).
 
     Parameters
     ----------
@@ -151,16 +131,15 @@ def one_step(
     options: SourceFlags = SOURCE,
     output: OutputFlags = OUTPUT,
 ) -> int:
-    """Sharpen scores with further draws of a signal, such as pairwise verdicts, on the same items.
+    """Narrow an interval with further draws of a signal, such as pairwise verdicts, on the same items.
 
     Parameters
     ----------
     signal
         A column of numbers or verdicts. An item's rows with a blank score are its further draws. Repeat it for more.
     """
-    return emit(
-        lambda: steelyard.estimate("one-step", sources, signal=signal, alpha=alpha, **keywords(options)), output
-    )
+    call = partial(steelyard.estimate, "one-step", sources, signal=signal)
+    return emit(lambda: call(alpha=alpha, **keywords(options)), output)
 
 
 @estimate.command
@@ -181,5 +160,5 @@ def rare(
     log_weight
         The column of log p - log q, instead.
     """
-    settings: dict[str, Any] = {"weight": weight, "log_weight": log_weight, "alpha": alpha, **keywords(options)}
-    return emit(lambda: steelyard.estimate("rare", sources, **settings), output)
+    call = partial(steelyard.estimate, "rare", sources, weight=weight, log_weight=log_weight)
+    return emit(lambda: call(alpha=alpha, **keywords(options)), output)

@@ -1,4 +1,4 @@
-"""Where a sampler's scores come from: a finished table, or live calls. Both answer only what is asked."""
+"""Where a race or a width estimate gets its scores, and the replay of a finished table."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
@@ -10,10 +10,11 @@ from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source
 from steelyard.engine.progress import Progress
-from steelyard.racing.stats.board import Cells, Sampler
+from steelyard.racing.stats.board import Cells, Rules, Sampler
 from steelyard.racing.stats.goals import Cheapest
+from steelyard.records.display import counted
 from steelyard.records.errors import InputError
-from steelyard.records.options import SourceAndRunOptions
+from steelyard.records.options import SourceAndRunOptions, at_least
 from steelyard.records.results import Notice
 from steelyard.stats.means import Bounds, Codes, Floats
 
@@ -21,9 +22,9 @@ Failed: TypeAlias = Literal["unknown", "worst"]
 
 
 class Course:
-    """Models, items and a scale, and an account of what a sampler has used.
+    """Give a sampler the scores that it asks for, live or replayed, and count them.
 
-    `items` has the columns `task` and `item`, sorted, so that a replay of a full run takes the live race's path.
+    `items` has the columns `task` and `item`, sorted, so that a replay asks for the same cells as a live race.
     `models` is sorted too; `given` holds the names that the user gave, in order.
     A cell is all of a model's calls for an item: at most `calls_per_cell`.
     """
@@ -55,6 +56,16 @@ class Course:
     def costs(self) -> Floats:
         """Each model's mean cost of a call so far, or NaN."""
         raise NotImplementedError
+
+    def sampler_options(self, alpha: float, history: Floats | None, max_calls: int | None, cells_each: int) -> Rules:
+        """Options for a sampler of these scores. `max_calls` must allow `cells_each` cells for each model."""
+        at_least("max_calls", max_calls, 1, whole=True)
+        least = len(self.models) * cells_each * self.calls_per_cell
+        if max_calls is not None and max_calls < least:
+            raise InputError(f"--max-calls must be at least {least:,} for {counted(len(self.models), 'model')}.")
+        cells = None if max_calls is None else max_calls // self.calls_per_cell
+        models, items = len(self.models), len(self.items)
+        return Rules(models=models, items=items, alpha=alpha, seed=self.options.seed, most_cells=cells, history=history)
 
     @property
     def span(self) -> float:
@@ -99,10 +110,10 @@ class Course:
 
 
 class Replay(Course):
-    """A cell with no row is a missing score, and costs no call."""
+    """Read scores from a finished table. A cell with no row is a missing score, and costs no call."""
 
     def __init__(self, source: Source, names: Sequence[str], options: SourceAndRunOptions, failed: Failed) -> None:
-        self._scores = scores = finished_scores(source, options, names)
+        scores = finished_scores(source, options, names)
         self._matrix = matrix = ScoreMatrix.of(scores)
         self.models, self.items, self.metric = matrix.models, matrix.items, scores.metric
         self.given = list(names)
@@ -111,7 +122,10 @@ class Replay(Course):
         self.full_calls, self.calls_per_cell = int(self._calls.sum()), int(self._calls.max())
         super().__init__(options, failed)
         self.notices += scores.notices
-        self._cell_costs = self._read_costs()
+        self._cell_costs = None
+        if "cost" in scores.table.columns:
+            costs = scores.table.with_columns(score=pl.col("cost").cast(pl.Float64, strict=False))
+            self._cell_costs = ScoreMatrix.of(Scores(costs)).values
         self._spent, self._priced = np.zeros((2, len(self.models)))
 
     def drive(self, sampler: Sampler, **details: Any) -> None:
@@ -126,24 +140,16 @@ class Replay(Course):
                 np.add.at(self._spent, cells.models, np.nan_to_num(self._cell_costs[at]) * self._calls[at])
                 np.add.at(self._priced, cells.models, ~np.isnan(self._cell_costs[at]) * self._calls[at])
             self.tell(sampler, *answer)
-        self.progress.counts["calls"] = int(self.used.sum())
-        self.progress.counts["cost"] = (
-            float(self._spent.sum()) if self._priced.sum() == self.progress.counts["calls"] else None
-        )
+        calls = int(self.used.sum())
+        self.progress.counts.update(calls=calls, cost=float(self._spent.sum()) if self._priced.sum() == calls else None)
 
     def costs(self) -> Floats:
         with np.errstate(invalid="ignore"):
             return np.asarray(self._spent / self._priced)
 
-    def _read_costs(self) -> Floats | None:
-        table = self._scores.table
-        if "cost" not in table.columns:
-            return None
-        return ScoreMatrix.of(Scores(table.with_columns(score=pl.col("cost").cast(pl.Float64, strict=False)))).values
-
 
 def finished_scores(source: Source, options: SourceAndRunOptions, names: Sequence[str] = ()) -> Scores:
-    """A table that can stand for a full run."""
+    """Load scores that came from a full run and have a known scale."""
     scores = load_scores(source, options, names=names)
     if scores.raced:
         raise InputError("These scores come from a race, so most are absent. `run` completes the table.")

@@ -15,7 +15,7 @@ from steelyard.stats.means import Floats
 
 @dataclass(frozen=True)
 class History:
-    """On the unit scale: `values` has NaN for absent scores, which leave each mean between `low` and `high`."""
+    """Scores from 0 (worst) to 1 (best). `values` has NaN for absent ones, so each mean lies from `low` to `high`."""
 
     models: list[str]
     values: Floats
@@ -23,9 +23,11 @@ class History:
     high: Floats
 
     @classmethod
-    def of(cls, source: Source, course: Course) -> "History | None":
-        """The models being measured are left out: none is its own rival, and a replay must not see its answers."""
-        scores = finished_scores(source, replace(course.options, bounds=course.bounds))
+    def of(cls, history: Source, course: Course) -> "History | None":
+        """Load a history, if there is one. The measured models' own rows are left out, so that no answer leaks."""
+        if history is None:
+            return None
+        scores = finished_scores(history, replace(course.options, bounds=course.bounds))
         others = scores.table.filter(~pl.col("model").is_in(course.models))
         if others.is_empty() and len(course.models) == 1:
             raise InputError(f"--history holds only {course.models[0]} itself. It needs other models' scores.")

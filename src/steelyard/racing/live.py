@@ -1,4 +1,4 @@
-"""Answer a sampler with calls, through the ordinary call path."""
+"""Get the scores that a sampler asks for by calling models."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -66,10 +66,8 @@ class Live(Course):
         self.calls_per_cell = max(map(len, self._positions)) * options.samples
         super().__init__(options, failed)
         if not (options.bounds or declared.bounds):
-            message = (
-                f"The scorer {self._scorer.scorer} declares no scale, so 0 to 1 is assumed. --bounds sets another."
-            )
-            self.notices.append(Notice("assumed_bounds", message))
+            message = f"The scorer {self._scorer.scorer} declares no scale, so 0 to 1 is assumed."
+            self.notices.append(Notice("assumed_bounds", f"{message} --bounds sets another."))
 
     def drive(self, sampler: Sampler, **details: Any) -> None:
         run_blocking(self._drive(sampler, details))
@@ -88,7 +86,7 @@ class Live(Course):
                 self.run = str(self._run.id)
                 while not self.out_of_money and (cells := sampler.ask()) is not None:
                     progress.still_in = self._still_in(sampler)
-                    await self._round(sampler, cells)
+                    await self._play_round(sampler, cells)
                 progress.still_in = self._still_in(sampler)
             self.replayed = session.calls.replays.askers
             session.refuse_if_nothing_could_run(lineup.models)
@@ -97,7 +95,7 @@ class Live(Course):
     def _still_in(self, sampler: Sampler) -> tuple[str, ...]:
         return tuple(self.models[model] for model in np.flatnonzero(sampler.live))
 
-    async def _round(self, sampler: Sampler, cells: Cells) -> None:
+    async def _play_round(self, sampler: Sampler, cells: Cells) -> None:
         session, samples = self._run.session, self.options.samples
         jobs = [
             (cell, self.models[model], position, sample)
@@ -108,14 +106,14 @@ class Live(Course):
         outcomes: dict[int, Score] = {}
 
         async def play(job: int) -> None:
-            outcomes[job] = self._score(await self._run.play(self._lineup, *jobs[job][1:]), jobs[job][1])
+            outcomes[job] = self._pick_score(await self._run.play(self._lineup, *jobs[job][1:]), jobs[job][1])
 
         limiters = {session.calls.route(model).limiter for model in self.models}
         await session.each(range(len(jobs)), play, min(len(jobs), sum(limiter.most for limiter in limiters)))
         scores = [outcomes[job] for job in range(len(jobs))]
-        self._settle(sampler, cells, np.array([job[0] for job in jobs]), scores)
+        self._report_round(sampler, cells, np.array([job[0] for job in jobs]), scores)
 
-    def _settle(self, sampler: Sampler, cells: Cells, cell_of: Codes, scores: list[Score]) -> None:
+    def _report_round(self, sampler: Sampler, cells: Cells, cell_of: Codes, scores: list[Score]) -> None:
         values = np.array([score.value for score in scores], dtype=float)
         unsent = np.array([score.fault is Fault.STOPPED for score in scores])
         scored, failed, calls = (
@@ -126,7 +124,7 @@ class Live(Course):
         budget = self._run.session.calls.budget
         self.out_of_money = bool(budget and budget.exhausted and unsent.any())
         if self.out_of_money:
-            # Cheap and cached calls are the ones that finish, so a part of a round is no fair sample to bet on.
+            # Cheap and cached calls are the ones that finish, so a partial round is a biased sample.
             sent = calls > 0
             self.account(cells.where(sent), means[sent], scored[sent], (calls - scored)[sent], calls[sent])
             return
@@ -135,7 +133,7 @@ class Live(Course):
             sampler.withdraw(model)
         self.tell(sampler, means, scored, failed)
 
-    def _score(self, scores: Mapping[str, Score], model: str) -> Score:
+    def _pick_score(self, scores: Mapping[str, Score], model: str) -> Score:
         """The score that counts. A scorer that gives several metrics fails under its own name."""
         own = self._scorer.name
         parts = [name for name in scores if name.startswith(f"{own}.")]

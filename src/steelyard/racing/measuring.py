@@ -7,7 +7,7 @@ import numpy as np
 
 from steelyard.racing.course import Course
 from steelyard.racing.history import History
-from steelyard.racing.results import Saving, cell_budget
+from steelyard.racing.results import Saving
 from steelyard.racing.stats.board import TOLERANCE
 from steelyard.racing.stats.gauge import Gauge
 from steelyard.records.display import Block, Estimate, IntervalChart, Table, interval, level, number
@@ -55,23 +55,23 @@ class Measurement(Saving):
     @property
     def conclusion(self) -> str:
         first, short = self.models[0], [row.model for row in self.models if not row.reached]
-        said = f"All {len(self.models):,} intervals are at most {self.width:g} wide."
+        text = f"All {len(self.models):,} intervals are at most {self.width:g} wide."
         if len(self.models) == 1:
-            said = f"{first.model} scores {number(first.mean)}, {level(self.alpha)} interval "
-            said += f"{interval(first.low, first.high)}."
+            text = f"{first.model} scores {number(first.mean)}, {level(self.alpha)} interval "
+            text += f"{interval(first.low, first.high)}."
             if self.history:
-                said += f" It would rank {_ranks(first, ' to ')} of {len(self.history) + 1:,} on the leaderboard."
+                text += (
+                    f" It would rank {_format_ranks(first, ' to ')} of {len(self.history) + 1:,} on the leaderboard."
+                )
         if short:
-            cause = "Calls ran out or scores are missing, so the width"
-            said = (
-                f"{said if len(self.models) == 1 else ''} {cause} {self.width:g} was not reached by {listing(short)}."
-            )
-        return f"{said.strip()} {self.saving}"
+            cause = f"Calls ran out or scores are missing, so the width {self.width:g} was not reached"
+            text = f"{text if len(self.models) == 1 else ''} {cause} by {listing(short)}."
+        return f"{text.strip()} {self.saving}"
 
     def blocks(self) -> list[Block]:
         columns = ("model", "items", self.metric or "score", f"{level(self.alpha)} interval", "rank")
         rows = [
-            (row.model, f"{row.n:,}", number(row.mean), interval(row.low, row.high), _ranks(row, "-"))
+            (row.model, f"{row.n:,}", number(row.mean), interval(row.low, row.high), _format_ranks(row, "-"))
             for row in self.models
         ]
         kept = None if self.history else -1
@@ -96,16 +96,8 @@ def measure(
     if not 0 < width < course.span:
         raise InputError(f"--width must lie between 0 and {course.span:g}, the whole scale; it is {width:g}.")
     exact = placing and history is not None and np.allclose(history.low, history.high)
-    gauge = Gauge(
-        len(course.models),
-        len(course.items),
-        width=width / course.span,
-        alpha=alpha,
-        seed=course.options.seed,
-        history=history.values if history else None,
-        marks=history.low if history and exact else None,
-        most_cells=cell_budget(course, max_calls, 1),
-    )
+    rules = course.sampler_options(alpha, history.values if history else None, max_calls, cells_each=1)
+    gauge = Gauge(rules, width / course.span, marks=history.low if history and exact else None)
     course.drive(gauge, width=width)
     order = np.argsort(-np.nan_to_num(gauge.means, nan=-1), kind="stable")
     return Measurement(
@@ -116,43 +108,43 @@ def measure(
             "holds whenever the run stops, and is for the score of a full run on these items."
         ),
         alpha=alpha,
-        winner=_winner(course, gauge, history) if history and len(course.models) == 1 else None,
+        winner=_find_winner(course, gauge, history) if history and len(course.models) == 1 else None,
         decided=bool(gauge.reached.all()),
         width=width,
-        models=[_reading(course, gauge, model, history) for model in order],
-        history=_earlier(course, history) if history else [],
+        models=[_model_row(course, gauge, model, history) for model in order],
+        history=_history_rows(course, history) if history else [],
     )
 
 
-def _reading(course: Course, gauge: Gauge, model: int, history: History | None) -> Reading:
+def _model_row(course: Course, gauge: Gauge, model: int, history: History | None) -> Reading:
     low, high = gauge.low[model], gauge.high[model]
     ends = np.sort(course.from_unit(np.array([low, high])))
     return Reading(
-        course.models[model],
-        int(course.scored[model]),
-        int(course.used[model]),
-        int(course.missing[model]),
-        finite(course.from_unit(gauge.means)[model]),
-        float(ends[0]),
-        float(ends[1]),
-        bool(gauge.reached[model]),
-        1 + int(np.sum(history.low > high + TOLERANCE)) if history else None,
-        1 + int(np.sum(history.high >= low - TOLERANCE)) if history else None,
+        model=course.models[model],
+        n=int(course.scored[model]),
+        calls=int(course.used[model]),
+        missing=int(course.missing[model]),
+        mean=finite(course.from_unit(gauge.means)[model]),
+        low=float(ends[0]),
+        high=float(ends[1]),
+        reached=bool(gauge.reached[model]),
+        rank_low=1 + int(np.sum(history.low > high + TOLERANCE)) if history else None,
+        rank_high=1 + int(np.sum(history.high >= low - TOLERANCE)) if history else None,
     )
 
 
-def _winner(course: Course, gauge: Gauge, history: History) -> str | None:
+def _find_winner(course: Course, gauge: Gauge, history: History) -> str | None:
     low, high = np.append(history.low, gauge.low), np.append(history.high, gauge.high)
     top = int(low.argmax())
     return [*history.models, *course.models][top] if np.sum(high >= low[top] - TOLERANCE) == 1 else None
 
 
-def _earlier(course: Course, history: History) -> list[Earlier]:
+def _history_rows(course: Course, history: History) -> list[Earlier]:
     unit = history.low / np.maximum(1 - (history.high - history.low), TOLERANCE)
     means, ends = course.from_unit(unit), np.sort(course.from_unit(np.array([history.low, history.high])), axis=0)
     order = np.argsort(-unit, kind="stable")
     return [Earlier(history.models[at], float(means[at]), float(ends[0, at]), float(ends[1, at])) for at in order]
 
 
-def _ranks(row: Reading, between: str) -> str:
+def _format_ranks(row: Reading, between: str) -> str:
     return f"{row.rank_low}" if row.rank_low == row.rank_high else f"{row.rank_low}{between}{row.rank_high}"

@@ -8,10 +8,10 @@ from steelyard.racing.course import Course, Failed
 from steelyard.racing.history import History
 from steelyard.racing.live import open_course
 from steelyard.racing.measuring import Measurement, measure
-from steelyard.racing.results import RaceResult, cell_budget
+from steelyard.racing.results import RaceResult
 from steelyard.racing.stats import goals
 from steelyard.racing.stats.budgeted import FC2FB_STAGES, Halving, Staged, halvings
-from steelyard.racing.stats.race import Race, Rules
+from steelyard.racing.stats.race import Race
 from steelyard.racing.verdict import Goal, read_race
 from steelyard.records.errors import InputError
 from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, at_least, build
@@ -24,8 +24,8 @@ PLACING_WIDTH = 0.1
 
 def race(
     task: TaskSpec | None = None,
-    models: Any = None,
     /,
+    models: Any = None,
     *,
     replay: Source = None,
     top: int | None = None,
@@ -51,27 +51,26 @@ def race(
     Other options are those of `SourceOptions` and `RunOptions`.
     """
     check_alpha(alpha)
-    models = options.pop("models", models)  # type: ignore[typeddict-item]
     goal = Goal(top=top, margin=margin, cheapest=cheapest, require=require, max_calls=max_calls)
-    _check(goal, schedule)
+    _check_options(goal, schedule)
     chosen = build(SourceAndRunOptions, options)
     if history is not None and replay is not None and not models and goal.name == "best":
-        replay, history = (load(source, "scores", chosen) for source in (replay, history))
+        replay, history = (load(one, "scores", chosen) for one in (replay, history))
         new = set(replay.table["model"].unique()) - set(history.table["model"].unique())
         models = list(new) if len(new) == 1 else None
     course = open_course(task, models, replay, failed, chosen)
-    earlier = None if history is None else History.of(history, course)
+    earlier = History.of(history, course)
     if earlier and len(course.models) == 1 and goal.name == "best":
         wanted = PLACING_WIDTH * course.span if width is None else width
         return measure(course, wanted, earlier, placing=True, max_calls=max_calls, alpha=alpha)
     if width is not None:
         raise InputError("--width is for placing one new model on a --history. See also `steelyard estimate width`.")
-    contest = _contest(course, goal, schedule, earlier, alpha)
-    course.drive(contest, goal=goal.name, alpha=alpha)
-    return read_race(contest, course, goal)
+    sampler = _make_race(course, goal, schedule, earlier, alpha)
+    course.drive(sampler, goal=goal.name, alpha=alpha)
+    return read_race(sampler, course, goal)
 
 
-def _check(goal: Goal, schedule: str) -> None:
+def _check_options(goal: Goal, schedule: str) -> None:
     at_least("top", goal.top, 1, whole=True)
     at_least("margin", goal.margin, 0)
     if goal.require not in (None, "better", "no-worse"):
@@ -88,18 +87,12 @@ def _check(goal: Goal, schedule: str) -> None:
         raise InputError("--schedule fc2fb needs --max-calls, and finds only the best model.")
 
 
-def _contest(course: Course, goal: Goal, schedule: str, history: History | None, alpha: float) -> Race:
+def _make_race(course: Course, goal: Goal, schedule: str, history: History | None, alpha: float) -> Race:
     count = len(course.models)
     if count < 2:
         raise InputError(f"A race needs two models or more, and there is only {course.models[0]}. Or give --history.")
-    rules = Rules(
-        models=count,
-        items=len(course.items),
-        alpha=alpha,
-        seed=course.options.seed,
-        most_cells=cell_budget(course, goal.max_calls, FC2FB_STAGES if schedule == "fc2fb" else halvings(count)),
-        history=history.values if history else None,
-    )
+    rounds = FC2FB_STAGES if schedule == "fc2fb" else halvings(count)
+    rules = course.sampler_options(alpha, history.values if history else None, goal.max_calls, cells_each=rounds)
     margin = (goal.margin or 0) / course.span
     if margin >= 1:
         raise InputError(f"--margin must be below {course.span:g}, the whole scale. It is in the scores' own units.")

@@ -1,4 +1,4 @@
-"""What a race found, and what it took."""
+"""The results of a race, with the calls that it saved."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,8 +8,6 @@ from steelyard.analysis.gates import Gate
 from steelyard.engine.progress import CallCounts
 from steelyard.racing.course import Course
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, dollars, number, percent
-from steelyard.records.errors import InputError
-from steelyard.records.options import at_least
 from steelyard.records.results import NOT_IN_JSON, Notice
 
 _ROWS_SHOWN = 20
@@ -41,9 +39,8 @@ class Saving(CallCounts):
                 "unknown": "The result holds whatever they would have been; --failed worst scores them as the worst.",
                 "worst": "Each counts as the worst possible score.",
             }
-            notices.append(
-                Notice("missing_scores", f"Met {counted(missing, 'missing score')}. {treated[course.failed]}")
-            )
+            message = f"{counted(missing, 'score is', 'scores are')} missing. {treated[course.failed]}"
+            notices.append(Notice("missing_scores", message))
         return {
             **course.progress.counts,
             "warnings": tuple(dict.fromkeys(notices)),
@@ -104,17 +101,16 @@ class RaceResult(Saving):
         return 1 if self.gate is not None and not self.gate.passed else super().exit_status
 
     def blocks(self) -> list[Block]:
-        optional = {
-            "missing": [f"{row.missing:,}" for row in self.models] if any(row.missing for row in self.models) else None,
-            "cost a call": [dollars(row.cost_per_call) for row in self.models] if self.goal == "cheapest" else None,
-        }
         columns = {
             "model": [row.model for row in self.models],
             "status": [row.status for row in self.models],
             "items": [f"{row.n:,}" for row in self.models],
             "mean on those": [number(row.mean) for row in self.models],
-            **{name: cells for name, cells in optional.items() if cells},
         }
+        if any(row.missing for row in self.models):
+            columns["missing"] = [f"{row.missing:,}" for row in self.models]
+        if self.goal == "cheapest":
+            columns["cost a call"] = [dollars(row.cost_per_call) for row in self.models]
         rows = list(zip(*columns.values(), strict=True))
         shown = max(_ROWS_SHOWN, len(self.chosen))
         note = "The race chose each model's items and when to stop, so these means are biased and are no ranking."
@@ -123,12 +119,3 @@ class RaceResult(Saving):
         calls, still_in = zip((0, len(rows)), *self.trail, strict=True)
         chart = XYChart("Models still in", [Series("still in", calls, still_in)], "calls", "models")
         return [Table(list(columns), rows[:shown]), Paragraph(note, aside=True), chart, *self.footer()]
-
-
-def cell_budget(course: Course, max_calls: int | None, cells_each: int) -> int | None:
-    """A limit on calls as one on cells, which must allow each model `cells_each`."""
-    at_least("max_calls", max_calls, 1, whole=True)
-    least = len(course.models) * cells_each * course.calls_per_cell
-    if max_calls is not None and max_calls < least:
-        raise InputError(f"--max-calls must be at least {least:,} for {counted(len(course.models), 'model')}.")
-    return None if max_calls is None else max_calls // course.calls_per_cell

@@ -1,4 +1,4 @@
-"""Read a finished race: the strongest statement that it supports, and no more."""
+"""Turn a finished race into a result that says only what the evidence supports."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -51,16 +51,16 @@ def read_race(race: Race, course: Course, goal: Goal) -> RaceResult:
         ended = "tie"
     if ended == "missing" and not race.withdrawn.any() and (course.out_of_money or _cut_short(race, goal)):
         ended = "budget"
-    gate = _gate(race.decided, chosen, goal, course.given) if goal.require else None
+    gate = _check_gate(race.decided, chosen, goal, course.given) if goal.require else None
     if gate and course.given[0] in course.replayed:
         gate = Gate(gate.require, False, replay_reason(course.given[0]))
     if gate is not None:
         finding = f"The gate {'passed' if gate.passed else 'did not pass'}: {gate.reason}."
         finding += f" They have the same score on all {counted(len(course.items), 'item')}: a tie." if tied else ""
     else:
-        finding = _finding(race, course, goal, chosen, tied)
+        finding = _describe_finding(race, course, goal, chosen, tied)
     if ended in ("budget", "missing"):
-        finding += f" {_obstacle(race, course, ended)}"
+        finding += f" {_describe_obstacle(race, course, ended)}"
     one_answer = goal.name not in ("top", "gate") or (goal.require == "better" and gate)
     return RaceResult(
         **Saving.of(course),
@@ -74,7 +74,7 @@ def read_race(race: Race, course: Course, goal: Goal) -> RaceResult:
         ended=ended,
         margin=goal.margin,
         gate=gate,
-        models=_entrants(race, course, chosen if race.decided else [], tied),
+        models=_model_rows(race, course, chosen if race.decided else [], tied),
         finding=finding,
         trail=course.trail,
     )
@@ -84,7 +84,7 @@ def _cut_short(race: Race, goal: Goal) -> bool:
     return goal.max_calls is not None and (isinstance(race, Staged) or bool(race.board.left[race.live].any()))
 
 
-def _finding(race: Race, course: Course, goal: Goal, chosen: list[str], tied: list[str]) -> str:
+def _describe_finding(race: Race, course: Course, goal: Goal, chosen: list[str], tied: list[str]) -> str:
     count, items = len(course.models), counted(len(course.items), "item")
     sure = f"with {level(race.rules.alpha)} confidence"
     role = {
@@ -94,9 +94,8 @@ def _finding(race: Race, course: Course, goal: Goal, chosen: list[str], tied: li
         "cheapest": f"the cheapest of {count:,} models that is within {goal.margin or 0:g} of the best",
     }[goal.name]
     if race.decided:
-        return (
-            f"{listing(chosen, 10)} {'are' if len(chosen) > 1 else 'is'} {role} on this benchmark of {items}, {sure}."
-        )
+        verb = "are" if len(chosen) > 1 else "is"
+        return f"{listing(chosen, 10)} {verb} {role} on this benchmark of {items}, {sure}."
     if tied:
         above = [model for model in chosen if model not in tied]
         place = f"place {len(above) + 1}, behind {listing(above, 10)}" if above else "first place"
@@ -110,7 +109,7 @@ def _finding(race: Race, course: Course, goal: Goal, chosen: list[str], tied: li
     return f"Not settled. The best guess at {role} is {listing(chosen, 10)}, with no guarantee."
 
 
-def _obstacle(race: Race, course: Course, ended: str) -> str:
+def _describe_obstacle(race: Race, course: Course, ended: str) -> str:
     still_in = [course.models[model] for model in race.standings()]
     if race.withdrawn.any():
         withdrawn = listing(course.models[model] for model in np.flatnonzero(race.withdrawn))
@@ -119,7 +118,7 @@ def _obstacle(race: Race, course: Course, ended: str) -> str:
     return f"{cause}, with {counted(len(still_in), 'model')} still in: {listing(still_in)}."
 
 
-def _gate(decided: bool, chosen: list[str], goal: Goal, pair: list[str]) -> Gate:
+def _check_gate(decided: bool, chosen: list[str], goal: Goal, pair: list[str]) -> Gate:
     assert goal.require
     a, b = pair
     claim = "better than" if goal.require == "better" else f"no more than {goal.margin or 0:g} worse than"
@@ -130,20 +129,19 @@ def _gate(decided: bool, chosen: list[str], goal: Goal, pair: list[str]) -> Gate
     return Gate(goal.require, passed, f"{a} is shown to be {claim if passed else opposite} {b} on these items")
 
 
-def _entrants(race: Race, course: Course, chosen: list[str], tied: list[str]) -> list[Entrant]:
-    rows = []
-    for model, name in enumerate(course.models):
-        rows.append(
-            Entrant(
-                name,
-                _status(race, model, name in chosen, name in tied),
-                int(course.scored[model]),
-                int(course.used[model]),
-                int(course.missing[model]),
-                finite(course.means[model]),
-                finite(race.costs[model]) if isinstance(race, Cheapest) else None,
-            )
+def _model_rows(race: Race, course: Course, chosen: list[str], tied: list[str]) -> list[Entrant]:
+    rows = [
+        Entrant(
+            model=name,
+            status=_status(race, model, name in chosen, name in tied),
+            n=int(course.scored[model]),
+            calls=int(course.used[model]),
+            missing=int(course.missing[model]),
+            mean=finite(course.means[model]),
+            cost_per_call=finite(race.costs[model]) if isinstance(race, Cheapest) else None,
         )
+        for model, name in enumerate(course.models)
+    ]
     order = np.lexsort((-race.likely_total, race.out, ~np.isin(np.arange(len(rows)), race.answer)))
     return [rows[model] for model in order]
 

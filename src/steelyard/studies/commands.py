@@ -1,5 +1,6 @@
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
@@ -8,9 +9,7 @@ from steelyard.cli.output import emit
 from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFlags, SourceFlags, Sources, keywords
 from steelyard.models.embeddings import DEFAULT_EMBEDDER
 
-rerank = App(
-    name="rerank", help="Other rankings: by difficulty, item cost, deadline or price. To rank by slice, use rank --by."
-)
+rerank = App(name="rerank", help="Rank by difficulty, item cost, deadline or price. To rank by slice, use rank --by.")
 
 
 @rerank.command(sort_key=0)
@@ -53,8 +52,8 @@ def cost(
         The cost is the distance from this value, such as 0.5 for a share of votes. For ratings, the default is the
         middle of their range.
     """
-    own: dict[str, Any] = {"item_cost": item_cost, "ratings": ratings, "threshold": threshold, "alpha": alpha}
-    return emit(lambda: steelyard.rerank("cost", sources, **own, **keywords(options)), output)
+    call = partial(steelyard.rerank, "cost", sources, item_cost=item_cost, ratings=ratings, threshold=threshold)
+    return emit(lambda: call(alpha=alpha, **keywords(options)), output)
 
 
 @rerank.command(sort_key=2)
@@ -85,14 +84,8 @@ def deadline(
     seed
         The seed for ordering and resampling items.
     """
-    own: dict[str, Any] = {
-        "utility": utility,
-        "seconds": seconds,
-        "interval": interval,
-        "fallback": fallback,
-        "seed": seed,
-    }
-    return emit(lambda: steelyard.rerank("deadline", sources, alpha=alpha, **own, **keywords(options)), output)
+    call = partial(steelyard.rerank, "deadline", sources, utility=utility, seconds=seconds, interval=interval)
+    return emit(lambda: call(fallback=fallback, seed=seed, alpha=alpha, **keywords(options)), output)
 
 
 @rerank.command(sort_key=3)
@@ -113,8 +106,8 @@ def frontier(
     seed
         The seed for resampling.
     """
-    own: dict[str, Any] = {"against": against, "seed": seed, "alpha": alpha}
-    return emit(lambda: steelyard.rerank("frontier", sources, **own, **keywords(options)), output)
+    call = partial(steelyard.rerank, "frontier", sources, against=against, seed=seed)
+    return emit(lambda: call(alpha=alpha, **keywords(options)), output)
 
 
 def winner(
@@ -126,7 +119,7 @@ def winner(
     options: SourceFlags = SOURCE,
     output: OutputFlags = OUTPUT,
 ) -> int:
-    """The honest score of the winner of a search.
+    """Estimate the score of a search's winner, without selection bias.
 
     Parameters
     ----------
@@ -137,8 +130,8 @@ def winner(
     seed
         The seed for splitting the items.
     """
-    own: dict[str, Any] = {"candidate": candidate, "shortlists": shortlists, "seed": seed, "alpha": alpha}
-    return emit(lambda: steelyard.winner(sources, **own, **keywords(options)), output)
+    call = partial(steelyard.winner, sources, candidate=candidate, shortlists=shortlists, seed=seed)
+    return emit(lambda: call(alpha=alpha, **keywords(options)), output)
 
 
 def cluster(
@@ -170,15 +163,8 @@ def cluster(
     file
         Write the scores with a cluster column, which rank, compare and plan then use.
     """
-    own: dict[str, Any] = {
-        "text": text,
-        "prompts": prompts,
-        "key": key,
-        "embedder": embedder,
-        "similarity": similarity,
-        "output": file,
-    }
-    return emit(lambda: steelyard.cluster(sources, alpha=alpha, **own, **keywords(options)), output)
+    call = partial(steelyard.cluster, sources, text=text, prompts=prompts, key=key, embedder=embedder)
+    return emit(lambda: call(similarity=similarity, output=file, alpha=alpha, **keywords(options)), output)
 
 
 def claims(
@@ -248,16 +234,8 @@ def over_compute(
     seed
         The seed for resampling.
     """
-    columns: dict[str, Any] = {"compute": compute, "benchmark": benchmark, "family": family, "period": period}
-    own: dict[str, Any] = {
-        "at": at,
-        "quantile": quantile,
-        "since": since,
-        "bounds": bounds,
-        "seed": seed,
-        "alpha": alpha,
-    }
-    return emit(lambda: steelyard.forecast("compute", table, **columns, **own), output)
+    call = partial(steelyard.forecast, "compute", table, compute=compute, benchmark=benchmark, at=at, quantile=quantile)
+    return emit(lambda: call(family=family, period=period, since=since, bounds=bounds, seed=seed, alpha=alpha), output)
 
 
 @forecast.command(sort_key=1)
@@ -293,15 +271,10 @@ def human(
     estimated
         Mark the rates as a model's estimates, not measurements.
     """
-    columns: dict[str, Any] = {"rate": rate, "demand": demand, "ability": ability}
-    own: dict[str, Any] = {
-        "population": population,
-        "people": people,
-        "base": base,
-        "estimated": estimated,
-        "alpha": alpha,
-    }
-    return emit(lambda: steelyard.forecast("human", sources, **columns, **own, **keywords(options)), output)
+    call = partial(steelyard.forecast, "human", rate=rate, population=population, people=people, demand=demand)
+    return emit(
+        lambda: call(sources, ability=ability, base=base, estimated=estimated, alpha=alpha, **keywords(options)), output
+    )
 
 
 @forecast.command(sort_key=2)
@@ -329,5 +302,5 @@ def shift(
     reference
         A known column, whose strength is reported to judge that assumption by.
     """
-    own: dict[str, Any] = {"by": by, "target": target, "strength": strength, "reference": reference, "alpha": alpha}
-    return emit(lambda: steelyard.forecast("shift", sources, **own, **keywords(options)), output)
+    call = partial(steelyard.forecast, "shift", sources, by=by, target=target, strength=strength, reference=reference)
+    return emit(lambda: call(alpha=alpha, **keywords(options)), output)

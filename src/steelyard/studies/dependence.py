@@ -120,25 +120,23 @@ def cluster(
     check_share("similarity", similarity[1])
     scores = replace(examined(source, options, texts=True), cluster=None)
     matrix = ScoreMatrix.of(scores)
-    texts, levels = _texts(scores, matrix, text, prompts, key), np.linspace(*similarity, _CUTS).tolist()
+    texts, levels = _read_texts(scores, matrix, text, prompts, key), np.linspace(*similarity, _CUTS).tolist()
     distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(texts))}
     text_of = [distinct[prompt] for prompt in texts]
-    cuts = [cut[text_of] for cut in partitions(_vectors(list(distinct), embedder), levels)]
-    rows, weights = zip(*(_estimate(matrix, row, cuts, alpha) for row in range(len(matrix.models))), strict=True)
+    cuts = [cut[text_of] for cut in partitions(_embed_texts(list(distinct), embedder), levels)]
+    rows, weights = zip(*(_estimate_model(matrix, row, cuts, alpha) for row in range(len(matrix.models))), strict=True)
     best = int(np.argmax(np.mean(weights, axis=0).round(9)))
     labelled = matrix.items.with_columns(cluster=pl.Series(cuts[best]), text=pl.Series(texts))
     groups = labelled.group_by("cluster", maintain_order=True).agg("item", pl.col("text").first())
-    notices = [
-        *data_notices(scores, matrix),
-        *([_ONE_TEMPLATE] if len(groups) < min(_FEW_CLUSTERS, len(texts)) else []),
-    ]
+    notices = list(data_notices(scores, matrix))
+    if len(groups) < min(_FEW_CLUSTERS, len(texts)):
+        notices.append(_ONE_TEMPLATE)
     if output is not None:
         table = scores.table.drop("cluster", strict=False).join(labelled.drop("text"), on=KEY, maintain_order="left")
         notices += write_table(table if any(labelled["task"]) else table.drop("task"), Path(output))
     # A model's figures are for its own items, but the order must not reward it for having had easy ones.
-    handicap = dict(
-        zip(matrix.models, (model_means(matrix) - np.nanmean(matrix.values, axis=1)).round(12), strict=True)
-    )
+    handicap = (model_means(matrix) - np.nanmean(matrix.values, axis=1)).round(12)
+    order = sorted(range(len(rows)), key=lambda at: -matrix.sign * (rows[at].mean + handicap[at]))
     effective = [row.effective_items for row in rows if row.effective_items]
     return Dependence(
         method=(
@@ -152,12 +150,12 @@ def cluster(
         clusters=len(groups),
         similarity=round(levels[best], 6),
         effective_items=float(np.median(effective)) if effective else None,
-        models=sorted(rows, key=lambda row: -matrix.sign * (row.mean + handicap[row.model])),
+        models=[rows[at] for at in order],
         groups=sorted((Group(*row[1:]) for row in groups.rows() if len(row[1]) > 1), key=lambda one: -len(one.items)),
     )
 
 
-def _texts(scores: Scores, matrix: ScoreMatrix, text: str, prompts: str | Path | None, key: str) -> list[str]:
+def _read_texts(scores: Scores, matrix: ScoreMatrix, text: str, prompts: str | Path | None, key: str) -> list[str]:
     table = scores.table if prompts is None else read_frame(Path(prompts))
     column = column_named(table, text, "--text" if prompts else "--text (or give the texts with --prompts FILE)")
     table = table.with_columns(__text=pl.col(column).cast(pl.String).str.strip_chars().replace("", None))
@@ -173,31 +171,27 @@ def _texts(scores: Scores, matrix: ScoreMatrix, text: str, prompts: str | Path |
     return found["__text"].to_list()
 
 
-def _vectors(texts: list[str], embedder: Embedder) -> Floats:
+def _embed_texts(texts: list[str], embedder: Embedder) -> Floats:
     if len(texts) > MOST_PROMPTS:
         raise InputError(
             f"{len(texts):,} different prompts is over the limit of {MOST_PROMPTS:,}. Take one --task at a time."
         )
     vectors = np.asarray(embed(texts, embedder) if isinstance(embedder, str) else embedder(texts), dtype=np.float32)
-    if (
-        vectors.ndim != 2
-        or len(vectors) != len(texts)
-        or not (np.isfinite(vectors).all() and vectors.any(axis=1).all())
-    ):
+    right_shape = vectors.ndim == 2 and len(vectors) == len(texts)
+    if not (right_shape and np.isfinite(vectors).all() and vectors.any(axis=1).all()):
         raise InputError(f"The embedder must give one finite, non-zero vector for each of the {len(texts):,} texts.")
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 
 
-def _estimate(matrix: ScoreMatrix, row: int, cuts: list[Codes], alpha: float) -> tuple[Clustered, Floats]:
+def _estimate_model(matrix: ScoreMatrix, row: int, cuts: list[Codes], alpha: float) -> tuple[Clustered, Floats]:
     present = matrix.scored[row] > 0
     x = matrix.values[row, present]
     pooled = pooled_mean(x, [cut[present] for cut in cuts], matrix.bounds, alpha)
     estimate, naive = pooled.estimate, mean_interval(x, bounds=matrix.bounds, alpha=alpha)
     effective = min((x.var() + (x.mean() - estimate.mean) ** 2) / estimate.se**2, len(x)) if np.ptp(x) else None
     # Dependence never adds precision, and the plain interval allows for rare extremes that the sample missed.
-    widest = np.clip(
-        estimate.mean + np.array([naive.low, naive.high]) - naive.mean, *(matrix.bounds or (-np.inf, np.inf))
-    )
+    bounds = matrix.bounds or (-np.inf, np.inf)
+    widest = np.clip(estimate.mean + np.array([naive.low, naive.high]) - naive.mean, *bounds)
     clustered = Clustered(
         model=matrix.models[row],
         n=len(x),

@@ -1,4 +1,4 @@
-"""The honest score of the winner of a search over prompts or models."""
+"""Estimate the score of the winner of a search over prompts or models, without selection bias."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -35,7 +35,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Shortlist:
-    """The honest score of a search that stopped after this many candidates.
+    """The corrected score of a search that stopped after this many candidates.
 
     The intervals hold jointly, both for the best of those candidates and for the choice on half of the items.
     """
@@ -79,7 +79,7 @@ class Winner(Result):
 
     def blocks(self) -> list[Block]:
         estimates = [
-            Estimate("honest", self.mean, self.low, self.high, highlight=True),
+            Estimate("corrected", self.mean, self.low, self.high, highlight=True),
             Estimate("naive", self.naive_mean, self.naive_low, self.naive_high),
             *(Estimate(f"first {one.candidates:,}", one.mean, one.low, one.high) for one in self.shortlists),
         ]
@@ -115,7 +115,7 @@ def winner(
     tried, whole_rows = names.filter(names.is_in(matrix.models)).to_list(), pseudo_values(matrix.values, matrix.bounds)
     items, clusters = len(matrix.items), matrix.design.clusters
     units = np.arange(items) if clusters is None else clusters
-    _check(len(tried), int(units.max()) + 1, shortlists or ())
+    _check_sizes(len(tried), int(units.max()) + 1, shortlists or ())
     rows = {name: row for row, name in enumerate(matrix.models)}
     values = matrix.sign * whole_rows[[rows[name] for name in tried]]
     sizes, df = sorted(set(shortlists or ())), spread(values[0], matrix.design).df
@@ -144,7 +144,7 @@ def winner(
             "The interval is for the named candidate, given that it won. The estimate is after SIREN: "
             f"{SPLITS} times, choose softly on half of the {items:,} items and score the choice on the other half. "
             "Choosing on all the items does better than that when candidates truly differ. "
-            "Items that were used to write the candidates still flatter them."
+            "Items that were used to write the candidates still bias their scores upwards."
         ),
         alpha=alpha,
         warnings=gap_notices(scores, matrix),
@@ -171,7 +171,7 @@ def _as_candidates(scores: Scores, names: Sequence[str]) -> Scores:
     return replace(scores, table=table.with_columns(model=pl.concat_str(parts, separator=" / ")))
 
 
-def _check(candidates: int, units: int, shortlists: Sequence[int]) -> None:
+def _check_sizes(candidates: int, units: int, shortlists: Sequence[int]) -> None:
     if candidates < 2:
         raise InputError("There is only one candidate, so nothing was selected. --candidate COLUMN tells them apart.")
     if units < _FEWEST_UNITS:

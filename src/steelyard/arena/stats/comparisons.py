@@ -1,4 +1,4 @@
-"""Pairwise votes as arrays: their design matrix, which is never built densely, and the graph of who beat whom."""
+"""Pairwise votes as arrays, with sparse products of their design matrix and the graph of who beat whom."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -34,6 +34,9 @@ class Comparisons:
     def select(self, rows: Flags | Codes) -> Self:
         return replace(self, **{name: getattr(self, name)[rows] for name in ("a", "b", "y", "times", "features")})
 
+    def without_features(self) -> Self:
+        return replace(self, features=self.features[:, :0])
+
     def merged(self) -> Self:
         """The same wins, ties and losses in as few rows as possible."""
         size = self.models
@@ -49,7 +52,7 @@ class Comparisons:
         return total.astype(float)
 
     def per_pair(self, values: Floats) -> Floats:
-        """Sums by (`a`, `b`), as a square."""
+        """Sums by (`a`, `b`), as a matrix."""
         size = self.models
         return np.bincount(self.a * size + self.b, values, size * size).reshape(size, size).astype(float)
 
@@ -103,7 +106,7 @@ def compact(codes: Codes) -> tuple[Codes, Codes]:
 
 
 def laplacian(weights: Floats) -> Floats:
-    """The information about strengths in a square of weights, one for each ordered pair."""
+    """The Fisher information about strengths, from a matrix with a weight for each ordered pair."""
     both = weights + weights.T
     return np.asarray(np.diag(both.sum(axis=1)) - both)
 
@@ -116,10 +119,10 @@ def gap_variances(covariance: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Structure:
-    """Whether strengths exist (Ford 1957).
+    """The graph of who beat whom, which decides whether Bradley-Terry strengths are finite (Ford 1957).
 
     Models of different `component`s, which are numbered from the largest, have no chain of votes between them.
-    Within a component, every vote between two `tier`s went the same way, so the gap between them has no bound.
+    A `tier` is strongly connected. Every vote between two tiers went the same way, so their gap has no bound.
     `open_above` and `open_below` mark the models that could be any distance from the rest.
     """
 

@@ -1,4 +1,4 @@
-"""Does one scale fit the votes, or do preferences run in circles?"""
+"""Does one scale fit the votes, or do preferences form cycles?"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,39 +16,40 @@ _MOST_STARTS = 50
 
 @dataclass(frozen=True)
 class Misfit:
-    """`p` tests that one scale fits. `surprise` is each pair's observed less its `expected` win rate, in errors.
+    """`p` tests that one scale fits. `z` is each pair's observed minus `expected` win rate, in standard errors.
 
-    In each of the `circles`, every model clearly beats the next, and the last beats the first.
+    In each of the `cycles`, every model clearly beats the next, and the last beats the first.
     """
 
     p: float | None
     wins: Floats
     expected: Floats
-    surprise: Floats
-    circles: list[list[int]]
+    z: Floats
+    cycles: list[list[int]]
 
 
 def misfit(votes: Comparisons, clusterings: Sequence[Codes], alpha: float) -> Misfit:
     """Test pairs' residuals, both as a chi-square and by the largest, with half of alpha for each.
 
-    Only decisive votes count, because ties bend the half-win scale without any circle.
+    Only decisive votes count, because counting ties as half a win causes misfit even without a cycle.
     """
     cells = votes.merged()
     fitted = fit(cells.select(cells.y != 0.5))
     wins = fitted.cells.wins()
     expected = special.expit(fitted.strengths[:, None] - fitted.strengths)
-    surprise = _standardised(wins, expected, votes, clusterings)
+    z = _standardised(wins, expected, votes, clusterings)
     met = np.triu(wins + wins.T > 0)
     freedom = int(met.sum()) - (votes.models - fitted.structure.component.max() - 1)
     if freedom <= 0:
-        return Misfit(None, wins, expected, surprise, [])
-    overall = special.chdtrc(freedom, (surprise[met] ** 2).sum())
-    largest = 2 * met.sum() * special.ndtr(-np.abs(surprise).max())
+        return Misfit(None, wins, expected, z, [])
+    overall = special.chdtrc(freedom, (z[met] ** 2).sum())
+    largest = 2 * met.sum() * special.ndtr(-np.abs(z).max())
     p = float(min(1, 2 * overall, 2 * largest))
-    if p > alpha:
-        return Misfit(p, wins, expected, surprise, [])
-    lead = _standardised(wins, np.full_like(wins, 0.5), votes, clusterings)
-    return Misfit(p, wins, expected, surprise, _circles(lead > -special.ndtri(alpha / 2)))
+    cycles = []
+    if p <= alpha:
+        lead = _standardised(wins, np.full_like(wins, 0.5), votes, clusterings)
+        cycles = _find_cycles(lead > -special.ndtri(alpha / 2))
+    return Misfit(p, wins, expected, z, cycles)
 
 
 def _standardised(wins: Floats, expected: Floats, votes: Comparisons, clusterings: Sequence[Codes]) -> Floats:
@@ -64,17 +65,17 @@ def _standardised(wins: Floats, expected: Floats, votes: Comparisons, clustering
     return np.asarray((wins - met * expected) / np.sqrt(variance + 1e-12))
 
 
-def _circles(beats: Flags) -> list[list[int]]:
-    """A short circle from each set of models that all lead back to each other."""
+def _find_cycles(beats: Flags) -> list[list[int]]:
+    """A short cycle from each set of models that all lead back to each other."""
     graph = sparse.csr_array(beats)
-    _, knot = connected_components(graph, connection="strong")
-    circles = []
-    for label in np.flatnonzero(np.bincount(knot) > 1):
-        starts = np.flatnonzero(knot == label)[:_MOST_STARTS]
+    _, component = connected_components(graph, connection="strong")
+    cycles = []
+    for label in np.flatnonzero(np.bincount(component) > 1):
+        starts = np.flatnonzero(component == label)[:_MOST_STARTS]
         steps, before = shortest_path(graph, unweighted=True, indices=starts, return_predecessors=True)
         row, last = np.unravel_index(np.where(beats[:, starts].T, steps, np.inf).argmin(), steps.shape)
-        circle = [int(last)]
-        while circle[0] != starts[row]:
-            circle.insert(0, int(before[row, circle[0]]))
-        circles.append(circle)
-    return circles
+        cycle = [int(last)]
+        while cycle[0] != starts[row]:
+            cycle.insert(0, int(before[row, cycle[0]]))
+        cycles.append(cycle)
+    return cycles

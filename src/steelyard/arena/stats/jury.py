@@ -27,9 +27,10 @@ _MOST_STEPS, _MOST_ROUNDS, _MOST_PANELS = 200, 5, 20
 
 @dataclass(frozen=True)
 class JuryFit:
-    """Strengths have mean 0, and reliabilities have mean 1 among the `usual` judges: all but clear guessers and worse.
+    """Strengths have mean 0, and reliabilities have mean 1 among the `usual` judges.
 
-    `weighted` is false where judges were not shown to differ, and the strengths are plain Bradley-Terry.
+    A judge is usual unless it is clearly random or backwards. `weighted` is false where judges were not shown to
+    differ, and the strengths are plain Bradley-Terry.
     """
 
     strengths: Floats
@@ -43,11 +44,11 @@ class JuryFit:
 
 
 def fit_jury(votes: Comparisons, judge: Codes, clusterings: Sequence[Codes] = ()) -> JuryFit:
-    """Judges are reported under a weak prior, but weigh on the strengths only as far as they are shown to differ.
+    """Fit reliabilities under a weak prior. They weight the strengths only as far as judges are shown to differ.
 
     The votes must connect all models.
     """
-    size, judges, plain = votes.models, int(judge.max()) + 1, fit(_hardened(votes))
+    size, judges, plain = votes.models, int(judge.max()) + 1, fit(_round_outcomes(votes))
     usual, start = np.ones(judges, bool), plain.strengths
     values, spread = joint_fit(votes, judge, start, usual, _RELIABILITY_SD, clusterings)
     correlation, p = agreement(votes, judge)
@@ -63,9 +64,9 @@ def fit_jury(votes: Comparisons, judge: Codes, clusterings: Sequence[Codes] = ()
     of_judges = Spread([Covariance(one.matrix[size:, size:], one.freedom[size:]) for one in spread.candidates])
     sd = _sd_between(votes.select(usual[judge]), judge[usual[judge]], start)
     weighted = sd > 0 or not usual.all()
-    if weighted or not np.array_equal(votes.y, _hardened(votes).y):
+    if weighted or not np.array_equal(votes.y, _round_outcomes(votes).y):
         pooled, spread = joint_fit(votes, judge, start, usual, max(sd, _ALIKE), clusterings)
-        if np.median(of_judges.margin(0.05)) > 1:  # weights this unsure earn no narrower intervals
+        if np.median(of_judges.margin(0.05)) > 1:  # weights this uncertain must not narrow the intervals
             spread = spread.first(size).at_least(plain.spread(votes).se)
     else:
         pooled, spread = plain.strengths, plain.spread(votes, clusterings)
@@ -149,7 +150,7 @@ def agreement(votes: Comparisons, judge: Codes) -> tuple[Floats, Floats]:
         gaps[own] = votes.select(own).predict(_plain_strengths(votes.select(~own)))
     count = np.bincount(judge)
     x, y = (values - (np.bincount(judge, values) / count)[judge] for values in (gaps, votes.y))
-    # Centring removes a taste for one side, but leaves nothing if a judge saw one pair in one order.
+    # Centring removes position bias, but leaves nothing if a judge saw one pair in one order.
     fixed = (np.bincount(judge, x * x) < 1e-12)[judge]
     x, y = np.where(fixed, gaps, x), np.where(fixed, votes.y - 0.5, y)
     products = np.bincount(judge, x * y)
@@ -158,8 +159,8 @@ def agreement(votes: Comparisons, judge: Codes) -> tuple[Floats, Floats]:
 
 
 def _plain_strengths(votes: Comparisons) -> Floats:
-    return fit(_hardened(votes)).strengths
+    return fit(_round_outcomes(votes)).strengths
 
 
-def _hardened(votes: Comparisons) -> Comparisons:
+def _round_outcomes(votes: Comparisons) -> Comparisons:
     return replace(votes, y=np.round(2 * votes.y) / 2)

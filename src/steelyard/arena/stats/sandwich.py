@@ -1,4 +1,4 @@
-"""Uncertainty for estimates from votes whose prompts and voters repeat."""
+"""Cluster-robust (sandwich) covariances, for votes whose prompts and voters repeat."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Covariance:
 
 @dataclass(frozen=True)
 class Spread:
-    """Several covariances, one for each way in which votes could depend on each other. The most cautious rules.
+    """Several covariances, one for each way in which votes could depend on each other. The widest is used.
 
     A two-way clustered variance can be too small or negative; taking the largest repairs that.
     """
@@ -60,7 +60,7 @@ class Spread:
         return p
 
     def first(self, count: int) -> "Spread":
-        """The spread of the first `count` estimates."""
+        """The covariances of the first `count` estimates."""
         return Spread([Covariance(one.matrix[:count, :count], one.freedom[:count]) for one in self.candidates])
 
     def at_least(self, se: Floats) -> "Spread":
@@ -70,7 +70,7 @@ class Spread:
         return Spread([Covariance(first.matrix * np.outer(factor, factor), first.freedom), *others])
 
     def through(self, jacobian: Floats) -> "Spread":
-        """The spread of a smooth function with one value for each estimate (the delta method)."""
+        """The covariances of a smooth function with one value for each estimate (the delta method)."""
         return Spread([Covariance(jacobian @ one.matrix @ jacobian.T, one.freedom) for one in self.candidates])
 
 
@@ -96,15 +96,15 @@ def clustered(
         cells = compact(first * (second.max() + 1) + second)[1]
         overlap = _sandwich(scores, bread, cells, np.ones(len(cells)))
         both = found[0].matrix + found[1].matrix - overlap
-        found.append(Covariance(both, _blended(found, both)))
+        found.append(Covariance(both, _satterthwaite_df(found, both)))
     return found
 
 
-def _blended(parts: Sequence[Covariance], total: Floats) -> Floats:
+def _satterthwaite_df(parts: Sequence[Covariance], total: Floats) -> Floats:
     """Satterthwaite's degrees of freedom for a sum, kept within those of its parts."""
     noise = sum(np.diag(part.matrix) ** 2 / part.freedom for part in parts)
-    freedoms = [part.freedom for part in parts]
-    return np.asarray(np.clip(np.diag(total) ** 2 / (noise + 1e-300), np.min(freedoms, 0), np.max(freedoms, 0)))
+    dfs = [part.freedom for part in parts]
+    return np.asarray(np.clip(np.diag(total) ** 2 / (noise + 1e-300), np.min(dfs, 0), np.max(dfs, 0)))
 
 
 def _one_way(votes: Comparisons, information: Floats, scores: Any, bread: Floats, codes: Codes) -> Covariance:
@@ -116,11 +116,10 @@ def _one_way(votes: Comparisons, information: Floats, scores: Any, bread: Floats
     held = np.bincount(cell, np.tile(information, 2), len(cells))
     share = held / np.maximum(np.bincount(model, held, size), 1e-300)[model]
     overall, others = np.bincount(codes, information) / max(information.sum(), 1e-300), len(bread) - size
-    freedom = np.concatenate(
-        [_freedom(model, share), np.repeat(_freedom(np.zeros(len(overall), int), overall), others)]
-    )
+    overall_df = _bell_mccaffrey_df(np.zeros(len(overall), int), overall)
+    freedom = np.concatenate([_bell_mccaffrey_df(model, share), np.repeat(overall_df, others)])
     if len(overall) > _MOST_CLUSTERS_HELD_DENSELY:
-        # Correcting votes stays sparse. It is a little more cautious, as a model's leverage reaches its opponents.
+        # Scaling each vote keeps this sparse. It is a little wider, since a model's leverage affects its opponents.
         leverage = share[cell].reshape(2, -1).max(axis=0)
         return Covariance(_sandwich(scores, bread, codes, _correction(leverage)), freedom)
     leverage = np.hstack([np.zeros((len(overall), size)), np.tile(overall[:, None], others)])
@@ -133,7 +132,7 @@ def _correction(leverage: Floats) -> Floats:
     return np.asarray(1 / np.sqrt(1 - np.minimum(leverage, _MOST_LEVERAGE)))
 
 
-def _freedom(estimate: Codes, share: Floats) -> Floats:
+def _bell_mccaffrey_df(estimate: Codes, share: Floats) -> Floats:
     """Bell and McCaffrey's degrees of freedom for means with these shares of clusters: G - 1 if they are equal."""
     cross = share**2 / np.maximum(1 - share, 1e-6)
     noise = np.bincount(estimate, share**2) + np.bincount(estimate, cross) ** 2 - np.bincount(estimate, cross**2)

@@ -1,4 +1,4 @@
-"""Do groups of voters rank differently, and what does each believe?
+"""Do groups of voters rank differently, and what are each group's strengths?
 
 After HUMAINE: each group's strengths are shared ones plus its own partially pooled offsets, under Davidson's
 (1970) model of ties. Given a decisive vote that model is plain Bradley-Terry, so strengths are fitted to decisive
@@ -23,8 +23,10 @@ _TAUS = np.geomspace(0.005, 5, 31)
 
 @dataclass(frozen=True)
 class Contrast:
-    """`p` tests that all groups agree. By group and model, `z` is how much more the group likes the model than
-    all voters do, in errors, and `p_adjusted` allows for all of them. `inflation` is the design effect of units.
+    """`p` tests that all groups agree. `inflation` is the design effect of the units.
+
+    By group and model, `z` is how much more the group likes the model than all voters do, in standard errors, and
+    `p_adjusted` is corrected for all groups and models.
     """
 
     p: float
@@ -35,7 +37,7 @@ class Contrast:
 
 def contrast(votes: Comparisons, group: Codes, unit: Codes, rng: np.random.Generator, shuffles: int) -> Contrast:
     """Shuffle group labels among units, such as voters, each of which lies within one group."""
-    unit = _at_most(unit, group, rng)
+    unit = _merge_units(unit, group, rng)
     p = special.expit(votes.predict(fit(votes).coefficients))
     sums = sparse.csr_array((np.ones(len(unit)), (unit, np.arange(len(unit)))))
     scores, weights = (sums @ votes.rows(votes.y - p)).toarray(), (sums @ abs(votes.rows(p * (1 - p)))).toarray()
@@ -52,10 +54,10 @@ def contrast(votes: Comparisons, group: Codes, unit: Codes, rng: np.random.Gener
         observed.append(z[0])
     z = np.array(observed)
     adjusted = 1 - np.searchsorted(np.sort(largest), np.abs(z) - 1e-9) / len(labels)
-    return Contrast(float((total >= total[0] - 1e-9).mean()), z, adjusted, _inflation(scores, weights, label))
+    return Contrast(float((total >= total[0] - 1e-9).mean()), z, adjusted, _design_effect(scores, weights, label))
 
 
-def _at_most(unit: Codes, group: Codes, rng: np.random.Generator) -> Codes:
+def _merge_units(unit: Codes, group: Codes, rng: np.random.Generator) -> Codes:
     """Join units at random into blocks of one size within each group, so that shuffling stays quick."""
     _, first, unit = np.unique(unit, return_index=True, return_inverse=True)
     block = -(-len(first) // _MOST_UNITS)
@@ -63,7 +65,7 @@ def _at_most(unit: Codes, group: Codes, rng: np.random.Generator) -> Codes:
     return np.unique((place[unit] // block) * (group.max() + 1) + group, return_inverse=True)[1]
 
 
-def _inflation(scores: Floats, weights: Floats, label: Codes) -> float:
+def _design_effect(scores: Floats, weights: Floats, label: Codes) -> float:
     seen = expected = 0.0
     for members in (label == one for one in np.unique(label)):
         share = weights[members] / (weights[members].sum(axis=0) + 1e-300)
@@ -76,7 +78,7 @@ def _inflation(scores: Floats, weights: Floats, label: Codes) -> float:
 class Pooled:
     """`means` are the strengths by group and model, and `tau` the standard deviation of groups' offsets.
 
-    `draws`, by draw, group and model, are barely pooled: pooled ones would miss just the group that stands apart.
+    `draws`, by draw, group and model, are only weakly pooled, so that intervals also cover an outlying group.
     """
 
     means: Floats

@@ -47,13 +47,13 @@ class RareRates(Result):
         if not row.hits:
             bound = f"is below {row.high:.3g}, with {level(self.alpha)} confidence"
             return f"The rate of {subject} {bound}: no flag in {counted(row.n, 'sample')}."
-        return f"The rate of {subject} is {row.mean:.3g}, {level(self.alpha)} interval {_span(row)}."
+        return f"The rate of {subject} is {row.mean:.3g}, {level(self.alpha)} interval {_format_interval(row)}."
 
     def blocks(self) -> list[Block]:
         columns = ("model", "samples", "hits", "rate", f"{level(self.alpha)} interval", "effective n", "effective hits")
         rows = [
             (
-                *(row.model, f"{row.n:,}", f"{row.hits:,}", f"{row.mean:.3g}", _span(row)),
+                *(row.model, f"{row.n:,}", f"{row.hits:,}", f"{row.mean:.3g}", _format_interval(row)),
                 *(f"{row.effective_sample_size:,.1f}", f"{row.effective_hits:,.1f}"),
             )
             for row in self.models
@@ -62,7 +62,7 @@ class RareRates(Result):
         return [chart, Table(columns, rows), Paragraph(self.method, aside=True)]
 
 
-def rare(
+def estimate_rare(
     source: Source = None,
     *,
     weight: str | None = None,
@@ -84,7 +84,7 @@ def rare(
     if not (weight or log_weight):
         log_weight = "log_weight" if "log_weight" in table.columns else None
         weight = "weight" if "weight" in table.columns and not log_weight else None
-    rows = [_rate(model, own, _weights(own, weight, log_weight), alpha) for model, own in by_model(scores).items()]
+    rows = [_model_row(model, own, _weights(own, weight, log_weight), alpha) for model, own in by_model(scores).items()]
     notices = list(scores.notices)
     if unsupported := [row.model for row in rows if row.high is None]:
         message = (
@@ -98,7 +98,9 @@ def rare(
     method = "Plain sampling: no weights were given."
     if weight or log_weight:
         method = f"Importance sampling by the column {weight or log_weight!r}, neither clipped nor normalised."
-    method += " With several items the interval is for such items at large; with one, for further samples of it."
+    method += (
+        " With several items the interval is for the population of such items; with one, for further samples of it."
+    )
     return RareRates(method=method, alpha=alpha, warnings=tuple(notices), models=sorted(rows, key=lambda r: -r.mean))
 
 
@@ -114,7 +116,7 @@ def _weights(table: pl.DataFrame, weight: str | None, log_weight: str | None) ->
     return np.ones(len(table))
 
 
-def _rate(model: str, table: pl.DataFrame, weights: Floats, alpha: float) -> RareRate:
+def _model_row(model: str, table: pl.DataFrame, weights: Floats, alpha: float) -> RareRate:
     hits = table["score"].to_numpy()
     _, first, units = np.unique(table["__unit"].to_numpy(), return_index=True, return_inverse=True)
     clusters = table["__cluster"].to_numpy()[first] if "__cluster" in table.columns else None
@@ -125,5 +127,5 @@ def _rate(model: str, table: pl.DataFrame, weights: Floats, alpha: float) -> Rar
     return RareRate(model, len(table), int(hits.sum()), found.rate, *ends, found.effective_size, found.effective_hits)
 
 
-def _span(row: RareRate) -> str:
+def _format_interval(row: RareRate) -> str:
     return "-" if row.high is None else f"[{row.low:.3g}, {row.high:.3g}]"

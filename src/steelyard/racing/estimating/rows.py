@@ -14,7 +14,7 @@ from steelyard.records.source_options import SourceOptions
 def sampled_scores(source: Source, options: SourceOptions) -> Scores:
     scores = load_scores(source, options)
     if scores.raced:
-        raise InputError("These scores come from a race, so they are no random sample. `run` completes the table.")
+        raise InputError("These scores come from a race, so they are not a random sample. `run` completes the table.")
     return scores
 
 
@@ -32,7 +32,7 @@ def signals(table: pl.DataFrame, column: str) -> pl.Series:
 
 
 class _Rows(Sheet):
-    """Rows that have left their file, and are known by model and item."""
+    """Loaded rows have no line numbers, so an error names the model and item."""
 
     def place(self, index: int) -> str:
         return f"{self.name}, {self.frame['model'][index]} on item {self.frame['item'][index]}"

@@ -1,4 +1,4 @@
-"""Sharpen each model's mean with a cheap signal that goes with its score."""
+"""Narrow each model's interval with a cheap signal that correlates with its score."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -52,46 +52,47 @@ class SharpenedMeans(Result):
     @property
     def conclusion(self) -> str:
         first = self.models[0]
-        said = f"{first.model} scores {number(first.mean)}, {level(self.alpha)} interval "
-        said += f"{interval(first.low, first.high)}."
+        text = f"{first.model} scores {number(first.mean)}, {level(self.alpha)} interval "
+        text += f"{interval(first.low, first.high)}."
         if any(notice.code == "not_random" for notice in self.warnings):
-            said += " Do not rely on this yet: the scored rows do not look like a random sample."
+            text += " Do not rely on this yet: the scored rows do not look like a random sample."
         elif first.gain is not None and first.gain > 1:
-            said += f" The signal makes its {first.n:,} scores worth about {first.n * first.gain:,.0f}."
-        return said if len(self.models) == 1 else f"Of {len(self.models):,} models, the best estimate is this: {said}"
+            text += f" The signal makes its {first.n:,} scores worth about {first.n * first.gain:,.0f}."
+        return text if len(self.models) == 1 else f"Of {len(self.models):,} models, the best estimate is this: {text}"
 
     def blocks(self) -> list[Block]:
-        columns = ("model", "scored", "signal only", "mean", f"{level(self.alpha)} interval", "scores alone", "gain")
-        rows = [
-            (
-                row.model,
-                f"{row.n:,}",
-                f"{row.extra:,}",
-                number(row.mean),
-                interval(row.low, row.high),
-                interval(row.plain_low, row.plain_high),
-                "-" if row.gain is None else f"{row.gain:.2f}x",
-            )
-            for row in self.models
+        rows = self.models
+        columns = {
+            "model": [row.model for row in rows],
+            "scored": [f"{row.n:,}" for row in rows],
+            "signal only": [f"{row.extra:,}" for row in rows],
+            "mean": [number(row.mean) for row in rows],
+            f"{level(self.alpha)} interval": [interval(row.low, row.high) for row in rows],
+            "scores alone": [interval(row.plain_low, row.plain_high) for row in rows],
+            "gain": ["-" if row.gain is None else f"{row.gain:.2f}x" for row in rows],
+        }
+        chart = IntervalChart("Mean score", [Estimate(row.model, row.mean, row.low, row.high) for row in rows])
+        return [
+            chart,
+            Table(list(columns), list(zip(*columns.values(), strict=True))),
+            Paragraph(self.method, aside=True),
         ]
-        chart = IntervalChart("Mean score", [Estimate(row.model, row.mean, row.low, row.high) for row in self.models])
-        return [chart, Table(columns, rows), Paragraph(self.method, aside=True)]
 
 
-def ppi(
+def estimate_ppi(
     source: Source = None, *, signal: str, alpha: float = 0.05, **options: Unpack[SourceKeywords]
 ) -> SharpenedMeans:
     """The column `signal` holds numbers, or true and false. A random sample of each model's items has a score."""
     scores = sampled_scores(source, build(SourceOptions, options))
     column = _signal_column(scores, signal)
-    rows, odd, blanks, samples, tables = [], [], 0, {}, by_model(scores)
+    rows, biased, blanks, samples, tables = [], [], 0, {}, by_model(scores)
     for model, table in tables.items():
         items = _per_item(table.with_columns(__signal=signals(table, column)), pl.col("__signal").mean())
         blanks += items["__signal"].null_count()
-        items = items.with_columns(__signal=_filled(items["__signal"]))
+        items = items.with_columns(__signal=_fill_blanks(items["__signal"]))
         scored, clusters = items["score"].is_not_null().to_numpy(), _design(items).clusters
         if picked_unfairly(items["__signal"].to_numpy(), scored, clusters, tests=len(tables)):
-            odd.append(model)
+            biased.append(model)
         labelled, others = items.drop_nulls("score"), items.filter(pl.col("score").is_null())
         found = ppi_mean(
             labelled["score"].to_numpy(),
@@ -101,18 +102,16 @@ def ppi(
             clusters=_design(pl.concat([labelled, others])).clusters,
             alpha=alpha,
         )
-        rows.append(_row(model, labelled, len(others), found, scores, alpha))
+        rows.append(_model_row(model, labelled, len(others), found, scores, alpha))
         samples[model] = labelled
     method = "PPI++, allowing for skew and rare extremes. The scored items must be a random sample of the rows."
-    unfair = (
-        f"The signal on the scored items is unlike that on the rest, for {listing(odd)}. If they were not drawn at "
-        "random, neither the estimate nor its interval holds."
+    notices = _bias_notices(biased, "The signal on the scored items is unlike that on the rest", "drawn at random")
+    return _build_result(
+        rows, scores, [column], method, alpha, [*notices, *_data_notices(samples, scores, blanks, "item")]
     )
-    doubts = [*_doubts(unfair if odd else None, blanks, "item"), *_thin(samples, scores)]
-    return _result(rows, scores, [column], method, alpha, doubts)
 
 
-def one_step(
+def estimate_one_step(
     source: Source = None, *, signal: str | Sequence[str], alpha: float = 0.05, **options: Unpack[SourceKeywords]
 ) -> SharpenedMeans:
     """A scored row has the signal drawn with its answer. An item's unscored rows hold further draws of the signal.
@@ -122,11 +121,11 @@ def one_step(
     scores = sampled_scores(source, build(SourceOptions, options))
     if not (columns := [_signal_column(scores, name) for name in dict.fromkeys(as_list(signal))]):
         raise InputError("Name the column of the signal: --signal COLUMN.")
-    rows, odd, blanks, samples, tables = [], [], 0, {}, by_model(scores)
+    rows, biased, blanks, samples, tables = [], [], 0, {}, by_model(scores)
     for model, table in tables.items():
         read = _features(table, columns)
         blanks += int(np.any([series.is_null() for series in read], axis=0).sum())
-        features = [_filled(series).alias(f"__z{at}") for at, series in enumerate(read)]
+        features = [_fill_blanks(series).alias(f"__z{at}") for at, series in enumerate(read)]
         own, extra = pl.col("score").is_not_null(), pl.col("score").is_null()
         items = _per_item(
             table.with_columns(features),
@@ -135,20 +134,18 @@ def one_step(
             extra.sum().alias("__draws"),
         ).drop_nulls("score")
         if _drawn_differently(items, len(tables)):
-            odd.append(model)
+            biased.append(model)
         found = _one_step_interval(items, scores, alpha)
-        rows.append(_row(model, items, int(items["__draws"].sum()), found, scores, alpha))
+        rows.append(_model_row(model, items, int(items["__draws"].sum()), found, scores, alpha))
         samples[model] = items
     method = (
         f"A one-step estimator, linear in the signal and cross-fitted in {FOLDS} folds. An item's further draws must "
         "be made just as the one with its scored answer was."
     )
-    unfair = (
-        f"The signal on the scored rows is unlike its further draws, for {listing(odd)}. If they were not made in the "
-        "same way, neither the estimate nor its interval holds."
+    notices = _bias_notices(biased, "The signal on the scored rows is unlike its further draws", "made in the same way")
+    return _build_result(
+        rows, scores, columns, method, alpha, [*notices, *_data_notices(samples, scores, blanks, "row")]
     )
-    doubts = [*_doubts(unfair if odd else None, blanks, "row"), *_thin(samples, scores)]
-    return _result(rows, scores, columns, method, alpha, doubts)
 
 
 def _drawn_differently(items: pl.DataFrame, tests: int) -> bool:
@@ -159,25 +156,25 @@ def _drawn_differently(items: pl.DataFrame, tests: int) -> bool:
     return any(picked_unfairly(z, is_own, clusters, tests=tests * own.shape[1]) for z in np.vstack([own, extra]).T)
 
 
-def _filled(signal: pl.Series) -> pl.Series:
-    """Any stand-in leaves the estimate valid, where leaving the blank rows out would change what it is of."""
+def _fill_blanks(signal: pl.Series) -> pl.Series:
+    """Any fill value keeps the estimate valid, whereas dropping the blank rows would change the population."""
     return signal.fill_null(strategy="mean").fill_null(0)
 
 
-def _doubts(unfair: str | None, blanks: int, unit: str) -> list[Notice]:
-    message = f"The signal is blank for {counted(blanks, unit)}, so the model's mean signal stands in there."
-    notices = [Notice("not_random", unfair)] if unfair else []
-    return [*notices, Notice("blank_signal", message)] if blanks else notices
+def _bias_notices(models: list[str], symptom: str, assumption: str) -> list[Notice]:
+    advice = f"If they were not {assumption}, neither the estimate nor its interval holds."
+    return [Notice("not_random", f"{symptom}, for {listing(models)}. {advice}")] if models else []
 
 
-def _thin(samples: dict[str, pl.DataFrame], scores: Scores) -> list[Notice]:
-    """What could hide from each model's scored items."""
+def _data_notices(samples: dict[str, pl.DataFrame], scores: Scores, blanks: int, unit: str) -> list[Notice]:
+    """Warn of blank signals, and of few clusters or heavy tails among each model's scored items."""
     values = np.full((len(samples), max(1, *map(len, samples.values()))), np.nan)
     for row, items in zip(values, samples.values(), strict=True):
         row[: len(items)] = items["score"].to_numpy()
     clusters = [(codes, None) for items in samples.values() if (codes := _design(items).clusters) is not None]
     found = few_clusters(scores.cluster, clusters, scores.bounds), heavy_tail(list(samples), values, scores.bounds)
-    return [notice for notice in found if notice]
+    message = f"The signal is blank for {counted(blanks, unit)}, so the model's mean signal stands in there."
+    return [notice for notice in (Notice("blank_signal", message) if blanks else None, *found) if notice]
 
 
 def _one_step_interval(items: pl.DataFrame, scores: Scores, alpha: float) -> Interval:
@@ -219,19 +216,19 @@ def _design(items: pl.DataFrame) -> Design:
     return Design(items["__cluster"].to_numpy() if "__cluster" in items.columns else None)
 
 
-def _row(model: str, items: pl.DataFrame, extra: int, found: Interval, scores: Scores, alpha: float) -> Sharpened:
+def _model_row(model: str, items: pl.DataFrame, extra: int, found: Interval, scores: Scores, alpha: float) -> Sharpened:
     plain = mean_interval(items["score"].to_numpy(), design=_design(items), bounds=scores.bounds, alpha=alpha)
     gain = ((plain.high - plain.low) / (found.high - found.low)) ** 2 if found.high > found.low else None
     figures = (found.mean, found.low, found.high, plain.mean, plain.low, plain.high, gain)
     return Sharpened(model, len(items), extra, *map(finite, figures))
 
 
-def _result(
-    rows: list[Sharpened], scores: Scores, signal: list[str], method: str, alpha: float, doubts: list[Notice]
+def _build_result(
+    rows: list[Sharpened], scores: Scores, signal: list[str], method: str, alpha: float, caveats: list[Notice]
 ) -> SharpenedMeans:
     if not any(row.n for row in rows):
-        raise InputError("No row has a score. A signal sharpens scores, and cannot stand in for them.")
-    sign, notices = 1 if scores.lower_is_better else -1, [*doubts, *scores.notices]
+        raise InputError("No row has a score. A signal narrows the interval of scores, but cannot replace them.")
+    sign, notices = 1 if scores.lower_is_better else -1, [*caveats, *scores.notices]
     rows.sort(key=lambda row: np.inf if row.mean is None else sign * row.mean)
     if bare := [row.model for row in rows if not row.extra]:
         message = f"{listing(bare)}: no rows with a signal and a blank score, so the signal adds nothing."

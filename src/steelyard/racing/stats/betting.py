@@ -32,7 +32,7 @@ _PRIOR_ITEMS, _PRIOR_SQUARE = 3, 0.4
 class Claim:
     """That `opponent`'s mean exceeds that of each of `models` by more than `lead`, which may be negative.
 
-    `wealth` holds every model's log wealth, and is updated in place. The claim is shown when that reaches `enough`.
+    `wealth` holds every model's log wealth, and is updated in place. The claim is shown when that reaches `threshold`.
     """
 
     models: Codes
@@ -54,7 +54,7 @@ class Draws:
 
 
 def draw(keys: Floats, paid: Mask, count: int) -> Draws:
-    """The unpaid items with the smallest keys. Keys of Exp(1) / w give draws in proportion to w, one after another."""
+    """The unseen items with the smallest keys. Keys of Exp(1) / w give draws in proportion to w, one after another."""
     keys = np.where(paid, np.inf, keys)
     count = min(count, keys.shape[1])
     rows = np.arange(len(keys))[:, None]
@@ -71,8 +71,8 @@ class PairedBet:
 
     def __init__(self, board: Board, claim: Claim, draws: Draws, *, patient: bool) -> None:
         self.claim, self.draws, self._board, self._patient = claim, draws, board, patient
-        seen = np.ix_(claim.models, np.flatnonzero(board.paid[claim.opponent]))
-        gaps = (board.low[claim.opponent, seen[1]] - board.high[seen]) * board.paid[seen]
+        at = np.ix_(claim.models, np.flatnonzero(board.paid[claim.opponent]))
+        gaps = (board.low[claim.opponent, at[1]] - board.high[at]) * board.paid[at]
         self._sum, self._squares = gaps.sum(axis=1), np.sum(gaps**2, axis=1)
         self._count = board.counts[claim.models]
 
@@ -80,7 +80,7 @@ class PairedBet:
         board, claim, items = self._board, self.claim, self.draws.items
         gaps = board.low[claim.opponent, items] - board.high[claim.models[:, None], items]
         count = self._count[:, None] + np.arange(items.shape[1])
-        total, squares = self._sum[:, None] + _before(gaps), self._squares[:, None] + _before(gaps**2)
+        total, squares = self._sum[:, None] + _sum_before(gaps), self._squares[:, None] + _sum_before(gaps**2)
         left = np.maximum(board.items - count, 1)
         null = np.clip((claim.lead * board.items - total) / left, -1 + 1e-9, 1)
         padded = count + _PRIOR_ITEMS
@@ -122,22 +122,21 @@ class AimedBet:
     def factors(self) -> Floats:
         missed = 1 - self._board.high[self.claim.models[:, None], self.draws.items]
         stake = self._stake[:, None]
-        weights = self._all_weight[:, None] - _before(self._weight)
-        bases = self._all_base[:, None] - _before(self._weight * self._base)
-        allowed = np.maximum(self._allowed[:, None] - _before(missed), 0)
-        return np.asarray(
-            (self._base + stake * missed / self._weight) * weights / np.maximum(bases + stake * allowed, 1e-12)
-        )
+        weights = self._all_weight[:, None] - _sum_before(self._weight)
+        bases = self._all_base[:, None] - _sum_before(self._weight * self._base)
+        allowed = np.maximum(self._allowed[:, None] - _sum_before(missed), 0)
+        payoff = self._base + stake * missed / self._weight
+        return np.asarray(payoff * weights / np.maximum(bases + stake * allowed, 1e-12))
 
 
 def settle(bet: PairedBet | AimedBet) -> None:
-    """Pay out a bet whose cells are on the board. A wealth that reaches its goal at any draw stays there."""
+    """Update wealths once a bet's cells are observed. One that reaches the threshold at any draw stays there."""
     claim = bet.claim
     path = claim.wealth[claim.models, None] + np.cumsum(np.log(np.where(bet.draws.real, bet.factors(), 1)), axis=1)
     claim.wealth[claim.models] = np.where(path.max(axis=1) >= claim.enough, np.inf, path[:, -1])
 
 
-def _before(x: Floats) -> Floats:
+def _sum_before(x: Floats) -> Floats:
     """The sum of the earlier entries in each row."""
     return np.asarray(np.cumsum(x, axis=1) - x)
 

@@ -1,4 +1,4 @@
-"""The scores paid for so far, which is all that a sequential design may see."""
+"""What all sequential samplers share: their interface, their options and the scores observed so far."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -12,6 +12,8 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 # Totals closer than this are equal: sums of fractions differ by rounding.
 TOLERANCE = 1e-8
+# A round has enough calls to keep a server busy. It grows by a share of the items so far, so few calls are wasted.
+MIN_ROUND, ROUND_GROWTH = 16, 24
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Cells:
 class Board:
     """Scores on a scale of 0 (worst) to 1 (best).
 
-    A cell with failed calls is a range from `low` to `high`. Both are 0 for a cell that is not `paid` for.
+    A cell with failed calls is a range from `low` to `high`. Both are 0 for a cell that is not yet `seen`.
     """
 
     def __init__(self, models: int, items: int) -> None:
@@ -64,7 +66,7 @@ class Board:
         self.cells = Cells(np.append(self.cells.models, cells.models), np.append(self.cells.items, cells.items))
         self._graded += int(np.sum((low > 0) & (low < 1)))
 
-    def unpaid(self, cells: Cells) -> Cells:
+    def unseen(self, cells: Cells) -> Cells:
         return cells.where(~self.paid[cells.models, cells.items])
 
     @property
@@ -91,13 +93,39 @@ class Board:
         return self._graded <= 0.1 * len(self.cells)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Tactics:
+    """Ways to save calls. None affects the error rate; the benchmark turns them on one by one.
+
+    `patient` sizes early stakes for a narrow lead. `waiting` pauses weak models until the leader is
+    known. `aiming` gives the leader every item when that is cheap, then draws the items that a rival may miss.
+    """
+
+    patient: bool = True
+    waiting: bool = True
+    aiming: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """`most_cells` is a fixed budget. `history` holds other models' scores, which affect only the calls needed."""
+
+    models: int
+    items: int
+    alpha: float = 0.05
+    seed: int = 0
+    most_cells: int | None = None
+    history: Floats | None = None
+    tactics: Tactics = Tactics()
+
+
 class Sampler(Protocol):
     """Call `ask` and `tell` in turn until `ask` gives None. Stopping at any point leaves every statement valid."""
 
     board: Board
 
     def ask(self) -> Cells | None:
-        """Cells not yet paid for, which may be scored at once and in any order."""
+        """Cells not yet seen, which may be scored at once and in any order."""
 
     def tell(self, low: Floats, high: Floats) -> None:
         """The scores of those cells, in the order asked."""

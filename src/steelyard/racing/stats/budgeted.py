@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from steelyard.racing.stats.betting import Claim
-from steelyard.racing.stats.board import Cells
+from steelyard.racing.stats.board import Cells, Rules
 from steelyard.racing.stats.goals import Best
-from steelyard.racing.stats.race import Rules
-from steelyard.stats.means import Codes, Floats
+from steelyard.stats.means import Codes
 
 FC2FB_STAGES = 4
 
@@ -28,40 +27,40 @@ class Halving(Best):
     def __init__(self, rules: Rules) -> None:
         super().__init__(rules)
         self._kept = self._rng.permutation(rules.models)  # so that ties are broken at random
-        self._goal = 0
+        self._stage_items = 0
         self._plan_stage()
 
     def claims(self) -> list[Claim]:
         self._kept = self._kept[self.live[self._kept]]
         totals = self.board.low_total + self.board.likely_missed
         self._kept = self._kept[np.argsort(-totals[self._kept], kind="stable")]
-        while len(self._kept) > 1 and self.board.counts[self._kept].min() >= self._goal:
+        while len(self._kept) > 1 and self.board.counts[self._kept].min() >= self._stage_items:
             self._kept = self._kept[: math.ceil(len(self._kept) / 2)]
             self._plan_stage()
         return [self.behind(self._kept[1:], self._kept[0])] if len(self._kept) > 1 else super().claims()
 
     def batch(self, models: Codes) -> int:
         usual = super().batch(models)
-        return min(usual, self._goal - int(self.board.counts[models].min())) if len(self._kept) > 1 else usual
+        return min(usual, self._stage_items - int(self.board.counts[models].min())) if len(self._kept) > 1 else usual
 
     def aims(self, claims: list[Claim]) -> bool:
         return len(self._kept) <= 1 and super().aims(claims)
 
     def _plan_stage(self) -> None:
         each = self.room / (halvings(len(self._kept)) * len(self._kept))
-        self._goal = int(min(self._goal + each, self.board.items))
+        self._stage_items = int(min(self._stage_items + each, self.board.items))
 
 
 class Staged(Best):
     """After FC2FB: stage r of R is a new race at the error rate exp(-2^(R - r)), on an equal part of the budget.
 
     The answer is that of the first stage to end by itself, or else the last leader. It is `decided` only if the error
-    rates of the stages so far sum to at most alpha. A score that an earlier stage paid for is not paid for again.
+    rates of the stages so far sum to at most alpha. Later stages reuse the scores of earlier ones.
     """
 
     def __init__(self, rules: Rules) -> None:
         super().__init__(rules)
-        self._stage, self._risked = 0, 0.0
+        self._stage, self._alpha_spent = 0, 0.0
         self._race = self._next_race()
 
     @property
@@ -78,25 +77,25 @@ class Staged(Best):
     def ask(self) -> Cells | None:
         while True:
             if (wanted := self._race.ask()) is not None:
-                self._wanted, self._asked = wanted, self.board.unpaid(wanted)
+                self._wanted, self._asked = wanted, self.board.unseen(wanted)
                 if self._asked:
                     return self._asked
                 self._pass_on(wanted)
             elif self._race.decided or self._stage == FC2FB_STAGES:
-                if self._risked <= self.rules.alpha:
+                if self._alpha_spent <= self.rules.alpha:
                     self.out = self._race.out
                 return None
             else:
                 self._race = self._next_race()
 
     def _pass_on(self, cells: Cells) -> None:
-        scores: tuple[Floats, Floats] = (self.board.low, self.board.high)
-        self._race.tell(*(side[cells.models, cells.items] for side in scores))
+        at = (cells.models, cells.items)
+        self._race.tell(self.board.low[at], self.board.high[at])
 
     def _next_race(self) -> Best:
         self._stage += 1
         alpha = math.exp(-(2 ** (FC2FB_STAGES - self._stage)))
-        self._risked += alpha
+        self._alpha_spent += alpha
         budget = (self.rules.most_cells or self.board.paid.size * FC2FB_STAGES) // FC2FB_STAGES
         race = Best(replace(self.rules, alpha=alpha, seed=int(self._rng.integers(2**62)), most_cells=budget))
         race.withdrawn = self.withdrawn.copy()

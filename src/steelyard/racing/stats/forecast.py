@@ -1,4 +1,4 @@
-"""Guess the unpaid scores from the paid ones. Guesses steer draws and stakes; no guarantee rests on them."""
+"""Predict unseen scores, to choose draws and stakes. The error rate does not depend on these predictions."""
 
 import numpy as np
 from scipy.special import expit
@@ -52,10 +52,8 @@ class Forecast:
         chance = expit(self._skill[models] + self._ease[items])
         information = chance * (1 - chance)
         precision = self._prior_precision + np.bincount(items, information, board.items)
-        slope = np.bincount(items, score - chance, board.items) - self._prior_precision * (
-            self._ease - self._prior_ease
-        )
-        step = np.clip(slope / precision, -1, 1)
+        prior_pull = self._prior_precision * (self._ease - self._prior_ease)
+        step = np.clip((np.bincount(items, score - chance, board.items) - prior_pull) / precision, -1, 1)
         self._ease += step
         # A skill is fitted to each item's ease without that model's own score, which its unseen items also lack.
         variance = 1 / (precision[items] - information)

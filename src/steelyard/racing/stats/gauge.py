@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
-from steelyard.racing.stats.board import TOLERANCE, Board, Cells, Mask
+from steelyard.racing.stats.board import MIN_ROUND, ROUND_GROWTH, TOLERANCE, Board, Cells, Mask, Rules
 from steelyard.stats.means import Codes, Floats
 
 _FACTORS = 8
 _NOISE = 0.15
 _MOST_STAKE = 0.8
-_FEWEST_CALLS, _GROWTH = 16, 24
 
 
 class LowRank:
@@ -42,27 +41,17 @@ class Gauge:
     true mean. Its logarithm is linear in the mean, and Ville's inequality at alpha / 2 gives each end in closed form.
     Bad predictions only enlarge r. A failed call takes the worst score for `low` and the best for `high`.
 
-    A model stops at `width`, or when none of `marks` lies inside its interval.
+    A model stops at `width`, or when its interval holds none of `marks`, the means of a leaderboard's models.
     """
 
-    def __init__(
-        self,
-        models: int,
-        items: int,
-        *,
-        width: float,
-        alpha: float = 0.05,
-        seed: int = 0,
-        history: Floats | None = None,
-        marks: Floats | None = None,
-        most_cells: int | None = None,
-    ) -> None:
-        self.board = Board(models, items)
+    def __init__(self, rules: Rules, width: float, *, marks: Floats | None = None) -> None:
+        models = rules.models
+        self.board = Board(models, rules.items)
         self.low, self.high = np.zeros(models), np.ones(models)
-        self._width, self._enough, self._marks = width, math.log(2 / alpha), marks
-        self._room = math.inf if most_cells is None else most_cells
-        self._order = np.random.default_rng(seed).permutation(items)
-        self._predictor = None if history is None else LowRank(history)
+        self._width, self._enough, self._marks = width, math.log(2 / rules.alpha), marks
+        self._max_cells = math.inf if rules.most_cells is None else rules.most_cells
+        self._order = np.random.default_rng(rules.seed).permutation(rules.items)
+        self._predictor = None if rules.history is None else LowRank(rules.history)
         self._withdrawn = np.zeros(models, dtype=bool)
         self._evidence, self._slope = np.zeros((models, 2)), np.zeros(models)
         self._squares, self._weighted = np.zeros(models), np.zeros(models)
@@ -96,8 +85,8 @@ class Gauge:
         if not len(models):
             return None
         done = int(self.board.counts[models[0]])
-        count = max(done // _GROWTH, math.ceil(_FEWEST_CALLS / len(models)))
-        items = self._order[done : done + int(min(count, (self._room - len(self.board.cells)) / len(models)))]
+        count = max(done // ROUND_GROWTH, math.ceil(MIN_ROUND / len(models)))
+        items = self._order[done : done + int(min(count, (self._max_cells - len(self.board.cells)) / len(models)))]
         self._asked = Cells(np.tile(models, len(items)), np.repeat(items, len(models)))
         return self._asked or None
 

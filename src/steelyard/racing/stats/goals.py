@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from steelyard.racing.stats.betting import Claim
-from steelyard.racing.stats.board import TOLERANCE, Mask
-from steelyard.racing.stats.race import Race, Rules
+from steelyard.racing.stats.board import TOLERANCE, Mask, Rules
+from steelyard.racing.stats.race import Race
 from steelyard.stats.means import Codes, Floats
 
 
@@ -40,10 +40,10 @@ class Best(Race):
 
 
 class Duels:
-    """Wealths that each hold for one opponent only. Opponents share `alpha` in the order in which they first appear.
+    """A separate betting test against each opponent. Opponents share `alpha` in the order in which they first appear.
 
-    A share is fixed before its first bet, and the shares of the opponents that can do harm sum to at most
-    1, so a model's claims against all of them are wrong with probability at most `alpha`.
+    A share is fixed before its first bet, and the shares of the opponents that could cause a wrong answer sum to at
+    most 1, so a model's claims against all of them are wrong with probability at most `alpha`.
     """
 
     def __init__(self, race: Race, alpha: float, lead: float) -> None:
@@ -91,24 +91,24 @@ class Within(Best):
 
     @property
     def decided(self) -> bool:
-        return bool(self.live.any()) and not len(self._doubts(self.chosen[0], ~self.out))
+        return bool(self.live.any()) and not len(self._possibly_ahead(self.chosen[0], ~self.out))
 
     def claims(self) -> list[Claim]:
-        if self.scouting():
+        if self.searching():
             return super().claims()
         leader = self.chosen[0]
-        rivals = self.active(self._doubts(leader, self.live), leader)
+        rivals = self.active(self._possibly_ahead(leader, self.live), leader)
         return [self.behind(rivals, leader), *self._near.claims(rivals, [leader])]
 
-    def _doubts(self, candidate: int, among: Mask) -> Codes:
+    def _possibly_ahead(self, candidate: int, among: Mask) -> Codes:
         """The models that may yet be more than the margin ahead of a candidate."""
         return np.flatnonzero(among & ~self._near.shown(candidate) & (np.arange(len(among)) != candidate))
 
 
 class Cheapest(Within):
-    """Find the cheapest model within `margin` of the best. The driver keeps `costs` up to date.
+    """Find the cheapest model within `margin` of the best. The score source keeps `costs` up to date.
 
-    A model is out once shown to be more than the margin behind. The answer is wrong only if that befalls the best
+    A model is out once shown to be more than the margin behind. The answer is wrong only if that happens to the best
     model or the right answer, or the best is shown to be within the margin of one that it is not: alpha / 3 each.
     """
 
@@ -126,13 +126,13 @@ class Cheapest(Within):
         return super().decided and not np.any(~self.out & (self.costs < self.costs[self.chosen[0]]))
 
     def claims(self) -> list[Claim]:
-        if self.scouting():
+        if self.searching():
             return super().claims()
         leader, candidate = int(self.standings()[0]), self.chosen[0]
-        doubts = self._doubts(candidate, self.live)
+        rivals = self._possibly_ahead(candidate, self.live)
         cheaper = np.flatnonzero(self.live & (self.costs < self.costs[candidate]))
-        called = np.union1d(cheaper, np.append(doubts, candidate) if len(doubts) else doubts)
-        return [self.behind(called[called != leader], leader), *self._near.claims(doubts, [candidate])]
+        called = np.union1d(cheaper, np.append(rivals, candidate) if len(rivals) else rivals)
+        return [self.behind(called[called != leader], leader), *self._near.claims(rivals, [candidate])]
 
 
 class Top(Race):
@@ -154,7 +154,7 @@ class Top(Race):
     def claims(self) -> list[Claim]:
         leaders, rivals = self.chosen, self.standings()[self.places :]
         rivals = self.active(rivals, leaders[-1])
-        if self.scouting():
+        if self.searching():
             # Leaders come and go in the search, and each would use up a share of alpha.
             return [Claim(rivals, leader, 0, np.zeros(self.rules.models), math.inf) for leader in leaders]
         return self._ahead.claims(rivals, leaders)

@@ -1,4 +1,4 @@
-"""Sharpen a mean with extra draws of a cheap signal, such as a model's verdicts on pairs of reasoning chains."""
+"""Reduce a mean's variance with further draws of a cheap signal, such as verdicts on pairs of reasoning chains."""
 
 import numpy as np
 

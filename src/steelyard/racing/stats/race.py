@@ -1,51 +1,23 @@
 """The loop that all goals share: choose claims, draw items for them, and settle the bets."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from steelyard.racing.stats.betting import AimedBet, Claim, Draws, PairedBet, draw, settle
-from steelyard.racing.stats.board import TOLERANCE, Board, Cells, Mask
+from steelyard.racing.stats.board import MIN_ROUND, ROUND_GROWTH, TOLERANCE, Board, Cells, Mask, Rules
 from steelyard.racing.stats.forecast import Forecast
 from steelyard.stats.means import Codes, Floats
 
-# A round keeps a server busy, and grows with the evidence so that few calls are made past the point of decision.
-_FEWEST_CALLS, _GROWTH = 16, 24
 # Every model gets this many items before any is made to wait.
 _FIRST_ITEMS = 2
 # Aiming is taken to save each rival this many calls, and half as many again as it has had.
 _CALLS_SAVED = 15
 
 
-@dataclass(frozen=True, kw_only=True)
-class Tactics:
-    """Ways to save calls. None affects the error rate; the benchmark turns them on one by one.
-
-    `patient` sizes early stakes for a narrow lead. `waiting` holds long shots back until the leader is
-    known. `aiming` gives the leader every item when that is cheap, then draws the items that a rival may miss.
-    """
-
-    patient: bool = True
-    waiting: bool = True
-    aiming: bool = True
-
-
-@dataclass(frozen=True, kw_only=True)
-class Rules:
-    """`most_cells` is a fixed budget. `history` holds other models' scores on the items, only to steer the draws."""
-
-    models: int
-    items: int
-    alpha: float = 0.05
-    seed: int = 0
-    most_cells: int | None = None
-    history: Floats | None = None
-    tactics: Tactics = Tactics()
-
-
 class Race:
-    """A `Sampler` whose subclasses say which claims would meet their goal, and who is out.
+    """A `Sampler` whose subclasses say which claims would meet their goal, and which models are out.
 
     Every round's draws come from new random keys, so they are independent of all that was seen before, and of the
     order of the data. Statements are about the totals of a full run on these items.
@@ -94,7 +66,7 @@ class Race:
 
     @property
     def tied(self) -> list[int]:
-        """The models that are level for the last place on offer, if nothing else keeps the race from a decision."""
+        """The models that tie for the last winning place, if nothing else keeps the race from a decision."""
         board, last = self.board, self.chosen[-1:]
         known = board.ceiling - board.low_total <= TOLERANCE
         level = ~self.out & known & np.isclose(board.low_total, board.low_total[last or 0], rtol=0, atol=TOLERANCE)
@@ -152,9 +124,9 @@ class Race:
         least = self.board.low_total[opponent] - self.board.ceiling - lead * self.board.items
         return np.asarray(least > (-TOLERANCE if or_equal else TOLERANCE))
 
-    def scouting(self) -> bool:
+    def searching(self) -> bool:
         """Whether the search for the leaders is still narrowing."""
-        return self.rules.tactics.waiting and self._field() > self.places + 1
+        return self.rules.tactics.waiting and self._search_width() > self.places + 1
 
     def active(self, rivals: Codes, leader: int) -> Codes:
         """The rivals to call now. The rest wait for a better opponent, against which they lose sooner."""
@@ -163,17 +135,17 @@ class Race:
         if not self.rules.tactics.waiting or not len(unfinished):
             return rivals
         hope = forecast.total[unfinished] + forecast.sd[unfinished]
-        if self.scouting():
-            return unfinished[np.argsort(-hope, kind="stable")[: self._field() - self.places]]
+        if self.searching():
+            return unfinished[np.argsort(-hope, kind="stable")[: self._search_width() - self.places]]
         if board.left[leader] == 0 and (threats := hope > forecast.total[leader]).any():
             return np.asarray(unfinished[threats])
         return rivals
 
     def batch(self, models: Codes) -> int:
         """How many items each of these models gets in a round."""
-        return max(int(np.median(self.board.counts[models])) // _GROWTH, math.ceil(_FEWEST_CALLS / (len(models) + 1)))
+        return max(int(np.median(self.board.counts[models])) // ROUND_GROWTH, math.ceil(MIN_ROUND / (len(models) + 1)))
 
-    def _field(self) -> int:
+    def _search_width(self) -> int:
         """How many models the search still follows: it halves each time that their items double."""
         most = int(self.board.counts.max())
         return 0 if most > self.board.items / 4 else math.ceil(self.rules.models * _FIRST_ITEMS / max(most, 1))
@@ -185,16 +157,16 @@ class Race:
             return False
         left, saved = board.left[opponents].sum(), board.counts / 2 + _CALLS_SAVED
         cheap = left <= saved[self.live].sum() - saved[opponents].sum()
-        return bool(left == 0 or (cheap and not self.scouting() and 2 * left <= self.room))
+        return bool(left == 0 or (cheap and not self.searching() and 2 * left <= self.room))
 
     def _catch_up(self, claims: list[Claim]) -> Cells | None:
-        """An opponent needs every item of the models that it is set against. No bet rides on these."""
+        """An opponent needs every item of the models that it is set against. These cells are not bet on."""
         paid, parts = self.board.paid, []
         for claim in claims:
             wanted = True if self.aims(claims) else paid[claim.models].any(axis=0)
             items = np.flatnonzero(wanted & ~paid[claim.opponent])
-            # In steps, so that an opponent that disappoints is replaced.
-            step = int(min(max(self.board.counts[claim.opponent], _FEWEST_CALLS), self.room // len(claims)))
+            # In steps, so that an opponent that turns out weak can be replaced.
+            step = int(min(max(self.board.counts[claim.opponent], MIN_ROUND), self.room // len(claims)))
             if len(items):
                 parts.append(Cells.of(claim.opponent, self._rng.permutation(items)[: max(step, 1)]))
         return Cells.joined(parts) if parts else None
@@ -221,4 +193,4 @@ class Race:
         for bet in self._bets:
             own = bet.draws.cells(bet.claim.models)
             parts += [own, Cells.of(bet.claim.opponent, own.items)]
-        return board.unpaid(Cells.joined(parts))
+        return board.unseen(Cells.joined(parts))

@@ -18,7 +18,6 @@ class Rate:
     rate: float
     low: float
     high: float
-    se: float
     effective_size: float
     effective_hits: float
 
@@ -44,4 +43,4 @@ def rare_rate(hits: Floats, weights: Floats, units: Codes, clusters: Codes | Non
     elif effective_count(terms) >= FEWEST_EFFECTIVE_HITS and se > 0:
         reach = float(np.exp(t_quantile(alpha, estimate.df) * se / rate))
         low, high = rate / reach, max(min(rate * reach, 1), rate)
-    return Rate(rate, low, high, se, effective_count(weights), effective_count(terms))
+    return Rate(rate, low, high, effective_count(weights), effective_count(terms))

@@ -54,12 +54,18 @@ class Contrast:
     def p_for(self) -> float:
         """The two-sided p value that the quantity is inside the range."""
         mean = self.estimate.mean
-        return max(self._p(self.floor), self._p(self.ceiling)) if self.floor < mean < self.ceiling else 1.0
+        return max(self._p_value(self.floor), self._p_value(self.ceiling)) if self.floor < mean < self.ceiling else 1.0
 
     @cached_property
     def p_against(self) -> float:
         mean = self.estimate.mean
-        return self._p(self.floor) if mean < self.floor else self._p(self.ceiling) if mean > self.ceiling else 1.0
+        return (
+            self._p_value(self.floor)
+            if mean < self.floor
+            else self._p_value(self.ceiling)
+            if mean > self.ceiling
+            else 1.0
+        )
 
     def interval(self, alpha: float, *, for_a_margin: bool = False) -> Interval:
         return self._test(alpha, for_a_margin=for_a_margin)[0]
@@ -101,7 +107,7 @@ class Contrast:
         low, high = margin_limits(test, shared.width, alpha) if for_a_margin else (test.low[0], test.high[0])
         return Interval(*map(float, (test.diff[0], low, high, test.se[0]))), float(test.p[0])
 
-    def _p(self, edge: float) -> float:
+    def _p_value(self, edge: float) -> float:
         """The least alpha at which the interval leaves out `edge`."""
         from scipy.optimize import brentq
 

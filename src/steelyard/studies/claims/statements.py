@@ -56,7 +56,9 @@ def read_statements(given: str | Path | Sequence[str]) -> list[tuple[str, str]]:
             raise InputError(f"{path}: expected a list of sentences, alone or under the key 'claims'.")
         found = [(f"{path}, claim {number}", text) for number, text in enumerate(entries, 1)]
     else:
-        lines = ((f"{path}, line {number}", line.strip()) for number, line in enumerate(_text(path).splitlines(), 1))
+        lines = (
+            (f"{path}, line {number}", line.strip()) for number, line in enumerate(_read_text(path).splitlines(), 1)
+        )
         found = [(place, line.removeprefix("- ")) for place, line in lines if line and not line.startswith("#")]
     if not 0 < len(found) <= MOST_CLAIMS:
         raise InputError(f"Give from 1 to {MOST_CLAIMS:,} claims; there are {len(found):,}. {_EXAMPLES}")
@@ -74,16 +76,16 @@ def parse(place: str, text: str, models: Sequence[str], bounds: Bounds | None) -
         for kind, form in _FORMS:
             pattern = f"(?P<a>.+?) {form}".replace(">.+?)", f">{name})")
             if match := re.fullmatch(pattern + _SCOPE, sentence, re.IGNORECASE):
-                return _statement(place, sentence, kind, match.groupdict(), models, bounds)
+                return _build_statement(place, sentence, kind, match.groupdict(), models, bounds)
     raise InputError(f"{place}: cannot read {sentence!r}. {_EXAMPLES}")
 
 
-def _statement(
+def _build_statement(
     place: str, text: str, kind: Kind, parts: dict[str, str], models: Sequence[str], bounds: Bounds | None
 ) -> Statement:
-    a, rivals = _model(place, parts["a"], models), []
+    a, rivals = _find_model(place, parts["a"], models), []
     if (b := parts.get("b")) is not None:
-        rivals = [name for name in models if name != a] if b.lower() in _EVERYONE else [_model(place, b, models)]
+        rivals = [name for name in models if name != a] if b.lower() in _EVERYONE else [_find_model(place, b, models)]
         if rivals in ([], [a]):
             raise InputError(f"{place}: {a} needs another model to be compared with.")
     amount = float(parts["amount"] or 0)
@@ -99,13 +101,13 @@ def _statement(
     )
 
 
-def _model(place: str, name: str, models: Sequence[str]) -> str:
+def _find_model(place: str, name: str, models: Sequence[str]) -> str:
     if name not in models and (name := name.strip("\"'`")) not in models:
         raise InputError(f"{place}: there is no model named {name!r}. {suggest(name, models)}")
     return name
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise InputError(f"{path} is over {LARGEST_FILE // 2**20} MB, which is too large for a file of claims.")

@@ -10,7 +10,7 @@ from steelyard.studies.claims.statements import Statement
 
 
 def strongest(statement: Statement, contrasts: Sequence[Contrast], supported: bool, alpha: float) -> str:
-    """The claim with the amount that the data bear out, and the parts on which it holds or fails as written.
+    """The claim with the amount that the data support, and the parts on which it holds or fails as written.
 
     `alpha` is this claim's share of the family's error rate.
     """
@@ -26,8 +26,8 @@ def strongest(statement: Statement, contrasts: Sequence[Contrast], supported: bo
     each = alpha / len(contrasts)
     failed = [one for one in measured if one.p_against <= each]
     if len(contrasts) == 1 and failed:
-        return f"{_reversed(measured[0], low, high)}{scope}."
-    text = f"{_bounded(statement, low, high)}{scope}."
+        return f"{_describe_refuted(measured[0], low, high)}{scope}."
+    text = f"{_restate_with_bounds(statement, low, high)}{scope}."
     if not supported and len(contrasts) > 1:
         for verb, parts in (("holds", [one for one in measured if one.p_for <= each]), ("fails", failed)):
             names = listing((_label(one, statement) for one in parts), 3)
@@ -45,52 +45,50 @@ def next_measurement(contrasts: Sequence[Contrast], alpha: float) -> tuple[str, 
     against = not weakest.floor < weakest.estimate.mean < weakest.ceiling
     needed = weakest.items_needed(alpha / len(contrasts) if against else alpha)
     if needed is None:
-        return (
-            f"The estimate{_on(weakest)} lies on the claim's very edge, so no size would settle it: change the amount.",
-            None,
-        )
+        cause = f"The estimate{_on(weakest)} lies on the claim's very edge"
+        return f"{cause}, so no number of items would settle it: change the amount.", None
     more = needed - weakest.n
     outcome = "refute the claim" if against else "support this part" if len(contrasts) > 1 else "support the claim"
     run = f"Run {_who(weakest)} on about {counted(more, 'more item')}{_of(weakest)}"
     return f"{run}; if the estimate holds, that would {outcome}.", more
 
 
-def _bounded(statement: Statement, low: float, high: float) -> str:
+def _restate_with_bounds(statement: Statement, low: float, high: float) -> str:
     a, kind = statement.a, statement.kind
     if not statement.rivals:
-        return f"{a} is above {_down(low)}" if kind == "above" else f"{a} is below {_up(high)}"
+        return f"{a} is above {_round_down(low)}" if kind == "above" else f"{a} is below {_round_up(high)}"
     b = statement.rivals[0] if len(statement.rivals) == 1 else "every other model"
     if kind == "within":
-        return f"{a} is within {_up(max(-low, high))} of {b}"
+        return f"{a} is within {_round_up(max(-low, high))} of {b}"
     if kind == "trails":
-        return _lead(a, "trails", b, -high) if high <= 0 else f"{a} is at most {_up(high)} better than {b}"
-    return _lead(a, "beats", b, low) if low >= 0 else f"{a} is at most {_up(-low)} worse than {b}"
+        return _lead(a, "trails", b, -high) if high <= 0 else f"{a} is at most {_round_up(high)} better than {b}"
+    return _lead(a, "beats", b, low) if low >= 0 else f"{a} is at most {_round_up(-low)} worse than {b}"
 
 
-def _reversed(contrast: Contrast, low: float, high: float) -> str:
+def _describe_refuted(contrast: Contrast, low: float, high: float) -> str:
     a, b = contrast.a, contrast.b
     if b is None:
-        return f"{a} is between {_down(low)} and {_up(high)}"
+        return f"{a} is between {_round_down(low)} and {_round_up(high)}"
     if low > 0 or high < 0:
         verb, near, far = ("beats", low, high) if low > 0 else ("trails", -high, -low)
-        return f"{a} {verb} {b} by {_down(near)} to {_up(far)}"
+        return f"{a} {verb} {b} by {_round_down(near)} to {_round_up(far)}"
     if 0 in (contrast.floor, contrast.ceiling):
         return f"{a} {'beats' if contrast.estimate.mean > 0 else 'trails'} {b}"
-    return f"{a} is within {_up(max(-low, high))} of {b}"
+    return f"{a} is within {_round_up(max(-low, high))} of {b}"
 
 
 def _lead(a: str, verb: str, b: str, least: float) -> str:
-    return f"{a} {verb} {b}" + (f" by at least {_down(least)}" if least > 0 else "")
+    return f"{a} {verb} {b}" + (f" by at least {_round_down(least)}" if least > 0 else "")
 
 
-def _down(value: float) -> str:
+def _round_down(value: float) -> str:
     """Three significant places, rounded so that a bound stays true."""
     step = 10.0 ** (math.floor(math.log10(abs(value))) - 2) if value else 1
     return f"{math.floor(value / step + 1e-9) * step + 0.0:g}"
 
 
-def _up(value: float) -> str:
-    return f"{-float(_down(-value)) + 0.0:g}"
+def _round_up(value: float) -> str:
+    return f"{-float(_round_down(-value)) + 0.0:g}"
 
 
 def _label(contrast: Contrast, statement: Statement) -> str:

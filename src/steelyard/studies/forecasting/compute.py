@@ -9,10 +9,11 @@ import polars as pl
 
 from steelyard.analysis.examining import check_share, generator, numbers
 from steelyard.analysis.sources import Source, column_named
+from steelyard.formats.frames import from_frame
 from steelyard.formats.rows import read_frame
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, interval, level, number, percent
 from steelyard.records.errors import InputError, listing
-from steelyard.records.results import NOT_IN_JSON, Notice, Result, check_alpha, finite
+from steelyard.records.results import NOT_IN_JSON, Notice, Result, finite
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.means import Bounds, Floats, mean_interval, t_quantile, z_quantile
 from steelyard.stats.resampling import resampled_counts
@@ -98,42 +99,42 @@ def over_compute(
     seed: int = 0,
     alpha: float = 0.05,
 ) -> ComputeFrontier:
-    check_alpha(alpha)
     check_share("quantile", quantile, 0.5, 0.999)
     SourceOptions(bounds=bounds)
     if (period is None) != (since is None):
         raise InputError("--period COLUMN and --since VALUE go together: give both.")
-    whole, width = _frame(source), bounds[1] - bounds[0]
+    whole, width = _read_table(source), bounds[1] - bounds[0]
     used = whole.with_columns(
         __x=numbers(whole, compute, "--compute", (1e-300, np.inf)), __y=numbers(whole, benchmark, "--benchmark", bounds)
     ).drop_nulls(["__x", "__y"])
     flops, y = used["__x"].to_numpy(), (used["__y"].to_numpy() - bounds[0]) / width
     _check_size(flops, "with both a compute and a score")
 
-    def placed(values: Floats) -> Floats:
+    def standardise(values: Floats) -> Floats:
         return np.asarray((np.log(values) - np.log(flops).mean()) / np.log(flops).std())
 
     asked = np.array(at or (), dtype=float)
     inside = (asked >= flops.min()) & (asked <= flops.max())
-    x, points = placed(flops), np.append(np.geomspace(flops.min(), flops.max(), _POINTS), asked[inside])
+    x, points = standardise(flops), np.append(np.geomspace(flops.min(), flops.max(), _POINTS), asked[inside])
     fit = fit_frontier(x, y, quantile)
-    families, rng, enough = _families(used, family), generator(seed), _enough(len(x), quantile)
-    middle, reach = frontier(fit, placed(points)), np.full(len(points), np.nan)
+    families, rng, enough = _encode_families(used, family), generator(seed), _allows_interval(len(x), quantile)
+    middle, reach = frontier(fit, standardise(points)), np.full(len(points), np.nan)
     if enough:
         counts = resampled_counts(len(x), families, _DRAWS, rng)
-        draws = frontier(refit_frontier(fit, x, y, counts, quantile), placed(points))
+        draws = frontier(refit_frontier(fit, x, y, counts, quantile), standardise(points))
         # The spread is known only as well as the models above the curve show it.
         reach = t_quantile(alpha, len(x) * (1 - quantile)) * np.std(draws, axis=0, ddof=1)
     figures = bounds[0] + width * np.clip([middle, middle - reach, middle + reach], 0, 1)
-    reaches = [Reach(point, *map(finite, row)) for point, row in zip(points.tolist(), figures.T, strict=True)]
+    curve = [Reach(point, *map(finite, row)) for point, row in zip(points.tolist(), figures.T, strict=True)]
     resampled = f"Intervals come from resampling {f'each {family}' if family else 'the models'}. " if enough else ""
-    known = {one.compute: one for one in reaches[_POINTS:]}
-    names = next((used[name].cast(pl.String).fill_null("") for name in used.columns if name.lower() == "model"), None)
+    known = {one.compute: one for one in curve[_POINTS:]}
+    later = _is_later(used, period, since) if period and since is not None else None
+    model_column = next((name for name in used.columns if name.lower() == "model"), None)
+    names = used[model_column].cast(pl.String).fill_null("").to_list() if model_column else None
     return ComputeFrontier(
         method=(
             f"After prescriptive scaling: a sigmoid in log compute, fitted to the {quantile:g} quantile of scores. "
-            f"{resampled}It describes models "
-            "like these, and is never extended beyond their range of compute."
+            f"{resampled}It describes models like these, and is never extended beyond their range of compute."
         ),
         alpha=alpha,
         warnings=tuple(_notices(len(whole) - len(used), len(used), quantile, asked[~inside], flops)),
@@ -143,38 +144,26 @@ def over_compute(
         n=len(used),
         under=float(np.mean(y <= frontier(fit, x))),
         forecasts=[known.get(value, Reach(value, None, None, None)) for value in asked.tolist()],
-        curve=reaches[:_POINTS],
-        drift=_drift(_later(used, period, since), x, y, quantile, alpha) if period and since is not None else None,
-        observed=Series(
-            "models",
-            flops.tolist(),
-            used["__y"].to_list(),
-            labels=None if names is None else names.to_list(),
-            line=False,
-        ),
+        curve=curve[:_POINTS],
+        drift=None if later is None else _measure_drift(later, x, y, quantile, alpha),
+        observed=Series("models", flops.tolist(), used["__y"].to_list(), labels=names, line=False),
     )
 
 
-def _frame(source: Source) -> pl.DataFrame:
+def _read_table(source: Source) -> pl.DataFrame:
     if isinstance(source, str | Path):
         return read_frame(Path(source))
-    if isinstance(source, pl.DataFrame):
-        return source
-    if hasattr(source, "isna"):
-        return pl.DataFrame(
-            {str(name): source[name].astype(str).where(source[name].notna(), "").tolist() for name in source}
-        )
+    if isinstance(source, pl.DataFrame) or hasattr(source, "isna"):
+        return from_frame(source).frame
     raise InputError("Give one table, as a path or a frame, with a row for each model: its compute and its score.")
 
 
-def _families(table: pl.DataFrame, family: str | None) -> np.ndarray | None:
+def _encode_families(table: pl.DataFrame, family: str | None) -> np.ndarray | None:
     if family is None:
         return None
     codes = table[column_named(table, family, "--family")].cast(pl.String).fill_null("").rank("dense")
-    if codes.n_unique() < 5:
-        raise InputError(
-            f"--family: the column {family} has {codes.n_unique()} values, and resampling takes at least 5."
-        )
+    if (count := codes.n_unique()) < 5:
+        raise InputError(f"--family: the column {family} has {count} values, and resampling takes at least 5.")
     return codes.to_numpy()
 
 
@@ -186,7 +175,7 @@ def _check_size(compute: Floats, which: str) -> None:
         )
 
 
-def _later(table: pl.DataFrame, period: str, since: str) -> pl.Series:
+def _is_later(table: pl.DataFrame, period: str, since: str) -> pl.Series:
     column = table[column_named(table, period, "--period")].cast(pl.String).replace("", None)
     values = pl.concat([column, pl.Series([str(since)])])
     if (numeric := values.cast(pl.Float64, strict=False)).null_count() == values.null_count():
@@ -194,7 +183,7 @@ def _later(table: pl.DataFrame, period: str, since: str) -> pl.Series:
     return values.head(-1) >= values.tail(1)
 
 
-def _drift(later: pl.Series, x: Floats, y: Floats, quantile: float, alpha: float) -> Drift:
+def _measure_drift(later: pl.Series, x: Floats, y: Floats, quantile: float, alpha: float) -> Drift:
     old, new = (~later).fill_null(False).to_numpy(), later.fill_null(False).to_numpy()
     _check_size(x[old], "from before --since")
     if not (new := new & (x >= x[old].min()) & (x <= x[old].max())).any():
@@ -206,16 +195,15 @@ def _drift(later: pl.Series, x: Floats, y: Floats, quantile: float, alpha: float
     return Drift(n=len(under), under=share.mean, low=share.low, high=share.high, advanced=bool(share.high < expected))
 
 
-def _enough(models: int, quantile: float) -> bool:
+def _allows_interval(models: int, quantile: float) -> bool:
     return models * (1 - quantile) >= _FEW_ABOVE - 1e-9
 
 
 def _notices(dropped: int, used: int, quantile: float, outside: Floats, compute: Floats) -> Iterator[Notice]:
     if dropped:
-        yield Notice(
-            "incomplete_rows", f"Left out {dropped:,} of {dropped + used:,} rows, which lack a compute or a score."
-        )
-    if not _enough(used, quantile):
+        message = f"Left out {dropped:,} of {dropped + used:,} rows, which lack a compute or a score."
+        yield Notice("incomplete_rows", message)
+    if not _allows_interval(used, quantile):
         highest = (100 * (used - _FEW_ABOVE)) // used / 100
         advice = f" --quantile {highest:g} or lower has one." if highest >= 0.5 else ""
         yield Notice(

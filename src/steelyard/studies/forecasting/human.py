@@ -15,10 +15,12 @@ from steelyard.analysis.sources import Source, column_named
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number, percent
 from steelyard.records.errors import InputError
 from steelyard.records.options import at_least
-from steelyard.records.results import Notice, Result, check_alpha, finite
+from steelyard.records.results import Notice, Result, finite
 from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Floats, spread, t_quantile
 from steelyard.studies.stats.curves import half_point
+
+Mask = NDArray[np.bool_]
 
 _LEAST_BASE, _FEWEST_SOLVERS, _FEWEST_ITEMS = 1.2, 5, 5
 _ESTIMATED = Notice("model_labelled", "The human rates are model-labelled estimates, not measurements of people.")
@@ -62,30 +64,21 @@ class HumanScale(Result):
         ) + (f" {unplaced} of the {len(self.models)} rows cannot be placed; see their notes." if unplaced else "")
 
     def blocks(self) -> list[Block]:
-        labels = [f"{row.model}, {row.ability}" if row.ability else row.model for row in self.models]
-        named = list(zip(labels, self.models, strict=True))
-        rows = [
-            (
-                label,
-                *(number(value) for value in (row.mean, row.human_mean, row.base, row.level)),
-                interval(row.low, row.high),
-                percent(row.people),
-                row.note,
-            )
-            for label, row in named
-        ]
-        header = (
-            "model",
-            "score",
-            "people's score",
-            "base",
-            "level",
-            f"{level(self.alpha)} interval",
-            "people there",
-            "",
-        )
-        chart = IntervalChart("Level", [Estimate(label, row.level, row.low, row.high) for label, row in named], "level")
-        return [chart, Table(header, rows), Paragraph(self.method, aside=True)]
+        rows = self.models
+        labels = [f"{row.model}, {row.ability}" if row.ability else row.model for row in rows]
+        columns = {
+            "model": labels,
+            "score": [number(row.mean) for row in rows],
+            "people's score": [number(row.human_mean) for row in rows],
+            "base": [number(row.base) for row in rows],
+            "level": [number(row.level) for row in rows],
+            f"{level(self.alpha)} interval": [interval(row.low, row.high) for row in rows],
+            "people there": [percent(row.people) for row in rows],
+            "": [row.note for row in rows],
+        }
+        estimates = [Estimate(label, row.level, row.low, row.high) for label, row in zip(labels, rows, strict=True)]
+        table = Table(list(columns), list(zip(*columns.values(), strict=True)))
+        return [IntervalChart("Level", estimates, "level"), table, Paragraph(self.method, aside=True)]
 
 
 def on_human_scale(
@@ -101,7 +94,6 @@ def on_human_scale(
     alpha: float = 0.05,
     **options: Unpack[SourceKeywords],
 ) -> HumanScale:
-    check_alpha(alpha)
     at_least("people", people, 1, whole=True)
     check_share("base", base, _LEAST_BASE, 1e6)
     scores = examined(source, options)
@@ -117,8 +109,8 @@ def on_human_scale(
         raise InputError(f"A human scale takes at least {_FEWEST_ITEMS} items whose {rate} is above 0.")
     for name in abilities.filter(known).unique().sort():
         kept = known & (abilities == name).fill_null(False).to_numpy()
-        own = base if demands is None else _fitted_base(rates[kept], demands[kept], people, name)
-        placed = [_place(matrix, solved, row, kept, rates, own, name, alpha) for row in range(len(solved))]
+        own = base if demands is None else _fit_base(rates[kept], demands[kept], people, name)
+        placed = [_place_model(matrix, solved, row, kept, rates, own, name, alpha) for row in range(len(solved))]
         rows += sorted(placed, key=lambda row: (row.level is None, -(row.level or row.mean or 0)))
     return HumanScale(
         method=(
@@ -133,7 +125,7 @@ def on_human_scale(
     )
 
 
-def _fitted_base(rates: Floats, demands: Floats, people: int | None, ability: str) -> float:
+def _fit_base(rates: Floats, demands: Floats, people: int | None, ability: str) -> float:
     means = {step: -np.log10(rates[demands == step]).mean() for step in np.unique(demands[~np.isnan(demands)])}
     # A sample of people cannot tell rare from very rare, which would flatten the line.
     means = {step: mean for step, mean in means.items() if not people or 10**-mean >= _FEWEST_SOLVERS / people}
@@ -150,15 +142,8 @@ def _fitted_base(rates: Floats, demands: Floats, people: int | None, ability: st
     return base
 
 
-def _place(
-    matrix: ScoreMatrix,
-    solved: Floats,
-    row: int,
-    kept: NDArray[np.bool_],
-    rates: Floats,
-    base: float,
-    ability: str,
-    alpha: float,
+def _place_model(
+    matrix: ScoreMatrix, solved: Floats, row: int, kept: Mask, rates: Floats, base: float, ability: str, alpha: float
 ) -> HumanLevel:
     kept = kept & (matrix.scored[row] > 0)
     levels, success = -np.log(rates[kept]) / np.log(base), solved[row, kept]
@@ -179,7 +164,7 @@ def _place(
     return replace(unplaced, level=crossing.level, low=low, high=high, people=base**-crossing.level)
 
 
-def _notices(known: NDArray[np.bool_], rate: str, estimated: bool) -> Iterator[Notice]:
+def _notices(known: Mask, rate: str, estimated: bool) -> Iterator[Notice]:
     if estimated:
         yield _ESTIMATED
     if not known.all():

@@ -19,7 +19,8 @@ from steelyard.analysis.sources import Source, column_named
 from steelyard.formats.rows import read_frame
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number
 from steelyard.records.errors import InputError, listing
-from steelyard.records.results import Notice, Result, check_alpha, finite
+from steelyard.records.options import parse_pairs
+from steelyard.records.results import Notice, Result, finite
 from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.adjustment import linked_groups
 from steelyard.stats.means import Codes, Floats
@@ -131,22 +132,26 @@ def under_shift(
     alpha: float = 0.05,
     **options: Unpack[SourceKeywords],
 ) -> Shift:
-    check_alpha(alpha)
     check_share("strength", strength)
     if target is not None and by is None:
         raise InputError("--target gives shares for the values of a column, so name it with --by COLUMN.")
     scores = comparable(examined(source, options))
     matrix = linked_matrix(scores)
     names, strata = _strata(scores, matrix, by, "--by")
-    shares = np.bincount(strata) / len(strata) if target is None else _shares(target, by or "", names)
+    shares = np.bincount(strata) / len(strata) if target is None else _target_shares(target, by or "", names)
     finer = strata + len(names) * _strata(scores, matrix, reference, "--reference")[1] if reference else None
-    notices = (*gap_notices(scores, matrix), *_unseen_kinds(matrix, names, strata, shares))
-    matrix = replace(matrix, values=_completed(matrix, strata))
+    notices = (*gap_notices(scores, matrix), *_unseen_notices(matrix, names, strata, shares))
+    matrix = replace(matrix, values=_fill_gaps(matrix, strata))
     found = [shifted_mean(row, strata, shares, matrix.design, matrix.bounds, alpha) for row in matrix.values]
     order = sorted(range(len(found)), key=lambda row: -matrix.sign * found[row].estimate.mean)
     width = matrix.width if matrix.bounds else None
     # The data chose which models are neighbours, so their intervals allow for all pairs.
     each, span = alpha / max(math.comb(len(order), 2), 1), (-width, width) if width else None
+    references = [None if finer is None else explained(row, strata, finer) for row in matrix.values]
+
+    def shift_lead(a: int, b: int) -> Shifted:
+        return shifted_mean(matrix.values[a] - matrix.values[b], strata, shares, matrix.design, span, each)
+
     mix = f"The mix of {by} is held as it is. " if by else ""
     mix = mix if target is None else f"Items are reweighted by {by}. "
     return Shift(
@@ -161,25 +166,8 @@ def under_shift(
         strength=strength,
         target=dict(zip(names, shares.tolist(), strict=True)),
         n=len(strata),
-        models=[
-            _score(
-                matrix,
-                row,
-                found[row],
-                strength,
-                None if finer is None else explained(matrix.values[row], strata, finer),
-            )
-            for row in order
-        ],
-        pairs=[
-            _pair(
-                matrix,
-                a,
-                b,
-                shifted_mean(matrix.values[a] - matrix.values[b], strata, shares, matrix.design, span, each),
-            )
-            for a, b in pairwise(order)
-        ],
+        models=[_model_row(matrix, row, found[row], strength, references[row]) for row in order],
+        pairs=[_pair_row(matrix, a, b, shift_lead(a, b)) for a, b in pairwise(order)],
     )
 
 
@@ -191,7 +179,7 @@ def _strata(scores: Scores, matrix: ScoreMatrix, column: str | None, flag: str) 
     return values.unique().sort().to_list(), values.rank("dense").to_numpy().astype(np.intp) - 1
 
 
-def _completed(matrix: ScoreMatrix, strata: Codes) -> Floats:
+def _fill_gaps(matrix: ScoreMatrix, strata: Codes) -> Floats:
     """A model may be better at one kind of item, so a kind's gaps are filled from that kind where it has enough."""
     values = pseudo_values(matrix.values, matrix.bounds).copy()
     for kind in np.unique(strata[~matrix.scored.all(axis=0)]):
@@ -201,7 +189,7 @@ def _completed(matrix: ScoreMatrix, strata: Codes) -> Floats:
     return values
 
 
-def _unseen_kinds(matrix: ScoreMatrix, names: list[str], strata: Codes, shares: Floats) -> tuple[Notice, ...]:
+def _unseen_notices(matrix: ScoreMatrix, names: list[str], strata: Codes, shares: Floats) -> tuple[Notice, ...]:
     unseen = [
         f"{model} on {names[kind]}"
         for model, scored in zip(matrix.models, matrix.scored, strict=True)
@@ -211,15 +199,13 @@ def _unseen_kinds(matrix: ScoreMatrix, names: list[str], strata: Codes, shares: 
     return (Notice("unseen_kind", message),) if unseen else ()
 
 
-def _shares(target: str | Path | Mapping[str, float], by: str, names: list[str]) -> Floats:
+def _target_shares(target: str | Path | Mapping[str, float], by: str, names: list[str]) -> Floats:
+    schema = [(by, pl.String), ("share", pl.String)]
     if isinstance(target, str) and "=" in target and not os.path.isfile(target):
-        parts = [part.rpartition("=") for part in target.split(",")]
-        table = pl.DataFrame({by: [part[0].strip() for part in parts], "share": [part[2] for part in parts]})
+        pairs = parse_pairs(filter(str.strip, target.split(",")), "--target", "VALUE=SHARE", last=True)
+        table = pl.DataFrame(pairs, schema, orient="row")
     elif isinstance(target, Mapping):
-        table = pl.DataFrame(
-            {by: list(map(str, target)), "share": list(map(str, target.values()))},
-            dict.fromkeys((by, "share"), pl.String),
-        )
+        table = pl.DataFrame([(str(kind), str(share)) for kind, share in target.items()], schema, orient="row")
     else:
         table = read_frame(Path(target))
     kinds = table[column_named(table, by, "--target")].cast(pl.String).fill_null("(blank)")
@@ -235,7 +221,7 @@ def _shares(target: str | Path | Mapping[str, float], by: str, names: list[str])
     return np.asarray(shares / shares.sum())
 
 
-def _score(matrix: ScoreMatrix, row: int, found: Shifted, strength: float, reference: float | None) -> ShiftedScore:
+def _model_row(matrix: ScoreMatrix, row: int, found: Shifted, strength: float, reference: float | None) -> ShiftedScore:
     estimate, bias = found.estimate, found.exposure * strength**2
     ends = np.clip([estimate.low - bias, estimate.high + bias], *(matrix.bounds or (-np.inf, np.inf)))[:: matrix.sign]
     return ShiftedScore(
@@ -251,7 +237,7 @@ def _score(matrix: ScoreMatrix, row: int, found: Shifted, strength: float, refer
     )
 
 
-def _pair(matrix: ScoreMatrix, a: int, b: int, found: Shifted) -> ShiftedPair:
+def _pair_row(matrix: ScoreMatrix, a: int, b: int, found: Shifted) -> ShiftedPair:
     def strength(room: float) -> float | None:
         return 0.0 if room <= 0 else finite(math.sqrt(room / found.exposure)) if found.exposure else None
 

@@ -12,7 +12,6 @@ from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source, load
 from steelyard.records.errors import InputError
-from steelyard.records.results import check_alpha
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.paired import paired_differences
 from steelyard.stats.resampling import weighted_interval
@@ -31,15 +30,12 @@ def by_item_cost(
     alpha: float = 0.05,
     **options: Unpack[SourceKeywords],
 ) -> Reranking:
-    check_alpha(alpha)
     if (item_cost is None) == (ratings is None):
         raise InputError("Say what an error costs with one of --item-cost COLUMN and --ratings FILE.")
     if threshold is not None and not math.isfinite(threshold):
         raise InputError(f"--threshold must be a finite number, not {threshold}.")
     scores = examined(source, options)
-    costs, origin = (
-        _from_column(scores, item_cost, threshold) if item_cost else _from_ratings(scores, ratings, threshold)
-    )
+    costs, rule = _from_column(scores, item_cost, threshold) if item_cost else _from_ratings(scores, ratings, threshold)
     table = scores.table.with_columns(costs.alias(_COST))
     table = table.with_columns(pl.col(_COST).fill_null(pl.col(_COST).max().over(KEY)))
     scores = comparable(replace(scores, table=table), _COST)
@@ -54,7 +50,7 @@ def by_item_cost(
     return Reranking(
         method=(
             f"After the normalised excess cost (NEC): the cost of a model's errors over the cost of getting every item "
-            f"wrong, so lower is better. An item's cost is {origin}. Intervals are for a ratio over items like these; "
+            f"wrong, so lower is better. An item's cost is {rule}. Intervals are for a ratio over items like these; "
             "rank ranges allow for all pairs (Holm)."
         ),
         alpha=alpha,

@@ -1,4 +1,4 @@
-"""Rankings under time pressure, and the pressures at which the leader changes."""
+"""Rankings under time pressure, and the time limits at which the leader changes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,21 +7,13 @@ from typing import Literal, TypeAlias, Unpack
 
 import numpy as np
 
-from steelyard.analysis.examining import (
-    KEY,
-    check_share,
-    examined,
-    generator,
-    numbers,
-    per_cell,
-    successes,
-)
+from steelyard.analysis.examining import KEY, check_share, examined, generator, numbers, per_cell, successes
 from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source
 from steelyard.records.display import Block, Series, Table, XYChart, number
 from steelyard.records.errors import InputError
-from steelyard.records.results import Notice, check_alpha
+from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Codes, Floats, Interval
 from steelyard.stats.resampling import interval_from_error, resampled_counts
@@ -36,8 +28,8 @@ _RULES = {
     "decay": "An answer's worth falls hyperbolically with its latency, to a half at {:,g} s",
     "budget": "Items are answered in turn until {:,g} s have passed in all, and the rest earn the fallback",
 }
-_PRESSURES, _CELLS_AT_ONCE, _ORDERED_ITEMS, _CURVES_DRAWN = 25, 4_000_000, 20_000, 8
-_WORTH_LEADING = 0.01
+_SWEEP_POINTS, _CELLS_AT_ONCE, _ORDERED_ITEMS, _CURVES_DRAWN = 25, 4_000_000, 20_000, 8
+_MIN_UTILITY_TO_LEAD = 0.01
 
 
 @dataclass(frozen=True)
@@ -68,10 +60,10 @@ class TimedRanking(Reranking):
         turns = "; ".join(
             f"{one.after} overtakes {one.before} at about {_rounded(one.seconds):,g} s" for one in self.changes
         )
-        swept = f" As time grows, {turns}." if turns else " The leader is the same at every pressure."
+        swept = f" As time grows, {turns}." if turns else " The leader is the same at every time limit."
         return f"{super().conclusion} {_RULES[self.utility].format(self.seconds)}.{swept * (len(self.models) > 1)}"
 
-    def _more(self) -> list[Block]:
+    def _extra_blocks(self) -> list[Block]:
         names = [*(point.leader for point in self.sweep if point.leader), *(row.model for row in self.models)]
         shown, x = list(dict.fromkeys(names))[:_CURVES_DRAWN], [point.seconds for point in self.sweep]
         curves = [Series(name, x, [point.utility[name] for point in self.sweep]) for name in shown]
@@ -97,11 +89,10 @@ class _Clock:
     fallback: float
 
     def values(self, orders: Codes, seconds: Floats) -> Floats:
-        """Utilities as pressures by orders by models."""
+        """Utilities, by time limit, order of the items and model."""
         parts = np.array_split(orders, min(len(orders) * self.score.size // _CELLS_AT_ONCE + 1, len(orders)))
-        return np.concatenate(
-            [self._values(self.score[part.T], self.latency[part.T], seconds) for part in parts], axis=1
-        )
+        values = [self._values(self.score[part.T], self.latency[part.T], seconds) for part in parts]
+        return np.concatenate(values, axis=1)
 
     def _values(self, score: Floats, latency: Floats, seconds: Floats) -> Floats:
         if self.utility == "stream":
@@ -123,7 +114,6 @@ def under_deadline(
     alpha: float = 0.05,
     **options: Unpack[SourceKeywords],
 ) -> TimedRanking:
-    check_alpha(alpha)
     if utility not in _RULES:
         raise InputError(f"--utility is stream, decay or budget, not {utility!r}.")
     if (interval is not None and utility != "stream") or (fallback and utility != "budget"):
@@ -131,7 +121,7 @@ def under_deadline(
     for name, value in {"seconds": seconds, "interval": interval}.items():
         check_share(name, value, 1e-9, 1e15)
     check_share("fallback", fallback)
-    scores, rng = _timed(examined(source, options)), generator(seed)
+    scores, rng = _with_latencies(examined(source, options)), generator(seed)
     matrix = linked_matrix(scores)
     right = pseudo_values(successes(matrix, "A utility"), (0, 1))
     latency = drawn_amounts(per_cell(scores, "latency"), rng)
@@ -142,13 +132,13 @@ def under_deadline(
     unit = items if utility == "budget" else 1
     seconds = seconds or _rounded(unit * float(np.median(timed)))
     ample = {"stream": timed.max(), "decay": 100 * timed.mean(), "budget": clock.latency.mean(axis=0).max()}[utility]
-    pressures = unit * np.geomspace(np.quantile(timed, 0.05) / 2, 1.01 * ample, _PRESSURES)
+    limits = unit * np.geomspace(np.quantile(timed, 0.05) / 2, 1.01 * ample, _SWEEP_POINTS)
     shuffles = np.array([rng.permutation(items) for _ in range(min(_ORDERED_ITEMS // items + 1, DRAWS))])
-    swept = clock.values(shuffles, np.append(pressures, seconds)).mean(axis=1).clip(0, 1)
+    swept = clock.values(shuffles, np.append(limits, seconds)).mean(axis=1).clip(0, 1)
     counts = resampled_counts(items, matrix.design.clusters, DRAWS, rng)
     orders = np.array([np.resize(rng.permutation(np.repeat(np.arange(items), row)), items) for row in counts])
     draws = clock.values(orders, np.array([seconds]))[0] * draw_inflation((matrix.scored > 0).mean(axis=1))
-    sweep = [_pressure(matrix.models, float(at), row) for at, row in zip(pressures, swept[:-1], strict=True)]
+    sweep = [_sweep_point(matrix.models, float(at), row) for at, row in zip(limits, swept[:-1], strict=True)]
     arrivals = f"Items arrive every {interval or seconds:.4g} s. " if utility == "stream" else ""
 
     def interval_of(row: int, se: float, quantile: float) -> Interval:
@@ -169,7 +159,7 @@ def under_deadline(
         seconds=seconds,
         sweep=sweep,
         changes=[
-            _change(clock, shuffles, matrix.models, *ends)
+            _locate_change(clock, shuffles, matrix.models, *ends)
             for ends in pairwise(point for point in sweep if point.leader)
             if ends[0].leader != ends[1].leader
         ],
@@ -180,7 +170,7 @@ def _rounded(seconds: float) -> float:
     return float(f"{seconds:.3g}")
 
 
-def _timed(scores: Scores) -> Scores:
+def _with_latencies(scores: Scores) -> Scores:
     latency = numbers(scores.table, "latency", "A deadline needs each reply's seconds", (0, np.inf))
     scores = comparable(replace(scores, table=scores.table.with_columns(latency=latency)), "latency")
     first = scores.table.unique(["model", *KEY], keep="first", maintain_order=True)
@@ -190,19 +180,15 @@ def _timed(scores: Scores) -> Scores:
     return replace(scores, table=first, notices=(*scores.notices, notice))
 
 
-def _pressure(models: list[str], seconds: float, values: Floats) -> Pressure:
-    alone = np.count_nonzero(values >= values.max() - 1e-12) == 1 and values.max() >= _WORTH_LEADING
-    return Pressure(
-        seconds, models[int(values.argmax())] if alone else None, dict(zip(models, values.tolist(), strict=True))
-    )
+def _sweep_point(models: list[str], seconds: float, values: Floats) -> Pressure:
+    alone = np.count_nonzero(values >= values.max() - 1e-12) == 1 and values.max() >= _MIN_UTILITY_TO_LEAD
+    leader = models[int(values.argmax())] if alone else None
+    return Pressure(seconds, leader, dict(zip(models, values.tolist(), strict=True)))
 
 
-def _change(clock: _Clock, shuffles: Codes, models: list[str], earlier: Pressure, later: Pressure) -> Change:
+def _locate_change(clock: _Clock, shuffles: Codes, models: list[str], earlier: Pressure, later: Pressure) -> Change:
     both = [models.index(str(point.leader)) for point in (earlier, later)]
     between = np.geomspace(earlier.seconds, later.seconds, 32)
-    values = (
-        replace(clock, score=clock.score[:, both], latency=clock.latency[:, both])
-        .values(shuffles, between)
-        .mean(axis=1)
-    )
+    pair = replace(clock, score=clock.score[:, both], latency=clock.latency[:, both])
+    values = pair.values(shuffles, between).mean(axis=1)
     return Change(float(between[np.argmax(values[:, 1] > values[:, 0])]), models[both[0]], models[both[1]])

@@ -12,7 +12,7 @@ from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
 from steelyard.analysis.sources import Source
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing
-from steelyard.records.results import Notice, check_alpha
+from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.items import item_rest_correlation, reliability
 from steelyard.stats.means import Floats, Interval
@@ -36,7 +36,6 @@ class DifficultyRanking(Reranking):
 def by_difficulty(
     source: Source = None, *, seed: int = 0, alpha: float = 0.05, **options: Unpack[SourceKeywords]
 ) -> Reranking:
-    check_alpha(alpha)
     scores = comparable(examined(source, options))
     matrix, rng = linked_matrix(scores), generator(seed)
     (models, items), right = matrix.values.shape, successes(matrix, "Ranking by difficulty")
@@ -46,10 +45,8 @@ def by_difficulty(
     selective = lacks_by_difficulty(right)
     filled = np.where(selective[:, None], np.nan_to_num(right), right)
     shares = models * competence(filled, counts)
-    clusters = matrix.design.clusters
-    unseen = unseen_credit(
-        filled, shares[0] / models, _UNSEEN * (1 if clusters is None else items / (clusters.max() + 1))
-    )
+    unit_size = 1 if matrix.design.clusters is None else items / (matrix.design.clusters.max() + 1)
+    unseen = unseen_credit(filled, shares[0] / models, _UNSEEN * unit_size)
 
     def interval_of(row: int, se: float, quantile: float) -> Interval:
         """Competence rests on the rare items that few models solve, and no resample shows one that is missing."""
@@ -68,9 +65,9 @@ def by_difficulty(
         alpha=alpha,
         warnings=(
             *gap_notices(scores, matrix),
-            *_uncredited(matrix.models, selective),
-            *_copies(matrix.models, right),
-            *_guessing(matrix.models, filled, shares[0]),
+            *_uneven_gap_notices(matrix.models, selective),
+            *_near_copy_notices(matrix.models, right),
+            *_guessing_notices(matrix.models, filled, shares[0]),
         ),
         measure="competence",
         n=items,
@@ -78,7 +75,7 @@ def by_difficulty(
     )
 
 
-def _uncredited(models: list[str], selective: NDArray[np.bool_]) -> tuple[Notice, ...]:
+def _uneven_gap_notices(models: list[str], selective: NDArray[np.bool_]) -> tuple[Notice, ...]:
     message = (
         f"The items missing for {listing(models[row] for row in np.flatnonzero(selective))} are clearly harder or "
         "easier than the rest, so they earn nothing instead of an estimate. Such a model may rank too low."
@@ -86,7 +83,7 @@ def _uncredited(models: list[str], selective: NDArray[np.bool_]) -> tuple[Notice
     return (Notice("uneven_gaps", message),) if selective.any() else ()
 
 
-def _copies(models: list[str], right: Floats) -> tuple[Notice, ...]:
+def _near_copy_notices(models: list[str], right: Floats) -> tuple[Notice, ...]:
     present, right = (~np.isnan(right)).astype(float), np.nan_to_num(right)
     shared, squares = present @ present.T, right**2 @ present.T
     alike = (squares + squares.T - 2 * right @ right.T < _NEAR_COPY * shared) & (shared >= right.shape[1] / 2)
@@ -95,8 +92,8 @@ def _copies(models: list[str], right: Floats) -> tuple[Notice, ...]:
     return (Notice("near_copies", message),) if pairs else ()
 
 
-def _guessing(models: list[str], right: Floats, shares: Floats) -> tuple[Notice, ...]:
-    """Leaders that fall a tenth of the table once the items on which weaker models do better are left out."""
+def _guessing_notices(models: list[str], right: Floats, shares: Floats) -> tuple[Notice, ...]:
+    """Warn of leaders that fall a tenth of the table without the items on which weaker models do better."""
     if len(models) < FEWEST_MODELS or not reliability(right) >= LEAST_RELIABILITY:
         return ()
     backward = item_rest_correlation(right) < 0

@@ -13,7 +13,7 @@ from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.sources import Source
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, interval, level, number, percent
 from steelyard.records.errors import listing
-from steelyard.records.results import Result, check_alpha, finite
+from steelyard.records.results import Result, finite
 from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Floats, mean_interval
 from steelyard.stats.multiplicity import holm
@@ -101,18 +101,17 @@ def cost_frontier(
     alpha: float = 0.05,
     **options: Unpack[SourceKeywords],
 ) -> CostFrontier:
-    check_alpha(alpha)
     scores = examined(source, options)
     prices = numbers(scores.table, against, "--against", (0, np.inf))
     scores = comparable(replace(scores, table=scores.table.with_columns(prices)), prices.name)
     matrix, costs = linked_matrix(scores), per_cell(scores, prices.name)
     items, quality = len(matrix.items), pseudo_values(matrix.values, matrix.bounds)
-    # Prices differ by factors, so an item is dear or cheap in proportion to the model's usual price.
+    # Prices differ by factors, so an item is expensive or cheap in proportion to the model's usual price.
     usual = 1 if matrix.scored.all() else np.maximum(np.nanmean(costs, axis=1, keepdims=True), 1e-300)
     spent = usual * pseudo_values(costs / usual, (0, np.inf))
     counts = np.vstack([np.ones(items), resampled_counts(items, matrix.design.clusters, DRAWS, generator(seed))])
-    efficient = [_efficient(matrix.sign * quality @ row, spent @ row) for row in counts]
-    beats, rows = _dominance(matrix, costs, alpha), []
+    efficient = [_pareto_optimal(matrix.sign * quality @ row, spent @ row) for row in counts]
+    beats, rows = _test_dominance(matrix, costs, alpha), []
     for row, model in enumerate(matrix.models):
         score = mean_interval(quality[row], design=matrix.design, bounds=matrix.bounds, alpha=alpha)
         cost = mean_interval(spent[row], design=matrix.design, alpha=alpha)
@@ -143,12 +142,12 @@ def cost_frontier(
     )
 
 
-def _efficient(merit: Floats, cost: Floats) -> NDArray[np.bool_]:
+def _pareto_optimal(merit: Floats, cost: Floats) -> NDArray[np.bool_]:
     better, cheaper = (np.sign(x[:, None] - x) * (np.abs(x[:, None] - x) > 1e-12 * np.abs(x)) for x in (merit, -cost))
     return np.asarray(~((better >= 0) & (cheaper >= 0) & (better + cheaper > 0)).any(axis=0))
 
 
-def _dominance(matrix: ScoreMatrix, costs: Floats, alpha: float) -> NDArray[np.bool_]:
+def _test_dominance(matrix: ScoreMatrix, costs: Floats, alpha: float) -> NDArray[np.bool_]:
     quality = paired_differences(matrix.values, design=matrix.design, bounds=matrix.bounds, alpha=alpha)
     price = paired_differences(costs, design=matrix.design, alpha=alpha)
     lead = matrix.sign * quality.diff

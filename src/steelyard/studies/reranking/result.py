@@ -51,12 +51,14 @@ class Reranking(Result):
         if len(self.models) == 1:
             return f"The {self.measure} of {top.model} is {figures}."
         if len(tied := [row.model for row in self.models if row.rank == 1]) > 1:
-            return f"By {self.measure}, {top.model} ties with {listing(tied[1:], 3)} ({figures}). {self._moves()}"
+            return (
+                f"By {self.measure}, {top.model} ties with {listing(tied[1:], 3)} ({figures}). {self._describe_moves()}"
+            )
         lead = "and the lead is settled" if len(rivals) == 1 else f"but {listing(rivals[1:], 3)} could be first too"
-        return f"By {self.measure}, {top.model} leads ({figures}), {lead}. {self._moves()}"
+        return f"By {self.measure}, {top.model} leads ({figures}), {lead}. {self._describe_moves()}"
 
-    def _moves(self) -> str:
-        """Equals hold a run of places between them, and a model that stays within its run has not moved."""
+    def _describe_moves(self) -> str:
+        """Tied models share a range of places, and a model that stays within its range has not moved."""
         new, plain = Counter(row.rank for row in self.models), Counter(row.plain_rank for row in self.models)
         moved = sum(not -new[row.rank] < row.rank - row.plain_rank < plain[row.plain_rank] for row in self.models)
         if moved:
@@ -69,22 +71,19 @@ class Reranking(Result):
             Estimate(row.model, row.value, row.low, row.high, f"rank {row.ranks}", row.rank_low == 1)
             for row in self.models
         ]
-        header = ("rank", "model", self.measure, f"{level(self.alpha)} interval", "plain score", "plain rank")
-        rows = [
-            (
-                row.ranks,
-                row.model,
-                number(row.value),
-                interval(row.low, row.high),
-                number(row.mean),
-                str(row.plain_rank),
-            )
-            for row in self.models
-        ]
+        columns = {
+            "rank": [row.ranks for row in self.models],
+            "model": [row.model for row in self.models],
+            self.measure: [number(row.value) for row in self.models],
+            f"{level(self.alpha)} interval": [interval(row.low, row.high) for row in self.models],
+            "plain score": [number(row.mean) for row in self.models],
+            "plain rank": [str(row.plain_rank) for row in self.models],
+        }
+        table = Table(list(columns), list(zip(*columns.values(), strict=True)))
         chart = IntervalChart(f"By {self.measure}", estimates, self.measure)
-        return [chart, Table(header, rows), *self._more(), Paragraph(self.method, aside=True)]
+        return [chart, table, *self._extra_blocks(), Paragraph(self.method, aside=True)]
 
-    def _more(self) -> list[Block]:
+    def _extra_blocks(self) -> list[Block]:
         return []
 
 

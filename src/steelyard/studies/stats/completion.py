@@ -1,4 +1,4 @@
-"""Whole matrices from ones with absent cells, for the estimators that need every model on every item."""
+"""Fill the absent cells of a matrix, for the estimators that need every model on every item."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ _CLEARLY = 4.0  # standard errors, so that chance seldom marks one among hundred
 
 
 def pseudo_values(scores: Floats, bounds: Bounds | None = None, weights: Floats | None = None) -> Floats:
-    """Each item's part in `adjusted_means`: the rows have those means, and vary as much as those estimates do.
+    """A full matrix whose rows have the means and the sampling variances of `adjusted_means`.
 
     They linearise the fit of score = model + item, so a model's own residuals count for more the fewer it has, and
     single values can leave the scale. A whole row stays as it is. Shared items must link all the models.
@@ -55,5 +55,5 @@ def drawn_amounts(amounts: Floats, rng: np.random.Generator) -> Floats:
 
 
 def draw_inflation(coverage: Floats) -> Floats:
-    """How many times larger a mean's error is than it looks, if only this share of its scores was not drawn."""
+    """The factor by which a mean's error is understated if only this share of its values is observed, not imputed."""
     return np.asarray(np.sqrt(1 / coverage + 1 - coverage))

@@ -70,12 +70,12 @@ def _descend(
 ) -> tuple[Floats, Floats]:
     """Damped Gauss-Newton steps for all `fits` at once, which is 30 times as quick as an optimiser for each."""
 
-    def measure(fits: Floats) -> Floats:
+    def loss(fits: Floats) -> Floats:
         gaps = y - frontier(fits, x)
         smoothing = np.log1p(np.exp(-np.minimum(sharpness * np.abs(gaps), 40))) / sharpness
         return np.asarray((counts * (gaps * (quantile - (gaps < 0)) + smoothing)).sum(axis=1))
 
-    losses, damping = measure(fits), np.ones((len(fits), 1))
+    losses, damping = loss(fits), np.ones((len(fits), 1))
     for _ in range(steps):
         floor, share, offset, slope = fits.T[..., None]
         rise = special.expit(offset + slope * x)
@@ -85,14 +85,10 @@ def _descend(
         gradient = slopes @ (counts * (1 - quantile - above))[..., None]
         free = np.where(gradient > 0, (fits > _LOWEST)[..., None], (fits < _HIGHEST)[..., None])
         slopes, weights = slopes * free, counts * (sharpness * above * (1 - above) + damping)
-        curvature = (slopes * weights[:, None]) @ slopes.transpose(0, 2, 1) + np.eye(4) * (
-            1e-6 + 1e-4 * damping[..., None]
-        )
+        ridge = np.eye(4) * (1e-6 + 1e-4 * damping[..., None])
+        curvature = (slopes * weights[:, None]) @ slopes.transpose(0, 2, 1) + ridge
         trials = np.clip(fits - np.linalg.solve(curvature, gradient * free)[..., 0], _LOWEST, _HIGHEST)
-        better = ((tried := measure(trials)) < losses)[:, None]
-        fits, losses, damping = (
-            np.where(better, trials, fits),
-            np.minimum(tried, losses),
-            damping * np.where(better, 1 / 3, 5),
-        )
+        better = ((tried := loss(trials)) < losses)[:, None]
+        fits, losses = np.where(better, trials, fits), np.minimum(tried, losses)
+        damping = damping * np.where(better, 1 / 3, 5)
     return fits, losses

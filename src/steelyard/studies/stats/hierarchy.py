@@ -60,9 +60,8 @@ def pooled_mean(x: Floats, cuts: Sequence[Codes], bounds: Bounds | None, alpha: 
     low, high = (
         end if (x == end).all() else found for found, end in zip((low, high), bounds or (low, high), strict=True)
     )
-    return Pooled(
-        Interval(mean, float(low), float(high), float(np.sqrt(mass @ (grid - mean) ** 2))), posterior.sum(axis=1)
-    )
+    se = float(np.sqrt(mass @ (grid - mean) ** 2))
+    return Pooled(Interval(mean, float(low), float(high), se), posterior.sum(axis=1))
 
 
 def _beta_binomial(x: Floats, cut: Codes, means: Floats) -> Floats:

@@ -67,7 +67,7 @@ def joint_quantile(found: Sequence[Selected], alpha: float, df: float, rng: np.r
 def winner_interval(scores: Floats, row: int, design: Design, bounds: Bounds | None, alpha: float) -> Interval:
     """An interval for the true mean of this row, which was chosen for having the highest mean.
 
-    Being chosen only flatters, so the upper end is the ordinary one. The lower end is conditional on having won
+    Selection only biases upwards, so the upper end is the ordinary one. The lower end is conditional on having won
     (Andrews, Kitagawa and McCloskey). That bound falls without limit as the lead shrinks, so Bonferroni's stops it.
     """
     level = _level_after_winning(scores, row, design, alpha)

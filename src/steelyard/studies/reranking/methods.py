@@ -1,13 +1,14 @@
-"""Other rankings of the same scores. None is the default: each answers a question of its own."""
+"""`rerank`, which chooses a method by name."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Unpack
 
 from steelyard.analysis.sources import Source
 from steelyard.records.options import bind_method
-from steelyard.records.results import Result
+from steelyard.records.results import Result, check_alpha
+from steelyard.records.source_options import SourceKeywords
 from steelyard.studies.reranking.cost import by_item_cost
-from steelyard.studies.reranking.deadline import under_deadline
+from steelyard.studies.reranking.deadline import Utility, under_deadline
 from steelyard.studies.reranking.difficulty import by_difficulty
 from steelyard.studies.reranking.frontier import cost_frontier
 
@@ -19,9 +20,25 @@ METHODS: dict[str, Callable[..., Result]] = {
 }
 
 
-def rerank(method: str, source: Source = None, **options: Any) -> Result:
+class RerankKeywords(SourceKeywords, total=False):
+    """The keywords of all methods. Each method takes only its own."""
+
+    item_cost: str | None
+    ratings: Source
+    threshold: float | None
+    utility: Utility
+    seconds: float | None
+    interval: float | None
+    fallback: float
+    against: str
+    seed: int
+    alpha: float
+
+
+def rerank(method: str, source: Source = None, **options: Unpack[RerankKeywords]) -> Result:
     """Rank by item `difficulty`, by the `cost` of errors, under a `deadline`, or on the cost-quality `frontier`.
 
     Options are the method's own, named like its command's flags, and those of `SourceOptions`.
     """
+    check_alpha(options.get("alpha", 0.05))
     return bind_method(METHODS, method, options)(source)

@@ -1,4 +1,4 @@
-"""Check statements about models as one family."""
+"""Give each claim a verdict, correcting for all of them together (Holm)."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ Verdict: TypeAlias = Literal["supported", "refuted", "open"]
 _MOST_DRAWN = 30
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Part:
     """One contrast of a claim, with an unadjusted interval. Against `b`, a positive estimate favours the subject."""
 
@@ -108,7 +108,7 @@ def claims(
     sentences = read_statements(statements)
     chosen = build(SourceOptions, options)
     scores = load_scores(load(source, "scores", chosen, gated=require), chosen)
-    usable(scores)  # only its refusals are wanted: failed calls count here
+    usable(scores)  # called only for its checks: rows of failed calls must stay
     slices = Slices(scores)
     parsed = [parse(place, text, slices.whole.models, scores.bounds) for place, text in sentences]
     contrasts = [slices.contrasts(statement) for statement in parsed]
@@ -127,7 +127,7 @@ def claims(
         alpha=alpha,
         warnings=data_notices(scores, slices.whole),
         claims=[
-            _checked(*row, alpha=alpha, family=len(parsed))
+            _report_claim(*row, alpha=alpha, family=len(parsed))
             for row in zip(parsed, contrasts, verdicts, p.tolist(), adjusted.tolist(), strict=True)
         ],
         required=require,
@@ -135,7 +135,7 @@ def claims(
     )
 
 
-def _checked(
+def _report_claim(
     statement: Statement,
     contrasts: list[Contrast],
     verdict: Verdict,
@@ -149,7 +149,6 @@ def _checked(
     share = max(alpha / family, p * (verdict != "open"))
     if fragile := verdict == "supported" and not all(one.withstands_failures(share) for one in contrasts):
         step = "Run again to retry the failed calls, or on the items that a model lacks: they could overturn it."
-    intervals = [one.interval(alpha) for one in contrasts]
     return Checked(
         claim=statement.text,
         verdict=verdict,
@@ -160,18 +159,13 @@ def _checked(
         strongest=strongest(statement, contrasts, verdict == "supported", share),
         next_measurement=step,
         more_items=more,
-        parts=[
-            Part(
-                where=one.where,
-                b=one.b,
-                n=one.n,
-                estimate=finite(span.mean),
-                low=finite(span.low),
-                high=finite(span.high),
-            )
-            for one, span in zip(contrasts, intervals, strict=True)
-        ],
+        parts=[_claim_part(one, alpha) for one in contrasts],
     )
+
+
+def _claim_part(contrast: Contrast, alpha: float) -> Part:
+    span = contrast.interval(alpha)
+    return Part(contrast.where, contrast.b, contrast.n, finite(span.mean), finite(span.low), finite(span.high))
 
 
 def _chart(checked: Checked) -> IntervalChart:

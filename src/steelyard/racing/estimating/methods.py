@@ -1,0 +1,71 @@
+"""`estimate`, which chooses a method by name."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Unpack
+
+from steelyard.analysis.sources import Source
+from steelyard.racing.course import Failed
+from steelyard.racing.estimating.rare import estimate_rare
+from steelyard.racing.estimating.signals import estimate_one_step, estimate_ppi
+from steelyard.racing.history import History
+from steelyard.racing.live import open_course
+from steelyard.racing.measuring import Measurement, measure
+from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, bind_method, build
+from steelyard.records.results import Result, check_alpha
+from steelyard.tasks.loading import TaskSpec
+
+
+class EstimateKeywords(SourceAndRunKeywords, total=False):
+    """The keywords of all methods. Each method takes only its own."""
+
+    source: Source
+    task_file: TaskSpec | None
+    models: Any
+    width: float
+    replay: Source
+    history: Source
+    max_calls: int | None
+    failed: Failed
+    signal: str | Sequence[str]
+    weight: str | None
+    log_weight: str | None
+    alpha: float
+
+
+def estimate(
+    method: Literal["width", "ppi", "one-step", "rare"], /, *arguments: Any, **options: Unpack[EstimateKeywords]
+) -> Result:
+    """Estimate each model's mean score by one of these methods.
+
+    - `estimate("width", task, models, width=0.05)` calls models until their intervals are that narrow. It takes
+      `replay`, `history`, `max_calls` and `failed` as `race` does.
+    - `estimate("ppi", source, signal="judge")` combines a few scores with a cheap signal on many more items.
+    - `estimate("one-step", source, signal="verdict")` combines scores with further draws of a signal on the same items.
+    - `estimate("rare", source, log_weight="log_w")` gives a rare rate from importance-weighted samples.
+    """
+    check_alpha(options.get("alpha", 0.05))
+    return bind_method(METHODS, method, options, len(arguments))(*arguments)
+
+
+def estimate_to_width(
+    task_file: TaskSpec | None = None,
+    models: Any = None,
+    *,
+    width: float,
+    replay: Source = None,
+    history: Source = None,
+    max_calls: int | None = None,
+    failed: Failed = "unknown",
+    alpha: float = 0.05,
+    **options: Unpack[SourceAndRunKeywords],
+) -> Measurement:
+    course = open_course(task_file, models, replay, failed, build(SourceAndRunOptions, options))
+    return measure(course, width, History.of(history, course), placing=False, max_calls=max_calls, alpha=alpha)
+
+
+METHODS: dict[str, Callable[..., Result]] = {
+    "width": estimate_to_width,
+    "ppi": estimate_ppi,
+    "one-step": estimate_one_step,
+    "rare": estimate_rare,
+}
