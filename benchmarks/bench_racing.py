@@ -11,11 +11,11 @@ from measure import DATA, STEELYARD, Figure, report, run_process
 
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import load_scores
-from steelyard.racing.stats.board import Rules, Tactics, replay
-from steelyard.racing.stats.budgeted import Halving, Staged
-from steelyard.racing.stats.gauge import Gauge
-from steelyard.racing.stats.goals import Best
+from steelyard.racing.stats.budgeted import StagedRace, SuccessiveHalving
+from steelyard.racing.stats.confidence_sequence import WidthSampler
+from steelyard.racing.stats.goals import BestGoal
 from steelyard.racing.stats.race import Race
+from steelyard.racing.stats.sampler import SamplerOptions, Tactics, replay
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.means import Floats
 
@@ -46,9 +46,9 @@ def tables() -> Iterator[tuple[str, Floats]]:
     yield "simulated, 10 models 3 points apart on 2,000 items", simulated(list(range(1500, 900, -60)), 2000)
 
 
-def races(table: Floats, seeds: int = SEEDS, kind: type[Best] = Best, **rules: object) -> Iterator[Race]:
+def races(table: Floats, seeds: int = SEEDS, kind: type[BestGoal] = BestGoal, **options: object) -> Iterator[Race]:
     for seed in range(seeds):
-        race = kind(Rules(models=len(table), items=table.shape[1], seed=seed, **rules))
+        race = kind(SamplerOptions(models=len(table), items=table.shape[1], seed=seed, **options))
         replay(race, table)
         yield race
 
@@ -56,7 +56,7 @@ def races(table: Floats, seeds: int = SEEDS, kind: type[Best] = Best, **rules: o
 def shares(seeds: int = 2 * SEEDS) -> Iterator[Figure]:
     for name, table in tables():
         best = table.sum(axis=1).argmax()
-        used, wrong = np.array([(100 * race.board.paid.mean(), race.out[best]) for race in races(table, seeds)]).T
+        used, wrong = np.array([(100 * race.observed.seen.mean(), race.out[best]) for race in races(table, seeds)]).T
         about = f"{seeds} seeds, standard error {used.std(ddof=1) / seeds**0.5:.2g}, {wrong.sum():.0f} wrong"
         yield Figure(f"calls on {name} ({about})", used.mean(), "% of a full run")
 
@@ -64,7 +64,7 @@ def shares(seeds: int = 2 * SEEDS) -> Iterator[Figure]:
 def tactics() -> Iterator[Figure]:
     for name, table in tables():
         for step, chosen in STEPS.items():
-            share = np.mean([race.board.paid.mean() for race in races(table, tactics=chosen)])
+            share = np.mean([race.observed.seen.mean() for race in races(table, tactics=chosen)])
             yield Figure(f"calls on {name}, {step}", 100 * share, "% of a full run")
 
 
@@ -84,8 +84,8 @@ def budgets() -> Iterator[Figure]:
         for calls in (4000, 8000):
             splits = [table[:, rng.choice(table.shape[1], calls // len(table), replace=False)] for _ in range(400)]
             equal = 100 * np.mean([(one.sum(axis=1) + rng.random(len(one)) / 2).argmax() == best for one in splits])
-            for kind, label in ((Halving, "halving"), (Staged, "FC2FB")):
-                right = np.mean([race.chosen == [best] for race in races(table, 2 * SEEDS, kind, most_cells=calls)])
+            for kind, label in ((SuccessiveHalving, "halving"), (StagedRace, "FC2FB")):
+                right = np.mean([race.chosen == [best] for race in races(table, 2 * SEEDS, kind, max_cells=calls)])
                 yield Figure(f"right guess on {name} in {calls} calls, {label}", 100 * right, "%", "equal split", equal)
 
 
@@ -94,10 +94,12 @@ def placing() -> Iterator[Figure]:
         calls, covered = np.zeros(2), 0
         for seed, model in enumerate(np.random.default_rng(0).choice(len(table), SEEDS, replace=False)):
             for side, history in enumerate((None, np.delete(table, model, axis=0))):
-                gauge = Gauge(Rules(models=1, items=table.shape[1], seed=seed, history=history), width=0.1)
-                replay(gauge, table[[model]])
-                calls[side] += gauge.board.counts[0] / SEEDS
-            covered += gauge.low[0] <= table[model].mean() <= gauge.high[0]
+                sampler = WidthSampler(
+                    SamplerOptions(models=1, items=table.shape[1], seed=seed, history=history), width=0.1
+                )
+                replay(sampler, table[[model]])
+                calls[side] += sampler.observed.counts[0] / SEEDS
+            covered += sampler.low[0] <= table[model].mean() <= sampler.high[0]
         label = f"one model to a width of 0.1 on {name}, with the others as history ({covered} of {SEEDS} covered)"
         yield Figure(label, calls[1], "calls", "without", calls[0])
 

@@ -7,11 +7,11 @@ from scipy.special import expit
 from scipy.stats import binomtest
 
 import steelyard
-from steelyard.arena.stats.borda import as_strengths, borda
+from steelyard.arena.stats.borda import estimate_win_rates, to_strengths
 from steelyard.arena.stats.bradley_terry import fit
 from steelyard.arena.stats.comparisons import Comparisons
-from steelyard.arena.stats.cycles import misfit
-from steelyard.arena.votes import votes_in
+from steelyard.arena.stats.cycles import measure_misfit
+from steelyard.arena.votes import parse_votes
 from steelyard.records.errors import InputError
 from support.data import codes, public_data
 from support.votes import by_name, estimand, expected_chances, frame, outcomes, pairs, tallied
@@ -26,7 +26,7 @@ def test_llmfao_matches_evalica(cli):
     sides = {"model_a": evalica.Winner.X, "model_b": evalica.Winner.Y, "tie": evalica.Winner.Draw}
     winners = [sides[winner] for winner in votes["winner"]]
     theirs = np.log(
-        evalica.bradley_terry(
+        evalica.rank_by_bradley_terry(
             list(votes["model_a"]), list(votes["model_b"]), winners, tolerance=1e-10, limit=10_000
         ).scores
     )
@@ -53,7 +53,7 @@ def test_estimates_and_errors_match_statsmodels(clustered):
     theirs, ours = sm.GLM(votes.y, design, sm.families.Binomial()).fit(**how), fit(votes)
     assert ours.coefficients == pytest.approx(basis @ theirs.params, abs=1e-7)
     errors = np.sqrt(np.diag(basis @ theirs.cov_params() @ basis.T))
-    covariance = ours.spread(votes, [item] * clustered).candidates[-1].matrix
+    covariance = ours.covariances(votes, [item] * clustered).candidates[-1].matrix
     assert np.sqrt(np.diag(covariance)) == pytest.approx(errors, rel=0.01)
 
 
@@ -69,7 +69,7 @@ def coverage(runs, count=1500, ties=0.0, units=(), sd=0.0, skew=0.0, allow=True)
             gaps, clusterings = gaps + effects[unit, a] - effects[unit, b], [*clusterings, unit]
         votes = Comparisons.of(6, a, b, outcomes(rng, expit(gaps), ties))
         fitted = fit(votes)
-        hits.append(abs(fitted.strengths - truth) < fitted.spread(votes, clusterings * allow).margin(0.05))
+        hits.append(abs(fitted.strengths - truth) < fitted.covariances(votes, clusterings * allow).margin(0.05))
     return np.mean(hits)
 
 
@@ -216,7 +216,7 @@ def test_ties_and_prompt_effects_are_not_called_misfit():
         a, b = pairs(rng, 6, 3000)
         item, effects = rng.integers(30, size=3000), rng.normal(0, 0.7, (30, 6)) + 2 * STRENGTHS
         votes = Comparisons.of(6, a, b, outcomes(rng, expit(effects[item, a] - effects[item, b]), 0.4))
-        alarms.append(misfit(votes, [item], 0.05).p <= 0.05)
+        alarms.append(measure_misfit(votes, [item], 0.05).p <= 0.05)
     assert np.mean(alarms) <= 0.05
 
 
@@ -236,10 +236,10 @@ def dml_coverage(runs, logged):
     rng, hits = np.random.default_rng(6), []
     for _ in range(runs):
         votes, context, sampled, truth = intransitive(rng, 1500)
-        found = borda(votes, context, np.arange(1500) % 5, sampled if logged else None, [])
-        strengths, jacobian = as_strengths(found.rates)
-        (low, high), margin = found.bounds(0.05), found.widened(0.05).through(jacobian).margin(0.05)
-        hits.append([(low < truth) & (truth < high), abs(strengths - as_strengths(truth)[0]) < margin])
+        found = estimate_win_rates(votes, context, np.arange(1500) % 5, sampled if logged else None, [])
+        strengths, jacobian = to_strengths(found.rates)
+        (low, high), margin = found.bounds(0.05), found.widen(0.05).transform(jacobian).margin(0.05)
+        hits.append([(low < truth) & (truth < high), abs(strengths - to_strengths(truth)[0]) < margin])
     return np.mean(hits, axis=(0, 2))
 
 
@@ -257,7 +257,7 @@ def clustered_dml_coverage(runs):
     for _ in range(runs):
         (a, b), item, effects = pairs(rng, 6, 1500), rng.integers(40, size=1500), rng.normal(0, 1, (40, 6))
         votes = Comparisons.of(6, a, b, outcomes(rng, expit(odds[a, b] + effects[item, a] - effects[item, b])))
-        found = borda(votes, np.zeros(1500, int), item % 5, None, [item])
+        found = estimate_win_rates(votes, np.zeros(1500, int), item % 5, None, [item])
         low, high = found.bounds(0.05)
         hits.append((low < truth) & (truth < high))
     return np.mean(hits)
@@ -279,7 +279,7 @@ def test_dml_is_the_stratified_win_rate(cli):
 
 def test_dml_strengths_are_bradley_terry_where_that_holds():
     rates = (expected_chances(STRENGTHS).sum(axis=1) - 0.5) / 5
-    assert as_strengths(rates)[0] == pytest.approx(STRENGTHS)
+    assert to_strengths(rates)[0] == pytest.approx(STRENGTHS)
 
 
 def test_dml_allows_any_outcome_for_a_pair_that_never_met():
@@ -332,7 +332,7 @@ def test_ranks_on_these_prompts_are_added_where_new_ones_are_unknown(method):
 
 def test_llmfao_intervals_are_as_wide_as_a_jackknife_over_prompts():
     table = pl.read_csv(public_data("votes/llmfao.csv"))
-    votes = votes_in(table)
+    votes = parse_votes(table)
     left_out = [fit(votes.coded.select(votes.units("item") != item)).strengths for item in range(13)]
     ours = [row.high - row.strength for row in by_name(steelyard.arena_rank(table, cluster="item"))]
     ratios = ours / (2.179 * np.sqrt(12 * np.var(left_out, axis=0)))

@@ -9,9 +9,9 @@ from scipy.special import expit
 import steelyard
 from steelyard.arena.stats.bradley_terry import fit
 from steelyard.arena.stats.comparisons import Comparisons
-from steelyard.arena.stats.jury import joint_fit
+from steelyard.arena.stats.jury import fit_jointly
 from steelyard.arena.stats.pair_design import PairDesign
-from steelyard.arena.stats.voter_groups import contrast, pool
+from steelyard.arena.stats.voter_groups import compare_groups, pool_groups
 from steelyard.records.errors import InputError
 from support.data import codes
 from support.votes import by_name, frame, outcomes, pairs, tallied
@@ -45,7 +45,7 @@ def test_the_jury_fit_matches_a_general_optimiser():
         prior = (strengths**2).sum() / 50 + ((reliability - 1) ** 2).sum() / 2
         return prior - np.log(np.where(votes.y == 1, p, 1 - p)).sum()
 
-    ours, _ = joint_fit(votes, judge, np.zeros(6), np.ones(3, bool), 1.0)
+    ours, _ = fit_jointly(votes, judge, np.zeros(6), np.ones(3, bool), 1.0)
     theirs = optimize.minimize(loss, [0, 0, 0, 0, 0, 1, 1]).x
     assert [*ours[:5], *ours[6:8]] == pytest.approx(theirs, abs=3e-3)
 
@@ -71,7 +71,7 @@ def false_differences(runs):
     for _ in range(runs):
         votes, group, rater = grouped(rng, np.zeros((3, 6)))
         kept = votes.y != 0.5
-        result = contrast(votes.select(kept), group[kept], rater[kept], rng, 199)
+        result = compare_groups(votes.select(kept), group[kept], rater[kept], rng, 199)
         found.append([result.p <= 0.05, result.p_adjusted.min() <= 0.05])
     return np.mean(found, axis=0)
 
@@ -86,7 +86,7 @@ def pooling(runs):
         offsets = rng.normal(0, 0.15, (3, 6))
         offsets -= offsets.mean(axis=1, keepdims=True)
         votes, group, _ = grouped(rng, offsets, quirk=0, ties=(0, 0, 0), count=1200)
-        found, truth = pool(votes, group, 1, rng), STRENGTHS + offsets
+        found, truth = pool_groups(votes, group, 1, rng), STRENGTHS + offsets
         low, high = np.quantile(found.draws, [0.025, 0.975], axis=0)
         alone = np.array([fit(votes.select(group == one)).strengths for one in range(3)])
         hits.append((low < truth) & (truth < high))

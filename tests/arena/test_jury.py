@@ -41,8 +41,8 @@ def coverage(runs, count, reliability, reach):
     for _ in range(runs):
         found = fit_jury(*judged(rng, count, reliability, reach))
         unit = planted[found.usual].mean()
-        models = abs(found.strengths - np.linspace(-reach, reach, 6) * unit) < found.spread.margin(0.05)
-        judges = abs(found.reliability - planted / unit) < found.reliability_spread.margin(0.05)
+        models = abs(found.strengths - np.linspace(-reach, reach, 6) * unit) < found.covariances.margin(0.05)
+        judges = abs(found.reliability - planted / unit) < found.reliability_covariances.margin(0.05)
         hits.append([models.mean(), judges.mean()])
     return np.mean(hits, axis=0)
 
@@ -84,8 +84,8 @@ def test_labels_for_replies_are_not_models():
 def test_judges_get_no_interval_where_the_models_are_nearly_equal():
     rng = np.random.default_rng(0)
     (a, b), judge = pairs(rng, 6, 1500), np.arange(1500) % 5
-    for spread, given in ((0.1, False), (1, True)):
-        strengths = np.linspace(-spread, spread, 6)
+    for covariances, given in ((0.1, False), (1, True)):
+        strengths = np.linspace(-covariances, covariances, 6)
         chances = expit((strengths[a] - strengths[b]) * np.array([1, 1, 1, 0, -1])[judge])
         jury = steelyard.arena_jury(frame(a, b, outcomes(rng, chances), rater=judge))
         assert {row.low is not None for row in jury.judges} == {given} == {"no_gaps" not in codes(jury)}

@@ -6,7 +6,7 @@ import pytest
 
 import steelyard
 from steelyard import Reply
-from steelyard.arena.stats.peer_table import table_scores
+from steelyard.arena.stats.peer_table import score_by_counts
 from support.data import SMALL_MODEL, codes
 
 
@@ -37,7 +37,7 @@ def test_table_scores_match_a_refit_without_the_item():
     alike = rest & (source == source[7])
     informed = ((target[alike] == target[7]).sum() + 1) / (alike.sum() + 4)
     blind = ((target[rest] == target[7]).sum() + 1) / (49 + 4)
-    assert table_scores(answers, ~np.eye(2, dtype=bool))[0, 7] == pytest.approx(math.log(informed / blind))
+    assert score_by_counts(answers, ~np.eye(2, dtype=bool))[0, 7] == pytest.approx(math.log(informed / blind))
 
 
 def test_colluders_win_unless_they_are_one_family():

@@ -143,15 +143,15 @@ def test_fifty_voters_and_a_kill_lose_and_double_no_vote(replies):
         counted[key] += not answer["repeat"]
         acknowledged.add(key)
 
-    async def deal(http, url, number):
+    async def new_ballot(http, url, number):
         ballot = await call(http, f"{url}api/ballot", rater=f"voter {number}")
         sent[ballot["ballot"]] = (("model_a", "model_b", "tie")[len(sent) % 3], ballot["output_a"])
         return ballot["ballot"]
 
     async def voter(http, url, number, process):
-        await deal(http, url, number)  # held back until after the restart
+        await new_ballot(http, url, number)  # held back until after the restart
         while len(acknowledged) < 200:
-            await cast(http, url, await deal(http, url, number))
+            await cast(http, url, await new_ballot(http, url, number))
         process.kill()
 
     async def before(process, url):

@@ -5,7 +5,7 @@ from scipy import stats
 
 import steelyard
 from steelyard.racing.stats.one_step import one_step_scores
-from steelyard.racing.stats.rare import rare_rate
+from steelyard.racing.stats.rare import estimate_rare_rate
 from steelyard.records.errors import InputError
 from steelyard.stats.means import mean_interval
 from steelyard.stats.representative import picked_unfairly
@@ -67,7 +67,7 @@ def test_one_step_reads_verdicts_as_categories_or_numbers(cli):
 def test_importance_sampling_covers_a_rare_rate_and_a_bad_proposal_gets_no_interval():
     rng = np.random.default_rng(0)
     draws = [flagged(rng, 0.35) for _ in range(600)] + [flagged(rng, 0.7) for _ in range(50)]
-    found = [rare_rate(hits, np.exp(logs), np.arange(500)) for hits, logs in draws]
+    found = [estimate_rare_rate(hits, np.exp(logs), np.arange(500)) for hits, logs in draws]
     assert np.mean([one.low <= TAIL <= one.high for one in found[:600]]) > 0.93
     assert np.mean([one.rate for one in found[:600]]) == pytest.approx(TAIL, rel=0.015)
     assert all(np.isnan(one.high) for one in found[600:])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import steelyard
-from steelyard.studies.claims.statements import parse
+from steelyard.studies.claims.statements import parse_claim
 from support.data import table
 
 ITEM = np.arange(4000)
@@ -120,14 +120,14 @@ NAMES = st.lists(WORDS, min_size=1, max_size=3).map(" ".join)
 
 @given(st.lists(NAMES, min_size=2, max_size=2, unique=True))
 def test_any_names_are_read_back(names):
-    found = parse("", f"{names[0]} beats {names[1]} by 3 points on every task", names, (0, 1))
+    found = parse_claim("", f"{names[0]} beats {names[1]} by 3 points on every task", names, (0, 1))
     assert (found.a, *found.rivals, found.amount, found.every) == (*names, 0.03, "task")
 
 
 @given(st.lists(st.sampled_from(["A", "B", "beats", "is", "within", "above", "of", "on", "-1", "%", "."]), max_size=8))
 def test_any_words_give_a_statement_or_a_message(words):
     with suppress(steelyard.SteelyardError):
-        assert parse("", " ".join(words), ["A", "B"], (0, 1)).a in "AB"
+        assert parse_claim("", " ".join(words), ["A", "B"], (0, 1)).a in "AB"
 
 
 @pytest.mark.parametrize("claim", ["a beats b", "b is worse than a", "a is above 0.8"])

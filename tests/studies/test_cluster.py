@@ -5,7 +5,7 @@ from sklearn.cluster import AgglomerativeClustering
 from sklearn.metrics import adjusted_rand_score
 
 import steelyard
-from steelyard.studies.stats.hierarchy import partitions, pooled_mean
+from steelyard.studies.stats.hierarchy import cluster_vectors, pooled_mean
 from support.data import codes, table
 
 
@@ -20,7 +20,7 @@ def test_partitions_equal_scikit_learns():
     vectors = topics([str(row % 30) for row in range(600)])
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     peer = AgglomerativeClustering(None, metric="cosine", linkage="average", distance_threshold=0.11)
-    assert adjusted_rand_score(partitions(vectors, [0.89])[0], peer.fit_predict(vectors)) == pytest.approx(1)
+    assert adjusted_rand_score(cluster_vectors(vectors, [0.89])[0], peer.fit_predict(vectors)) == pytest.approx(1)
 
 
 def test_paraphrases_count_once_and_unrelated_prompts_count_fully():

@@ -6,7 +6,7 @@ from scipy import special
 
 import steelyard
 from steelyard.stats.means import Design
-from steelyard.studies.stats.curves import fit_frontier, frontier, half_point
+from steelyard.studies.stats.curves import fit_frontier, fit_half_point, frontier
 from steelyard.studies.stats.shift import shifted_mean
 from support.data import codes, table
 
@@ -63,8 +63,8 @@ def test_the_half_point_agrees_with_statsmodels_and_covers():
 
     level, success = draw(5000)
     offset, slope = sm.Logit(success, sm.add_constant(level)).fit(disp=0).params
-    assert half_point(level, success).level == pytest.approx(-offset / slope, abs=0.002)
-    found = [half_point(*draw(100)) for _ in range(500)]
+    assert fit_half_point(level, success).level == pytest.approx(-offset / slope, abs=0.002)
+    found = [fit_half_point(*draw(100)) for _ in range(500)]
     assert np.mean([abs(one.level - 2.5) < 1.98 * one.influence.std() / 10 for one in found]) > 0.925
 
 

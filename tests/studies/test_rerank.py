@@ -7,7 +7,7 @@ import steelyard
 from steelyard.stats.means import Design
 from steelyard.stats.resampling import weighted_interval
 from steelyard.studies.stats.competence import competence
-from steelyard.studies.stats.deadlines import on_stream
+from steelyard.studies.stats.deadlines import stream_utility
 from support.data import codes, table
 from support.planted import planted
 
@@ -110,8 +110,8 @@ def test_a_fast_model_leads_until_the_computed_point(utility, crossing):
 
 def test_a_busy_model_misses_arrivals():
     latency = np.array([[2.5], [1], [1], [1], [0.5]])
-    assert on_stream(np.ones((5, 1)), latency, np.array([1.0]), np.array([1.0])) == pytest.approx([0.4])
-    assert on_stream(np.ones((5, 1)), latency, np.array([1.0]), np.array([3.0])) == pytest.approx([0.6])
+    assert stream_utility(np.ones((5, 1)), latency, np.array([1.0]), np.array([1.0])) == pytest.approx([0.4])
+    assert stream_utility(np.ones((5, 1)), latency, np.array([1.0]), np.array([3.0])) == pytest.approx([0.6])
 
 
 def test_the_frontier_separates_beaten_from_merely_behind(cli):

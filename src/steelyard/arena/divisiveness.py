@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.sources import Source, load, narrow
-from steelyard.arena.votes import votes_in
+from steelyard.arena.votes import parse_votes
 from steelyard.records import display
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, number
 from steelyard.records.errors import InputError
@@ -106,7 +106,7 @@ def _load_opinions(source: Source, options: SourceOptions) -> _Opinions:
             both = str(error) if str(error) == str(not_votes) else f"As votes: {not_votes} As ratings: {error}"
             raise InputError(both) from error
         return _opinions_from_ratings(narrow(loaded.table, options), options, loaded.notices)
-    votes = votes_in(narrow(loaded.table, options), loaded.notices)
+    votes = parse_votes(narrow(loaded.table, options), loaded.notices)
     if not votes.has("item"):
         raise InputError("Divisiveness compares raters on the same item, and these votes have no item column.")
     a, b, y = votes.coded.a, votes.coded.b, votes.coded.y

@@ -5,65 +5,63 @@ from dataclasses import replace
 
 import numpy as np
 
-from steelyard.arena.standings import Strength, settled_ranks, standings, with_these_prompts
-from steelyard.arena.stats.borda import FOLDS, Borda, as_strengths, borda
-from steelyard.arena.stats.comparisons import Structure
-from steelyard.arena.votes import Clusters, Votes, vote_column
+from steelyard.arena.standings import Strength, add_fixed_prompt_ranks, build_standings, compute_rank_ranges
+from steelyard.arena.stats.borda import FOLDS, WinRates, estimate_win_rates, to_strengths
+from steelyard.arena.stats.comparisons import WinGraph
+from steelyard.arena.votes import Clusters, Votes, find_vote_column
 from steelyard.records.display import percent
 from steelyard.records.errors import InputError, listing
 from steelyard.records.results import Notice
 from steelyard.stats.means import Codes, Floats
 
-_MOST_CELLS = 5_000_000
+_MAX_CELLS = 5_000_000
 _HEAVY_WEIGHT = 20
 # A margin of more log-odds than this comes from the edge of what win rates allow, where strengths have no bound.
-_WIDEST_MARGIN = 5.0
+_MAX_MARGIN = 5.0
 
 
-def dml_standings(
+def rank_by_win_rate(
     votes: Votes, clusters: Clusters, contexts: Sequence[str], tie_rule: str, alpha: float, seed: int
 ) -> tuple[list[Strength], list[Notice], str]:
     """The rows, the warnings and a description of the method."""
     votes.require_connected("--method dml")
-    size, columns = len(votes.models), [vote_column(votes, name, "--context") for name in contexts]
+    size, columns = len(votes.models), [find_vote_column(votes, name, "--context") for name in contexts]
     context, sampled = _encode_contexts(votes, columns), _logged_propensities(votes)
-    found = borda(votes.coded, context, _assign_folds(votes, clusters, seed), sampled, clusters.all)
+    found = estimate_win_rates(votes.coded, context, _assign_folds(votes, clusters, seed), sampled, clusters.all)
     rates, (low, high) = found.rates, found.bounds(alpha)
     slack = np.maximum(found.guessed, found.unseen - found.guessed)
-    structure = Structure.of(votes.coded.merged().wins())
-    strengths, se, reach = _implied_strengths(found, structure, slack, alpha)
+    graph = WinGraph.of(votes.coded.merge_rows().wins())
+    strengths, se, reach = _implied_strengths(found, graph, slack, alpha)
     # Holm's first test is at this level.
-    spread = found.widened(2 * alpha / (size * (size - 1)))
-    ranks = settled_ranks(rates, spread, alpha, structure.component, slack)
-    structure = replace(structure, open_below=low < 1e-9, open_above=high > 1 - 1e-9)
-    rows = standings(votes.models, votes.coded, structure, strengths, se, reach, ranks)
+    covariances = found.widen(2 * alpha / (size * (size - 1)))
+    ranks = compute_rank_ranges(rates, covariances, alpha, graph.component, slack)
+    graph = replace(graph, open_below=low < 1e-9, open_above=high > 1 - 1e-9)
+    rows = build_standings(votes.models, votes.coded, graph, strengths, se, reach, ranks)
     rows = [
         replace(row, win_rate=float(rate), win_rate_low=float(lower), win_rate_high=float(upper))
         for row, rate, lower, upper in zip(rows, rates.clip(0, 1), low, high, strict=True)
     ]
-    rows = with_these_prompts(rows, rates, spread, clusters, alpha, slack)
+    rows = add_fixed_prompt_ranks(rows, rates, covariances, clusters, alpha, slack)
     notices = _notices(votes, found.unseen, found.heaviest, bool(np.isfinite(strengths).all()))
     method = (
         f"After DMLRank: each model's chance of beating a random opponent among these models, with {tie_rule}, "
         f"debiased and cross-fitted in {FOLDS} folds{f' within each {listing(columns)}' if columns else ''}. Pairs are "
         f"weighted by their {'share of the votes' if sampled is None else 'logged probability'}. Strengths are those "
-        f"that would give the same win rates in a round robin. Intervals are {clusters.described}."
+        f"that would give the same win rates in a round robin. Intervals are {clusters.description}."
     )
     return rows, notices, method
 
 
-def _implied_strengths(
-    found: Borda, structure: Structure, slack: Floats, alpha: float
-) -> tuple[Floats, Floats, Floats]:
+def _implied_strengths(found: WinRates, graph: WinGraph, slack: Floats, alpha: float) -> tuple[Floats, Floats, Floats]:
     """Strengths, their errors and their margins, with NaN for any that the votes do not bound."""
-    projected = None if structure.separated.any() else as_strengths(found.rates)
+    projected = None if graph.separated.any() else to_strengths(found.rates)
     if projected is None:
         unknown = np.full(len(slack), np.nan)
         return unknown, unknown, unknown
     strengths, jacobian = projected
-    spread = found.widened(alpha).through(jacobian)
-    reach = spread.margin(alpha) + np.abs(jacobian) @ slack
-    return strengths, spread.se, np.where(reach <= _WIDEST_MARGIN, reach, np.nan)
+    covariances = found.widen(alpha).transform(jacobian)
+    reach = covariances.margin(alpha) + np.abs(jacobian) @ slack
+    return strengths, covariances.se, np.where(reach <= _MAX_MARGIN, reach, np.nan)
 
 
 def _encode_contexts(votes: Votes, columns: Sequence[str]) -> Codes:
@@ -71,7 +69,7 @@ def _encode_contexts(votes: Votes, columns: Sequence[str]) -> Codes:
     for column in columns:
         names, places = votes.labels(column)
         context = np.unique(context * len(names) + places, return_inverse=True)[1]
-    if (context.max() + 1) * (len(votes.models) ** 2 + context.max()) > _MOST_CELLS:
+    if (context.max() + 1) * (len(votes.models) ** 2 + context.max()) > _MAX_CELLS:
         raise InputError(f"--context has {context.max() + 1:,} values, which is too many. Use a coarser column.")
     return context
 

@@ -9,21 +9,21 @@ import numpy as np
 from steelyard.analysis.examining import generator
 from steelyard.analysis.sources import Source
 from steelyard.arena.divisiveness import Divisiveness, measure_divisiveness
-from steelyard.arena.group_boards import Disagreement, Group, GroupBoards, Groups, GroupStanding
+from steelyard.arena.group_results import Disagreement, GroupLeaderboards, Groups, GroupStanding, VoterGroup
 from steelyard.arena.standings import ELO_CENTRE, ELO_PER_LOG_ODDS
 from steelyard.arena.stats import voter_groups
 from steelyard.arena.stats.bradley_terry import fit
 from steelyard.arena.stats.comparisons import Comparisons, compact
-from steelyard.arena.style import side_notices
-from steelyard.arena.votes import FEWEST_CLUSTERS, Clusters, Votes, load_votes, vote_column
+from steelyard.arena.style import position_notices
+from steelyard.arena.votes import MIN_CLUSTERS, Clusters, Votes, find_vote_column, load_votes
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list, build, parse_pairs
 from steelyard.records.results import Notice, check_alpha
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Codes, Floats
 
-MOST_GROUPS, MOST_MODELS, MOST_CRITERIA = 50, 300, 20
-_FEWEST_SHUFFLES, _MOST_SHUFFLES = 1999, 9999
+MAX_GROUPS, MAX_MODELS, MAX_CRITERIA = 50, 300, 20
+_MIN_SHUFFLES, _MAX_SHUFFLES = 1999, 9999
 
 
 def arena_groups(
@@ -47,12 +47,14 @@ def arena_groups(
     if divisiveness:
         return measure_divisiveness(source, chosen, alpha)
     votes = load_votes(source, chosen, split_by="rater" if by == "rater" else "criterion")
-    by = vote_column(votes, by, "--by")
+    by = find_vote_column(votes, by, "--by")
     if (blank := votes.table[by].is_null().to_numpy()).any() and not blank.all():
-        votes = votes.select(~blank).noting(Notice("no_group", f"Votes with no {by} are left out: {blank.sum():,}."))
+        votes = votes.select(~blank).with_notices(
+            Notice("no_group", f"Votes with no {by} are left out: {blank.sum():,}.")
+        )
     criteria, places = votes.labels("criterion") if votes.has("criterion") and by != "criterion" else ([""], None)
-    if len(criteria) > MOST_CRITERIA:
-        raise InputError(f"The votes have {len(criteria):,} criteria, and the limit is {MOST_CRITERIA}.")
+    if len(criteria) > MAX_CRITERIA:
+        raise InputError(f"The votes have {len(criteria):,} criteria, and the limit is {MAX_CRITERIA}.")
     shares = _parse_shares(population, votes.labels(by)[0])
     boards, notices = {}, list(votes.notices)
     for place, name in enumerate(criteria):
@@ -83,27 +85,27 @@ def _fit_groups(
     tests: int,
     alpha: float,
     rng: np.random.Generator,
-) -> tuple[GroupBoards, list[Notice]]:
+) -> tuple[GroupLeaderboards, list[Notice]]:
     names, group = votes.labels(by)
     _check_size(votes, by, names)
     decisive, (unit, notices) = votes.coded.y != 0.5, _shuffle_units(votes, by, names, group)
     if silent := sorted(set(population) - {names[one] for one in np.unique(group[decisive])}):
         raise InputError(f"The {by} {listing(silent)} has no decisive vote on some criterion. Leave it out.")
-    cast, shuffles = votes.coded.select(decisive), int(np.clip(20 * tests / alpha, _FEWEST_SHUFFLES, _MOST_SHUFFLES))
-    found = voter_groups.contrast(cast, group[decisive], unit[decisive], rng, shuffles)
-    pooled = voter_groups.pool(cast, group[decisive], found.inflation, rng)
+    cast, shuffles = votes.coded.select(decisive), int(np.clip(20 * tests / alpha, _MIN_SHUFFLES, _MAX_SHUFFLES))
+    found = voter_groups.compare_groups(cast, group[decisive], unit[decisive], rng, shuffles)
+    pooled = voter_groups.pool_groups(cast, group[decisive], found.inflation, rng)
     means, draws, prompts = pooled.means, pooled.draws, Clusters.of(votes, cluster, raters=False)
     noise = _prompt_noise(cast, [compact(codes[decisive])[1] for codes in prompts.all], rng)
-    notices += [*prompts.notices, *side_notices(votes)]
+    notices += [*prompts.notices, *position_notices(votes)]
     shares = np.array([population[name] for name in names])
     groups, scores, centres = [], [], []
     for one, name in enumerate(names):
         own = votes.coded.select(group == one)
-        nu = voter_groups.tie_propensity(own, means[one])
-        scores.append(voter_groups.round_robin(draws[:, one] + noise, nu))
-        centres.append(voter_groups.round_robin(means[[one]], nu)[0])
+        nu = voter_groups.fit_tie_propensity(own, means[one])
+        scores.append(voter_groups.score_round_robin(draws[:, one] + noise, nu))
+        centres.append(voter_groups.score_round_robin(means[[one]], nu)[0])
         groups.append(
-            Group(
+            VoterGroup(
                 group=name,
                 share=float(shares[one]),
                 votes=len(own.y),
@@ -121,16 +123,16 @@ def _fit_groups(
     ]
     population_scores = np.tensordot(shares, np.array(scores), 1)
     models = _rows(votes.models, shares @ means, shares @ draws + noise, shares @ centres, population_scores, alpha)
-    return GroupBoards(
+    return GroupLeaderboards(
         models=models, groups=groups, p=p, differ=p <= alpha, tau=pooled.tau, disagreements=disagreements
     ), notices
 
 
 def _check_size(votes: Votes, by: str, names: Sequence[str]) -> None:
-    if not 2 <= len(names) <= MOST_GROUPS:
-        raise InputError(f"--by: the column {by} must have from 2 to {MOST_GROUPS} values; it has {len(names):,}.")
-    if len(votes.models) > MOST_MODELS:
-        raise InputError(f"Groups can be compared on {MOST_MODELS} models at most; there are {len(votes.models):,}.")
+    if not 2 <= len(names) <= MAX_GROUPS:
+        raise InputError(f"--by: the column {by} must have from 2 to {MAX_GROUPS} values; it has {len(names):,}.")
+    if len(votes.models) > MAX_MODELS:
+        raise InputError(f"Groups can be compared on {MAX_MODELS} models at most; there are {len(votes.models):,}.")
     votes.require_connected("Comparing groups")
 
 
@@ -142,17 +144,17 @@ def _shuffle_units(votes: Votes, by: str, names: Sequence[str], group: Codes) ->
         unit = votes.units(column, by)
         counts = np.bincount(group[np.unique(unit, return_index=True)[1]])
         if counts.max() > 1:
-            small = [name for name, count in zip(names, counts, strict=True) if count < FEWEST_CLUSTERS]
-            message = f"With under {FEWEST_CLUSTERS} {column}s, little can be said of {listing(small)} as a group."
+            small = [name for name, count in zip(names, counts, strict=True) if count < MIN_CLUSTERS]
+            message = f"With under {MIN_CLUSTERS} {column}s, little can be said of {listing(small)} as a group."
             return unit, [Notice("small_groups", message)] if small else []
     return np.arange(len(group)), []
 
 
 def _prompt_noise(cast: Comparisons, clusterings: Sequence[Codes], rng: np.random.Generator) -> Floats:
     """Draws of the error that all groups share because they saw the same sample of prompts."""
-    spread = fit(cast).spread(cast, clusterings)
-    independent = np.diag(spread.candidates[0].matrix)
-    extra = ((spread.margin(0.05) / 1.96) ** 2 - independent).clip(0)
+    covariances = fit(cast).covariances(cast, clusterings)
+    independent = np.diag(covariances.candidates[0].matrix)
+    extra = ((covariances.margin(0.05) / 1.96) ** 2 - independent).clip(0)
     noise = np.sqrt(extra) * rng.standard_normal((voter_groups.DRAWS, cast.models))
     noise -= noise.mean(axis=0)
     return np.asarray(noise - noise.mean(axis=1, keepdims=True))

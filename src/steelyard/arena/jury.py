@@ -9,9 +9,9 @@ import numpy as np
 from steelyard.analysis.sources import Source
 from steelyard.arena import standings as board
 from steelyard.arena.standings import Strength
-from steelyard.arena.stats.comparisons import Comparisons, Structure
+from steelyard.arena.stats.comparisons import Comparisons, WinGraph
 from steelyard.arena.stats.jury import JuryFit, fit_jury
-from steelyard.arena.style import side_notices
+from steelyard.arena.style import position_notices
 from steelyard.arena.votes import Clusters, Votes, load_votes
 from steelyard.records import display
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, number, percent
@@ -22,7 +22,7 @@ from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Codes
 from steelyard.stats.multiplicity import holm
 
-MOST_JUDGES = 500
+MAX_JUDGES = 500
 _HALF_AS_RELIABLE = 0.5
 _ENOUGH_MODELS = 4
 # Until some strength is this many standard errors from 0, the reliabilities' intervals mostly reflect their prior.
@@ -36,7 +36,7 @@ _CAVEAT = Notice(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judge:
+class JudgeReliability:
     """`reliability` is 1 / `sigma`, with mean 1 over the `usual` judges, who are not clearly random or backwards.
 
     `agreement` is the correlation of the judge's votes with the other judges' ranking, and `p_adjusted` tests it.
@@ -67,7 +67,7 @@ class Jury(Result):
     """
 
     models: Sequence[Strength]
-    judges: Sequence[Judge]
+    judges: Sequence[JudgeReliability]
     votes: int
     weighted: bool
 
@@ -88,7 +88,7 @@ class Jury(Result):
         judged = " ".join([f"Judges shown to be reliable: {reliable} of {len(self.judges)}.", *found])
         if len(self.models) == 2:
             judged = f"With two models, reliability only says how often a judge picks the favourite. {judged}"
-        return f"{judged} {board.leader_sentence(self.models, self.votes)}"
+        return f"{judged} {board.describe_leader(self.models, self.votes)}"
 
     def blocks(self) -> list[Block]:
         level = f"{display.level(self.alpha)} interval"
@@ -125,18 +125,20 @@ def arena_jury(source: Source = None, *, alpha: float = 0.05, **options: Unpack[
     votes.require_connected("A jury")
     clusters = Clusters.of(votes, chosen.cluster, raters=False)
     fitted = fit_jury(_soft_outcomes(votes), judge, clusters.all)
-    margin, structure = fitted.spread.margin(alpha), Structure.of(votes.coded.wins())
-    ranks = board.settled_ranks(fitted.strengths, fitted.spread, alpha, structure.component)
-    rows = board.standings(votes.models, votes.coded, structure, fitted.strengths, fitted.spread.se, margin, ranks)
-    rows = board.with_these_prompts(rows, fitted.strengths, fitted.spread, clusters, alpha)
-    notices += board.existence_notices(votes, structure, rows, "A penalty keeps the strengths finite.")
-    notices += [*side_notices(votes), *_weak_evidence_notices(rows, fitted)]
+    margin, graph = fitted.covariances.margin(alpha), WinGraph.of(votes.coded.wins())
+    ranks = board.compute_rank_ranges(fitted.strengths, fitted.covariances, alpha, graph.component)
+    rows = board.build_standings(
+        votes.models, votes.coded, graph, fitted.strengths, fitted.covariances.se, margin, ranks
+    )
+    rows = board.add_fixed_prompt_ranks(rows, fitted.strengths, fitted.covariances, clusters, alpha)
+    notices += board.unbounded_gap_notices(votes, graph, rows, "A penalty keeps the strengths finite.")
+    notices += [*position_notices(votes), *_weak_evidence_notices(rows, fitted)]
     measurable = all(notice.code != _NO_GAPS for notice in notices)
     correlation, adjusted, counts = fitted.agreement, holm(fitted.agreement_p), np.bincount(judge)
-    margins = fitted.reliability_spread.margin(alpha).tolist()
+    margins = fitted.reliability_covariances.margin(alpha).tolist()
     first, decisive = np.bincount(judge, votes.coded.y == 1), np.bincount(judge, votes.coded.y != 0.5)
     judges = [
-        Judge(
+        JudgeReliability(
             rater=names[k],
             votes=int(counts[k]),
             reliability=value,
@@ -154,7 +156,7 @@ def arena_jury(source: Source = None, *, alpha: float = 0.05, **options: Unpack[
     return Jury(
         method="After BT-sigma: Bradley-Terry with a scale for each judge, and a tie as half a win. Agreement is with "
         f"a ranking by other judges alone, and its tests allow for all judges (Holm). Intervals are for this jury, "
-        f"{clusters.described}. {_describe_weights(fitted, names)}",
+        f"{clusters.description}. {_describe_weights(fitted, names)}",
         alpha=alpha,
         warnings=(*votes.notices, *clusters.notices, *notices, _CAVEAT),
         models=board.best_first(rows),
@@ -180,7 +182,7 @@ def _weak_evidence_notices(rows: Sequence[Strength], fitted: JuryFit) -> list[No
             "says nothing of a judge's quality. With gold labels, use `judge validate`."
         )
         return [Notice("few_models", message)]
-    if np.all(fitted.strengths**2 < _CLEAR_GAP**2 * np.diag(fitted.spread.candidates[0].matrix)):
+    if np.all(fitted.strengths**2 < _CLEAR_GAP**2 * np.diag(fitted.covariances.candidates[0].matrix)):
         message = (
             "No model stands well apart from the rest, and among equal models a good judge looks like a random one, "
             "so reliabilities have no interval."
@@ -204,12 +206,12 @@ def _encode_judges(votes: Votes) -> tuple[list[str], Codes, list[Notice]]:
     if len(names) == 2:
         message = "With two judges there is no majority: where they disagree, the votes cannot say who is wrong."
         return names, judge, [Notice("two_judges", message)]
-    if len(names) <= MOST_JUDGES:
+    if len(names) <= MAX_JUDGES:
         return names, judge, []
     order = np.argsort(-np.bincount(judge), kind="stable")
-    message = f"The {len(names) - MOST_JUDGES:,} judges with the fewest votes are treated as one, named (others)."
-    kept = [names[place] for place in order[:MOST_JUDGES]]
-    return [*kept, "(others)"], np.argsort(order).clip(0, MOST_JUDGES)[judge], [Notice("judges_pooled", message)]
+    message = f"The {len(names) - MAX_JUDGES:,} judges with the fewest votes are treated as one, named (others)."
+    kept = [names[place] for place in order[:MAX_JUDGES]]
+    return [*kept, "(others)"], np.argsort(order).clip(0, MAX_JUDGES)[judge], [Notice("judges_pooled", message)]
 
 
 def _soft_outcomes(votes: Votes) -> Comparisons:

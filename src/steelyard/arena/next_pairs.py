@@ -11,9 +11,9 @@ import polars as pl
 
 from steelyard.analysis.examining import generator
 from steelyard.analysis.sources import Source
-from steelyard.arena.stats.comparisons import Structure
+from steelyard.arena.stats.comparisons import WinGraph
 from steelyard.arena.stats.pair_design import EVEN_SHARE, PairDesign
-from steelyard.arena.votes import MOST_MODELS, load_votes
+from steelyard.arena.votes import MAX_MODELS, load_votes
 from steelyard.formats.writing import write_table
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, number
 from steelyard.records.errors import InputError
@@ -22,12 +22,12 @@ from steelyard.records.results import Notice, Result
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Floats
 
-MOST_VOTES = 1_000_000
+MAX_VOTES = 1_000_000
 _PAIRS_SHOWN = 20
 
 
 @dataclass(frozen=True, slots=True)
-class Assignment:
+class PlannedVote:
     """One vote to collect, with sides drawn at random. `propensity` is the chance with which its pair was drawn."""
 
     model_a: str
@@ -36,7 +36,7 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Precision:
+class ExpectedError:
     """The expected standard error of a model's strength, now (if all models are linked) and once the votes are in."""
 
     model: str
@@ -48,8 +48,8 @@ class Precision:
 class NextPairs(Result):
     """`pairs` has one row for each vote. `variance_ratio` compares the expected error with that of even sampling."""
 
-    pairs: Sequence[Assignment]
-    models: Sequence[Precision]
+    pairs: Sequence[PlannedVote]
+    models: Sequence[ExpectedError]
     variance_ratio: float
 
     @property
@@ -92,12 +92,12 @@ def arena_next(
     `add` names models with no votes yet. `output` is a file for the pairs. Other options are those of `SourceOptions`.
     """
     at_least("budget", budget, 1, whole=True)
-    if budget > MOST_VOTES:
-        raise InputError(f"--budget can be at most {MOST_VOTES:,} votes.")
+    if budget > MAX_VOTES:
+        raise InputError(f"--budget can be at most {MAX_VOTES:,} votes.")
     votes = load_votes(source, build(SourceOptions, options))
     names = list(dict.fromkeys([*votes.models, *map(str, as_list(add))]))
-    if len(names) > MOST_MODELS:
-        raise InputError(f"At most {MOST_MODELS:,} models can be ranked.")
+    if len(names) > MAX_MODELS:
+        raise InputError(f"At most {MAX_MODELS:,} models can be ranked.")
     wins, rng = np.pad(votes.coded.wins(), (0, len(names) - len(votes.models))), generator(seed)
     design, even = PairDesign(wins), PairDesign(wins)
     bridges = _find_bridges(wins)
@@ -109,7 +109,7 @@ def arena_next(
     even.expect(np.full(len(even.a), budget / len(even.a)))
     after = np.diag(design.covariance())
     pairs = [
-        Assignment(names[b], names[a], chance) if swap else Assignment(names[a], names[b], chance)
+        PlannedVote(names[b], names[a], chance) if swap else PlannedVote(names[a], names[b], chance)
         for (a, b, chance), swap in zip(chosen, rng.random(budget) < 0.5, strict=True)
     ]
     notices = list(votes.notices)
@@ -124,13 +124,13 @@ def arena_next(
         "advance: stopping once intervals separate makes them too narrow.",
         warnings=tuple(notices),
         pairs=pairs,
-        models=[Precision(*row) for row in zip(names, before, np.sqrt(after).tolist(), strict=True)],
+        models=[ExpectedError(*row) for row in zip(names, before, np.sqrt(after).tolist(), strict=True)],
         variance_ratio=float(after.sum() / np.trace(even.covariance())),
     )
 
 
 def _find_bridges(wins: Floats) -> list[tuple[int, int]]:
     """Pairs that join each set of models to the largest, through the most voted-on model of each."""
-    component, played = Structure.of(wins).component, (wins + wins.T).sum(axis=1)
+    component, played = WinGraph.of(wins).component, (wins + wins.T).sum(axis=1)
     hubs = [int(np.where(component == part, played, -1).argmax()) for part in range(component.max() + 1)]
     return [(min(hubs[0], hub), max(hubs[0], hub)) for hub in hubs[1:]]

@@ -17,10 +17,10 @@ from steelyard.analysis.leaderboard import Ranking
 from steelyard.analysis.ranking import rank_scores
 from steelyard.analysis.scores import load_scores
 from steelyard.analysis.sources import Source
-from steelyard.arena.replies import QUESTION, reply_table, shared_questions
-from steelyard.arena.stats.comparisons import Flags
-from steelyard.arena.stats.peer_table import table_scores
-from steelyard.arena.votes import names_in
+from steelyard.arena.replies import QUESTION, load_replies, sample_shared_questions
+from steelyard.arena.stats.comparisons import Mask
+from steelyard.arena.stats.peer_table import score_by_counts
+from steelyard.arena.votes import split_names
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.progress import CallCounts, Progress
 from steelyard.engine.session import Session
@@ -36,8 +36,8 @@ from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import Loaded
 from steelyard.stats.means import Floats
 
-LONGEST_REPLY = 1500
-_MOST_OPTIONS = 30
+MAX_REPLY_LENGTH = 1500
+_MAX_OPTIONS = 30
 _BLIND = "{question}"
 _INFORMED = "{question}\n\nSomeone else answered:\n{answer}\n\nNow give your own answer."
 _ITEMS_FOR_A_CELL = 15
@@ -76,7 +76,7 @@ class _Panel:
     models: Sequence[str]
     questions: pl.DataFrame
     replies: pl.DataFrame
-    independent: Flags
+    independent: Mask
 
 
 def arena_peers(
@@ -98,7 +98,7 @@ def arena_peers(
     check_alpha(alpha)
     at_least("peers", peers, 2, whole=True)
     chosen = build(SourceAndRunOptions, options)
-    loaded = reply_table(source, chosen)
+    loaded = load_replies(source, chosen)
     panel, notices = _build_panel(loaded.table, family, chosen), list(loaded.notices)
     if expert is None:
         name, progress, scores = None, Progress(), _score_without_expert(panel, notices)
@@ -127,7 +127,7 @@ def arena_peers(
 
 def _build_panel(replies: pl.DataFrame, families: Any, options: SourceAndRunOptions) -> _Panel:
     replies = replies.filter(pl.col("output") != "").unique(["model", *QUESTION], keep="first", maintain_order=True)
-    replies = shared_questions(replies, options.limit, options.seed)
+    replies = sample_shared_questions(replies, options.limit, options.seed)
     models = replies["model"].unique().sort().to_list()
     if len(models) < 3:
         raise InputError("Peer prediction needs replies from three or more models to the same items.")
@@ -135,7 +135,7 @@ def _build_panel(replies: pl.DataFrame, families: Any, options: SourceAndRunOpti
     questions = questions.sort(QUESTION).with_row_index("where")
     independent = ~np.eye(len(models), dtype=bool)
     for family in as_list(families):
-        members = [family] if family in models else names_in(family)
+        members = [family] if family in models else split_names(family)
         for member in members:
             if member not in models:
                 raise InputError(f"--family: there are no replies from {member!r}. {suggest(member, models)}")
@@ -151,7 +151,7 @@ def _build_panel(replies: pl.DataFrame, families: Any, options: SourceAndRunOpti
 def _score_without_expert(panel: _Panel, notices: list[Notice]) -> Floats:
     replies = panel.replies
     given = replies["output"] if replies["answer"].is_null().all() else replies["answer"].fill_null("")
-    if given.n_unique() > _MOST_OPTIONS:
+    if given.n_unique() > _MAX_OPTIONS:
         raise InputError(
             f"These replies hold {given.n_unique():,} different answers, too many for a table of counts. "
             "Name a local model to predict them, such as --expert hf/HuggingFaceTB/SmolLM2-135M-Instruct."
@@ -164,7 +164,7 @@ def _score_without_expert(panel: _Panel, notices: list[Notice]) -> Floats:
         notices.append(Notice("few_items", message))
     answers = np.full((len(panel.models), len(panel.questions)), -1)
     answers[replies["who"].to_numpy(), replies["where"].to_numpy()] = given.rank("dense").to_numpy() - 1
-    return table_scores(answers, panel.independent)
+    return score_by_counts(answers, panel.independent)
 
 
 async def _score_with_expert(
@@ -174,9 +174,11 @@ async def _score_with_expert(
         raise InputError(f"--expert: {expert} cannot score given text. Use an hf/ model.")
     if panel.questions["prompt"].has_nulls():
         raise InputError("The expert must see each question, and some replies have no `prompt`.")
-    if long := int((panel.replies["output"].str.len_chars() > LONGEST_REPLY).sum()):
+    if long := int((panel.replies["output"].str.len_chars() > MAX_REPLY_LENGTH).sum()):
         cut = counted(long, "reply", "replies")
-        notices.append(Notice("replies_cut", f"The expert saw only the first {LONGEST_REPLY:,} characters of {cut}."))
+        notices.append(
+            Notice("replies_cut", f"The expert saw only the first {MAX_REPLY_LENGTH:,} characters of {cut}.")
+        )
     scores = np.full((len(panel.models), len(panel.questions)), np.nan)
     async with Session(catalog, options, "peer prediction") as session:
         session.calls.route(expert)
@@ -185,7 +187,7 @@ async def _score_with_expert(
         async def score(part: pl.DataFrame) -> None:
             where = part["where"][0]
             question = panel.questions.row(where, named=True)
-            texts = dict(zip(part["who"], part["output"].str.head(LONGEST_REPLY), strict=True))
+            texts = dict(zip(part["who"], part["output"].str.head(MAX_REPLY_LENGTH), strict=True))
             targets = sorted(texts, key=lambda who: digest([options.seed, question["item"], panel.models[who]]))[:peers]
             blind = None
             for who, text in texts.items():

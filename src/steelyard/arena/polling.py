@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from steelyard.arena.duels import Duels
-from steelyard.arena.ranking import ArenaRanking, bradley_terry
+from steelyard.arena.ranking import ArenaRanking, rank_by_bradley_terry
+from steelyard.arena.reply_pairs import PairSource
 from steelyard.arena.stats.pair_design import PairDesign
-from steelyard.arena.style import PATTERNS, measured
-from steelyard.arena.votes import votes_in
+from steelyard.arena.style import PATTERNS, count_style
+from steelyard.arena.votes import parse_votes
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.jsonio import dumps
 from steelyard.records.tables import WINNERS
@@ -37,8 +37,8 @@ _BALLOTS = "ballots"
 class Poll:
     """A ballot is stored before it is shown and a vote before it is acknowledged, so neither lives in memory alone."""
 
-    def __init__(self, duels: Duels, folder: Path) -> None:
-        self.duels, self._folder = duels, folder
+    def __init__(self, pairs: PairSource, folder: Path) -> None:
+        self.pairs, self._folder = pairs, folder
         # Unseeded, or a restart would show the same pairs on the same sides again.
         self._rng = random.SystemRandom()
         self._store = Store(folder, writable=True)
@@ -50,7 +50,7 @@ class Poll:
     async def lifespan(self, _app: object) -> AsyncIterator[None]:
         """An aiohttp cleanup context."""
         try:
-            async with self.duels.opened():
+            async with self.pairs.opened():
                 yield
         finally:
             self.close()
@@ -59,15 +59,15 @@ class Poll:
         self._thread.shutdown()
         self._store.close()
 
-    async def deal(self, rater: str | None, group: str | None, prompt: str | None = None) -> str:
+    async def new_ballot(self, rater: str | None, group: str | None, prompt: str | None = None) -> str:
         """Store a new ballot, and return its id."""
         if not self._refreshing.locked():
             await self.leaderboard()
         design, chances = self._design, self._chances
         pair = self._rng.choices(range(len(chances)), cum_weights=list(accumulate(chances)))[0]
-        a, b = self._rng.sample([self.duels.models[design.a[pair]], self.duels.models[design.b[pair]]], 2)
-        duel = await self.duels.draw(a, b, prompt, self._rng)
-        ballot = {"model_a": a, "model_b": b, **duel, "rater": rater, "group": group, "propensity": chances[pair]}
+        a, b = self._rng.sample([self.pairs.models[design.a[pair]], self.pairs.models[design.b[pair]]], 2)
+        replies = await self.pairs.draw(a, b, prompt, self._rng)
+        ballot = {"model_a": a, "model_b": b, **replies, "rater": rater, "group": group, "propensity": chances[pair]}
         return await self._in_store_thread(_add_ballot, ballot)
 
     async def ballot(self, key: str) -> dict[str, Any] | None:
@@ -104,28 +104,28 @@ class Poll:
         row = {name: value for name, value in ballot.items() if value is not None}
         outputs = pl.Series([ballot["output_a"], ballot["output_b"]])
         for style in PATTERNS:
-            row[f"{style}_a"], row[f"{style}_b"] = measured(style, outputs)
-        kept = {name: value for name, value in row.items() if self.duels.typed or name not in _TEXTS}
+            row[f"{style}_a"], row[f"{style}_b"] = count_style(style, outputs)
+        kept = {name: value for name, value in row.items() if self.pairs.typed or name not in _TEXTS}
         return kept | {"kind": "human", "time": now()}
 
     def _refit(self) -> tuple[ArenaRanking | None, PairDesign, list[float]]:
-        models = list(self.duels.models)
+        models = list(self.pairs.models)
         with Store(self._folder) as store:
             table = read_judgements(store, "votes")
         absent = (pl.lit(None, pl.String).alias(name) for name in ("kind", "task") if name not in table.columns)
         table = table.with_columns(absent).filter(
             pl.col("kind").cast(pl.String).ne_missing("model"),
-            pl.col("task").cast(pl.String).fill_null("").is_in([task or "" for task in self.duels.tasks]),
+            pl.col("task").cast(pl.String).fill_null("").is_in([task or "" for task in self.pairs.tasks]),
             pl.col("model_a").is_in(models) & pl.col("model_b").is_in(models),
             pl.col("winner").cast(pl.String).is_in(WINNERS) & (pl.col("model_a") != pl.col("model_b")),
         )
         ranking, wins = None, np.zeros((len(models), len(models)))
         if len(table):
-            votes = votes_in(table)
+            votes = parse_votes(table)
             places = [models.index(model) for model in votes.models]
-            ranking, wins[np.ix_(places, places)] = bradley_terry(votes, None, 0.05), votes.coded.wins()
+            ranking, wins[np.ix_(places, places)] = rank_by_bradley_terry(votes, None, 0.05), votes.coded.wins()
         design = PairDesign(wins)
-        return ranking, design, design.probabilities(self.duels.allowed).tolist()
+        return ranking, design, design.probabilities(self.pairs.allowed).tolist()
 
     async def _in_store_thread(self, action: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, action, self._store, *arguments)

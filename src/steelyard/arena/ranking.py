@@ -8,12 +8,12 @@ import numpy as np
 
 from steelyard.analysis.sources import Source
 from steelyard.arena import standings as board
-from steelyard.arena.circles import ScaleFit, scale_fit
-from steelyard.arena.dml import dml_standings
+from steelyard.arena.dml import rank_by_win_rate
+from steelyard.arena.scale_fit import ScaleFit, check_scale_fit
 from steelyard.arena.standings import Strength
 from steelyard.arena.stats.bradley_terry import fit
-from steelyard.arena.style import POSITION, side_notices, with_style
-from steelyard.arena.votes import Clusters, Votes, load_votes, names_in, vote_column
+from steelyard.arena.style import POSITION, add_style_features, position_notices
+from steelyard.arena.votes import Clusters, Votes, find_vote_column, load_votes, split_names
 from steelyard.records import display
 from steelyard.records.display import Block, Paragraph, Table, counted, interval, number
 from steelyard.records.errors import InputError, listing, suggest
@@ -24,7 +24,7 @@ from steelyard.records.source_options import SourceKeywords, SourceOptions
 Method = Literal["bt", "dml"]
 Ties = Literal["half", "drop"]
 _TIE_RULES = {"half": "a tie as half a win", "drop": "decisive votes only"}
-_MOST_SLICES = 100
+_MAX_SLICES = 100
 # Three clusters of about equal size give nearly 2 degrees of freedom.
 _THREE_CLUSTERS = 1.5
 
@@ -54,7 +54,7 @@ class ArenaRanking(Result):
     @property
     def conclusion(self) -> str:
         cycle = " Preferences run in a cycle, so no single order describes them." if self.scale.cycles else ""
-        return board.leader_sentence(self.models, self.votes) + cycle
+        return board.describe_leader(self.models, self.votes) + cycle
 
     def blocks(self) -> list[Block]:
         blocks: list[Block] = [board.leaderboard_chart(self.models), board.leaderboard_table(self.models, self.alpha)]
@@ -92,7 +92,7 @@ def arena_rank(
     """
     check_alpha(alpha)
     at_least("seed", seed, 0, whole=True)
-    styles, contexts, chosen = names_in(style), names_in(context), build(SourceOptions, options)
+    styles, contexts, chosen = split_names(style), split_names(context), build(SourceOptions, options)
     _check_options(method, ties, styles, contexts, replies)
     votes = load_votes(source, chosen)
 
@@ -100,16 +100,16 @@ def arena_rank(
         votes = _drop_ties(votes) if ties == "drop" else votes
         if method == "dml":
             return _rank_by_dml(votes, chosen.cluster, contexts, ties, alpha, seed)
-        votes, features = with_style(votes, styles, replies, chosen) if styles else (votes, [])
-        return bradley_terry(votes, chosen.cluster, alpha, features, ties)
+        votes, features = add_style_features(votes, styles, replies, chosen) if styles else (votes, [])
+        return rank_by_bradley_terry(votes, chosen.cluster, alpha, features, ties)
 
     result = rank(votes)
     if by is None:
         return result
-    by = vote_column(votes, by, "--by")
+    by = find_vote_column(votes, by, "--by")
     names, places = votes.labels(by)
-    if len(names) > _MOST_SLICES:
-        raise InputError(f"--by: the column {by} has {len(names):,} values, and the limit is {_MOST_SLICES}.")
+    if len(names) > _MAX_SLICES:
+        raise InputError(f"--by: the column {by} has {len(names):,} values, and the limit is {_MAX_SLICES}.")
     slices, notices = {}, list(result.warnings)
     for place, name in enumerate(names):
         try:
@@ -120,29 +120,32 @@ def arena_rank(
     return replace(result, by=by, slices=slices, warnings=tuple(notices))
 
 
-def bradley_terry(
+def rank_by_bradley_terry(
     votes: Votes, cluster: str | None, alpha: float, features: Sequence[str] = (), ties: Ties = "half"
 ) -> ArenaRanking:
     """`arena_rank`, for votes that are already loaded and carry the named `features`."""
     clusters, fitted, size = Clusters.of(votes, cluster), fit(votes.coded), len(votes.models)
-    spread, structure = fitted.spread(votes.coded, clusters.all), fitted.structure
-    margin, ranks = spread.margin(alpha), board.settled_ranks(fitted.strengths, spread, alpha, structure.component)
-    rows = board.standings(votes.models, fitted.cells, structure, fitted.strengths, spread.se, margin, ranks)
-    rows = board.with_these_prompts(rows, fitted.strengths, spread, clusters, alpha)
+    covariances, graph = fitted.covariances(votes.coded, clusters.all), fitted.graph
+    margin, ranks = (
+        covariances.margin(alpha),
+        board.compute_rank_ranges(fitted.strengths, covariances, alpha, graph.component),
+    )
+    rows = board.build_standings(votes.models, fitted.cells, graph, fitted.strengths, covariances.se, margin, ranks)
+    rows = board.add_fixed_prompt_ranks(rows, fitted.strengths, covariances, clusters, alpha)
     if features:
         uncontrolled = fit(votes.coded.without_features()).strengths
         rows = [replace(row, raw_strength=float(raw)) for row, raw in zip(rows, uncontrolled, strict=True)]
-    scale = scale_fit(votes, clusters, alpha)
+    scale = check_scale_fit(votes, clusters, alpha)
     notices = [
-        *([] if POSITION in features else side_notices(votes)),
-        *board.existence_notices(votes, structure, rows, "Firth's penalty keeps the strengths finite."),
+        *([] if POSITION in features else position_notices(votes)),
+        *board.unbounded_gap_notices(votes, graph, rows, "Firth's penalty keeps the strengths finite."),
         *scale.notices("The order then depends on which pairs were asked; with --method dml it does not."),
     ]
-    for column, one in zip(clusters.codes, spread.candidates[1:], strict=False):
-        if narrow := [votes.models[place] for place in np.flatnonzero(one.freedom[:size] < _THREE_CLUSTERS).tolist()]:
+    for column, one in zip(clusters.codes, covariances.candidates[1:], strict=False):
+        if narrow := [votes.models[place] for place in np.flatnonzero(one.df[:size] < _THREE_CLUSTERS).tolist()]:
             message = f"Most votes on {listing(narrow)} come from one or two {column}s, so their intervals are unsure."
             notices.append(Notice("one_cluster", message))
-    if (fitted.penalised & ~structure.separated).any():
+    if (fitted.penalised & ~graph.separated).any():
         message = "Style alone decides some votes, so its effect has no finite estimate. Firth's penalty is used."
         notices.append(Notice("style_separates", message))
     return ArenaRanking(
@@ -164,13 +167,13 @@ def _rank_by_dml(
     votes: Votes, cluster: str | None, contexts: Sequence[str], ties: Ties, alpha: float, seed: int
 ) -> ArenaRanking:
     clusters = Clusters.of(votes, cluster)
-    rows, notices, method = dml_standings(votes, clusters, contexts, _TIE_RULES[ties], alpha, seed)
-    scale = scale_fit(votes, clusters, alpha)
+    rows, notices, method = rank_by_win_rate(votes, clusters, contexts, _TIE_RULES[ties], alpha, seed)
+    scale = check_scale_fit(votes, clusters, alpha)
     notices += scale.notices("These win rates hold regardless, but only against this set of opponents.")
     return ArenaRanking(
         method=method,
         alpha=alpha,
-        warnings=(*votes.notices, *clusters.notices, *side_notices(votes), *notices),
+        warnings=(*votes.notices, *clusters.notices, *position_notices(votes), *notices),
         models=board.best_first(rows),
         votes=len(votes.table),
         ties=int((votes.coded.y == 0.5).sum()),
@@ -199,12 +202,12 @@ def _drop_ties(votes: Votes) -> Votes:
     kept = votes.select(decisive)
     gone = sorted(set(votes.models) - set(kept.models))
     message = f"Left out {counted(int((~decisive).sum()), 'tie')}{f', and with them {listing(gone)}' if gone else ''}."
-    return kept.noting(Notice("ties_dropped", message))
+    return kept.with_notices(Notice("ties_dropped", message))
 
 
 def _describe_method(clusters: Clusters, features: Sequence[str], ties: Ties, size: int) -> str:
     text = f"Bradley-Terry with {_TIE_RULES[ties]}. Rating is 1000 + 400 strength / ln 10. "
-    text += f"Sandwich intervals, {clusters.described}."
+    text += f"Sandwich intervals, {clusters.description}."
     if size > 2:
         text += f" Rank ranges allow for all {size * (size - 1) // 2:,} pairs (Holm)."
     if features:

@@ -16,7 +16,7 @@ QUESTION = ("task", "item", "variant")
 _COLUMNS = ("model", *QUESTION, "sample", "cluster", "prompt", "output", "answer", "via")
 
 
-def reply_table(source: Source, options: SourceOptions) -> Loaded:
+def load_replies(source: Source, options: SourceOptions) -> Loaded:
     """A row for each reply that arrived, without its reasoning. All columns are text, and null where unknown."""
     loaded = load(source, "scores", options, replies=True)
     table = narrow(loaded.table, options)
@@ -33,7 +33,7 @@ def reply_table(source: Source, options: SourceOptions) -> Loaded:
     return Loaded(table.with_columns(pl.Series("output", texts, pl.String)), loaded.notices)
 
 
-def shared_questions(replies: pl.DataFrame, limit: int | None, seed: int) -> pl.DataFrame:
+def sample_shared_questions(replies: pl.DataFrame, limit: int | None, seed: int) -> pl.DataFrame:
     """The replies to a seeded sample of the questions that two or more models answered."""
     replies = replies.filter(pl.col("model").n_unique().over(QUESTION) > 1)
     if limit is None:
@@ -44,7 +44,7 @@ def shared_questions(replies: pl.DataFrame, limit: int | None, seed: int) -> pl.
     return replies.join(chosen, on=QUESTION, how="semi", nulls_equal=True, maintain_order="left")
 
 
-def with_routers(replies: pl.DataFrame, path: Path) -> pl.DataFrame:
+def add_routers(replies: pl.DataFrame, path: Path) -> pl.DataFrame:
     """Add each router as a model whose reply to an item is that of the model it chose, which `via` names."""
     models, choices = set(replies["model"]), dict[tuple[str, str, str], str]()
     for place, row in read_rows(path):

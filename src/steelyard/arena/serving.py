@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from steelyard.analysis.sources import Source, store_folder
-from steelyard.arena.duels import Duels, LiveDuels, StoredDuels
 from steelyard.arena.polling import Poll
-from steelyard.arena.replies import reply_table, with_routers
-from steelyard.arena.voting import POLL, RATER, routes
+from steelyard.arena.replies import add_routers, load_replies
+from steelyard.arena.reply_pairs import LivePairs, PairSource, StoredPairs
+from steelyard.arena.routes import POLL, RATER, routes
 from steelyard.records.errors import InputError
 from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, as_list, build
 from steelyard.tasks.loading import TaskSpec
@@ -35,9 +35,9 @@ def arena_serve(
     chosen, sources = build(SourceAndRunOptions, options), as_list(source)
     links = [Link("Vote", "/"), Link("Leaderboard", "/leaderboard")]
     app = make_app("Arena", host=host, token=token, navigation=links, folders=[Path(__file__).parent])
-    duels = _make_pair_source(sources, models, prompts, routers, chosen)
+    pairs = _make_pair_source(sources, models, prompts, routers, chosen)
     folder = (store_folder(sources[0], chosen) if len(sources) == 1 else None) or chosen.store
-    poll = app[POLL] = Poll(duels, folder.absolute())
+    poll = app[POLL] = Poll(pairs, folder.absolute())
     app[RATER] = rater or ""
     app.cleanup_ctx.append(poll.lifespan)
     app.add_routes(routes)
@@ -50,12 +50,12 @@ def arena_serve(
 
 def _make_pair_source(
     sources: list[Any], models: Any, prompts: TaskSpec | None, routers: str | Path | None, options: SourceAndRunOptions
-) -> Duels:
+) -> PairSource:
     if models:
         if sources or routers:
             raise InputError("Give either live models with -m, or stored replies and their --routers, not both.")
-        return LiveDuels(models, prompts, options)
+        return LivePairs(models, prompts, options)
     if prompts is not None:
         raise InputError("--prompts is for live models. Name two or more with -m.")
-    replies = reply_table(sources, options).table
-    return StoredDuels(with_routers(replies, Path(routers)) if routers else replies, options)
+    replies = load_replies(sources, options).table
+    return StoredPairs(add_routers(replies, Path(routers)) if routers else replies, options)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from steelyard.arena.stats.comparisons import Comparisons, Structure
-from steelyard.arena.stats.sandwich import Spread
+from steelyard.arena.stats.comparisons import Comparisons, WinGraph
+from steelyard.arena.stats.sandwich import Covariances
 from steelyard.arena.votes import Clusters, Votes
 from steelyard.records import display
 from steelyard.records.display import Estimate, IntervalChart, Table, counted, number
@@ -68,37 +68,46 @@ def elo(strength: float | None) -> float | None:
     return None if strength is None else ELO_CENTRE + ELO_PER_LOG_ODDS * strength
 
 
-def settled_ranks(
-    values: Floats, spread: Spread, alpha: float, component: Codes, slack: Floats | None = None
+def compute_rank_ranges(
+    values: Floats, covariances: Covariances, alpha: float, component: Codes, slack: Floats | None = None
 ) -> tuple[Codes, Codes]:
     """Simultaneous rank ranges within each component (Holm). `slack` is each value's largest possible bias."""
     a, b = np.nonzero(np.triu(component[:, None] == component, 1))
     gaps = values[a] - values[b]
     sure = np.abs(gaps) if slack is None else (np.abs(gaps) - slack[a] - slack[b]).clip(0)
-    best, worst = multiplicity.settled_ranks(len(values), a, b, gaps, spread.gap_p(a, b, sure), alpha)
+    best, worst = multiplicity.settled_ranks(len(values), a, b, gaps, covariances.gap_p(a, b, sure), alpha)
     return best, worst - len(values) + np.bincount(component)[component]
 
 
-def with_these_prompts(
-    rows: list[Strength], values: Floats, spread: Spread, clusters: Clusters, alpha: float, slack: Floats | None = None
+def add_fixed_prompt_ranks(
+    rows: list[Strength],
+    values: Floats,
+    covariances: Covariances,
+    clusters: Clusters,
+    alpha: float,
+    slack: Floats | None = None,
 ) -> list[Strength]:
     """Add the ranks on these prompts alone, if most models could be best on new ones and fewer could be here."""
     rivals = sum(row.rank_low == 1 for row in rows)
     if 2 * rivals <= len(rows) or not set(_PROMPTS) & set(clusters.codes):
         return rows
-    voters = [one for name, one in zip(clusters.codes, spread.candidates[1:], strict=False) if name not in _PROMPTS]
+    voters = [
+        one for name, one in zip(clusters.codes, covariances.candidates[1:], strict=False) if name not in _PROMPTS
+    ]
     component = np.array([row.component for row in rows])
-    best, worst = settled_ranks(values, Spread([spread.candidates[0], *voters]), alpha, component, slack)
+    best, worst = compute_rank_ranges(
+        values, Covariances([covariances.candidates[0], *voters]), alpha, component, slack
+    )
     if (best == 1).sum() >= rivals:
         return rows
     ranks = zip(rows, best.tolist(), worst.tolist(), strict=True)
     return [replace(row, rank_low_here=low, rank_high_here=high) for row, low, high in ranks]
 
 
-def standings(
+def build_standings(
     models: Sequence[str],
     cells: Comparisons,
-    structure: Structure,
+    graph: WinGraph,
     strengths: Floats,
     se: Floats,
     margin: Floats,
@@ -110,8 +119,8 @@ def standings(
     rows = []
     for place, (wins, ties, losses) in enumerate(records.astype(int).tolist()):
         strength = finite(strengths[place])
-        low = None if structure.open_below[place] else finite(strengths[place] - margin[place])
-        high = None if structure.open_above[place] else finite(strengths[place] + margin[place])
+        low = None if graph.open_below[place] else finite(strengths[place] - margin[place])
+        high = None if graph.open_above[place] else finite(strengths[place] + margin[place])
         if None in (low, high) and margin[place] > _BOUNDLESS:
             low = high = None
         rows.append(
@@ -130,7 +139,7 @@ def standings(
                 wins=wins,
                 ties=ties,
                 losses=losses,
-                component=int(structure.component[place]),
+                component=int(graph.component[place]),
             )
         )
     return rows
@@ -145,11 +154,11 @@ def _sort_value(row: Strength) -> float:
     return round((row.strength if row.win_rate is None else row.win_rate) or 0, 9)
 
 
-def existence_notices(votes: Votes, structure: Structure, rows: Sequence[Strength], remedy: str) -> list[Notice]:
+def unbounded_gap_notices(votes: Votes, graph: WinGraph, rows: Sequence[Strength], remedy: str) -> list[Notice]:
     """Warn of gaps between models that have no finite estimate. `rows` are in the order of `votes.models`."""
     found = []
-    if structure.component.any():
-        parts = [[row.model for row in rows if row.component == part] for part in range(structure.component.max() + 1)]
+    if graph.component.any():
+        parts = [[row.model for row in rows if row.component == part] for part in range(graph.component.max() + 1)]
         message = (
             f"The votes fall into {len(parts)} sets of models that never meet: "
             f"{listing(f'({listing(part, 3)})' for part in parts)}. Each set is ranked by itself, and strengths "
@@ -157,8 +166,8 @@ def existence_notices(votes: Votes, structure: Structure, rows: Sequence[Strengt
         )
         found.append(Notice("disconnected", message))
     records = []
-    for tier in np.unique(structure.tier[structure.open_above | structure.open_below]):
-        inside = structure.tier == tier
+    for tier in np.unique(graph.tier[graph.open_above | graph.open_below]):
+        inside = graph.tier == tier
         across = votes.coded.select(inside[votes.coded.a] != inside[votes.coded.b])
         won = int(np.where(inside[across.a], across.y, 1 - across.y).sum())
         names = [votes.models[place] for place in np.flatnonzero(inside).tolist()]
@@ -175,7 +184,7 @@ def existence_notices(votes: Votes, structure: Structure, rows: Sequence[Strengt
     return found
 
 
-def leader_sentence(rows: Sequence[Strength], votes: int) -> str:
+def describe_leader(rows: Sequence[Strength], votes: int) -> str:
     sets = [[row for row in rows if row.component == part] for part in sorted({row.component for row in rows})]
     if len(sets) > 1:
         clear = [

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.sources import Source, load
-from steelyard.arena.stats.bradley_terry import identified
+from steelyard.arena.stats.bradley_terry import find_identified_features
 from steelyard.arena.votes import Votes
 from steelyard.records.display import counted, percent
 from steelyard.records.errors import InputError, listing, suggest
@@ -36,7 +36,9 @@ _HARMFUL_IMBALANCE = 3
 _FALSE_ALARM_RATE = 0.01
 
 
-def with_style(votes: Votes, names: Sequence[str], replies: Source, options: SourceOptions) -> tuple[Votes, list[str]]:
+def add_style_features(
+    votes: Votes, names: Sequence[str], replies: Source, options: SourceOptions
+) -> tuple[Votes, list[str]]:
     """The votes with a feature (a - b) / (a + b) for each style and one for the first position, and their names.
 
     The features are not centred, so that swapping the sides flips their sign.
@@ -48,24 +50,24 @@ def with_style(votes: Votes, names: Sequence[str], replies: Source, options: Sou
     wanted = list(dict.fromkeys(wanted))
     if "all" in names and (absent := [name for name in PATTERNS if name not in wanted]):
         message = f"There is no control for {listing(absent)}: the votes have no such counts, and no texts to count in."
-        votes = votes.noting(Notice("style_absent", f"{message} --replies FILE gives the texts."))
+        votes = votes.with_notices(Notice("style_absent", f"{message} --replies FILE gives the texts."))
     features = np.column_stack([*(_relative_difference(votes, name) for name in wanted), np.ones(len(votes.table))])
     known = ~np.isnan(features.sum(axis=1))
     if not known.any():
         raise InputError("--style: no vote has the style of both of its replies. Check the names of models and items.")
     if not known.all():
         message = f"Left out {counted(int((~known).sum()), 'vote')} for which a reply's style is unknown."
-        votes = votes.select(known).noting(Notice("style_missing", message))
+        votes = votes.select(known).with_notices(Notice("style_missing", message))
     coded, every = replace(votes.coded, features=features[known]), [*wanted, POSITION]
-    kept = identified(coded)
+    kept = find_identified_features(coded)
     for place, name in enumerate(every):
         if place not in kept:
             message = f"There is no control for {name}: it does not vary apart from the models and the other styles."
-            votes = votes.noting(Notice("style_confounded", message))
+            votes = votes.with_notices(Notice("style_confounded", message))
     return replace(votes, coded=replace(coded, features=coded.features[:, kept])), [every[place] for place in kept]
 
 
-def side_notices(votes: Votes) -> list[Notice]:
+def position_notices(votes: Votes) -> list[Notice]:
     """Warn if some models are so often on one side that position bias could change their strengths."""
     coded = votes.coded
     first, second = (np.bincount(side, minlength=coded.models) for side in (coded.a, coded.b))
@@ -83,7 +85,7 @@ def side_notices(votes: Votes) -> list[Notice]:
     return [Notice("unbalanced_sides", message)]
 
 
-def measured(name: str, text: pl.Series) -> pl.Series:
+def count_style(name: str, text: pl.Series) -> pl.Series:
     pattern = PATTERNS[name]
     return text.str.len_chars() if pattern is None else text.str.count_matches(pattern)
 
@@ -115,7 +117,7 @@ def _style_counts(votes: Votes, name: str, side: str) -> Floats | None:
         return _read_arena_counts(votes.table["conv_metadata"], _ARENA_KEYS[name].format(side))
     for column in (f"{text}_{side}" for text in _TEXT_COLUMNS):
         if votes.table.schema.get(column) == pl.String:
-            return measured(name, votes.table[column]).cast(pl.Float64).to_numpy()
+            return count_style(name, votes.table[column]).cast(pl.Float64).to_numpy()
     return None
 
 
@@ -132,7 +134,7 @@ def _with_replies(votes: Votes, replies: Source, options: SourceOptions) -> Vote
     texts = load(replies, "scores", SourceOptions(store=options.store), replies=True).table
     keys = ["item", *(["task"] if votes.has("task") and "task" in texts.columns else [])]
     styles = texts.select(
-        "model", *keys, *(measured(name, texts["output"].cast(pl.String)).alias(name) for name in PATTERNS)
+        "model", *keys, *(count_style(name, texts["output"].cast(pl.String)).alias(name) for name in PATTERNS)
     )
     styles, table = styles.group_by("model", *keys).mean(), votes.table
     for side in "ab":

@@ -9,7 +9,7 @@ import polars as pl
 
 from steelyard.analysis.scores import caveats_in
 from steelyard.analysis.sources import Source, column_named, load, narrow
-from steelyard.arena.stats.comparisons import Comparisons, Flags, Structure, compact
+from steelyard.arena.stats.comparisons import Comparisons, Mask, WinGraph, compact
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list
@@ -18,9 +18,9 @@ from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import WINNERS
 from steelyard.stats.means import Codes, Floats
 
-MOST_MODELS = 2000
+MAX_MODELS = 2000
 # Fewer prompts or voters than this are treated as fixed: they say too little about a population.
-FEWEST_CLUSTERS = 5
+MIN_CLUSTERS = 5
 _PLENTY_OF_PROMPTS = 20
 _OUTCOMES = dict(zip(WINNERS, (1.0, 0.0, 0.5, 0.5), strict=True))
 _ROW = "_row"
@@ -38,17 +38,17 @@ class Votes:
     @classmethod
     def of(cls, table: pl.DataFrame, notices: tuple[Notice, ...] = ()) -> Self:
         models = pl.concat([table["model_a"].unique(), table["model_b"].unique()]).unique().sort().to_list()
-        if len(models) > MOST_MODELS:
-            raise InputError(f"These votes name {len(models):,} models; at most {MOST_MODELS:,} can be ranked.")
+        if len(models) > MAX_MODELS:
+            raise InputError(f"These votes name {len(models):,} models; at most {MAX_MODELS:,} can be ranked.")
         a, b = (_encode(table[side], models) for side in ("model_a", "model_b"))
         y = np.array(list(_OUTCOMES.values()))[_encode(table["winner"], list(_OUTCOMES))]
         return cls(table, models, Comparisons.of(len(models), a, b, y), notices)
 
-    def select(self, rows: Flags) -> Self:
+    def select(self, rows: Mask) -> Self:
         """Some of the votes, among the models that are left."""
         return self if rows.all() else self.of(self.table.filter(pl.Series(rows)), self.notices)
 
-    def noting(self, *notices: Notice) -> Self:
+    def with_notices(self, *notices: Notice) -> Self:
         return replace(self, notices=(*self.notices, *notices))
 
     def has(self, column: str) -> bool:
@@ -83,7 +83,7 @@ class Votes:
         return values.to_numpy()
 
     def require_connected(self, purpose: str) -> None:
-        component = Structure.of(self.coded.merged().wins()).component
+        component = WinGraph.of(self.coded.merge_rows().wins()).component
         if component.any():
             a, b = (self.models[int(np.argmax(component == part))] for part in (0, 1))
             raise InputError(
@@ -95,7 +95,7 @@ class Votes:
 def load_votes(source: Source, options: SourceOptions, *, split_by: str | None = None) -> Votes:
     """Read and check votes. `split_by` is the column by which the analysis will divide them, if any."""
     loaded = load(source, "votes", options)
-    return votes_in(_drop_supporting_votes(narrow(loaded.table, options), split_by), loaded.notices)
+    return parse_votes(_drop_supporting_votes(narrow(loaded.table, options), split_by), loaded.notices)
 
 
 def _drop_supporting_votes(table: pl.DataFrame, split_by: str | None) -> pl.DataFrame:
@@ -116,7 +116,7 @@ def _drop_supporting_votes(table: pl.DataFrame, split_by: str | None) -> pl.Data
     return kept.filter(supporting | ~supporting.any().over(pair))
 
 
-def votes_in(table: pl.DataFrame, notices: tuple[Notice, ...] = ()) -> Votes:
+def parse_votes(table: pl.DataFrame, notices: tuple[Notice, ...] = ()) -> Votes:
     """Check a loaded table, and drop with a warning the votes that have no winner or only one model."""
     table = table.drop(_ROW, strict=False).with_row_index(_ROW, 1)
     winner, found = table["winner"], list(notices)
@@ -168,13 +168,13 @@ class Clusters:
         found, notices = {}, []
         for column, codes in units.items():
             count = int(codes.max()) + 1
-            if count < min(FEWEST_CLUSTERS, len(codes)):
+            if count < min(MIN_CLUSTERS, len(codes)):
                 message = f"The votes come from only {counted(count, column)}, so the intervals hold for no others."
                 notices.append(Notice("few_clusters", message))
             elif count < len(codes):
                 found[column] = codes
                 if column != "rater" and count < _PLENTY_OF_PROMPTS:
-                    flag = "rater" if "rater" in units and units["rater"].max() + 1 >= FEWEST_CLUSTERS else "none"
+                    flag = "rater" if "rater" in units and units["rater"].max() + 1 >= MIN_CLUSTERS else "none"
                     message = (
                         f"The intervals are for new {column}s like these, and are wide because there are only "
                         f"{count}. For these {column}s alone, use --cluster {flag}."
@@ -187,28 +187,28 @@ class Clusters:
         return list(self.codes.values())
 
     @property
-    def described(self) -> str:
+    def description(self) -> str:
         names = [f"{column} ({codes.max() + 1:,})" for column, codes in self.codes.items()]
         return f"clustered by {' and by '.join(names)}" if names else "taking votes as independent"
 
 
-def names_in(given: Any) -> list[str]:
+def split_names(given: Any) -> list[str]:
     """Names given one by one, or with commas between."""
     return [name.strip() for text in as_list(given) for name in str(text).split(",") if name.strip()]
 
 
 def _named_units(votes: Votes, named: str) -> dict[str, Codes]:
-    names = [named] if named in votes.table.columns else names_in(named)
+    names = [named] if named in votes.table.columns else split_names(named)
     if not 1 <= len(names) <= 2:
         raise InputError("--cluster takes one column, or two with a comma between, such as item,rater.")
-    found = {column: votes.units(column) for column in (vote_column(votes, name, "--cluster") for name in names)}
+    found = {column: votes.units(column) for column in (find_vote_column(votes, name, "--cluster") for name in names)}
     for column, codes in found.items():
         if not codes.any():
             raise InputError(f"--cluster: every vote has the same {column}, and one cluster gives no interval.")
     return found
 
 
-def vote_column(votes: Votes, name: str, flag: str) -> str:
+def find_vote_column(votes: Votes, name: str, flag: str) -> str:
     """The column that a flag names. A file's `judge` has been read as `rater`."""
     renamed = name == "judge" and name not in votes.table.columns
     return column_named(votes.table.drop(_ROW), "rater" if renamed else name, flag)

@@ -12,8 +12,8 @@ from steelyard.analysis.sources import Source
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.session import ActiveRun, Session
-from steelyard.racing.course import Course, Failed, Replay
-from steelyard.racing.stats.board import Cells, Sampler
+from steelyard.racing.score_source import FailedPolicy, ReplaySource, ScoreSource
+from steelyard.racing.stats.sampler import Cells, Sampler
 from steelyard.records.episodes import Score
 from steelyard.records.errors import Fault, InputError, suggest
 from steelyard.records.options import RunOptions, SourceAndRunOptions, as_list
@@ -23,26 +23,28 @@ from steelyard.tasks.loading import TaskSpec
 from steelyard.tasks.scoring import Metric
 
 
-def open_course(task: TaskSpec | None, models: Any, replay: Source, failed: Failed, options: Any) -> Course:
+def open_score_source(
+    task: TaskSpec | None, models: Any, replay: Source, failed: FailedPolicy, options: Any
+) -> ScoreSource:
     """Live calls on a task, or a replay of a table."""
     if failed not in ("unknown", "worst"):
         raise InputError(f"--failed is 'unknown' or 'worst', not {failed!r}.")
     if (task is None) == (replay is None):
         raise InputError("Give either a task file and models (TASK -m A -m B), or a finished table (--replay SOURCE).")
     if task is not None:
-        return Live(task, models, options, failed)
+        return LiveSource(task, models, options, failed)
     for name in ("samples", "limit", "budget", "fresh"):
         if getattr(options, name) != getattr(RunOptions, name):
             raise InputError(f"--{name} is for live calls, and a replay makes none. --max-calls limits a replay.")
-    return Replay(replay, list(dict.fromkeys(as_list(models))), options, failed)
+    return ReplaySource(replay, list(dict.fromkeys(as_list(models))), options, failed)
 
 
-class Live(Course):
+class LiveSource(ScoreSource):
     """Scores reach the sampler a round at a time, in the order drawn, never in the order of completion."""
 
     _run: ActiveRun
 
-    def __init__(self, task: TaskSpec, models: Any, options: SourceAndRunOptions, failed: Failed) -> None:
+    def __init__(self, task: TaskSpec, models: Any, options: SourceAndRunOptions, failed: FailedPolicy) -> None:
         if options.task is not None:
             raise InputError("--task picks rows of a replayed table. Live calls take the whole task file.")
         calling = RunOptions(**{name: getattr(options, name) for name in RunOptions.__dataclass_fields__})
@@ -84,7 +86,7 @@ class Live(Course):
             progress.total, progress.entrants = self.full_calls, len(self.models)
             async with session.open_run(lineup.plan(kind="race", **details), lineup.items) as self._run:
                 self.run = str(self._run.id)
-                while not self.out_of_money and (cells := sampler.ask()) is not None:
+                while not self.out_of_budget and (cells := sampler.ask()) is not None:
                     progress.still_in = self._still_in(sampler)
                     await self._play_round(sampler, cells)
                 progress.still_in = self._still_in(sampler)
@@ -122,13 +124,13 @@ class Live(Course):
         with np.errstate(invalid="ignore"):
             means = np.bincount(cell_of, np.nan_to_num(values)) / scored
         budget = self._run.session.calls.budget
-        self.out_of_money = bool(budget and budget.exhausted and unsent.any())
-        if self.out_of_money:
+        self.out_of_budget = bool(budget and budget.exhausted and unsent.any())
+        if self.out_of_budget:
             # Cheap and cached calls are the ones that finish, so a partial round is a biased sample.
             sent = calls > 0
-            self.account(cells.where(sent), means[sent], scored[sent], (calls - scored)[sent], calls[sent])
+            self.record_calls(cells.where(sent), means[sent], scored[sent], (calls - scored)[sent], calls[sent])
             return
-        self.account(cells, means, scored, failed, calls)
+        self.record_calls(cells, means, scored, failed, calls)
         for model in np.unique(cells.models[cell_of[unsent]]):
             sampler.withdraw(model)
         self.tell(sampler, means, scored, failed)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steelyard.racing.course import Course
 from steelyard.racing.history import History
-from steelyard.racing.results import Saving
-from steelyard.racing.stats.board import TOLERANCE
-from steelyard.racing.stats.gauge import Gauge
+from steelyard.racing.results import CallSavings
+from steelyard.racing.score_source import ScoreSource
+from steelyard.racing.stats.confidence_sequence import WidthSampler
+from steelyard.racing.stats.sampler import TOLERANCE
 from steelyard.records.display import Block, Estimate, IntervalChart, Table, interval, level, number
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import at_least
@@ -19,7 +19,7 @@ _NEIGHBOURS = 3
 
 
 @dataclass(frozen=True)
-class Reading:
+class MeasuredModel:
     """`reached` says that the interval is narrow enough. Ranks are among the history's models and this one."""
 
     model: str
@@ -35,7 +35,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Earlier:
+class HistoryModel:
     """A model of the history. Its mean is exact unless scores are absent, when `low` and `high` differ."""
 
     model: str
@@ -45,12 +45,12 @@ class Earlier:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measurement(Saving):
+class Measurement(CallSavings):
     """`decided` says that every model reached the width. `winner` is the top of the joint leaderboard, if known."""
 
     width: float
-    models: Sequence[Reading]
-    history: Sequence[Earlier]
+    models: Sequence[MeasuredModel]
+    history: Sequence[HistoryModel]
 
     @property
     def conclusion(self) -> str:
@@ -89,62 +89,62 @@ class Measurement(Saving):
 
 
 def measure(
-    course: Course, width: float, history: History | None, *, placing: bool, max_calls: int | None, alpha: float
+    source: ScoreSource, width: float, history: History | None, *, placing: bool, max_calls: int | None, alpha: float
 ) -> Measurement:
     """With `placing`, a model also stops once its rank in the history is known."""
     at_least("width", width, 0)
-    if not 0 < width < course.span:
-        raise InputError(f"--width must lie between 0 and {course.span:g}, the whole scale; it is {width:g}.")
+    if not 0 < width < source.span:
+        raise InputError(f"--width must lie between 0 and {source.span:g}, the whole scale; it is {width:g}.")
     exact = placing and history is not None and np.allclose(history.low, history.high)
-    rules = course.sampler_options(alpha, history.values if history else None, max_calls, cells_each=1)
-    gauge = Gauge(rules, width / course.span, marks=history.low if history and exact else None)
-    course.drive(gauge, width=width)
-    order = np.argsort(-np.nan_to_num(gauge.means, nan=-1), kind="stable")
+    options = source.sampler_options(alpha, history.values if history else None, max_calls, cells_each=1)
+    sampler = WidthSampler(options, width / source.span, marks=history.low if history and exact else None)
+    source.drive(sampler, width=width)
+    order = np.argsort(-np.nan_to_num(sampler.means, nan=-1), kind="stable")
     return Measurement(
-        **Saving.of(course),
+        **CallSavings.of(source),
         method=(
             "A betting confidence sequence for sampling without replacement"
             f"{', with low-rank predictions from the history as control variates' if history else ''}. Each interval "
             "holds whenever the run stops, and is for the score of a full run on these items."
         ),
         alpha=alpha,
-        winner=_find_winner(course, gauge, history) if history and len(course.models) == 1 else None,
-        decided=bool(gauge.reached.all()),
+        winner=_find_winner(source, sampler, history) if history and len(source.models) == 1 else None,
+        decided=bool(sampler.reached.all()),
         width=width,
-        models=[_model_row(course, gauge, model, history) for model in order],
-        history=_history_rows(course, history) if history else [],
+        models=[_model_row(source, sampler, model, history) for model in order],
+        history=_history_rows(source, history) if history else [],
     )
 
 
-def _model_row(course: Course, gauge: Gauge, model: int, history: History | None) -> Reading:
-    low, high = gauge.low[model], gauge.high[model]
-    ends = np.sort(course.from_unit(np.array([low, high])))
-    return Reading(
-        model=course.models[model],
-        n=int(course.scored[model]),
-        calls=int(course.used[model]),
-        missing=int(course.missing[model]),
-        mean=finite(course.from_unit(gauge.means)[model]),
+def _model_row(source: ScoreSource, sampler: WidthSampler, model: int, history: History | None) -> MeasuredModel:
+    low, high = sampler.low[model], sampler.high[model]
+    ends = np.sort(source.from_unit(np.array([low, high])))
+    return MeasuredModel(
+        model=source.models[model],
+        n=int(source.scored[model]),
+        calls=int(source.used[model]),
+        missing=int(source.missing[model]),
+        mean=finite(source.from_unit(sampler.means)[model]),
         low=float(ends[0]),
         high=float(ends[1]),
-        reached=bool(gauge.reached[model]),
+        reached=bool(sampler.reached[model]),
         rank_low=1 + int(np.sum(history.low > high + TOLERANCE)) if history else None,
         rank_high=1 + int(np.sum(history.high >= low - TOLERANCE)) if history else None,
     )
 
 
-def _find_winner(course: Course, gauge: Gauge, history: History) -> str | None:
-    low, high = np.append(history.low, gauge.low), np.append(history.high, gauge.high)
+def _find_winner(source: ScoreSource, sampler: WidthSampler, history: History) -> str | None:
+    low, high = np.append(history.low, sampler.low), np.append(history.high, sampler.high)
     top = int(low.argmax())
-    return [*history.models, *course.models][top] if np.sum(high >= low[top] - TOLERANCE) == 1 else None
+    return [*history.models, *source.models][top] if np.sum(high >= low[top] - TOLERANCE) == 1 else None
 
 
-def _history_rows(course: Course, history: History) -> list[Earlier]:
+def _history_rows(source: ScoreSource, history: History) -> list[HistoryModel]:
     unit = history.low / np.maximum(1 - (history.high - history.low), TOLERANCE)
-    means, ends = course.from_unit(unit), np.sort(course.from_unit(np.array([history.low, history.high])), axis=0)
+    means, ends = source.from_unit(unit), np.sort(source.from_unit(np.array([history.low, history.high])), axis=0)
     order = np.argsort(-unit, kind="stable")
-    return [Earlier(history.models[at], float(means[at]), float(ends[0, at]), float(ends[1, at])) for at in order]
+    return [HistoryModel(history.models[at], float(means[at]), float(ends[0, at]), float(ends[1, at])) for at in order]
 
 
-def _format_ranks(row: Reading, between: str) -> str:
+def _format_ranks(row: MeasuredModel, between: str) -> str:
     return f"{row.rank_low}" if row.rank_low == row.rank_high else f"{row.rank_low}{between}{row.rank_high}"

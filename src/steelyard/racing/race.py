@@ -4,15 +4,15 @@ from typing import Any, Literal, Unpack
 
 from steelyard.analysis.gates import Requirement
 from steelyard.analysis.sources import Source, load
-from steelyard.racing.course import Course, Failed
+from steelyard.racing.conclusion import RaceRequest, summarise_race
 from steelyard.racing.history import History
-from steelyard.racing.live import open_course
+from steelyard.racing.live import open_score_source
 from steelyard.racing.measuring import Measurement, measure
 from steelyard.racing.results import RaceResult
+from steelyard.racing.score_source import FailedPolicy, ScoreSource
 from steelyard.racing.stats import goals
-from steelyard.racing.stats.budgeted import FC2FB_STAGES, Halving, Staged, halvings
+from steelyard.racing.stats.budgeted import FC2FB_STAGES, StagedRace, SuccessiveHalving, count_halvings
 from steelyard.racing.stats.race import Race
-from steelyard.racing.verdict import Goal, read_race
 from steelyard.records.errors import InputError
 from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, at_least, build
 from steelyard.records.results import check_alpha
@@ -36,7 +36,7 @@ def race(
     schedule: Literal["halving", "fc2fb"] = "halving",
     history: Source = None,
     width: float | None = None,
-    failed: Failed = "unknown",
+    failed: FailedPolicy = "unknown",
     alpha: float = 0.05,
     **options: Unpack[SourceAndRunKeywords],
 ) -> RaceResult | Measurement:
@@ -51,26 +51,26 @@ def race(
     Other options are those of `SourceOptions` and `RunOptions`.
     """
     check_alpha(alpha)
-    goal = Goal(top=top, margin=margin, cheapest=cheapest, require=require, max_calls=max_calls)
+    goal = RaceRequest(top=top, margin=margin, cheapest=cheapest, require=require, max_calls=max_calls)
     _check_options(goal, schedule)
     chosen = build(SourceAndRunOptions, options)
     if history is not None and replay is not None and not models and goal.name == "best":
         replay, history = (load(one, "scores", chosen) for one in (replay, history))
         new = set(replay.table["model"].unique()) - set(history.table["model"].unique())
         models = list(new) if len(new) == 1 else None
-    course = open_course(task, models, replay, failed, chosen)
-    earlier = History.of(history, course)
-    if earlier and len(course.models) == 1 and goal.name == "best":
-        wanted = PLACING_WIDTH * course.span if width is None else width
-        return measure(course, wanted, earlier, placing=True, max_calls=max_calls, alpha=alpha)
+    source = open_score_source(task, models, replay, failed, chosen)
+    earlier = History.of(history, source)
+    if earlier and len(source.models) == 1 and goal.name == "best":
+        wanted = PLACING_WIDTH * source.span if width is None else width
+        return measure(source, wanted, earlier, placing=True, max_calls=max_calls, alpha=alpha)
     if width is not None:
         raise InputError("--width is for placing one new model on a --history. See also `steelyard estimate width`.")
-    sampler = _make_race(course, goal, schedule, earlier, alpha)
-    course.drive(sampler, goal=goal.name, alpha=alpha)
-    return read_race(sampler, course, goal)
+    sampler = _make_race(source, goal, schedule, earlier, alpha)
+    source.drive(sampler, goal=goal.name, alpha=alpha)
+    return summarise_race(sampler, source, goal)
 
 
-def _check_options(goal: Goal, schedule: str) -> None:
+def _check_options(goal: RaceRequest, schedule: str) -> None:
     at_least("top", goal.top, 1, whole=True)
     at_least("margin", goal.margin, 0)
     if goal.require not in (None, "better", "no-worse"):
@@ -87,23 +87,31 @@ def _check_options(goal: Goal, schedule: str) -> None:
         raise InputError("--schedule fc2fb needs --max-calls, and finds only the best model.")
 
 
-def _make_race(course: Course, goal: Goal, schedule: str, history: History | None, alpha: float) -> Race:
-    count = len(course.models)
+def _make_race(source: ScoreSource, goal: RaceRequest, schedule: str, history: History | None, alpha: float) -> Race:
+    count = len(source.models)
     if count < 2:
-        raise InputError(f"A race needs two models or more, and there is only {course.models[0]}. Or give --history.")
-    rounds = FC2FB_STAGES if schedule == "fc2fb" else halvings(count)
-    rules = course.sampler_options(alpha, history.values if history else None, goal.max_calls, cells_each=rounds)
-    margin = (goal.margin or 0) / course.span
+        raise InputError(f"A race needs two models or more, and there is only {source.models[0]}. Or give --history.")
+    rounds = FC2FB_STAGES if schedule == "fc2fb" else count_halvings(count)
+    options = source.sampler_options(alpha, history.values if history else None, goal.max_calls, cells_each=rounds)
+    margin = (goal.margin or 0) / source.span
     if margin >= 1:
-        raise InputError(f"--margin must be below {course.span:g}, the whole scale. It is in the scores' own units.")
+        raise InputError(f"--margin must be below {source.span:g}, the whole scale. It is in the scores' own units.")
     if goal.require:
-        if len(course.given) != 2:
+        if len(source.given) != 2:
             raise InputError("--require compares two models. Name them in order: -m NEW -m OLD.")
-        return goals.Gate(rules, course.models.index(course.given[0]), None if goal.require == "better" else margin)
+        return goals.GateGoal(
+            options, source.models.index(source.given[0]), None if goal.require == "better" else margin
+        )
     if goal.top and goal.top >= count:
         raise InputError(f"--top must be below the number of models, which is {count:,}.")
     if goal.name == "top":
-        return goals.Top(rules, goal.top or 1)
+        return goals.TopGoal(options, goal.top or 1)
     if goal.margin:
-        return (goals.Cheapest if goal.cheapest else goals.Within)(rules, margin)
-    return goals.Best(rules) if goal.max_calls is None else Staged(rules) if schedule == "fc2fb" else Halving(rules)
+        return (goals.CheapestGoal if goal.cheapest else goals.WithinGoal)(options, margin)
+    return (
+        goals.BestGoal(options)
+        if goal.max_calls is None
+        else StagedRace(options)
+        if schedule == "fc2fb"
+        else SuccessiveHalving(options)
+    )

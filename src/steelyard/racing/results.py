@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from steelyard.analysis.gates import Gate
 from steelyard.engine.progress import CallCounts
-from steelyard.racing.course import Course
+from steelyard.racing.score_source import ScoreSource
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, dollars, number, percent
 from steelyard.records.results import NOT_IN_JSON, Notice
 
@@ -14,7 +14,7 @@ _ROWS_SHOWN = 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Saving(CallCounts):
+class CallSavings(CallCounts):
     """`used` of a full run's `full_calls` were needed, stored ones included; `share` is their ratio.
 
     `calls` were sent by this command, or read by a replay. `run` is None for a replay.
@@ -31,26 +31,26 @@ class Saving(CallCounts):
     run: str | None
 
     @staticmethod
-    def of(course: Course) -> dict[str, Any]:
+    def of(source: ScoreSource) -> dict[str, Any]:
         """Keyword arguments for a subclass."""
-        used, notices = int(course.used.sum()), list(course.notices)
-        if missing := int(course.missing.sum()):
+        used, notices = int(source.used.sum()), list(source.notices)
+        if missing := int(source.missing.sum()):
             treated = {
                 "unknown": "The result holds whatever they would have been; --failed worst scores them as the worst.",
                 "worst": "Each counts as the worst possible score.",
             }
-            message = f"{counted(missing, 'score is', 'scores are')} missing. {treated[course.failed]}"
+            message = f"{counted(missing, 'score is', 'scores are')} missing. {treated[source.failed]}"
             notices.append(Notice("missing_scores", message))
         return {
-            **course.progress.counts,
+            **source.progress.counts,
             "warnings": tuple(dict.fromkeys(notices)),
             "used": used,
-            "full_calls": course.full_calls,
-            "share": used / course.full_calls,
-            "items": len(course.items),
-            "metric": course.metric,
-            "lower_is_better": course.lower_is_better,
-            "run": course.run,
+            "full_calls": source.full_calls,
+            "share": used / source.full_calls,
+            "items": len(source.items),
+            "metric": source.metric,
+            "lower_is_better": source.lower_is_better,
+            "run": source.run,
         }
 
     @property
@@ -77,7 +77,7 @@ class Entrant:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RaceResult(Saving):
+class RaceResult(CallSavings):
     """`chosen` is the answer, and only a guess unless `decided`. `winner` is the one chosen model, if the race was
     decided or had a fixed budget. `ended` says why it stopped. `trail` pairs calls used with models still in.
     """

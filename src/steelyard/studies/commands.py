@@ -193,7 +193,7 @@ forecast = App(name="forecast", help="Project scores over compute, people or a s
 
 
 @forecast.command(name="compute", sort_key=0)
-def over_compute(
+def forecast_compute(
     table: Path,
     /,
     *,

@@ -21,11 +21,11 @@ from steelyard.records.errors import InputError
 from steelyard.records.results import Notice, Result, check_alpha, finite
 from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Codes, Floats, mean_interval
-from steelyard.studies.stats.hierarchy import partitions, pooled_mean
+from steelyard.studies.stats.hierarchy import cluster_vectors, pooled_mean
 
 Embedder: TypeAlias = str | Callable[[list[str]], Any]
 
-MOST_PROMPTS = 15_000
+MAX_PROMPTS = 15_000
 _CUTS, _FEW_CLUSTERS, _GROUPS_SHOWN = 9, 5, 5
 _ONE_TEMPLATE = Notice(
     "few_clusters",
@@ -35,7 +35,7 @@ _ONE_TEMPLATE = Notice(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Clustered:
+class ClusteredMean:
     """`mean` counts each cluster once; `naive_mean` counts each item. `effective_items` would be as precise."""
 
     model: str
@@ -50,7 +50,7 @@ class Clustered:
 
 
 @dataclass(frozen=True)
-class Group:
+class PromptCluster:
     items: Sequence[str]
     example: str
 
@@ -63,8 +63,8 @@ class Dependence(Result):
     clusters: int
     similarity: float
     effective_items: float | None
-    models: Sequence[Clustered]
-    groups: Sequence[Group]
+    models: Sequence[ClusteredMean]
+    groups: Sequence[PromptCluster]
 
     @property
     def conclusion(self) -> str:
@@ -123,7 +123,7 @@ def cluster(
     texts, levels = _read_texts(scores, matrix, text, prompts, key), np.linspace(*similarity, _CUTS).tolist()
     distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(texts))}
     text_of = [distinct[prompt] for prompt in texts]
-    cuts = [cut[text_of] for cut in partitions(_embed_texts(list(distinct), embedder), levels)]
+    cuts = [cut[text_of] for cut in cluster_vectors(_embed_texts(list(distinct), embedder), levels)]
     rows, weights = zip(*(_estimate_model(matrix, row, cuts, alpha) for row in range(len(matrix.models))), strict=True)
     best = int(np.argmax(np.mean(weights, axis=0).round(9)))
     labelled = matrix.items.with_columns(cluster=pl.Series(cuts[best]), text=pl.Series(texts))
@@ -151,7 +151,9 @@ def cluster(
         similarity=round(levels[best], 6),
         effective_items=float(np.median(effective)) if effective else None,
         models=[rows[at] for at in order],
-        groups=sorted((Group(*row[1:]) for row in groups.rows() if len(row[1]) > 1), key=lambda one: -len(one.items)),
+        groups=sorted(
+            (PromptCluster(*row[1:]) for row in groups.rows() if len(row[1]) > 1), key=lambda one: -len(one.items)
+        ),
     )
 
 
@@ -172,9 +174,9 @@ def _read_texts(scores: Scores, matrix: ScoreMatrix, text: str, prompts: str | P
 
 
 def _embed_texts(texts: list[str], embedder: Embedder) -> Floats:
-    if len(texts) > MOST_PROMPTS:
+    if len(texts) > MAX_PROMPTS:
         raise InputError(
-            f"{len(texts):,} different prompts is over the limit of {MOST_PROMPTS:,}. Take one --task at a time."
+            f"{len(texts):,} different prompts is over the limit of {MAX_PROMPTS:,}. Take one --task at a time."
         )
     vectors = np.asarray(embed(texts, embedder) if isinstance(embedder, str) else embedder(texts), dtype=np.float32)
     right_shape = vectors.ndim == 2 and len(vectors) == len(texts)
@@ -183,7 +185,7 @@ def _embed_texts(texts: list[str], embedder: Embedder) -> Floats:
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 
 
-def _estimate_model(matrix: ScoreMatrix, row: int, cuts: list[Codes], alpha: float) -> tuple[Clustered, Floats]:
+def _estimate_model(matrix: ScoreMatrix, row: int, cuts: list[Codes], alpha: float) -> tuple[ClusteredMean, Floats]:
     present = matrix.scored[row] > 0
     x = matrix.values[row, present]
     pooled = pooled_mean(x, [cut[present] for cut in cuts], matrix.bounds, alpha)
@@ -192,7 +194,7 @@ def _estimate_model(matrix: ScoreMatrix, row: int, cuts: list[Codes], alpha: flo
     # Dependence never adds precision, and the plain interval allows for rare extremes that the sample missed.
     bounds = matrix.bounds or (-np.inf, np.inf)
     widest = np.clip(estimate.mean + np.array([naive.low, naive.high]) - naive.mean, *bounds)
-    clustered = Clustered(
+    clustered = ClusteredMean(
         model=matrix.models[row],
         n=len(x),
         mean=estimate.mean,

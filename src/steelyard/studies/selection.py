@@ -19,9 +19,9 @@ from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Floats, mean_interval, spread
 from steelyard.stats.resampling import interval_from_error
 from steelyard.studies.stats.completion import pseudo_values
-from steelyard.studies.stats.selection import SPLITS, Selected, joint_quantile, split_scores, winner_interval
+from steelyard.studies.stats.selection import SPLITS, SplitEstimate, joint_quantile, split_scores, winner_interval
 
-_FEWEST_UNITS, _CANDIDATES_SHOWN = 6, 8
+_MIN_UNITS, _CANDIDATES_SHOWN = 6, 8
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def winner(
         found = winner_interval(values[:size], next(at for at in places if at < size), matrix.design, bounds, share)
         return np.sort(matrix.sign * np.array([found.low, found.high]) + 0.0)
 
-    def shortlist(size: int, found: Selected) -> Shortlist:
+    def shortlist(size: int, found: SplitEstimate) -> Shortlist:
         split = interval_from_error(matrix.sign * found.mean, found.se, joint, items, matrix.bounds)
         low, high = best_of(size, alpha / len(sizes))
         return Shortlist(size, split.mean, finite(np.fmin(low, split.low)), finite(np.fmax(high, split.high)))
@@ -174,8 +174,8 @@ def _as_candidates(scores: Scores, names: Sequence[str]) -> Scores:
 def _check_sizes(candidates: int, units: int, shortlists: Sequence[int]) -> None:
     if candidates < 2:
         raise InputError("There is only one candidate, so nothing was selected. --candidate COLUMN tells them apart.")
-    if units < _FEWEST_UNITS:
-        raise InputError(f"Splitting takes at least {_FEWEST_UNITS} independent items or clusters; there are {units}.")
+    if units < _MIN_UNITS:
+        raise InputError(f"Splitting takes at least {_MIN_UNITS} independent items or clusters; there are {units}.")
     for size in shortlists:
         at_least("shortlists", size, 1, whole=True)
         if size > candidates:

@@ -13,7 +13,7 @@ from scipy.special import betaincinv, expit, ndtri
 
 from steelyard.arena.stats.bradley_terry import fit, maximise
 from steelyard.arena.stats.comparisons import Comparisons
-from steelyard.arena.stats.sandwich import Covariance, Spread, clustered
+from steelyard.arena.stats.sandwich import Covariance, Covariances, cluster_covariances
 from steelyard.stats.means import Codes, Floats
 
 FOLDS = 5
@@ -22,7 +22,7 @@ _PRIOR_VOTES = 4.0
 
 
 @dataclass(frozen=True)
-class Borda:
+class WinRates:
     """`unseen` is the share of each model's opponents and contexts with no votes; `guessed` is its part of `rates`.
 
     `heaviest` is the largest weight of a vote, where sampling pairs evenly gives 1. `trials` is how many
@@ -30,7 +30,7 @@ class Borda:
     """
 
     rates: Floats
-    spread: Spread
+    covariances: Covariances
     unseen: Floats
     guessed: Floats
     heaviest: float
@@ -44,19 +44,19 @@ class Borda:
 
     def bounds(self, alpha: float) -> tuple[Floats, Floats]:
         """The wider of the exact and sandwich bounds on each side. Pairs with no votes could go either way."""
-        (low, high), margin = self.exact(alpha), self.spread.margin(alpha)
+        (low, high), margin = self.exact(alpha), self.covariances.margin(alpha)
         low, high = np.minimum(low, self.rates - margin), np.maximum(high, self.rates + margin)
         return (low - self.guessed).clip(0, 1), (high + self.unseen - self.guessed).clip(0, 1)
 
-    def widened(self, alpha: float) -> Spread:
-        """`spread`, widened to reach the exact bounds at this level, which few or one-sided votes need."""
+    def widen(self, alpha: float) -> Covariances:
+        """`covariances`, widened to reach the exact bounds at this level, which few or one-sided votes need."""
         low, high = self.exact(alpha)
-        return self.spread.at_least(np.maximum(self.rates - low, high - self.rates) / ndtri(1 - alpha / 2))
+        return self.covariances.at_least(np.maximum(self.rates - low, high - self.rates) / ndtri(1 - alpha / 2))
 
 
-def borda(
+def estimate_win_rates(
     votes: Comparisons, context: Codes, fold: Codes, sampled: Floats | None, clusterings: Sequence[Codes]
-) -> Borda:
+) -> WinRates:
     """`sampled` is the logged probability of each vote's pair. Without it, its share of the context's votes is."""
     size, count = votes.models, len(votes.y)
     shares = np.bincount(context) / count
@@ -84,10 +84,12 @@ def borda(
     each = 1 / votes.per_model(votes.times, votes.times)
     least = votes.gram(weights**2 * (each[votes.a] + each[votes.b]) / 4)
     independent = bread @ (scores.T @ scores).toarray() @ bread.T + least
-    spread = Spread([Covariance.exact(independent), *clustered(votes, weights**2, scores, bread, clusterings)])
+    covariances = Covariances(
+        [Covariance.exact(independent), *cluster_covariances(votes, weights**2, scores, bread, clusterings)]
+    )
     lacking, guessed = (shares @ (unseen * value).sum(axis=2) / (size - 1) for value in (1, by_context))
     trials = _trials(votes, weights, rates.clip(0, 1), np.diag(independent))
-    return Borda(rates, spread, lacking, guessed, float(2 / (sampled.min() * size * (size - 1))), trials)
+    return WinRates(rates, covariances, lacking, guessed, float(2 / (sampled.min() * size * (size - 1))), trials)
 
 
 def _trials(votes: Comparisons, weights: Floats, rates: Floats, variance: Floats) -> Floats:
@@ -98,7 +100,7 @@ def _trials(votes: Comparisons, weights: Floats, rates: Floats, variance: Floats
     return np.asarray(count * np.maximum((rates * (1 - rates) / count + prior) / (variance / total**2 + prior), 1))
 
 
-def as_strengths(rates: Floats) -> tuple[Floats, Floats] | None:
+def to_strengths(rates: Floats) -> tuple[Floats, Floats] | None:
     """The Bradley-Terry strengths that give these win rates in a round robin, and their Jacobian, if any do."""
     size = len(rates)
     # Landau's condition: no set of models may have lost every game against the others.

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from steelyard.stats.means import Codes, Floats
 
-Flags = NDArray[np.bool_]
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ class Comparisons:
     def of(cls, models: int, a: Codes, b: Codes, y: Floats, features: Floats | None = None) -> Self:
         return cls(models, a, b, y, np.ones(len(y)), np.empty((len(y), 0)) if features is None else features)
 
-    def select(self, rows: Flags | Codes) -> Self:
+    def select(self, rows: Mask | Codes) -> Self:
         return replace(self, **{name: getattr(self, name)[rows] for name in ("a", "b", "y", "times", "features")})
 
     def without_features(self) -> Self:
         return replace(self, features=self.features[:, :0])
 
-    def merged(self) -> Self:
+    def merge_rows(self) -> Self:
         """The same wins, ties and losses in as few rows as possible."""
         size = self.models
         if self.features.size or len(self.y) < size * size:
@@ -118,7 +118,7 @@ def gap_variances(covariance: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Structure:
+class WinGraph:
     """The graph of who beat whom, which decides whether Bradley-Terry strengths are finite (Ford 1957).
 
     Models of different `component`s, which are numbered from the largest, have no chain of votes between them.
@@ -128,8 +128,8 @@ class Structure:
 
     component: Codes
     tier: Codes
-    open_above: Flags
-    open_below: Flags
+    open_above: Mask
+    open_below: Mask
 
     @classmethod
     def of(cls, wins: Floats) -> Self:
@@ -150,10 +150,10 @@ class Structure:
         return cls(component, tier, above, below)
 
     @property
-    def separated(self) -> Flags:
+    def separated(self) -> Mask:
         """The models of components that have several tiers."""
         return np.isin(self.component, self.component[self.open_above | self.open_below])
 
 
-def _reached(edges: Any, start: int) -> Flags:
+def _reached(edges: Any, start: int) -> Mask:
     return np.isin(np.arange(edges.shape[0]), breadth_first_order(edges, start, return_predecessors=False))

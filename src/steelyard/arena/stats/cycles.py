@@ -8,10 +8,10 @@ from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components, shortest_path
 
 from steelyard.arena.stats.bradley_terry import fit
-from steelyard.arena.stats.comparisons import Comparisons, Flags
+from steelyard.arena.stats.comparisons import Comparisons, Mask
 from steelyard.stats.means import Codes, Floats
 
-_MOST_STARTS = 50
+_MAX_STARTS = 50
 
 
 @dataclass(frozen=True)
@@ -28,21 +28,21 @@ class Misfit:
     cycles: list[list[int]]
 
 
-def misfit(votes: Comparisons, clusterings: Sequence[Codes], alpha: float) -> Misfit:
+def measure_misfit(votes: Comparisons, clusterings: Sequence[Codes], alpha: float) -> Misfit:
     """Test pairs' residuals, both as a chi-square and by the largest, with half of alpha for each.
 
     Only decisive votes count, because counting ties as half a win causes misfit even without a cycle.
     """
-    cells = votes.merged()
+    cells = votes.merge_rows()
     fitted = fit(cells.select(cells.y != 0.5))
     wins = fitted.cells.wins()
     expected = special.expit(fitted.strengths[:, None] - fitted.strengths)
     z = _standardised(wins, expected, votes, clusterings)
     met = np.triu(wins + wins.T > 0)
-    freedom = int(met.sum()) - (votes.models - fitted.structure.component.max() - 1)
-    if freedom <= 0:
+    df = int(met.sum()) - (votes.models - fitted.graph.component.max() - 1)
+    if df <= 0:
         return Misfit(None, wins, expected, z, [])
-    overall = special.chdtrc(freedom, (z[met] ** 2).sum())
+    overall = special.chdtrc(df, (z[met] ** 2).sum())
     largest = 2 * met.sum() * special.ndtr(-np.abs(z).max())
     p = float(min(1, 2 * overall, 2 * largest))
     cycles = []
@@ -65,13 +65,13 @@ def _standardised(wins: Floats, expected: Floats, votes: Comparisons, clustering
     return np.asarray((wins - met * expected) / np.sqrt(variance + 1e-12))
 
 
-def _find_cycles(beats: Flags) -> list[list[int]]:
+def _find_cycles(beats: Mask) -> list[list[int]]:
     """A short cycle from each set of models that all lead back to each other."""
     graph = sparse.csr_array(beats)
     _, component = connected_components(graph, connection="strong")
     cycles = []
     for label in np.flatnonzero(np.bincount(component) > 1):
-        starts = np.flatnonzero(component == label)[:_MOST_STARTS]
+        starts = np.flatnonzero(component == label)[:_MAX_STARTS]
         steps, before = shortest_path(graph, unweighted=True, indices=starts, return_predecessors=True)
         row, last = np.unravel_index(np.where(beats[:, starts].T, steps, np.inf).argmin(), steps.shape)
         cycle = [int(last)]

@@ -13,8 +13,8 @@ import numpy as np
 from scipy import linalg, sparse, special
 
 from steelyard.arena.stats.bradley_terry import fit
-from steelyard.arena.stats.comparisons import Comparisons, Flags, Structure
-from steelyard.arena.stats.sandwich import Covariance, Spread, clustered, squared_residuals
+from steelyard.arena.stats.comparisons import Comparisons, Mask, WinGraph
+from steelyard.arena.stats.sandwich import Covariance, Covariances, cluster_covariances, squared_residuals
 from steelyard.stats.means import Codes, Floats
 
 # Weak normal priors keep a judge with few votes, and one who never errs, finite.
@@ -22,7 +22,7 @@ _STRENGTH_SD, _RELIABILITY_SD = 5.0, 2.0
 # Weights learned from noise make equal models look different, so judges count alike without strong evidence.
 _EVIDENCE = 0.01
 _ALIKE, _NEARLY_GUESSING = 0.01, 0.25
-_MOST_STEPS, _MOST_ROUNDS, _MOST_PANELS = 200, 5, 20
+_MAX_STEPS, _MAX_ROUNDS, _MAX_PANELS = 200, 5, 20
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ class JuryFit:
     """
 
     strengths: Floats
-    spread: Spread
+    covariances: Covariances
     reliability: Floats
-    reliability_spread: Spread
-    usual: Flags
+    reliability_covariances: Covariances
+    usual: Mask
     weighted: bool
     agreement: Floats
     agreement_p: Floats
@@ -50,32 +50,32 @@ def fit_jury(votes: Comparisons, judge: Codes, clusterings: Sequence[Codes] = ()
     """
     size, judges, plain = votes.models, int(judge.max()) + 1, fit(_round_outcomes(votes))
     usual, start = np.ones(judges, bool), plain.strengths
-    values, spread = joint_fit(votes, judge, start, usual, _RELIABILITY_SD, clusterings)
-    correlation, p = agreement(votes, judge)
+    values, covariances = fit_jointly(votes, judge, start, usual, _RELIABILITY_SD, clusterings)
+    correlation, p = measure_agreement(votes, judge)
     backwards = (correlation < 0) & (p <= _EVIDENCE / judges)
-    for _ in range(_MOST_ROUNDS):
-        low = values[size:] + spread.margin(2 * _EVIDENCE / judges)[size:] < 1
+    for _ in range(_MAX_ROUNDS):
+        low = values[size:] + covariances.margin(2 * _EVIDENCE / judges)[size:] < 1
         apart = usual & (values[size:] < _NEARLY_GUESSING) & (low | backwards)
         if not apart.any():
             break
         usual = usual & ~apart
         start = _plain_strengths(votes.select(usual[judge]))
-        values, spread = joint_fit(votes, judge, start, usual, _RELIABILITY_SD, clusterings)
-    of_judges = Spread([Covariance(one.matrix[size:, size:], one.freedom[size:]) for one in spread.candidates])
+        values, covariances = fit_jointly(votes, judge, start, usual, _RELIABILITY_SD, clusterings)
+    of_judges = Covariances([Covariance(one.matrix[size:, size:], one.df[size:]) for one in covariances.candidates])
     sd = _sd_between(votes.select(usual[judge]), judge[usual[judge]], start)
     weighted = sd > 0 or not usual.all()
     if weighted or not np.array_equal(votes.y, _round_outcomes(votes).y):
-        pooled, spread = joint_fit(votes, judge, start, usual, max(sd, _ALIKE), clusterings)
+        pooled, covariances = fit_jointly(votes, judge, start, usual, max(sd, _ALIKE), clusterings)
         if np.median(of_judges.margin(0.05)) > 1:  # weights this uncertain must not narrow the intervals
-            spread = spread.first(size).at_least(plain.spread(votes).se)
+            covariances = covariances.first(size).at_least(plain.covariances(votes).se)
     else:
-        pooled, spread = plain.strengths, plain.spread(votes, clusterings)
-    return JuryFit(pooled[:size], spread.first(size), values[size:], of_judges, usual, weighted, correlation, p)
+        pooled, covariances = plain.strengths, plain.covariances(votes, clusterings)
+    return JuryFit(pooled[:size], covariances.first(size), values[size:], of_judges, usual, weighted, correlation, p)
 
 
-def joint_fit(
-    votes: Comparisons, judge: Codes, start: Floats, usual: Flags, sd: float, clusterings: Sequence[Codes] = ()
-) -> tuple[Floats, Spread]:
+def fit_jointly(
+    votes: Comparisons, judge: Codes, start: Floats, usual: Mask, sd: float, clusterings: Sequence[Codes] = ()
+) -> tuple[Floats, Covariances]:
     """Strengths and then reliabilities, by Gauss-Newton steps. Those of the `usual` judges vary about 1 by `sd`."""
     size, own_precision = votes.models, np.where(usual, sd, _RELIABILITY_SD) ** -2.0
     centre = np.concatenate([np.zeros(size), usual.astype(float)])
@@ -89,7 +89,7 @@ def joint_fit(
         return float((np.logaddexp(0, odds) - votes.y * odds).sum() + penalty / 2)
 
     values: Floats = np.concatenate([start, usual.astype(float)])
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         gaps, slopes = votes.predict(values[:size]), values[size:][judge]
         p = special.expit(gaps * slopes)
         weights = p * (1 - p)
@@ -108,12 +108,14 @@ def joint_fit(
         if np.abs(step).max() <= 1e-5:
             break
         values = values + step
-    separated = Structure.of(votes.wins()).separated[votes.a]
+    separated = WinGraph.of(votes.wins()).separated[votes.a]
     fitted_variance = slopes**2 * votes.quadratic(inverse) + gaps**2 * np.diag(inverse)[size:][judge]
     squares = squared_residuals(votes.y, p, fitted_variance, separated)
     independent = inverse @ (_gram(design, squares) + np.diag(precision)) @ inverse
-    dependent = clustered(votes, weights * slopes**2, sparse.diags_array(votes.y - p) @ design, inverse, clusterings)
-    return values, Spread([Covariance.exact(independent), *dependent])
+    dependent = cluster_covariances(
+        votes, weights * slopes**2, sparse.diags_array(votes.y - p) @ design, inverse, clusterings
+    )
+    return values, Covariances([Covariance.exact(independent), *dependent])
 
 
 def _sd_between(votes: Comparisons, judge: Codes, strengths: Floats) -> float:
@@ -140,12 +142,12 @@ def _gram(design: Any, weights: Floats) -> Floats:
     return np.asarray((design.T @ (sparse.diags_array(weights) @ design)).toarray())
 
 
-def agreement(votes: Comparisons, judge: Codes) -> tuple[Floats, Floats]:
+def measure_agreement(votes: Comparisons, judge: Codes) -> tuple[Floats, Floats]:
     """The correlation of each judge's votes with gaps fitted to other judges alone, and its p value.
 
     The joint fit cannot test a judge, whose own noise has shaped the strengths.
     """
-    gaps, panel = np.empty(len(judge)), judge % _MOST_PANELS
+    gaps, panel = np.empty(len(judge)), judge % _MAX_PANELS
     for own in (panel == one for one in np.unique(panel)):
         gaps[own] = votes.select(own).predict(_plain_strengths(votes.select(~own)))
     count = np.bincount(judge)

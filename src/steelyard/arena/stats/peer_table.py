@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from steelyard.arena.stats.comparisons import Flags
+from steelyard.arena.stats.comparisons import Mask
 from steelyard.stats.means import Codes, Floats
 
 
-def table_scores(answers: Codes, independent: Flags) -> Floats:
+def score_by_counts(answers: Codes, independent: Mask) -> Floats:
     """By model and item, the mean gain in the log-probability of a peer's answer from knowing the model's.
 
     `answers` is -1 where absent, and `independent` marks the pairs that count as peers. Each prediction uses

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from steelyard.arena.stats.comparisons import Comparisons, Flags, compact, gap_variances
+from steelyard.arena.stats.comparisons import Comparisons, Mask, compact, gap_variances
 from steelyard.stats.means import Codes, Floats
 
 # A model that lies within one cluster has leverage 1, and its correction would divide by zero.
-_MOST_LEVERAGE = 0.9
+_MAX_LEVERAGE = 0.9
 # Above this share of non-zero cells, dense products of blocks of rows are quicker than a sparse one.
 _DENSE_ENOUGH, _BLOCK = 0.05, 4096
-_MOST_CLUSTERS_HELD_DENSELY = 500
+_MAX_CLUSTERS_HELD_DENSELY = 500
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Covariance:
     """A covariance matrix, with the degrees of freedom of each estimate."""
 
     matrix: Floats
-    freedom: Floats
+    df: Floats
 
     @classmethod
     def exact(cls, matrix: Floats) -> "Covariance":
@@ -30,7 +30,7 @@ class Covariance:
 
 
 @dataclass(frozen=True)
-class Spread:
+class Covariances:
     """Several covariances, one for each way in which votes could depend on each other. The widest is used.
 
     A two-way clustered variance can be too small or negative; taking the largest repairs that.
@@ -45,8 +45,7 @@ class Spread:
     def margin(self, alpha: float) -> Floats:
         """Half the width of each estimate's interval."""
         margins = [
-            np.sqrt(np.diag(one.matrix).clip(0)) * special.stdtrit(one.freedom, 1 - alpha / 2)
-            for one in self.candidates
+            np.sqrt(np.diag(one.matrix).clip(0)) * special.stdtrit(one.df, 1 - alpha / 2) for one in self.candidates
         ]
         return np.asarray(np.max(margins, axis=0))
 
@@ -55,26 +54,26 @@ class Spread:
         p = np.zeros(len(gaps))
         for one in self.candidates:
             size = -np.abs(gaps) / np.sqrt(gap_variances(one.matrix)[a, b] + 1e-18)
-            freedom = np.minimum(one.freedom[a], one.freedom[b])
-            p = np.maximum(p, 2 * (special.ndtr(size) if np.isinf(freedom).all() else special.stdtr(freedom, size)))
+            df = np.minimum(one.df[a], one.df[b])
+            p = np.maximum(p, 2 * (special.ndtr(size) if np.isinf(df).all() else special.stdtr(df, size)))
         return p
 
-    def first(self, count: int) -> "Spread":
+    def first(self, count: int) -> "Covariances":
         """The covariances of the first `count` estimates."""
-        return Spread([Covariance(one.matrix[:count, :count], one.freedom[:count]) for one in self.candidates])
+        return Covariances([Covariance(one.matrix[:count, :count], one.df[:count]) for one in self.candidates])
 
-    def at_least(self, se: Floats) -> "Spread":
+    def at_least(self, se: Floats) -> "Covariances":
         """Widen the first covariance to these standard errors, keeping its correlations."""
         first, *others = self.candidates
         factor = np.maximum(se / np.sqrt(np.diag(first.matrix)), 1)
-        return Spread([Covariance(first.matrix * np.outer(factor, factor), first.freedom), *others])
+        return Covariances([Covariance(first.matrix * np.outer(factor, factor), first.df), *others])
 
-    def through(self, jacobian: Floats) -> "Spread":
+    def transform(self, jacobian: Floats) -> "Covariances":
         """The covariances of a smooth function with one value for each estimate (the delta method)."""
-        return Spread([Covariance(jacobian @ one.matrix @ jacobian.T, one.freedom) for one in self.candidates])
+        return Covariances([Covariance(jacobian @ one.matrix @ jacobian.T, one.df) for one in self.candidates])
 
 
-def squared_residuals(y: Floats, p: Floats, fitted_variance: Floats, separated: Flags) -> Floats:
+def squared_residuals(y: Floats, p: Floats, fitted_variance: Floats, separated: Mask) -> Floats:
     """Each vote's weight in the sandwich for independent votes. `fitted_variance` is that of its log-odds."""
     variance = p * (1 - p)
     # Fitting shrinks a squared residual by its leverage. Adding that back also keeps all ties from giving 0.
@@ -83,7 +82,7 @@ def squared_residuals(y: Floats, p: Floats, fitted_variance: Floats, separated: 
     return np.where(separated, np.maximum(squares, variance), squares)
 
 
-def clustered(
+def cluster_covariances(
     votes: Comparisons, information: Floats, scores: Any, bread: Floats, clusterings: Sequence[Codes]
 ) -> list[Covariance]:
     """The sandwich for each clustering and, given two, for both at once (Cameron, Gelbach and Miller 2011).
@@ -102,8 +101,8 @@ def clustered(
 
 def _satterthwaite_df(parts: Sequence[Covariance], total: Floats) -> Floats:
     """Satterthwaite's degrees of freedom for a sum, kept within those of its parts."""
-    noise = sum(np.diag(part.matrix) ** 2 / part.freedom for part in parts)
-    dfs = [part.freedom for part in parts]
+    noise = sum(np.diag(part.matrix) ** 2 / part.df for part in parts)
+    dfs = [part.df for part in parts]
     return np.asarray(np.clip(np.diag(total) ** 2 / (noise + 1e-300), np.min(dfs, 0), np.max(dfs, 0)))
 
 
@@ -117,19 +116,19 @@ def _one_way(votes: Comparisons, information: Floats, scores: Any, bread: Floats
     share = held / np.maximum(np.bincount(model, held, size), 1e-300)[model]
     overall, others = np.bincount(codes, information) / max(information.sum(), 1e-300), len(bread) - size
     overall_df = _bell_mccaffrey_df(np.zeros(len(overall), int), overall)
-    freedom = np.concatenate([_bell_mccaffrey_df(model, share), np.repeat(overall_df, others)])
-    if len(overall) > _MOST_CLUSTERS_HELD_DENSELY:
+    df = np.concatenate([_bell_mccaffrey_df(model, share), np.repeat(overall_df, others)])
+    if len(overall) > _MAX_CLUSTERS_HELD_DENSELY:
         # Scaling each vote keeps this sparse. It is a little wider, since a model's leverage affects its opponents.
         leverage = share[cell].reshape(2, -1).max(axis=0)
-        return Covariance(_sandwich(scores, bread, codes, _correction(leverage)), freedom)
+        return Covariance(_sandwich(scores, bread, codes, _correction(leverage)), df)
     leverage = np.hstack([np.zeros((len(overall), size)), np.tile(overall[:, None], others)])
     leverage[cells // size, model] = share
     influence = (_sums(scores, codes, np.ones(len(codes))) @ bread.T) * _correction(leverage)
-    return Covariance(influence.T @ influence, freedom)
+    return Covariance(influence.T @ influence, df)
 
 
 def _correction(leverage: Floats) -> Floats:
-    return np.asarray(1 / np.sqrt(1 - np.minimum(leverage, _MOST_LEVERAGE)))
+    return np.asarray(1 / np.sqrt(1 - np.minimum(leverage, _MAX_LEVERAGE)))
 
 
 def _bell_mccaffrey_df(estimate: Codes, share: Floats) -> Floats:

@@ -15,14 +15,14 @@ from steelyard.arena.stats.comparisons import Comparisons
 from steelyard.stats.means import Codes, Floats
 
 DRAWS = 2000
-_MOST_UNITS = 2000
+_MAX_UNITS = 2000
 _SHARED_SD, _LOOSE_TAU = 5.0, 1.0
 # The standard deviations of offsets that are considered, under a half-Cauchy prior of scale 1.
 _TAUS = np.geomspace(0.005, 5, 31)
 
 
 @dataclass(frozen=True)
-class Contrast:
+class GroupTest:
     """`p` tests that all groups agree. `inflation` is the design effect of the units.
 
     By group and model, `z` is how much more the group likes the model than all voters do, in standard errors, and
@@ -35,7 +35,7 @@ class Contrast:
     inflation: float
 
 
-def contrast(votes: Comparisons, group: Codes, unit: Codes, rng: np.random.Generator, shuffles: int) -> Contrast:
+def compare_groups(votes: Comparisons, group: Codes, unit: Codes, rng: np.random.Generator, shuffles: int) -> GroupTest:
     """Shuffle group labels among units, such as voters, each of which lies within one group."""
     unit = _merge_units(unit, group, rng)
     p = special.expit(votes.predict(fit(votes).coefficients))
@@ -54,13 +54,13 @@ def contrast(votes: Comparisons, group: Codes, unit: Codes, rng: np.random.Gener
         observed.append(z[0])
     z = np.array(observed)
     adjusted = 1 - np.searchsorted(np.sort(largest), np.abs(z) - 1e-9) / len(labels)
-    return Contrast(float((total >= total[0] - 1e-9).mean()), z, adjusted, _design_effect(scores, weights, label))
+    return GroupTest(float((total >= total[0] - 1e-9).mean()), z, adjusted, _design_effect(scores, weights, label))
 
 
 def _merge_units(unit: Codes, group: Codes, rng: np.random.Generator) -> Codes:
     """Join units at random into blocks of one size within each group, so that shuffling stays quick."""
     _, first, unit = np.unique(unit, return_index=True, return_inverse=True)
-    block = -(-len(first) // _MOST_UNITS)
+    block = -(-len(first) // _MAX_UNITS)
     place = np.argsort(np.lexsort((rng.random(len(first)), group[first])))
     return np.unique((place[unit] // block) * (group.max() + 1) + group, return_inverse=True)[1]
 
@@ -75,7 +75,7 @@ def _design_effect(scores: Floats, weights: Floats, label: Codes) -> float:
 
 
 @dataclass(frozen=True)
-class Pooled:
+class PooledStrengths:
     """`means` are the strengths by group and model, and `tau` the standard deviation of groups' offsets.
 
     `draws`, by draw, group and model, are only weakly pooled, so that intervals also cover an outlying group.
@@ -86,8 +86,8 @@ class Pooled:
     tau: float
 
 
-def pool(votes: Comparisons, group: Codes, inflation: float, rng: np.random.Generator) -> Pooled:
-    parts = [votes.select(group == one).merged() for one in range(group.max() + 1)]
+def pool_groups(votes: Comparisons, group: Codes, inflation: float, rng: np.random.Generator) -> PooledStrengths:
+    parts = [votes.select(group == one).merge_rows() for one in range(group.max() + 1)]
     mode = np.zeros((len(parts), votes.models))
     for _ in range(50):
         likelihood = _Quadratic.at(mode, parts, inflation)
@@ -99,7 +99,7 @@ def pool(votes: Comparisons, group: Codes, inflation: float, rng: np.random.Gene
             break
     tau = float(weights @ _TAUS)
     draws = likelihood.draw(max(tau, _LOOSE_TAU), DRAWS, rng)
-    return Pooled(mode - mode.mean(axis=1, keepdims=True), draws - draws.mean(axis=2, keepdims=True), tau)
+    return PooledStrengths(mode - mode.mean(axis=1, keepdims=True), draws - draws.mean(axis=2, keepdims=True), tau)
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class _Quadratic:
         return np.asarray(means + (noise @ self.axes.transpose(0, 2, 1)).transpose(1, 0, 2))
 
 
-def tie_propensity(votes: Comparisons, strengths: Floats) -> float:
+def fit_tie_propensity(votes: Comparisons, strengths: Floats) -> float:
     """Davidson's nu, with which these strengths give as many ties as there were."""
     ties, decisive = (votes.y == 0.5).mean(), 2 * np.cosh(votes.predict(strengths) / 2)
     if ties in (0, 1):
@@ -147,7 +147,7 @@ def tie_propensity(votes: Comparisons, strengths: Floats) -> float:
     return float(np.exp(optimize.brentq(lambda x: (1 / (1 + decisive * np.exp(-x))).mean() - ties, -50, 50)))
 
 
-def round_robin(draws: Floats, nu: float) -> Floats:
+def score_round_robin(draws: Floats, nu: float) -> Floats:
     """For each draw of strengths, each model's expected score against a random opponent, with a tie as half."""
     scores, root = np.empty_like(draws), np.exp(draws / 2)
     for model in range(draws.shape[1]):

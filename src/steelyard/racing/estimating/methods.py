@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, Unpack
 
 from steelyard.analysis.sources import Source
-from steelyard.racing.course import Failed
 from steelyard.racing.estimating.rare import estimate_rare
 from steelyard.racing.estimating.signals import estimate_one_step, estimate_ppi
 from steelyard.racing.history import History
-from steelyard.racing.live import open_course
+from steelyard.racing.live import open_score_source
 from steelyard.racing.measuring import Measurement, measure
+from steelyard.racing.score_source import FailedPolicy
 from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, bind_method, build
 from steelyard.records.results import Result, check_alpha
 from steelyard.tasks.loading import TaskSpec
@@ -25,7 +25,7 @@ class EstimateKeywords(SourceAndRunKeywords, total=False):
     replay: Source
     history: Source
     max_calls: int | None
-    failed: Failed
+    failed: FailedPolicy
     signal: str | Sequence[str]
     weight: str | None
     log_weight: str | None
@@ -55,12 +55,12 @@ def estimate_to_width(
     replay: Source = None,
     history: Source = None,
     max_calls: int | None = None,
-    failed: Failed = "unknown",
+    failed: FailedPolicy = "unknown",
     alpha: float = 0.05,
     **options: Unpack[SourceAndRunKeywords],
 ) -> Measurement:
-    course = open_course(task_file, models, replay, failed, build(SourceAndRunOptions, options))
-    return measure(course, width, History.of(history, course), placing=False, max_calls=max_calls, alpha=alpha)
+    source = open_score_source(task_file, models, replay, failed, build(SourceAndRunOptions, options))
+    return measure(source, width, History.of(history, source), placing=False, max_calls=max_calls, alpha=alpha)
 
 
 METHODS: dict[str, Callable[..., Result]] = {

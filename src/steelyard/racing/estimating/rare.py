@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.sources import Source, column_named
-from steelyard.racing.estimating.rows import by_model, numbers, refuse_any, sampled_scores
-from steelyard.racing.stats.rare import FEWEST_EFFECTIVE_HITS, rare_rate
+from steelyard.racing.estimating.rows import load_sampled_scores, read_finite_numbers, refuse_any, split_by_model
+from steelyard.racing.stats.rare import MIN_EFFECTIVE_HITS, estimate_rare_rate
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, level
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import build
@@ -77,18 +77,21 @@ def estimate_rare(
     """
     if weight and log_weight:
         raise InputError("Give --weight or --log-weight, not both.")
-    scores = sampled_scores(source, build(SourceOptions, options))
+    scores = load_sampled_scores(source, build(SourceOptions, options))
     table = scores.table
     # Leaving out the samples that could not be judged would hide the very events that are sought.
     refuse_any(table, ~table["score"].is_in([0.0, 1.0]).fill_null(False), "score", "a flag of 0 or 1")
     if not (weight or log_weight):
         log_weight = "log_weight" if "log_weight" in table.columns else None
         weight = "weight" if "weight" in table.columns and not log_weight else None
-    rows = [_model_row(model, own, _weights(own, weight, log_weight), alpha) for model, own in by_model(scores).items()]
+    rows = [
+        _model_row(model, own, _weights(own, weight, log_weight), alpha)
+        for model, own in split_by_model(scores).items()
+    ]
     notices = list(scores.notices)
     if unsupported := [row.model for row in rows if row.high is None]:
         message = (
-            f"No interval for {listing(unsupported)}: it takes {FEWEST_EFFECTIVE_HITS} effective hits that vary, and "
+            f"No interval for {listing(unsupported)}: it takes {MIN_EFFECTIVE_HITS} effective hits that vary, and "
             "with fewer the estimate can be far too low. Draw more samples, or from a proposal nearer the event."
         )
         notices.append(Notice("few_effective_hits", message))
@@ -106,11 +109,11 @@ def estimate_rare(
 
 def _weights(table: pl.DataFrame, weight: str | None, log_weight: str | None) -> Floats:
     if log_weight:
-        logs = numbers(table, column := column_named(table, log_weight, "--log-weight"))
+        logs = read_finite_numbers(table, column := column_named(table, log_weight, "--log-weight"))
         refuse_any(table, logs > _LARGEST_LOG_WEIGHT, column, f"a log weight of at most {_LARGEST_LOG_WEIGHT}")
         return np.asarray(np.exp(logs.to_numpy()))
     if weight:
-        weights = numbers(table, column := column_named(table, weight, "--weight"))
+        weights = read_finite_numbers(table, column := column_named(table, weight, "--weight"))
         refuse_any(table, weights < 0, column, "a weight of 0 or more")
         return weights.to_numpy()
     return np.ones(len(table))
@@ -122,7 +125,7 @@ def _model_row(model: str, table: pl.DataFrame, weights: Floats, alpha: float) -
     clusters = table["__cluster"].to_numpy()[first] if "__cluster" in table.columns else None
     if len(first) == 1:
         units, clusters = np.arange(len(table)), None
-    found = rare_rate(hits, weights, units, clusters, alpha)
+    found = estimate_rare_rate(hits, weights, units, clusters, alpha)
     ends = (finite(found.low), finite(found.high))
     return RareRate(model, len(table), int(hits.sum()), found.rate, *ends, found.effective_size, found.effective_hits)
 

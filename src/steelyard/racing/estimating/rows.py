@@ -11,14 +11,14 @@ from steelyard.records.errors import InputError
 from steelyard.records.source_options import SourceOptions
 
 
-def sampled_scores(source: Source, options: SourceOptions) -> Scores:
+def load_sampled_scores(source: Source, options: SourceOptions) -> Scores:
     scores = load_scores(source, options)
     if scores.raced:
         raise InputError("These scores come from a race, so they are not a random sample. `run` completes the table.")
     return scores
 
 
-def numbers(table: pl.DataFrame, column: str) -> pl.Series:
+def read_finite_numbers(table: pl.DataFrame, column: str) -> pl.Series:
     """A column that must hold a finite number in every row."""
     cells = table[column]
     values = (cells.str.strip_chars() if cells.dtype == pl.String else cells).cast(pl.Float64, strict=False)
@@ -26,12 +26,12 @@ def numbers(table: pl.DataFrame, column: str) -> pl.Series:
     return values
 
 
-def signals(table: pl.DataFrame, column: str) -> pl.Series:
+def read_signal(table: pl.DataFrame, column: str) -> pl.Series:
     """A column read as scores are, so true and false count as 1 and 0. Blanks are null."""
-    return read_numbers(_Rows(table, f"The column {column!r}"), column, label="signal")
+    return read_numbers(_ItemRows(table, f"The column {column!r}"), column, label="signal")
 
 
-class _Rows(Sheet):
+class _ItemRows(Sheet):
     """Loaded rows have no line numbers, so an error names the model and item."""
 
     def place(self, index: int) -> str:
@@ -45,7 +45,7 @@ def refuse_any(table: pl.DataFrame, wrong: pl.Series, column: str, wanted: str) 
         raise InputError(f"The column {column!r} needs {wanted}; {row['model']} has {found} on item {row['item']}.")
 
 
-def by_model(scores: Scores) -> dict[str, pl.DataFrame]:
+def split_by_model(scores: Scores) -> dict[str, pl.DataFrame]:
     """Each model's rows, with its items numbered in `__unit` and their clusters, if any, in `__cluster`."""
     matrix = ScoreMatrix.of(scores)
     items = matrix.items.with_row_index("__unit")

@@ -10,7 +10,7 @@ import polars as pl
 from steelyard.analysis.caveats import few_clusters, heavy_tail
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source, column_named
-from steelyard.racing.estimating.rows import by_model, sampled_scores, signals
+from steelyard.racing.estimating.rows import load_sampled_scores, read_signal, split_by_model
 from steelyard.racing.stats.one_step import FOLDS, one_step_scores
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, level, number
 from steelyard.records.errors import InputError, listing
@@ -21,12 +21,12 @@ from steelyard.stats.means import Design, Floats, Interval, mean_interval
 from steelyard.stats.ppi import ppi_mean
 from steelyard.stats.representative import picked_unfairly
 
-_MOST_CATEGORIES = 20
+_MAX_CATEGORIES = 20
 _POPULATION = "Intervals are for the wider population of such items."
 
 
 @dataclass(frozen=True)
-class Sharpened:
+class SignalEstimate:
     """`n` items have a score, and `extra` items (ppi) or draws (one-step) only a signal.
 
     The `plain` figures ignore the signal. `gain` is the squared ratio of the plain interval's width to this one's.
@@ -45,9 +45,9 @@ class Sharpened:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SharpenedMeans(Result):
+class SignalEstimates(Result):
     signal: Sequence[str]
-    models: Sequence[Sharpened]
+    models: Sequence[SignalEstimate]
 
     @property
     def conclusion(self) -> str:
@@ -81,13 +81,13 @@ class SharpenedMeans(Result):
 
 def estimate_ppi(
     source: Source = None, *, signal: str, alpha: float = 0.05, **options: Unpack[SourceKeywords]
-) -> SharpenedMeans:
+) -> SignalEstimates:
     """The column `signal` holds numbers, or true and false. A random sample of each model's items has a score."""
-    scores = sampled_scores(source, build(SourceOptions, options))
+    scores = load_sampled_scores(source, build(SourceOptions, options))
     column = _signal_column(scores, signal)
-    rows, biased, blanks, samples, tables = [], [], 0, {}, by_model(scores)
+    rows, biased, blanks, samples, tables = [], [], 0, {}, split_by_model(scores)
     for model, table in tables.items():
-        items = _per_item(table.with_columns(__signal=signals(table, column)), pl.col("__signal").mean())
+        items = _per_item(table.with_columns(__signal=read_signal(table, column)), pl.col("__signal").mean())
         blanks += items["__signal"].null_count()
         items = items.with_columns(__signal=_fill_blanks(items["__signal"]))
         scored, clusters = items["score"].is_not_null().to_numpy(), _design(items).clusters
@@ -113,15 +113,15 @@ def estimate_ppi(
 
 def estimate_one_step(
     source: Source = None, *, signal: str | Sequence[str], alpha: float = 0.05, **options: Unpack[SourceKeywords]
-) -> SharpenedMeans:
+) -> SignalEstimates:
     """A scored row has the signal drawn with its answer. An item's unscored rows hold further draws of the signal.
 
     Each `signal` column holds numbers, or categories such as the verdicts of a pairwise comparison.
     """
-    scores = sampled_scores(source, build(SourceOptions, options))
+    scores = load_sampled_scores(source, build(SourceOptions, options))
     if not (columns := [_signal_column(scores, name) for name in dict.fromkeys(as_list(signal))]):
         raise InputError("Name the column of the signal: --signal COLUMN.")
-    rows, biased, blanks, samples, tables = [], [], 0, {}, by_model(scores)
+    rows, biased, blanks, samples, tables = [], [], 0, {}, split_by_model(scores)
     for model, table in tables.items():
         read = _features(table, columns)
         blanks += int(np.any([series.is_null() for series in read], axis=0).sum())
@@ -201,10 +201,10 @@ def _features(table: pl.DataFrame, columns: Sequence[str]) -> list[pl.Series]:
     for column in columns:
         text = table[column].cast(pl.String).str.strip_chars().replace("", None)
         given = text.drop_nulls()
-        if given.cast(pl.Float64, strict=False).null_count() and given.n_unique() <= _MOST_CATEGORIES:
+        if given.cast(pl.Float64, strict=False).null_count() and given.n_unique() <= _MAX_CATEGORIES:
             features += [(text == value).cast(pl.Float64) for value in given.unique().sort()]
         else:
-            features.append(signals(table, column))
+            features.append(read_signal(table, column))
     return features
 
 
@@ -216,16 +216,18 @@ def _design(items: pl.DataFrame) -> Design:
     return Design(items["__cluster"].to_numpy() if "__cluster" in items.columns else None)
 
 
-def _model_row(model: str, items: pl.DataFrame, extra: int, found: Interval, scores: Scores, alpha: float) -> Sharpened:
+def _model_row(
+    model: str, items: pl.DataFrame, extra: int, found: Interval, scores: Scores, alpha: float
+) -> SignalEstimate:
     plain = mean_interval(items["score"].to_numpy(), design=_design(items), bounds=scores.bounds, alpha=alpha)
     gain = ((plain.high - plain.low) / (found.high - found.low)) ** 2 if found.high > found.low else None
     figures = (found.mean, found.low, found.high, plain.mean, plain.low, plain.high, gain)
-    return Sharpened(model, len(items), extra, *map(finite, figures))
+    return SignalEstimate(model, len(items), extra, *map(finite, figures))
 
 
 def _build_result(
-    rows: list[Sharpened], scores: Scores, signal: list[str], method: str, alpha: float, caveats: list[Notice]
-) -> SharpenedMeans:
+    rows: list[SignalEstimate], scores: Scores, signal: list[str], method: str, alpha: float, caveats: list[Notice]
+) -> SignalEstimates:
     if not any(row.n for row in rows):
         raise InputError("No row has a score. A signal narrows the interval of scores, but cannot replace them.")
     sign, notices = 1 if scores.lower_is_better else -1, [*caveats, *scores.notices]
@@ -239,6 +241,6 @@ def _build_result(
             "its coverage."
         )
         notices.append(Notice("no_gain", message))
-    return SharpenedMeans(
+    return SignalEstimates(
         method=f"{method} {_POPULATION}", alpha=alpha, warnings=tuple(notices), signal=signal, models=rows
     )

@@ -18,12 +18,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from steelyard.racing.stats.board import Board, Cells, Mask
 from steelyard.racing.stats.forecast import Forecast
+from steelyard.racing.stats.sampler import Cells, Mask, ObservedScores
 from steelyard.stats.means import Codes, Floats
 
 _STAKES = np.geomspace(0.005, 50, 24)
-_MOST_AT_RISK, _LARGEST_EDGE = 0.9, 0.8
+_MAX_AT_RISK, _LARGEST_EDGE = 0.9, 0.8
 # Before any are seen, squared gaps are taken to be like this many of this size.
 _PRIOR_ITEMS, _PRIOR_SQUARE = 3, 0.4
 
@@ -39,7 +39,7 @@ class Claim:
     opponent: int
     lead: float
     wealth: Floats
-    enough: float
+    threshold: float
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,14 @@ class Draws:
         return Cells(np.broadcast_to(models[:, None], self.items.shape)[self.real], self.items[self.real])
 
 
-def draw(keys: Floats, paid: Mask, count: int) -> Draws:
+def draw(keys: Floats, seen: Mask, count: int) -> Draws:
     """The unseen items with the smallest keys. Keys of Exp(1) / w give draws in proportion to w, one after another."""
-    keys = np.where(paid, np.inf, keys)
+    keys = np.where(seen, np.inf, keys)
     count = min(count, keys.shape[1])
     rows = np.arange(len(keys))[:, None]
     smallest = np.argpartition(keys, count - 1, axis=1)[:, :count]
     items = smallest[rows, np.argsort(keys[rows, smallest], axis=1)]
-    return Draws(items, ~paid[rows, items])
+    return Draws(items, ~seen[rows, items])
 
 
 class PairedBet:
@@ -69,27 +69,27 @@ class PairedBet:
     The opponent must already have every item that the models have.
     """
 
-    def __init__(self, board: Board, claim: Claim, draws: Draws, *, patient: bool) -> None:
-        self.claim, self.draws, self._board, self._patient = claim, draws, board, patient
-        at = np.ix_(claim.models, np.flatnonzero(board.paid[claim.opponent]))
-        gaps = (board.low[claim.opponent, at[1]] - board.high[at]) * board.paid[at]
+    def __init__(self, observed: ObservedScores, claim: Claim, draws: Draws, *, patient: bool) -> None:
+        self.claim, self.draws, self._board, self._patient = claim, draws, observed, patient
+        at = np.ix_(claim.models, np.flatnonzero(observed.seen[claim.opponent]))
+        gaps = (observed.low[claim.opponent, at[1]] - observed.high[at]) * observed.seen[at]
         self._sum, self._squares = gaps.sum(axis=1), np.sum(gaps**2, axis=1)
-        self._count = board.counts[claim.models]
+        self._count = observed.counts[claim.models]
 
     def factors(self) -> Floats:
-        board, claim, items = self._board, self.claim, self.draws.items
-        gaps = board.low[claim.opponent, items] - board.high[claim.models[:, None], items]
+        observed, claim, items = self._board, self.claim, self.draws.items
+        gaps = observed.low[claim.opponent, items] - observed.high[claim.models[:, None], items]
         count = self._count[:, None] + np.arange(items.shape[1])
         total, squares = self._sum[:, None] + _sum_before(gaps), self._squares[:, None] + _sum_before(gaps**2)
-        left = np.maximum(board.items - count, 1)
-        null = np.clip((claim.lead * board.items - total) / left, -1 + 1e-9, 1)
+        left = np.maximum(observed.items - count, 1)
+        null = np.clip((claim.lead * observed.items - total) / left, -1 + 1e-9, 1)
         padded = count + _PRIOR_ITEMS
         variance = np.maximum((squares + _PRIOR_ITEMS * _PRIOR_SQUARE) / padded - (total / padded) ** 2, 1e-6)
         edge = total / (count + 0.5) - null
         if self._patient:
             edge = _edge(edge, np.sqrt(variance * (1 / (count + 0.01) + 1 / left)), np.sqrt(variance / left))
         # The Kelly stake, if the gaps were all -1, 0 or 1 and the null near 0.
-        stake = np.clip(edge / (variance + edge**2), 0, _MOST_AT_RISK / (1 + null))
+        stake = np.clip(edge / (variance + edge**2), 0, _MAX_AT_RISK / (1 + null))
         return np.asarray(1 + stake * (gaps - null))
 
 
@@ -99,11 +99,11 @@ class AimedBet:
     The weight w is the forecast chance of a miss, and a is lower where that is higher, as a control variate.
     """
 
-    def __init__(self, board: Board, claim: Claim, draws: Draws, forecast: Forecast) -> None:
-        self.claim, self.draws, self._board = claim, draws, board
+    def __init__(self, observed: ObservedScores, claim: Claim, draws: Draws, forecast: Forecast) -> None:
+        self.claim, self.draws, self._board = claim, draws, observed
         models = claim.models
-        unseen, miss, left = forecast.unseen[models], 1 - forecast.chance[models], board.left[models]
-        self._allowed = board.ceiling[models] - board.low_total[claim.opponent] + claim.lead * board.items
+        unseen, miss, left = forecast.unseen[models], 1 - forecast.chance[models], observed.left[models]
+        self._allowed = observed.ceiling[models] - observed.low_total[claim.opponent] + claim.lead * observed.items
         self._all_weight = expected = np.sum(unseen * miss, axis=1)
         noise = np.sqrt(np.sum(unseen * miss * (1 - miss), axis=1))
         excess = left * _edge((expected - self._allowed) / left, forecast.sd[models] / left, noise / left)
@@ -129,11 +129,11 @@ class AimedBet:
         return np.asarray(payoff * weights / np.maximum(bases + stake * allowed, 1e-12))
 
 
-def settle(bet: PairedBet | AimedBet) -> None:
+def settle_bet(bet: PairedBet | AimedBet) -> None:
     """Update wealths once a bet's cells are observed. One that reaches the threshold at any draw stays there."""
     claim = bet.claim
     path = claim.wealth[claim.models, None] + np.cumsum(np.log(np.where(bet.draws.real, bet.factors(), 1)), axis=1)
-    claim.wealth[claim.models] = np.where(path.max(axis=1) >= claim.enough, np.inf, path[:, -1])
+    claim.wealth[claim.models] = np.where(path.max(axis=1) >= claim.threshold, np.inf, path[:, -1])
 
 
 def _sum_before(x: Floats) -> Floats:

@@ -6,66 +6,66 @@ from dataclasses import replace
 import numpy as np
 
 from steelyard.racing.stats.betting import Claim
-from steelyard.racing.stats.board import Cells, Rules
-from steelyard.racing.stats.goals import Best
+from steelyard.racing.stats.goals import BestGoal
+from steelyard.racing.stats.sampler import Cells, SamplerOptions
 from steelyard.stats.means import Codes
 
 FC2FB_STAGES = 4
 
 
-def halvings(models: int) -> int:
+def count_halvings(models: int) -> int:
     return max(math.ceil(math.log2(models)), 1)
 
 
-class Halving(Best):
+class SuccessiveHalving(BestGoal):
     """Successive halving (Karnin, Koren and Somekh, 2013): each stage gets an equal part of the budget that is left.
 
     Halving guarantees nothing, so the race's bets run alongside, and only they rule a model out. Whatever budget is
     left at the end goes to an ordinary race.
     """
 
-    def __init__(self, rules: Rules) -> None:
-        super().__init__(rules)
-        self._kept = self._rng.permutation(rules.models)  # so that ties are broken at random
+    def __init__(self, options: SamplerOptions) -> None:
+        super().__init__(options)
+        self._kept = self._rng.permutation(options.models)  # so that ties are broken at random
         self._stage_items = 0
         self._plan_stage()
 
     def claims(self) -> list[Claim]:
         self._kept = self._kept[self.live[self._kept]]
-        totals = self.board.low_total + self.board.likely_missed
+        totals = self.observed.low_total + self.observed.likely_missed
         self._kept = self._kept[np.argsort(-totals[self._kept], kind="stable")]
-        while len(self._kept) > 1 and self.board.counts[self._kept].min() >= self._stage_items:
+        while len(self._kept) > 1 and self.observed.counts[self._kept].min() >= self._stage_items:
             self._kept = self._kept[: math.ceil(len(self._kept) / 2)]
             self._plan_stage()
         return [self.behind(self._kept[1:], self._kept[0])] if len(self._kept) > 1 else super().claims()
 
     def batch(self, models: Codes) -> int:
         usual = super().batch(models)
-        return min(usual, self._stage_items - int(self.board.counts[models].min())) if len(self._kept) > 1 else usual
+        return min(usual, self._stage_items - int(self.observed.counts[models].min())) if len(self._kept) > 1 else usual
 
     def aims(self, claims: list[Claim]) -> bool:
         return len(self._kept) <= 1 and super().aims(claims)
 
     def _plan_stage(self) -> None:
-        each = self.room / (halvings(len(self._kept)) * len(self._kept))
-        self._stage_items = int(min(self._stage_items + each, self.board.items))
+        each = self.cells_left / (count_halvings(len(self._kept)) * len(self._kept))
+        self._stage_items = int(min(self._stage_items + each, self.observed.items))
 
 
-class Staged(Best):
+class StagedRace(BestGoal):
     """After FC2FB: stage r of R is a new race at the error rate exp(-2^(R - r)), on an equal part of the budget.
 
     The answer is that of the first stage to end by itself, or else the last leader. It is `decided` only if the error
     rates of the stages so far sum to at most alpha. Later stages reuse the scores of earlier ones.
     """
 
-    def __init__(self, rules: Rules) -> None:
-        super().__init__(rules)
+    def __init__(self, options: SamplerOptions) -> None:
+        super().__init__(options)
         self._stage, self._alpha_spent = 0, 0.0
         self._race = self._next_race()
 
     @property
     def chosen(self) -> list[int]:
-        return self._race.chosen if len(self._race.board.cells) else super().chosen
+        return self._race.chosen if len(self._race.observed.cells) else super().chosen
 
     def review(self) -> None:
         self._pass_on(self._wanted)
@@ -77,12 +77,12 @@ class Staged(Best):
     def ask(self) -> Cells | None:
         while True:
             if (wanted := self._race.ask()) is not None:
-                self._wanted, self._asked = wanted, self.board.unseen(wanted)
+                self._wanted, self._asked = wanted, self.observed.unseen(wanted)
                 if self._asked:
                     return self._asked
                 self._pass_on(wanted)
             elif self._race.decided or self._stage == FC2FB_STAGES:
-                if self._alpha_spent <= self.rules.alpha:
+                if self._alpha_spent <= self.options.alpha:
                     self.out = self._race.out
                 return None
             else:
@@ -90,13 +90,13 @@ class Staged(Best):
 
     def _pass_on(self, cells: Cells) -> None:
         at = (cells.models, cells.items)
-        self._race.tell(self.board.low[at], self.board.high[at])
+        self._race.tell(self.observed.low[at], self.observed.high[at])
 
-    def _next_race(self) -> Best:
+    def _next_race(self) -> BestGoal:
         self._stage += 1
         alpha = math.exp(-(2 ** (FC2FB_STAGES - self._stage)))
         self._alpha_spent += alpha
-        budget = (self.rules.most_cells or self.board.paid.size * FC2FB_STAGES) // FC2FB_STAGES
-        race = Best(replace(self.rules, alpha=alpha, seed=int(self._rng.integers(2**62)), most_cells=budget))
+        budget = (self.options.max_cells or self.observed.seen.size * FC2FB_STAGES) // FC2FB_STAGES
+        race = BestGoal(replace(self.options, alpha=alpha, seed=int(self._rng.integers(2**62)), max_cells=budget))
         race.withdrawn = self.withdrawn.copy()
         return race

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from steelyard.racing.stats.board import Board
+from steelyard.racing.stats.sampler import ObservedScores
 from steelyard.stats.means import Codes, Floats
 
 STRATA = 16
@@ -19,10 +19,10 @@ class Forecast:
     describe its total in a full run, with failed calls at the worst score. `history` holds other models' scores.
     """
 
-    def __init__(self, board: Board, history: Floats | None = None) -> None:
-        self._board = board
-        self._skill, self._ease = np.zeros(board.models), np.zeros(board.items)
-        self._prior_ease, self._prior_precision = np.zeros(board.items), _EASE_SD**-2
+    def __init__(self, observed: ObservedScores, history: Floats | None = None) -> None:
+        self._board = observed
+        self._skill, self._ease = np.zeros(observed.models), np.zeros(observed.items)
+        self._prior_ease, self._prior_precision = np.zeros(observed.items), _EASE_SD**-2
         if history is not None:
             right, known = np.nansum(history, axis=0), np.sum(~np.isnan(history), axis=0)
             odds = np.log((right + 0.5) / (known - right + 0.5))
@@ -30,39 +30,39 @@ class Forecast:
         self.refit()
 
     def refit(self) -> None:
-        board = self._board
+        observed = self._board
         for _ in range(_STEPS):
             item_precision, skill_precision = self._step()
         flatten = _flattening(1 / item_precision)
         self.stratum = _strata(self._ease * flatten)
         sizes = np.bincount(self.stratum, minlength=STRATA)
         ease, flatten = (np.bincount(self.stratum, x, STRATA) / np.maximum(sizes, 1) for x in (self._ease, flatten))
-        codes = board.cells.models * STRATA + self.stratum[board.cells.items]
-        self.unseen = sizes - np.bincount(codes, minlength=board.models * STRATA).reshape(-1, STRATA)
+        codes = observed.cells.models * STRATA + self.stratum[observed.cells.items]
+        self.unseen = sizes - np.bincount(codes, minlength=observed.models * STRATA).reshape(-1, STRATA)
         self.chance = np.clip(expit((self._skill[:, None] + ease) * flatten), 1e-3, 1 - 1e-3)
-        self.total = board.low_total + np.sum(self.unseen * self.chance, axis=1)
+        self.total = observed.low_total + np.sum(self.unseen * self.chance, axis=1)
         noise = self.unseen * self.chance * (1 - self.chance)
         self.sd = np.sqrt((noise @ flatten) ** 2 / skill_precision + noise.sum(axis=1))
 
     def _step(self) -> tuple[Floats, Floats]:
         """One Newton step for the items, then one for the models."""
-        board = self._board
-        models, items = board.cells.models, board.cells.items
-        score = board.low[models, items]
+        observed = self._board
+        models, items = observed.cells.models, observed.cells.items
+        score = observed.low[models, items]
         chance = expit(self._skill[models] + self._ease[items])
         information = chance * (1 - chance)
-        precision = self._prior_precision + np.bincount(items, information, board.items)
+        precision = self._prior_precision + np.bincount(items, information, observed.items)
         prior_pull = self._prior_precision * (self._ease - self._prior_ease)
-        step = np.clip((np.bincount(items, score - chance, board.items) - prior_pull) / precision, -1, 1)
+        step = np.clip((np.bincount(items, score - chance, observed.items) - prior_pull) / precision, -1, 1)
         self._ease += step
         # A skill is fitted to each item's ease without that model's own score, which its unseen items also lack.
         variance = 1 / (precision[items] - information)
         ease = self._ease[items] - variance * (score - chance - information * step[items])
         flatten = _flattening(variance)
         chance = expit((self._skill[models] + ease) * flatten)
-        own = _SKILL_SD**-2 + np.bincount(models, chance * (1 - chance) * flatten**2, board.models)
+        own = _SKILL_SD**-2 + np.bincount(models, chance * (1 - chance) * flatten**2, observed.models)
         pull = (self._skill - self._skill.mean()) * _SKILL_SD**-2
-        self._skill += np.clip((np.bincount(models, (score - chance) * flatten, board.models) - pull) / own, -1, 1)
+        self._skill += np.clip((np.bincount(models, (score - chance) * flatten, observed.models) - pull) / own, -1, 1)
         return precision, own
 
 

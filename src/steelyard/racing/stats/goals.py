@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from steelyard.racing.stats.betting import Claim
-from steelyard.racing.stats.board import TOLERANCE, Mask, Rules
 from steelyard.racing.stats.race import Race
+from steelyard.racing.stats.sampler import TOLERANCE, Mask, SamplerOptions
 from steelyard.stats.means import Codes, Floats
 
 
-class Best(Race):
+class BestGoal(Race):
     """Find the model with the highest total.
 
     Each model has one wealth, staked against whoever leads. No opponent is ahead of the best model, so its wealth is
@@ -18,9 +18,9 @@ class Best(Race):
     alpha is not divided among the models.
     """
 
-    def __init__(self, rules: Rules, *, share: float = 1.0, lead: float = 0.0) -> None:
-        super().__init__(rules)
-        self._wealth, self._enough, self._lead = np.zeros(rules.models), -math.log(rules.alpha * share), lead
+    def __init__(self, options: SamplerOptions, *, share: float = 1.0, lead: float = 0.0) -> None:
+        super().__init__(options)
+        self._wealth, self._threshold, self._lead = np.zeros(options.models), -math.log(options.alpha * share), lead
 
     @property
     def decided(self) -> bool:
@@ -31,15 +31,17 @@ class Best(Race):
         return [self.behind(self.active(standings[1:], standings[0]), standings[0])]
 
     def behind(self, models: Codes, leader: int) -> Claim:
-        return Claim(models, leader, self._lead, self._wealth, self._enough)
+        return Claim(models, leader, self._lead, self._wealth, self._threshold)
 
     def review(self) -> None:
         self.out |= np.isinf(self._wealth)
         if self.live.any():
-            self.out |= self.certain(int(np.argmax(np.where(self.live, self.board.low_total, -1))), self._lead)
+            self.out |= self.certainly_behind(
+                int(np.argmax(np.where(self.live, self.observed.low_total, -1))), self._lead
+            )
 
 
-class Duels:
+class OpponentTests:
     """A separate betting test against each opponent. Opponents share `alpha` in the order in which they first appear.
 
     A share is fixed before its first bet, and the shares of the opponents that could cause a wrong answer sum to at
@@ -55,39 +57,39 @@ class Duels:
         while self._wealth and not self._wealth[self.opponents[-1]].any():
             self._wealth.popitem()
         for opponent in opponents:
-            self._wealth.setdefault(opponent, np.zeros(self._race.rules.models))
+            self._wealth.setdefault(opponent, np.zeros(self._race.options.models))
         return [
-            Claim(models[~self.shown(one)[models]], one, self._lead, self._wealth[one], self._enough(one))
+            Claim(models[~self.shown(one)[models]], one, self._lead, self._wealth[one], self._threshold(one))
             for one in opponents
         ]
 
     def shown(self, opponent: int) -> Mask:
-        certain = self._race.certain(opponent, self._lead, or_equal=self._lead < 0)
+        certain = self._race.certainly_behind(opponent, self._lead, or_equal=self._lead < 0)
         return certain | np.isinf(self._wealth[opponent]) if opponent in self._wealth else certain
 
     @property
     def opponents(self) -> list[int]:
         return list(self._wealth)
 
-    def _enough(self, opponent: int) -> float:
+    def _threshold(self, opponent: int) -> float:
         places, earlier = self._race.places, self.opponents.index(opponent)
         share = places / ((places + earlier) * (places + earlier + 1))
-        if (harmful := self._race.rules.models - places) <= 2 * places + 2:
+        if (harmful := self._race.options.models - places) <= 2 * places + 2:
             share = 1 / harmful
         return -math.log(self._alpha * share)
 
 
-class Within(Best):
+class WithinGoal(BestGoal):
     """Find any model within `margin` of the best.
 
     The answer is wrong only if the best model is ruled out (alpha / 2), or is shown to be within the margin of an
     opponent that is further behind it than that (alpha / 2).
     """
 
-    def __init__(self, rules: Rules, margin: float, *, share: float = 0.5, lead: float = 0.0) -> None:
-        super().__init__(rules, share=share, lead=lead)
+    def __init__(self, options: SamplerOptions, margin: float, *, share: float = 0.5, lead: float = 0.0) -> None:
+        super().__init__(options, share=share, lead=lead)
         self.margin = margin
-        self._near = Duels(self, rules.alpha * share, -margin)
+        self._near = OpponentTests(self, options.alpha * share, -margin)
 
     @property
     def decided(self) -> bool:
@@ -105,20 +107,20 @@ class Within(Best):
         return np.flatnonzero(among & ~self._near.shown(candidate) & (np.arange(len(among)) != candidate))
 
 
-class Cheapest(Within):
+class CheapestGoal(WithinGoal):
     """Find the cheapest model within `margin` of the best. The score source keeps `costs` up to date.
 
     A model is out once shown to be more than the margin behind. The answer is wrong only if that happens to the best
     model or the right answer, or the best is shown to be within the margin of one that it is not: alpha / 3 each.
     """
 
-    def __init__(self, rules: Rules, margin: float) -> None:
-        super().__init__(rules, margin, share=1 / 3, lead=margin)
-        self.costs: Floats = np.zeros(rules.models)
+    def __init__(self, options: SamplerOptions, margin: float) -> None:
+        super().__init__(options, margin, share=1 / 3, lead=margin)
+        self.costs: Floats = np.zeros(options.models)
 
     def pick(self, total: Floats) -> list[int]:
         standings = self.standings(total)
-        near = standings[total[standings] >= total[standings[:1]] - self.margin * self.board.items - 1e-8]
+        near = standings[total[standings] >= total[standings[:1]] - self.margin * self.observed.items - 1e-8]
         return [int(model) for model in near[np.argsort(self.costs[near], kind="stable")[:1]]]
 
     @property
@@ -135,17 +137,17 @@ class Cheapest(Within):
         return [self.behind(called[called != leader], leader), *self._near.claims(rivals, [candidate])]
 
 
-class Top(Race):
+class TopGoal(Race):
     """Find the `places` best models, in no order. A model is out once that many are each shown to be ahead of it.
 
     To put out one of the true top takes a false claim against an opponent from outside it. Each of them has
     alpha / places for such claims.
     """
 
-    def __init__(self, rules: Rules, places: int) -> None:
-        super().__init__(rules)
+    def __init__(self, options: SamplerOptions, places: int) -> None:
+        super().__init__(options)
         self.places = places
-        self._ahead = Duels(self, rules.alpha / places, 0)
+        self._ahead = OpponentTests(self, options.alpha / places, 0)
 
     @property
     def decided(self) -> bool:
@@ -156,7 +158,7 @@ class Top(Race):
         rivals = self.active(rivals, leaders[-1])
         if self.searching():
             # Leaders come and go in the search, and each would use up a share of alpha.
-            return [Claim(rivals, leader, 0, np.zeros(self.rules.models), math.inf) for leader in leaders]
+            return [Claim(rivals, leader, 0, np.zeros(self.options.models), math.inf) for leader in leaders]
         return self._ahead.claims(rivals, leaders)
 
     def ahead(self, model: int) -> Mask:
@@ -170,15 +172,15 @@ class Top(Race):
         self.out |= beaten
 
 
-class Gate(Race):
+class GateGoal(Race):
     """Show that model `a` is better than the other, or with a `margin` no more than that behind; or that it is not.
 
     Only one of the two findings can be false, so each has all of alpha. A side is `out` only if it is shown to be
     behind: failing to be better is not that, and nor is having a rival within the margin.
     """
 
-    def __init__(self, rules: Rules, a: int, margin: float | None) -> None:
-        super().__init__(rules)
+    def __init__(self, options: SamplerOptions, a: int, margin: float | None) -> None:
+        super().__init__(options)
         self._a, self._b, self._margin, self._strict = a, 1 - a, margin or 0.0, margin is None
         self._wealth = np.zeros(2)
         self.passed: bool | None = None
@@ -195,19 +197,19 @@ class Gate(Race):
 
     @property
     def tied(self) -> list[int]:
-        return [0, 1] if self.board.ceiling.max() - self.board.low_total.min() <= TOLERANCE else []
+        return [0, 1] if self.observed.ceiling.max() - self.observed.low_total.min() <= TOLERANCE else []
 
     def claims(self) -> list[Claim]:
-        enough, sides = -math.log(self.rules.alpha), ((self._a, -self._margin), (self._b, self._margin))
-        claims = [Claim(np.array([1 - side]), side, lead, self._wealth, enough) for side, lead in sides]
+        threshold, sides = -math.log(self.options.alpha), ((self._a, -self._margin), (self._b, self._margin))
+        claims = [Claim(np.array([1 - side]), side, lead, self._wealth, threshold) for side, lead in sides]
         return claims if self.live.all() else []
 
     def review(self) -> None:
-        passed = self.certain(self._a, -self._margin, or_equal=not self._strict)[self._b]
-        failed = self.certain(self._b, self._margin, or_equal=self._strict)[self._a]
+        passed = self.certainly_behind(self._a, -self._margin, or_equal=not self._strict)[self._b]
+        failed = self.certainly_behind(self._b, self._margin, or_equal=self._strict)[self._a]
         if not (passed or failed):
             failed, passed = np.isinf(self._wealth[[self._a, self._b]])
         if passed or failed:
             self.passed = not failed
-            behind = self.certain(self._b, 0)[self._a] or np.isinf(self._wealth[self._a])
+            behind = self.certainly_behind(self._b, 0)[self._a] or np.isinf(self._wealth[self._a])
             self.out[[self._a, self._b]] = failed and behind and not self.tied, self.passed and self._strict

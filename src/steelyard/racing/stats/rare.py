@@ -8,11 +8,11 @@ from scipy import special
 from steelyard.stats.means import Codes, Design, Floats, effective_count, spread, t_quantile
 
 # With fewer effective hits than this, a few weights make up the estimate and its standard error is too small.
-FEWEST_EFFECTIVE_HITS = 30
+MIN_EFFECTIVE_HITS = 30
 
 
 @dataclass(frozen=True)
-class Rate:
+class RateEstimate:
     """`low` and `high` are NaN where the weights cannot support an interval."""
 
     rate: float
@@ -22,7 +22,9 @@ class Rate:
     effective_hits: float
 
 
-def rare_rate(hits: Floats, weights: Floats, units: Codes, clusters: Codes | None = None, alpha: float = 0.05) -> Rate:
+def estimate_rare_rate(
+    hits: Floats, weights: Floats, units: Codes, clusters: Codes | None = None, alpha: float = 0.05
+) -> RateEstimate:
     """The mean of weight times hit, with weights p / q neither clipped nor normalised, so that it is unbiased.
 
     Draws are averaged within `units`, numbered from 0, which may lie in `clusters`. The interval is a t interval on
@@ -40,7 +42,7 @@ def rare_rate(hits: Floats, weights: Floats, units: Codes, clusters: Codes | Non
         count, n = float(hits.sum()), len(hits)
         low = float(special.betaincinv(count, n - count + 1, alpha / 2))
         high = float(special.betaincinv(count + 1, n - count, 1 - alpha / 2)) if count < n else 1.0
-    elif effective_count(terms) >= FEWEST_EFFECTIVE_HITS and se > 0:
+    elif effective_count(terms) >= MIN_EFFECTIVE_HITS and se > 0:
         reach = float(np.exp(t_quantile(alpha, estimate.df) * se / rate))
         low, high = rate / reach, max(min(rate * reach, 1), rate)
-    return Rate(rate, low, high, effective_count(weights), effective_count(terms))
+    return RateEstimate(rate, low, high, effective_count(weights), effective_count(terms))

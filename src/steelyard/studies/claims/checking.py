@@ -18,17 +18,17 @@ from steelyard.records.options import build
 from steelyard.records.results import Result, check_alpha, finite
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.multiplicity import holm
-from steelyard.studies.claims.contrasts import Contrast, Slices
-from steelyard.studies.claims.statements import Statement, parse, read_statements
-from steelyard.studies.claims.wording import next_measurement, strongest
+from steelyard.studies.claims.contrasts import ClaimContrast, ContrastBuilder
+from steelyard.studies.claims.statements import ParsedClaim, parse_claim, read_statements
+from steelyard.studies.claims.wording import suggest_measurement, write_strongest_claim
 
 Verdict: TypeAlias = Literal["supported", "refuted", "open"]
 
-_MOST_DRAWN = 30
+_MAX_DRAWN = 30
 
 
 @dataclass(frozen=True)
-class Part:
+class ClaimPart:
     """One contrast of a claim, with an unadjusted interval. Against `b`, a positive estimate favours the subject."""
 
     where: str
@@ -40,7 +40,7 @@ class Part:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Checked:
+class CheckedClaim:
     """`amount` is the claim's margin or threshold on the scores' scale.
 
     A `fragile` claim is supported, but would not be if its failed calls and lacking items had gone against it.
@@ -55,14 +55,14 @@ class Checked:
     strongest: str
     next_measurement: str | None
     more_items: int | None
-    parts: Sequence[Part]
+    parts: Sequence[ClaimPart]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Claims(Result):
+class ClaimsResult(Result):
     """`objection` says why a required set of claims cannot pass on these scores, whatever their verdicts."""
 
-    claims: Sequence[Checked]
+    claims: Sequence[CheckedClaim]
     required: bool = False
     objection: str | None = None
 
@@ -98,7 +98,7 @@ def claims(
     require: bool = False,
     alpha: float = 0.05,
     **options: Unpack[SourceKeywords],
-) -> Claims:
+) -> ClaimsResult:
     """Call each of the `statements`, a file or a list of sentences, supported, refuted or open.
 
     The chance of any wrong verdict is at most `alpha`. With `require`, the exit status is 1 unless all are supported.
@@ -109,8 +109,8 @@ def claims(
     chosen = build(SourceOptions, options)
     scores = load_scores(load(source, "scores", chosen, gated=require), chosen)
     usable(scores)  # called only for its checks: rows of failed calls must stay
-    slices = Slices(scores)
-    parsed = [parse(place, text, slices.whole.models, scores.bounds) for place, text in sentences]
+    slices = ContrastBuilder(scores)
+    parsed = [parse_claim(place, text, slices.whole.models, scores.bounds) for place, text in sentences]
     contrasts = [slices.contrasts(statement) for statement in parsed]
     p_for = np.array([max(one.p_for for one in parts) for parts in contrasts])
     p_against = np.array([min(len(parts) * min(one.p_against for one in parts), 1) for parts in contrasts])
@@ -118,7 +118,7 @@ def claims(
     adjusted = holm(p)
     objections = (find_objection(scores, name) for name in dict.fromkeys(statement.a for statement in parsed))
     verdicts = np.where(adjusted > alpha, "open", np.where(p_for < p_against, "supported", "refuted")).tolist()
-    return Claims(
+    return ClaimsResult(
         method=(
             "A claim is supported if all of its parts pass compare's two-sided test or interval, and refuted if one "
             f"part fails after allowing for their number. Holm's correction keeps the chance of any wrong verdict at "
@@ -136,42 +136,42 @@ def claims(
 
 
 def _report_claim(
-    statement: Statement,
-    contrasts: list[Contrast],
+    statement: ParsedClaim,
+    contrasts: list[ClaimContrast],
     verdict: Verdict,
     p: float,
     adjusted: float,
     *,
     alpha: float,
     family: int,
-) -> Checked:
-    step, more = next_measurement(contrasts, alpha / family) if verdict == "open" else (None, None)
+) -> CheckedClaim:
+    step, more = suggest_measurement(contrasts, alpha / family) if verdict == "open" else (None, None)
     share = max(alpha / family, p * (verdict != "open"))
     if fragile := verdict == "supported" and not all(one.withstands_failures(share) for one in contrasts):
         step = "Run again to retry the failed calls, or on the items that a model lacks: they could overturn it."
-    return Checked(
+    return CheckedClaim(
         claim=statement.text,
         verdict=verdict,
         p=p,
         p_adjusted=adjusted,
         amount=statement.amount,
         fragile=fragile,
-        strongest=strongest(statement, contrasts, verdict == "supported", share),
+        strongest=write_strongest_claim(statement, contrasts, verdict == "supported", share),
         next_measurement=step,
         more_items=more,
         parts=[_claim_part(one, alpha) for one in contrasts],
     )
 
 
-def _claim_part(contrast: Contrast, alpha: float) -> Part:
+def _claim_part(contrast: ClaimContrast, alpha: float) -> ClaimPart:
     span = contrast.interval(alpha)
-    return Part(contrast.where, contrast.b, contrast.n, finite(span.mean), finite(span.low), finite(span.high))
+    return ClaimPart(contrast.where, contrast.b, contrast.n, finite(span.mean), finite(span.low), finite(span.high))
 
 
-def _chart(checked: Checked) -> IntervalChart:
+def _chart(checked: CheckedClaim) -> IntervalChart:
     paired = checked.parts[0].b is not None
     estimates = [
         Estimate(", ".join(filter(None, (part.b, part.where))) or "all items", part.estimate, part.low, part.high)
-        for part in checked.parts[:_MOST_DRAWN]
+        for part in checked.parts[:_MAX_DRAWN]
     ]
     return IntervalChart("", estimates, "lead" if paired else "score", reference=0 if paired else checked.amount)

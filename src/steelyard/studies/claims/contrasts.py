@@ -13,14 +13,14 @@ from steelyard.analysis.sources import column_named
 from steelyard.records.errors import InputError
 from steelyard.stats.means import Interval, mean_interval, z_quantile
 from steelyard.stats.paired import margin_limits, paired_differences
-from steelyard.studies.claims.statements import Statement
+from steelyard.studies.claims.statements import ParsedClaim
 
-MOST_CONTRASTS = 5000
+MAX_CONTRASTS = 5000
 _FARTHEST_Z = 8.0
 
 
 @dataclass(frozen=True)
-class Contrast:
+class ClaimContrast:
     """The claim that a quantity lies between `floor` and `ceiling` on one slice.
 
     The quantity is the mean of `a`, or its lead over `b`, which is positive when `a` is better.
@@ -125,7 +125,7 @@ class Contrast:
         return 2 * float(special.ndtr(-z))
 
 
-class Slices:
+class ContrastBuilder:
     """Turns statements into contrasts, building each slice's matrix once."""
 
     def __init__(self, scores: Scores) -> None:
@@ -133,7 +133,7 @@ class Slices:
         self._scores, self._count = scores, 0
         self._by_column: dict[str, dict[str, ScoreMatrix]] = {}
 
-    def contrasts(self, statement: Statement) -> list[Contrast]:
+    def contrasts(self, statement: ParsedClaim) -> list[ClaimContrast]:
         amount = statement.amount
         rivals: list[str | None] = [*statement.rivals] or [None]
         floor, ceiling = {
@@ -146,11 +146,13 @@ class Slices:
         }[statement.kind]
         parts = self._parts(statement)
         self._count += len(parts) * len(rivals)
-        if self._count > MOST_CONTRASTS:
-            raise InputError(f"{statement.place}: the claims come to over {MOST_CONTRASTS:,} comparisons. Make fewer.")
-        return [Contrast(part, where, statement.a, b, floor, ceiling) for where, part in parts.items() for b in rivals]
+        if self._count > MAX_CONTRASTS:
+            raise InputError(f"{statement.place}: the claims come to over {MAX_CONTRASTS:,} comparisons. Make fewer.")
+        return [
+            ClaimContrast(part, where, statement.a, b, floor, ceiling) for where, part in parts.items() for b in rivals
+        ]
 
-    def _parts(self, statement: Statement) -> dict[str, ScoreMatrix | None]:
+    def _parts(self, statement: ParsedClaim) -> dict[str, ScoreMatrix | None]:
         table, place = self._scores.table, statement.place
         columns = {name.casefold() for name in table.columns}
         if statement.every:
@@ -170,7 +172,7 @@ class Slices:
 
     def _split(self, column: str, place: str) -> dict[str, ScoreMatrix]:
         if column not in self._by_column:
-            if self._scores.table[column].n_unique() > MOST_CONTRASTS:
-                raise InputError(f"{place}: the column {column} has over {MOST_CONTRASTS:,} values, too many to test.")
+            if self._scores.table[column].n_unique() > MAX_CONTRASTS:
+                raise InputError(f"{place}: the column {column} has over {MAX_CONTRASTS:,} values, too many to test.")
             self._by_column[column] = {name: ScoreMatrix.of(part) for name, part in self._scores.split(column).items()}
         return self._by_column[column]

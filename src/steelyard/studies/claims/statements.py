@@ -12,7 +12,7 @@ from steelyard.stats.means import Bounds
 
 Kind: TypeAlias = Literal["beats", "trails", "no_worse", "within", "above", "below"]
 
-MOST_CLAIMS, _LONGEST = 1000, 500
+MAX_CLAIMS, _MAX_LENGTH = 1000, 500
 _AMOUNT = r"(?P<amount>[-+]?(?:\d+(?:\.\d*)?|\.\d+))(?: ?(?P<unit>%|(?:percentage )?points?))?"
 _BY = rf"(?: by (?:at least |more than |over )?{_AMOUNT})?"
 _FORMS: tuple[tuple[Kind, str], ...] = (
@@ -32,7 +32,7 @@ _EXAMPLES = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Statement:
+class ParsedClaim:
     """A claim about `a`, against each of `rivals` if it has any, on `every` value of a column or on `one` slice."""
 
     text: str
@@ -60,15 +60,15 @@ def read_statements(given: str | Path | Sequence[str]) -> list[tuple[str, str]]:
             (f"{path}, line {number}", line.strip()) for number, line in enumerate(_read_text(path).splitlines(), 1)
         )
         found = [(place, line.removeprefix("- ")) for place, line in lines if line and not line.startswith("#")]
-    if not 0 < len(found) <= MOST_CLAIMS:
-        raise InputError(f"Give from 1 to {MOST_CLAIMS:,} claims; there are {len(found):,}. {_EXAMPLES}")
+    if not 0 < len(found) <= MAX_CLAIMS:
+        raise InputError(f"Give from 1 to {MAX_CLAIMS:,} claims; there are {len(found):,}. {_EXAMPLES}")
     for place, text in found:
-        if not isinstance(text, str) or len(text) > _LONGEST:
-            raise InputError(f"{place}: a claim is one sentence of at most {_LONGEST} characters. {_EXAMPLES}")
+        if not isinstance(text, str) or len(text) > _MAX_LENGTH:
+            raise InputError(f"{place}: a claim is one sentence of at most {_MAX_LENGTH} characters. {_EXAMPLES}")
     return found
 
 
-def parse(place: str, text: str, models: Sequence[str], bounds: Bounds | None) -> Statement:
+def parse_claim(place: str, text: str, models: Sequence[str], bounds: Bounds | None) -> ParsedClaim:
     sentence = " ".join(text.split()).removesuffix(".")
     # Names may hold any word of the grammar, so a reading with the known names is tried first.
     known = "|".join(re.escape(name) for name in sorted(models, key=len, reverse=True) if name in sentence) or "(?!)"
@@ -82,7 +82,7 @@ def parse(place: str, text: str, models: Sequence[str], bounds: Bounds | None) -
 
 def _build_statement(
     place: str, text: str, kind: Kind, parts: dict[str, str], models: Sequence[str], bounds: Bounds | None
-) -> Statement:
+) -> ParsedClaim:
     a, rivals = _find_model(place, parts["a"], models), []
     if (b := parts.get("b")) is not None:
         rivals = [name for name in models if name != a] if b.lower() in _EVERYONE else [_find_model(place, b, models)]
@@ -96,7 +96,7 @@ def _build_statement(
     if not (0 <= amount < high - low if rivals else low <= amount <= high) or (kind == "within" and not amount):
         hint = " On a scale of 0 to 1, two points are '2 points' or '0.02'." if bounds == (0, 1) else ""
         raise InputError(f"{place}: the amount {parts['amount']} does not fit this claim and the scores' scale.{hint}")
-    return Statement(
+    return ParsedClaim(
         text=text, place=place, kind=kind, a=a, rivals=rivals, amount=amount, every=parts["every"], one=parts["one"]
     )
 

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 from steelyard.records.display import counted
 from steelyard.records.errors import listing
-from steelyard.studies.claims.contrasts import Contrast
-from steelyard.studies.claims.statements import Statement
+from steelyard.studies.claims.contrasts import ClaimContrast
+from steelyard.studies.claims.statements import ParsedClaim
 
 
-def strongest(statement: Statement, contrasts: Sequence[Contrast], supported: bool, alpha: float) -> str:
+def write_strongest_claim(
+    statement: ParsedClaim, contrasts: Sequence[ClaimContrast], supported: bool, alpha: float
+) -> str:
     """The claim with the amount that the data support, and the parts on which it holds or fails as written.
 
     `alpha` is this claim's share of the family's error rate.
@@ -35,7 +37,7 @@ def strongest(statement: Statement, contrasts: Sequence[Contrast], supported: bo
     return text
 
 
-def next_measurement(contrasts: Sequence[Contrast], alpha: float) -> tuple[str, int | None]:
+def suggest_measurement(contrasts: Sequence[ClaimContrast], alpha: float) -> tuple[str, int | None]:
     """What to run for an open claim, with the further items that its weakest part needs."""
     if absent := [one for one in contrasts if not one.n]:
         return f"This is unmeasured: run {_who(absent[0])}{_on(absent[0])}.", None
@@ -53,7 +55,7 @@ def next_measurement(contrasts: Sequence[Contrast], alpha: float) -> tuple[str, 
     return f"{run}; if the estimate holds, that would {outcome}.", more
 
 
-def _restate_with_bounds(statement: Statement, low: float, high: float) -> str:
+def _restate_with_bounds(statement: ParsedClaim, low: float, high: float) -> str:
     a, kind = statement.a, statement.kind
     if not statement.rivals:
         return f"{a} is above {_round_down(low)}" if kind == "above" else f"{a} is below {_round_up(high)}"
@@ -65,7 +67,7 @@ def _restate_with_bounds(statement: Statement, low: float, high: float) -> str:
     return _lead(a, "beats", b, low) if low >= 0 else f"{a} is at most {_round_up(-low)} worse than {b}"
 
 
-def _describe_refuted(contrast: Contrast, low: float, high: float) -> str:
+def _describe_refuted(contrast: ClaimContrast, low: float, high: float) -> str:
     a, b = contrast.a, contrast.b
     if b is None:
         return f"{a} is between {_round_down(low)} and {_round_up(high)}"
@@ -91,17 +93,17 @@ def _round_up(value: float) -> str:
     return f"{-float(_round_down(-value)) + 0.0:g}"
 
 
-def _label(contrast: Contrast, statement: Statement) -> str:
+def _label(contrast: ClaimContrast, statement: ParsedClaim) -> str:
     return f"{contrast.b}{_on(contrast)}" if len(statement.rivals) > 1 else contrast.where
 
 
-def _who(contrast: Contrast) -> str:
+def _who(contrast: ClaimContrast) -> str:
     return contrast.a if contrast.b is None else f"{contrast.a} and {contrast.b}"
 
 
-def _on(contrast: Contrast) -> str:
+def _on(contrast: ClaimContrast) -> str:
     return f" on {contrast.where}" if contrast.where else ""
 
 
-def _of(contrast: Contrast) -> str:
+def _of(contrast: ClaimContrast) -> str:
     return f" of {contrast.where}" if contrast.where else ""

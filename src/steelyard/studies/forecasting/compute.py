@@ -19,14 +19,14 @@ from steelyard.stats.means import Bounds, Floats, mean_interval, t_quantile, z_q
 from steelyard.stats.resampling import resampled_counts
 from steelyard.studies.stats.curves import fit_frontier, frontier, refit_frontier
 
-_FEWEST_MODELS, _DRAWS, _POINTS = 10, 100, 25
+_MIN_MODELS, _DRAWS, _POINTS = 10, 100, 25
 # With fewer models than this expected above the curve, it rests on a handful of records. No resample can
 # show a record that the table lacks, so an interval would be too narrow, and none is given.
 _FEW_ABOVE = 10
 
 
 @dataclass(frozen=True)
-class Reach:
+class FrontierPoint:
     """The frontier at one compute. It is None outside the range of the data, and has no interval from few models."""
 
     compute: float
@@ -53,8 +53,8 @@ class ComputeFrontier(Result):
     quantile: float
     n: int
     under: float
-    forecasts: Sequence[Reach]
-    curve: Sequence[Reach]
+    forecasts: Sequence[FrontierPoint]
+    curve: Sequence[FrontierPoint]
     drift: Drift | None
     observed: Series = field(metadata=NOT_IN_JSON)
 
@@ -85,7 +85,7 @@ class ComputeFrontier(Result):
         ]
 
 
-def over_compute(
+def forecast_compute(
     source: Source,
     *,
     compute: str = "compute",
@@ -125,7 +125,7 @@ def over_compute(
         # The spread is known only as well as the models above the curve show it.
         reach = t_quantile(alpha, len(x) * (1 - quantile)) * np.std(draws, axis=0, ddof=1)
     figures = bounds[0] + width * np.clip([middle, middle - reach, middle + reach], 0, 1)
-    curve = [Reach(point, *map(finite, row)) for point, row in zip(points.tolist(), figures.T, strict=True)]
+    curve = [FrontierPoint(point, *map(finite, row)) for point, row in zip(points.tolist(), figures.T, strict=True)]
     resampled = f"Intervals come from resampling {f'each {family}' if family else 'the models'}. " if enough else ""
     known = {one.compute: one for one in curve[_POINTS:]}
     later = _is_later(used, period, since) if period and since is not None else None
@@ -143,7 +143,7 @@ def over_compute(
         quantile=quantile,
         n=len(used),
         under=float(np.mean(y <= frontier(fit, x))),
-        forecasts=[known.get(value, Reach(value, None, None, None)) for value in asked.tolist()],
+        forecasts=[known.get(value, FrontierPoint(value, None, None, None)) for value in asked.tolist()],
         curve=curve[:_POINTS],
         drift=None if later is None else _measure_drift(later, x, y, quantile, alpha),
         observed=Series("models", flops.tolist(), used["__y"].to_list(), labels=names, line=False),
@@ -168,9 +168,9 @@ def _encode_families(table: pl.DataFrame, family: str | None) -> np.ndarray | No
 
 
 def _check_size(compute: Floats, which: str) -> None:
-    if len(compute) < _FEWEST_MODELS or len(np.unique(compute)) < 4:
+    if len(compute) < _MIN_MODELS or len(np.unique(compute)) < 4:
         raise InputError(
-            f"A frontier takes at least {_FEWEST_MODELS} models {which}, at 4 levels of compute; there are "
+            f"A frontier takes at least {_MIN_MODELS} models {which}, at 4 levels of compute; there are "
             f"{len(compute)}, at {len(np.unique(compute))}."
         )
 

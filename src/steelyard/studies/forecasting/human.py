@@ -18,11 +18,11 @@ from steelyard.records.options import at_least
 from steelyard.records.results import Notice, Result, finite
 from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Floats, spread, t_quantile
-from steelyard.studies.stats.curves import half_point
+from steelyard.studies.stats.curves import fit_half_point
 
 Mask = NDArray[np.bool_]
 
-_LEAST_BASE, _FEWEST_SOLVERS, _FEWEST_ITEMS = 1.2, 5, 5
+_MIN_BASE, _MIN_SOLVERS, _MIN_ITEMS = 1.2, 5, 5
 _ESTIMATED = Notice("model_labelled", "The human rates are model-labelled estimates, not measurements of people.")
 
 
@@ -81,7 +81,7 @@ class HumanScale(Result):
         return [IntervalChart("Level", estimates, "level"), table, Paragraph(self.method, aside=True)]
 
 
-def on_human_scale(
+def forecast_human(
     source: Source = None,
     *,
     rate: str = "human_rate",
@@ -95,7 +95,7 @@ def on_human_scale(
     **options: Unpack[SourceKeywords],
 ) -> HumanScale:
     at_least("people", people, 1, whole=True)
-    check_share("base", base, _LEAST_BASE, 1e6)
+    check_share("base", base, _MIN_BASE, 1e6)
     scores = examined(source, options)
     matrix, table = ScoreMatrix.of(scores), scores.table
     rates = per_item(table, numbers(table, rate, "--rate", (0, 1)), matrix).to_numpy()
@@ -105,8 +105,8 @@ def on_human_scale(
     if ability:
         abilities = per_item(table, table[column_named(table, ability, "--ability")].cast(pl.String), matrix)
     known, solved, rows = (rates > 0) & abilities.is_not_null().to_numpy(), successes(matrix, "A human scale"), []
-    if np.count_nonzero(known) < _FEWEST_ITEMS:
-        raise InputError(f"A human scale takes at least {_FEWEST_ITEMS} items whose {rate} is above 0.")
+    if np.count_nonzero(known) < _MIN_ITEMS:
+        raise InputError(f"A human scale takes at least {_MIN_ITEMS} items whose {rate} is above 0.")
     for name in abilities.filter(known).unique().sort():
         kept = known & (abilities == name).fill_null(False).to_numpy()
         own = base if demands is None else _fit_base(rates[kept], demands[kept], people, name)
@@ -128,14 +128,14 @@ def on_human_scale(
 def _fit_base(rates: Floats, demands: Floats, people: int | None, ability: str) -> float:
     means = {step: -np.log10(rates[demands == step]).mean() for step in np.unique(demands[~np.isnan(demands)])}
     # A sample of people cannot tell rare from very rare, which would flatten the line.
-    means = {step: mean for step, mean in means.items() if not people or 10**-mean >= _FEWEST_SOLVERS / people}
+    means = {step: mean for step, mean in means.items() if not people or 10**-mean >= _MIN_SOLVERS / people}
     where = f" for {ability}" if ability else ""
     if len(means) < 2:
         raise InputError(
             f"Fitting a base{where} takes two levels of --demand that enough people solve. Give --base instead."
         )
     base = float(10 ** np.polyfit(list(means), list(means.values()), 1)[0])
-    if base < _LEAST_BASE:
+    if base < _MIN_BASE:
         raise InputError(
             f"People do about as well at every level of --demand{where} (base {base:.2f}), so it sets no scale."
         )
@@ -151,9 +151,9 @@ def _place_model(
     unplaced = HumanLevel(
         model=matrix.models[row], ability=ability or None, base=base, n=len(levels), mean=mean, human_mean=human
     )
-    if len(levels) < _FEWEST_ITEMS or np.ptp(levels) < 1e-9:
+    if len(levels) < _MIN_ITEMS or np.ptp(levels) < 1e-9:
         return replace(unplaced, note="too few items of different levels")
-    crossing = half_point(levels, success)
+    crossing = fit_half_point(levels, success)
     if crossing is None and 0 < success.mean() < 1:
         return replace(unplaced, note="it does no worse on items that people find hard")
     if crossing is None or not levels.min() <= crossing.level <= levels.max():

@@ -8,11 +8,15 @@ from steelyard.analysis.sources import Source
 from steelyard.records.options import bind_method
 from steelyard.records.results import Result, check_alpha
 from steelyard.records.source_options import SourceKeywords
-from steelyard.studies.forecasting.compute import over_compute
-from steelyard.studies.forecasting.human import on_human_scale
-from steelyard.studies.forecasting.shift import under_shift
+from steelyard.studies.forecasting.compute import forecast_compute
+from steelyard.studies.forecasting.human import forecast_human
+from steelyard.studies.forecasting.shift import forecast_shift
 
-METHODS: dict[str, Callable[..., Result]] = {"compute": over_compute, "human": on_human_scale, "shift": under_shift}
+METHODS: dict[str, Callable[..., Result]] = {
+    "compute": forecast_compute,
+    "human": forecast_human,
+    "shift": forecast_shift,
+}
 
 
 class ForecastKeywords(SourceKeywords, total=False):

@@ -25,9 +25,9 @@ from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.adjustment import linked_groups
 from steelyard.stats.means import Codes, Floats
 from steelyard.studies.stats.completion import pseudo_values
-from steelyard.studies.stats.shift import Shifted, explained, shifted_mean
+from steelyard.studies.stats.shift import ShiftEstimate, explained_strength, shifted_mean
 
-_PAIRS_SHOWN, _FEWEST_OF_A_KIND = 5, 5
+_PAIRS_SHOWN, _MIN_OF_A_KIND = 5, 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +122,7 @@ class Shift(Result):
         ]
 
 
-def under_shift(
+def forecast_shift(
     source: Source = None,
     *,
     by: str | None = None,
@@ -147,9 +147,9 @@ def under_shift(
     width = matrix.width if matrix.bounds else None
     # The data chose which models are neighbours, so their intervals allow for all pairs.
     each, span = alpha / max(math.comb(len(order), 2), 1), (-width, width) if width else None
-    references = [None if finer is None else explained(row, strata, finer) for row in matrix.values]
+    references = [None if finer is None else explained_strength(row, strata, finer) for row in matrix.values]
 
-    def shift_lead(a: int, b: int) -> Shifted:
+    def shift_lead(a: int, b: int) -> ShiftEstimate:
         return shifted_mean(matrix.values[a] - matrix.values[b], strata, shares, matrix.design, span, each)
 
     mix = f"The mix of {by} is held as it is. " if by else ""
@@ -184,7 +184,7 @@ def _fill_gaps(matrix: ScoreMatrix, strata: Codes) -> Floats:
     values = pseudo_values(matrix.values, matrix.bounds).copy()
     for kind in np.unique(strata[~matrix.scored.all(axis=0)]):
         part = matrix.values[:, strata == kind]
-        if np.count_nonzero(~np.isnan(part), axis=1).min() >= _FEWEST_OF_A_KIND and not linked_groups(part).any():
+        if np.count_nonzero(~np.isnan(part), axis=1).min() >= _MIN_OF_A_KIND and not linked_groups(part).any():
             values[:, strata == kind] = pseudo_values(part, matrix.bounds)
     return values
 
@@ -221,7 +221,9 @@ def _target_shares(target: str | Path | Mapping[str, float], by: str, names: lis
     return np.asarray(shares / shares.sum())
 
 
-def _model_row(matrix: ScoreMatrix, row: int, found: Shifted, strength: float, reference: float | None) -> ShiftedScore:
+def _model_row(
+    matrix: ScoreMatrix, row: int, found: ShiftEstimate, strength: float, reference: float | None
+) -> ShiftedScore:
     estimate, bias = found.estimate, found.exposure * strength**2
     ends = np.clip([estimate.low - bias, estimate.high + bias], *(matrix.bounds or (-np.inf, np.inf)))[:: matrix.sign]
     return ShiftedScore(
@@ -237,7 +239,7 @@ def _model_row(matrix: ScoreMatrix, row: int, found: Shifted, strength: float, r
     )
 
 
-def _pair_row(matrix: ScoreMatrix, a: int, b: int, found: Shifted) -> ShiftedPair:
+def _pair_row(matrix: ScoreMatrix, a: int, b: int, found: ShiftEstimate) -> ShiftedPair:
     def strength(room: float) -> float | None:
         return 0.0 if room <= 0 else finite(math.sqrt(room / found.exposure)) if found.exposure else None
 

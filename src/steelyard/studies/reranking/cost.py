@@ -15,13 +15,13 @@ from steelyard.records.errors import InputError
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.paired import paired_differences
 from steelyard.stats.resampling import weighted_interval
-from steelyard.studies.reranking.result import Reranking, standings
+from steelyard.studies.reranking.result import Reranking, build_rows
 from steelyard.studies.stats.completion import pseudo_values
 
 _COST = "cost of error"
 
 
-def by_item_cost(
+def rank_by_item_cost(
     source: Source = None,
     *,
     item_cost: str | None = None,
@@ -57,7 +57,7 @@ def by_item_cost(
         warnings=gap_notices(scores, matrix),
         measure="weighted error",
         n=len(weights),
-        models=standings(matrix, estimates, tests.p, -1, alpha),
+        models=build_rows(matrix, estimates, tests.p, -1, alpha),
     )
 
 

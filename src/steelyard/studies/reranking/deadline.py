@@ -17,9 +17,9 @@ from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Codes, Floats, Interval
 from steelyard.stats.resampling import interval_from_error, resampled_counts
-from steelyard.studies.reranking.result import DRAWS, Reranking, resampled_standings
-from steelyard.studies.stats.completion import draw_inflation, drawn_amounts, pseudo_values
-from steelyard.studies.stats.deadlines import decayed, on_stream, within_budget
+from steelyard.studies.reranking.result import DRAWS, Reranking, build_bootstrap_rows
+from steelyard.studies.stats.completion import imputation_inflation, impute_amounts, pseudo_values
+from steelyard.studies.stats.deadlines import budget_utility, decay_utility, stream_utility
 
 Utility: TypeAlias = Literal["stream", "decay", "budget"]
 
@@ -33,14 +33,14 @@ _MIN_UTILITY_TO_LEAD = 0.01
 
 
 @dataclass(frozen=True)
-class Pressure:
+class SweepPoint:
     seconds: float
     leader: str | None
     utility: dict[str, float]
 
 
 @dataclass(frozen=True)
-class Change:
+class LeaderChange:
     """From about `seconds` up, `after` leads in place of `before`."""
 
     seconds: float
@@ -52,8 +52,8 @@ class Change:
 class TimedRanking(Reranking):
     utility: Utility
     seconds: float
-    sweep: Sequence[Pressure]
-    changes: Sequence[Change]
+    sweep: Sequence[SweepPoint]
+    changes: Sequence[LeaderChange]
 
     @property
     def conclusion(self) -> str:
@@ -79,7 +79,7 @@ class TimedRanking(Reranking):
 
 
 @dataclass(frozen=True)
-class _Clock:
+class _TimedScores:
     """Scores and latencies as items by models, and the rule that values them."""
 
     score: Floats
@@ -97,13 +97,15 @@ class _Clock:
     def _values(self, score: Floats, latency: Floats, seconds: Floats) -> Floats:
         if self.utility == "stream":
             limits = seconds[:, None, None]
-            return on_stream(score, latency, np.full_like(limits, self.interval) if self.interval else limits, limits)
+            return stream_utility(
+                score, latency, np.full_like(limits, self.interval) if self.interval else limits, limits
+            )
         if self.utility == "decay":
-            return np.array([decayed(score, latency, limit) for limit in seconds])
-        return np.array([within_budget(score, latency, limit, self.fallback) for limit in seconds])
+            return np.array([decay_utility(score, latency, limit) for limit in seconds])
+        return np.array([budget_utility(score, latency, limit, self.fallback) for limit in seconds])
 
 
-def under_deadline(
+def rank_by_deadline(
     source: Source = None,
     *,
     utility: Utility = "stream",
@@ -124,20 +126,20 @@ def under_deadline(
     scores, rng = _with_latencies(examined(source, options)), generator(seed)
     matrix = linked_matrix(scores)
     right = pseudo_values(successes(matrix, "A utility"), (0, 1))
-    latency = drawn_amounts(per_cell(scores, "latency"), rng)
-    clock = _Clock(right.T, latency.T, utility, interval, fallback)
-    items, timed = len(matrix.items), clock.latency[clock.latency > 0]
+    latency = impute_amounts(per_cell(scores, "latency"), rng)
+    replies = _TimedScores(right.T, latency.T, utility, interval, fallback)
+    items, timed = len(matrix.items), replies.latency[replies.latency > 0]
     if not len(timed):
         raise InputError("Every latency is 0, so time cannot change the ranking.")
     unit = items if utility == "budget" else 1
     seconds = seconds or _rounded(unit * float(np.median(timed)))
-    ample = {"stream": timed.max(), "decay": 100 * timed.mean(), "budget": clock.latency.mean(axis=0).max()}[utility]
+    ample = {"stream": timed.max(), "decay": 100 * timed.mean(), "budget": replies.latency.mean(axis=0).max()}[utility]
     limits = unit * np.geomspace(np.quantile(timed, 0.05) / 2, 1.01 * ample, _SWEEP_POINTS)
     shuffles = np.array([rng.permutation(items) for _ in range(min(_ORDERED_ITEMS // items + 1, DRAWS))])
-    swept = clock.values(shuffles, np.append(limits, seconds)).mean(axis=1).clip(0, 1)
+    swept = replies.values(shuffles, np.append(limits, seconds)).mean(axis=1).clip(0, 1)
     counts = resampled_counts(items, matrix.design.clusters, DRAWS, rng)
     orders = np.array([np.resize(rng.permutation(np.repeat(np.arange(items), row)), items) for row in counts])
-    draws = clock.values(orders, np.array([seconds]))[0] * draw_inflation((matrix.scored > 0).mean(axis=1))
+    draws = replies.values(orders, np.array([seconds]))[0] * imputation_inflation((matrix.scored > 0).mean(axis=1))
     sweep = [_sweep_point(matrix.models, float(at), row) for at, row in zip(limits, swept[:-1], strict=True)]
     arrivals = f"Items arrive every {interval or seconds:.4g} s. " if utility == "stream" else ""
 
@@ -154,12 +156,12 @@ def under_deadline(
         warnings=gap_notices(scores, matrix),
         measure="utility",
         n=items,
-        models=resampled_standings(matrix, swept[-1], draws, interval_of, alpha),
+        models=build_bootstrap_rows(matrix, swept[-1], draws, interval_of, alpha),
         utility=utility,
         seconds=seconds,
         sweep=sweep,
         changes=[
-            _locate_change(clock, shuffles, matrix.models, *ends)
+            _locate_change(replies, shuffles, matrix.models, *ends)
             for ends in pairwise(point for point in sweep if point.leader)
             if ends[0].leader != ends[1].leader
         ],
@@ -180,15 +182,17 @@ def _with_latencies(scores: Scores) -> Scores:
     return replace(scores, table=first, notices=(*scores.notices, notice))
 
 
-def _sweep_point(models: list[str], seconds: float, values: Floats) -> Pressure:
+def _sweep_point(models: list[str], seconds: float, values: Floats) -> SweepPoint:
     alone = np.count_nonzero(values >= values.max() - 1e-12) == 1 and values.max() >= _MIN_UTILITY_TO_LEAD
     leader = models[int(values.argmax())] if alone else None
-    return Pressure(seconds, leader, dict(zip(models, values.tolist(), strict=True)))
+    return SweepPoint(seconds, leader, dict(zip(models, values.tolist(), strict=True)))
 
 
-def _locate_change(clock: _Clock, shuffles: Codes, models: list[str], earlier: Pressure, later: Pressure) -> Change:
+def _locate_change(
+    replies: _TimedScores, shuffles: Codes, models: list[str], earlier: SweepPoint, later: SweepPoint
+) -> LeaderChange:
     both = [models.index(str(point.leader)) for point in (earlier, later)]
     between = np.geomspace(earlier.seconds, later.seconds, 32)
-    pair = replace(clock, score=clock.score[:, both], latency=clock.latency[:, both])
+    pair = replace(replies, score=replies.score[:, both], latency=replies.latency[:, both])
     values = pair.values(shuffles, between).mean(axis=1)
-    return Change(float(between[np.argmax(values[:, 1] > values[:, 0])]), models[both[0]], models[both[1]])
+    return LeaderChange(float(between[np.argmax(values[:, 1] > values[:, 0])]), models[both[0]], models[both[1]])

@@ -17,7 +17,7 @@ from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.items import item_rest_correlation, reliability
 from steelyard.stats.means import Floats, Interval
 from steelyard.stats.resampling import resampled_counts
-from steelyard.studies.reranking.result import DRAWS, Reranking, places, resampled_standings
+from steelyard.studies.reranking.result import DRAWS, Reranking, build_bootstrap_rows, rank_values
 from steelyard.studies.stats.competence import competence, unseen_credit
 from steelyard.studies.stats.completion import lacks_by_difficulty
 
@@ -33,7 +33,7 @@ class DifficultyRanking(Reranking):
         return " ".join([super().conclusion, *(one.message for one in self.warnings if one.code == _GUESSED)])
 
 
-def by_difficulty(
+def rank_by_difficulty(
     source: Source = None, *, seed: int = 0, alpha: float = 0.05, **options: Unpack[SourceKeywords]
 ) -> Reranking:
     scores = comparable(examined(source, options))
@@ -71,7 +71,7 @@ def by_difficulty(
         ),
         measure="competence",
         n=items,
-        models=resampled_standings(matrix, shares[0], shares[1:], interval_of, alpha),
+        models=build_bootstrap_rows(matrix, shares[0], shares[1:], interval_of, alpha),
     )
 
 
@@ -97,7 +97,7 @@ def _guessing_notices(models: list[str], right: Floats, shares: Floats) -> tuple
     if len(models) < FEWEST_MODELS or not reliability(right) >= LEAST_RELIABILITY:
         return ()
     backward = item_rest_correlation(right) < 0
-    before, after = places(shares), places(competence(right, 1.0 - backward[None])[0])
+    before, after = rank_values(shares), rank_values(competence(right, 1.0 - backward[None])[0])
     leaders = np.argsort(before, kind="stable")[:_LEADERS]
     fallen = [row for row in leaders if after[row] - before[row] >= max(len(models) / 10, _LEADERS)]
     if not fallen:

@@ -24,7 +24,7 @@ from steelyard.studies.stats.completion import pseudo_values
 
 
 @dataclass(frozen=True, kw_only=True)
-class Priced:
+class PricedModel:
     """`cost` is for one reply. `frontier_share` is how often resampled items put the model on the frontier.
 
     `dominated_by` holds the models that are shown to be both better and cheaper.
@@ -48,7 +48,7 @@ class CostFrontier(Result):
 
     against: str
     n: int
-    models: Sequence[Priced]
+    models: Sequence[PricedModel]
 
     @property
     def conclusion(self) -> str:
@@ -93,7 +93,7 @@ class CostFrontier(Result):
         ]
 
 
-def cost_frontier(
+def find_cost_frontier(
     source: Source = None,
     *,
     against: str = "cost",
@@ -116,7 +116,7 @@ def cost_frontier(
         score = mean_interval(quality[row], design=matrix.design, bounds=matrix.bounds, alpha=alpha)
         cost = mean_interval(spent[row], design=matrix.design, alpha=alpha)
         rows.append(
-            Priced(
+            PricedModel(
                 model=model,
                 mean=score.mean,
                 low=finite(score.low),

@@ -7,16 +7,16 @@ from steelyard.analysis.sources import Source
 from steelyard.records.options import bind_method
 from steelyard.records.results import Result, check_alpha
 from steelyard.records.source_options import SourceKeywords
-from steelyard.studies.reranking.cost import by_item_cost
-from steelyard.studies.reranking.deadline import Utility, under_deadline
-from steelyard.studies.reranking.difficulty import by_difficulty
-from steelyard.studies.reranking.frontier import cost_frontier
+from steelyard.studies.reranking.cost import rank_by_item_cost
+from steelyard.studies.reranking.deadline import Utility, rank_by_deadline
+from steelyard.studies.reranking.difficulty import rank_by_difficulty
+from steelyard.studies.reranking.frontier import find_cost_frontier
 
 METHODS: dict[str, Callable[..., Result]] = {
-    "difficulty": by_difficulty,
-    "cost": by_item_cost,
-    "deadline": under_deadline,
-    "frontier": cost_frontier,
+    "difficulty": rank_by_difficulty,
+    "cost": rank_by_item_cost,
+    "deadline": rank_by_deadline,
+    "frontier": find_cost_frontier,
 }
 
 

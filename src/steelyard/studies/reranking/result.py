@@ -87,12 +87,14 @@ class Reranking(Result):
         return []
 
 
-def standings(matrix: ScoreMatrix, estimates: Sequence[Interval], p: Floats, sign: int, alpha: float) -> list[Reranked]:
+def build_rows(
+    matrix: ScoreMatrix, estimates: Sequence[Interval], p: Floats, sign: int, alpha: float
+) -> list[Reranked]:
     """Rows, best first, from each model's estimate and each pair's p value. Higher is better if `sign` is 1."""
     values, means = np.array([estimate.mean for estimate in estimates]), model_means(matrix)
     a, b = np.triu_indices(len(values), 1)
     best, worst = settled_ranks(len(values), a, b, sign * (values[a] - values[b]), p, alpha)
-    ranks, plain = places(sign * values), places(matrix.sign * means)
+    ranks, plain = rank_values(sign * values), rank_values(matrix.sign * means)
     return [
         Reranked(
             model=matrix.models[row],
@@ -109,14 +111,14 @@ def standings(matrix: ScoreMatrix, estimates: Sequence[Interval], p: Floats, sig
     ]
 
 
-def resampled_standings(
+def build_bootstrap_rows(
     matrix: ScoreMatrix,
     values: Floats,
     draws: Floats,
     interval_of: Callable[[int, float, float], Interval],
     alpha: float,
 ) -> list[Reranked]:
-    """`standings` from bootstrap `draws` of the values, as draws by models.
+    """`build_rows` from bootstrap `draws` of the values, as draws by models.
 
     `interval_of` takes a model's row, its standard error and the t quantile.
     """
@@ -126,9 +128,9 @@ def resampled_standings(
     draws = np.where(np.abs(deviations) < 1e-8, 0, deviations)
     quantile, (a, b) = float(t_quantile(alpha, df)), np.triu_indices(len(values), 1)
     estimates = [interval_of(row, se, quantile) for row, se in enumerate(resampling_error(draws, df).tolist())]
-    return standings(matrix, estimates, resampled_p(values[a] - values[b], draws, a, b, df), 1, alpha)
+    return build_rows(matrix, estimates, resampled_p(values[a] - values[b], draws, a, b, df), 1, alpha)
 
 
-def places(merit: Floats) -> Codes:
+def rank_values(merit: Floats) -> Codes:
     """1 for the highest; equals share a place."""
     return np.asarray(1 + (merit[None, :] > merit[:, None] + 1e-12 * np.abs(merit).max()).sum(axis=1))

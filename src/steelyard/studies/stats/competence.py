@@ -4,7 +4,7 @@ import numpy as np
 
 from steelyard.stats.means import Floats
 
-_DAMPING, _MOST_STEPS = 0.85, 200
+_DAMPING, _MAX_STEPS = 0.85, 200
 
 
 def competence(right: Floats, counts: Floats) -> Floats:
@@ -27,7 +27,7 @@ def competence(right: Floats, counts: Floats) -> Floats:
         wrong = wrong / present.mean(axis=0)
     evenly = counts / np.maximum(total, 1e-12)
     shares: Floats = np.full(failures.shape, 1 / models)
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         flawless = (shares * (failures == 0)).sum(axis=1, keepdims=True)
         passed_on = counts * (np.divide(shares, failures, out=np.zeros_like(shares), where=failures > 0) @ wrong)
         difficulty = _DAMPING * (passed_on + flawless * evenly) + (1 - _DAMPING) * evenly

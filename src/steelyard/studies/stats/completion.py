@@ -44,7 +44,7 @@ def lacks_by_difficulty(scores: Floats) -> NDArray[np.bool_]:
     return np.asarray(np.abs((ease * ~present).sum(axis=1)) > _CLEARLY * np.sqrt(variance) + 1e-9)
 
 
-def drawn_amounts(amounts: Floats, rng: np.random.Generator) -> Floats:
+def impute_amounts(amounts: Floats, rng: np.random.Generator) -> Floats:
     """Positive amounts, each absent one drawn from that model's own, in proportion to what the item took others."""
     absent = np.isnan(amounts)
     if not absent.any():
@@ -54,6 +54,6 @@ def drawn_amounts(amounts: Floats, rng: np.random.Generator) -> Floats:
     return np.where(absent, np.array(own) * size, amounts)
 
 
-def draw_inflation(coverage: Floats) -> Floats:
+def imputation_inflation(coverage: Floats) -> Floats:
     """The factor by which a mean's error is understated if only this share of its values is observed, not imputed."""
     return np.asarray(np.sqrt(1 / coverage + 1 - coverage))

@@ -14,7 +14,7 @@ _STEPS, _STEPS_FROM_A_FIT = 30, 10
 
 
 @dataclass(frozen=True)
-class Crossing:
+class HalfPoint:
     """Where a falling logistic curve passes one half, and each item's influence on that point."""
 
     level: float
@@ -43,7 +43,7 @@ def refit_frontier(fit: Floats, x: Floats, y: Floats, counts: Codes, quantile: f
     return fits
 
 
-def half_point(level: Floats, success: Floats) -> Crossing | None:
+def fit_half_point(level: Floats, success: Floats) -> HalfPoint | None:
     """Logistic regression of `success` in [0, 1] on `level`. None unless success falls as the level rises.
 
     Firth's penalty keeps the fit finite when success and failure are cleanly separated.
@@ -62,7 +62,7 @@ def half_point(level: Floats, success: Floats) -> Crossing | None:
         return None
     gradient = scale * np.array([-1 / beta[1], beta[0] / beta[1] ** 2])
     influence = len(level) * (success - p) / np.maximum(1 - leverage, 1e-9) * (design @ inverse @ gradient)
-    return Crossing(float(centre - scale * beta[0] / beta[1]), influence)
+    return HalfPoint(float(centre - scale * beta[0] / beta[1]), influence)
 
 
 def _descend(

@@ -5,7 +5,7 @@ import numpy as np
 from steelyard.stats.means import Floats
 
 
-def on_stream(score: Floats, latency: Floats, interval: Floats, deadline: Floats) -> Floats:
+def stream_utility(score: Floats, latency: Floats, interval: Floats, deadline: Floats) -> Floats:
     """Items arrive every `interval`. One that finds the model busy, or takes longer than `deadline`, earns 0."""
     shape = np.broadcast_shapes(score.shape[1:], interval.shape)
     free, earned = np.zeros(shape), np.zeros(shape)
@@ -16,11 +16,11 @@ def on_stream(score: Floats, latency: Floats, interval: Floats, deadline: Floats
     return earned / len(score)
 
 
-def decayed(score: Floats, latency: Floats, half_life: float) -> Floats:
+def decay_utility(score: Floats, latency: Floats, half_life: float) -> Floats:
     """An answer keeps 1 / (1 + latency / `half_life`) of its score."""
     return np.asarray((score / (1 + latency / half_life)).mean(axis=0))
 
 
-def within_budget(score: Floats, latency: Floats, seconds: float, fallback: float) -> Floats:
+def budget_utility(score: Floats, latency: Floats, seconds: float, fallback: float) -> Floats:
     """Items are answered in turn until `seconds` have passed in all. The rest earn `fallback`."""
     return np.asarray(np.where(latency.cumsum(axis=0) <= seconds * (1 + 1e-12), score, fallback).mean(axis=0))

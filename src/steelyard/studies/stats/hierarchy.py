@@ -13,14 +13,14 @@ _CORRELATIONS = (np.arange(20) + 0.5) / 20
 
 
 @dataclass(frozen=True)
-class Pooled:
+class ClusterPosterior:
     """The posterior of the mean, and the posterior weight of each partition."""
 
     estimate: Interval
     weights: Floats
 
 
-def partitions(vectors: Floats, similarities: Sequence[float]) -> list[Codes]:
+def cluster_vectors(vectors: Floats, similarities: Sequence[float]) -> list[Codes]:
     """Average-linkage clusters of unit vectors, cut at each of these cosine similarities."""
     from scipy.cluster import hierarchy
 
@@ -36,7 +36,7 @@ def partitions(vectors: Floats, similarities: Sequence[float]) -> list[Codes]:
     return [hierarchy.fcluster(tree, 1 - similarity + 1e-6, "distance") - 1 for similarity in similarities]
 
 
-def pooled_mean(x: Floats, cuts: Sequence[Codes], bounds: Bounds | None, alpha: float) -> Pooled:
+def pooled_mean(x: Floats, cuts: Sequence[Codes], bounds: Bounds | None, alpha: float) -> ClusterPosterior:
     """Each cluster has its own rate, from a shared distribution whose mean is wanted. The `cuts` are equally likely.
 
     Right-or-wrong scores are beta-binomial, with Jeffreys's prior on the mean; others are normal within and
@@ -52,7 +52,7 @@ def pooled_mean(x: Floats, cuts: Sequence[Codes], bounds: Bounds | None, alpha: 
         grid = grid[(grid >= bounds[0]) & (grid <= bounds[1])] if bounds else grid
         fits = [_normal(x, cut, grid) + np.log(np.gradient(grid)) for cut in cuts]
     else:
-        return Pooled(Interval(float(x[0]), np.nan, np.nan, np.nan), np.full(len(cuts), 1 / len(cuts)))
+        return ClusterPosterior(Interval(float(x[0]), np.nan, np.nan, np.nan), np.full(len(cuts), 1 / len(cuts)))
     posterior = special.softmax(np.array(fits)).sum(axis=1)
     mass = posterior.sum(axis=0)
     mean = float(mass @ grid)
@@ -61,7 +61,7 @@ def pooled_mean(x: Floats, cuts: Sequence[Codes], bounds: Bounds | None, alpha: 
         end if (x == end).all() else found for found, end in zip((low, high), bounds or (low, high), strict=True)
     )
     se = float(np.sqrt(mass @ (grid - mean) ** 2))
-    return Pooled(Interval(mean, float(low), float(high), se), posterior.sum(axis=1))
+    return ClusterPosterior(Interval(mean, float(low), float(high), se), posterior.sum(axis=1))
 
 
 def _beta_binomial(x: Floats, cut: Codes, means: Floats) -> Floats:

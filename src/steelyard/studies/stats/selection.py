@@ -14,7 +14,7 @@ _SOFTNESS = 0.5
 
 
 @dataclass(frozen=True)
-class Selected:
+class SplitEstimate:
     """The held-out `mean`, each unit's `influence` on it, and how much of the choice went to each candidate."""
 
     mean: float
@@ -27,7 +27,9 @@ class Selected:
         return float(np.sqrt(self.influence @ self.influence * units / (units - 1)))
 
 
-def split_scores(scores: Floats, units: Codes, shortlists: Sequence[int], rng: np.random.Generator) -> list[Selected]:
+def split_scores(
+    scores: Floats, units: Codes, shortlists: Sequence[int], rng: np.random.Generator
+) -> list[SplitEstimate]:
     """Choose softly among the first k rows on half of the units, and score that choice on the other half.
 
     Each k in `shortlists` sees the same splits, and each half of a split plays both parts. An item's influence
@@ -48,11 +50,11 @@ def split_scores(scores: Floats, units: Codes, shortlists: Sequence[int], rng: n
         on_score = scoring * (weights @ scores[:k] - value)
         on_choice = choosing * (sway @ scores[:k] - (sway * seen[:, :k]).sum(axis=1, keepdims=True))
         influence = np.bincount(units, (on_score + on_choice).mean(axis=0)).astype(float)
-        found.append(Selected(float(value.mean()), influence, weights.mean(axis=0)))
+        found.append(SplitEstimate(float(value.mean()), influence, weights.mean(axis=0)))
     return found
 
 
-def joint_quantile(found: Sequence[Selected], alpha: float, df: float, rng: np.random.Generator) -> float:
+def joint_quantile(found: Sequence[SplitEstimate], alpha: float, df: float, rng: np.random.Generator) -> float:
     """The multiplier bootstrap's critical value for all the estimates at once, on the t scale.
 
     Normal multipliers on the units give a normal vector with the influences' correlation, which is drawn directly.

@@ -9,7 +9,7 @@ from steelyard.stats.resampling import interval_from_error
 
 
 @dataclass(frozen=True)
-class Shifted:
+class ShiftEstimate:
     """`exposure` is σν: a hidden variable of strengths C_Y and C_D biases the estimate by at most σν·C_Y·C_D."""
 
     estimate: Interval
@@ -18,7 +18,7 @@ class Shifted:
 
 def shifted_mean(
     y: Floats, strata: Codes, target: Floats, design: Design, bounds: Bounds | None, alpha: float
-) -> Shifted:
+) -> ShiftEstimate:
     """The mean of `y` if the strata, each of which has items, had the shares in `target`."""
     sizes = np.bincount(strata)
     means = np.bincount(strata, y) / sizes
@@ -32,10 +32,10 @@ def shifted_mean(
     padding = np.sum((width * target / (sizes + 2))[np.bincount(strata, residuals**2) < width**2] ** 2)
     se = float(np.sqrt(influence.variance + padding))
     estimate = interval_from_error(float(target @ means), se, quantile, items, bounds)
-    return Shifted(estimate, float(np.sqrt(np.mean(inflated**2) * np.mean(weights**2))))
+    return ShiftEstimate(estimate, float(np.sqrt(np.mean(inflated**2) * np.mean(weights**2))))
 
 
-def explained(y: Floats, strata: Codes, finer: Codes) -> float:
+def explained_strength(y: Floats, strata: Codes, finer: Codes) -> float:
     """C_Y of a known variable: the root of the share of the variance within `strata` that `finer` ones explain."""
     coarse, fine = (_within_variance(y, codes) for codes in (strata, finer))
     return float(np.sqrt(max(1 - fine / coarse, 0))) if coarse > 0 else np.nan

@@ -8,7 +8,7 @@ from steelyard.records.display import Block, Estimate, Heading, Heatmap, Interva
 from steelyard.records.errors import listing
 from steelyard.records.results import Result
 
-_MOST_GROUPS_IN_A_TABLE = 6
+_MAX_GROUPS_IN_A_TABLE = 6
 _DISAGREEMENTS_SHOWN = 15
 
 
@@ -27,7 +27,7 @@ class GroupStanding:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Group:
+class VoterGroup:
     """`share` is its part of the population, and `raters` how many of its members voted."""
 
     group: str
@@ -49,14 +49,14 @@ class Disagreement:
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupBoards:
+class GroupLeaderboards:
     """`models` is the population's leaderboard. `p` tests that the groups agree, and `differ` is its verdict.
 
     `tau` is the standard deviation of the groups' offsets.
     """
 
     models: Sequence[GroupStanding]
-    groups: Sequence[Group]
+    groups: Sequence[VoterGroup]
     p: float
     differ: bool
     tau: float
@@ -65,7 +65,7 @@ class GroupBoards:
     def drawn(self, alpha: float) -> list[Block]:
         names, level = [row.model for row in self.models], f"{display.level(alpha)} interval"
         scores = [{row.model: row.score for row in group.models} for group in self.groups]
-        shown = list(zip(self.groups, scores, strict=True)) if len(scores) <= _MOST_GROUPS_IN_A_TABLE else []
+        shown = list(zip(self.groups, scores, strict=True)) if len(scores) <= _MAX_GROUPS_IN_A_TABLE else []
         rows = [
             (
                 *(row.model, display.number(row.score), display.interval(row.score_low, row.score_high)),
@@ -96,12 +96,12 @@ class GroupBoards:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Groups(GroupBoards, Result):
+class Groups(GroupLeaderboards, Result):
     """With several criteria, `criteria` holds each one's boards, and the other fields are those of `criterion`."""
 
     by: str
     criterion: str | None = None
-    criteria: Mapping[str, GroupBoards] = field(default_factory=dict)
+    criteria: Mapping[str, GroupLeaderboards] = field(default_factory=dict)
 
     @property
     def conclusion(self) -> str:

@@ -8,8 +8,8 @@ from urllib.parse import quote, unquote
 
 from aiohttp import web
 
-from steelyard.arena.duels import LONGEST_PROMPT, NoDuel
 from steelyard.arena.polling import Poll
+from steelyard.arena.reply_pairs import MAX_PROMPT_LENGTH, NoPairError
 from steelyard.records.errors import InputError, StoreError
 from steelyard.records.jsonio import storable
 from steelyard.views.web.server import render
@@ -19,14 +19,14 @@ routes = web.RouteTableDef()
 
 _ALWAYS_SHOWN = ("prompt", "output_a", "output_b", "winner")
 _SHOWN_AFTER_VOTE = ("model_a", "model_b", "via_a", "via_b")
-_LONGEST_NAME = 100
+_MAX_NAME_LENGTH = 100
 _COOKIE_SECONDS = 365 * 24 * 3600
 
 
 @routes.get("/")
 async def home(request: web.Request) -> web.StreamResponse:
-    if request.app[POLL].duels.typed:
-        page = render(request, "arena_ask.html", longest=LONGEST_PROMPT)
+    if request.app[POLL].pairs.typed:
+        page = render(request, "arena_ask.html", longest=MAX_PROMPT_LENGTH)
         return _set_cookies(page, _identify_voter(request, request.query))
     return await _show_new_ballot(request, request.query)
 
@@ -61,7 +61,7 @@ def _as_json(handler: Callable[[web.Request], Awaitable[Any]]) -> Callable[[web.
             return web.json_response(await handler(request))
         except InputError as error:
             return web.json_response({"error": str(error)}, status=400)
-        except (NoDuel, StoreError) as error:
+        except (NoPairError, StoreError) as error:
             return web.json_response({"error": str(error)}, status=503)
 
     return answer
@@ -72,7 +72,9 @@ def _as_json(handler: Callable[[web.Request], Awaitable[Any]]) -> Callable[[web.
 async def api_ballot(request: web.Request) -> dict[str, Any]:
     fields = await _read_fields(request)
     rater, group = _identify_voter(request, fields).values()
-    return await _visible_fields(request, await request.app[POLL].deal(rater, group, _text_field(fields, "prompt")))
+    return await _visible_fields(
+        request, await request.app[POLL].new_ballot(rater, group, _text_field(fields, "prompt"))
+    )
 
 
 @routes.post("/api/vote")
@@ -106,8 +108,8 @@ async def _cast_vote(request: web.Request) -> dict[str, Any]:
 async def _show_new_ballot(request: web.Request, fields: Mapping[str, Any]) -> web.StreamResponse:
     voter = _identify_voter(request, fields)
     try:
-        key = await request.app[POLL].deal(voter["rater"], voter["group"], _text_field(fields, "prompt"))
-    except NoDuel as error:
+        key = await request.app[POLL].new_ballot(voter["rater"], voter["group"], _text_field(fields, "prompt"))
+    except NoPairError as error:
         return render(request, "error.html", status=503, heading="No pair to show", message=str(error))
     return _set_cookies(_redirect(f"/ballot/{key}"), voter)
 
@@ -115,7 +117,7 @@ async def _show_new_ballot(request: web.Request, fields: Mapping[str, Any]) -> w
 def _identify_voter(request: web.Request, fields: Mapping[str, Any]) -> dict[str, str | None]:
     """The rater and group that a link or an earlier visit gave. A new browser gets a random name."""
     rater, group = (
-        storable(_text_field(fields, name) or unquote(request.cookies.get(f"steelyard-{name}", "")))[:_LONGEST_NAME]
+        storable(_text_field(fields, name) or unquote(request.cookies.get(f"steelyard-{name}", "")))[:_MAX_NAME_LENGTH]
         for name in ("rater", "group")
     )
     return {"rater": request.app[RATER] or rater or f"voter-{secrets.token_hex(6)}", "group": group or None}

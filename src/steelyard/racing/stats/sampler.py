@@ -42,7 +42,7 @@ class Cells:
         return Cells(self.models[kept], self.items[kept])
 
 
-class Board:
+class ObservedScores:
     """Scores on a scale of 0 (worst) to 1 (best).
 
     A cell with failed calls is a range from `low` to `high`. Both are 0 for a cell that is not yet `seen`.
@@ -50,7 +50,7 @@ class Board:
 
     def __init__(self, models: int, items: int) -> None:
         self.models, self.items = models, items
-        self.paid = np.zeros((models, items), dtype=bool)
+        self.seen = np.zeros((models, items), dtype=bool)
         self.low, self.high = np.zeros((models, items)), np.zeros((models, items))
         self.counts = np.zeros(models, dtype=np.int64)
         self.low_total, self.high_total = np.zeros(models), np.zeros(models)
@@ -59,7 +59,7 @@ class Board:
 
     def add(self, cells: Cells, low: Floats, high: Floats) -> None:
         at = (cells.models, cells.items)
-        self.paid[at], self.low[at], self.high[at] = True, low, high
+        self.seen[at], self.low[at], self.high[at] = True, low, high
         self.counts += np.bincount(cells.models, minlength=self.models)
         self.low_total += np.bincount(cells.models, low, self.models)
         self.high_total += np.bincount(cells.models, high, self.models)
@@ -67,7 +67,7 @@ class Board:
         self._graded += int(np.sum((low > 0) & (low < 1)))
 
     def unseen(self, cells: Cells) -> Cells:
-        return cells.where(~self.paid[cells.models, cells.items])
+        return cells.where(~self.seen[cells.models, cells.items])
 
     @property
     def left(self) -> Codes:
@@ -107,14 +107,14 @@ class Tactics:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rules:
-    """`most_cells` is a fixed budget. `history` holds other models' scores, which affect only the calls needed."""
+class SamplerOptions:
+    """`max_cells` is a fixed budget. `history` holds other models' scores, which affect only the calls needed."""
 
     models: int
     items: int
     alpha: float = 0.05
     seed: int = 0
-    most_cells: int | None = None
+    max_cells: int | None = None
     history: Floats | None = None
     tactics: Tactics = Tactics()
 
@@ -122,7 +122,7 @@ class Rules:
 class Sampler(Protocol):
     """Call `ask` and `tell` in turn until `ask` gives None. Stopping at any point leaves every statement valid."""
 
-    board: Board
+    observed: ObservedScores
 
     def ask(self) -> Cells | None:
         """Cells not yet seen, which may be scored at once and in any order."""

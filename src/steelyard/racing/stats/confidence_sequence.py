@@ -4,15 +4,23 @@ import math
 
 import numpy as np
 
-from steelyard.racing.stats.board import MIN_ROUND, ROUND_GROWTH, TOLERANCE, Board, Cells, Mask, Rules
+from steelyard.racing.stats.sampler import (
+    MIN_ROUND,
+    ROUND_GROWTH,
+    TOLERANCE,
+    Cells,
+    Mask,
+    ObservedScores,
+    SamplerOptions,
+)
 from steelyard.stats.means import Codes, Floats
 
 _FACTORS = 8
 _NOISE = 0.15
-_MOST_STAKE = 0.8
+_MAX_STAKE = 0.8
 
 
-class LowRank:
+class LowRankPredictor:
     """Predict a model's item scores from its scores so far, by ridge regression on factors of other models' scores."""
 
     def __init__(self, history: Floats) -> None:
@@ -32,7 +40,7 @@ class LowRank:
         return np.asarray(np.clip(self._typical + self._features @ fit, 0, 1))
 
 
-class Gauge:
+class WidthSampler:
     """A `Sampler` that keeps a confidence sequence, from `low` to `high`, for each model's mean over all N items.
 
     Before a draw, the R unseen items have predictions f in [0, 1], and c is the mean that they imply. The residual
@@ -44,14 +52,14 @@ class Gauge:
     A model stops at `width`, or when its interval holds none of `marks`, the means of a leaderboard's models.
     """
 
-    def __init__(self, rules: Rules, width: float, *, marks: Floats | None = None) -> None:
-        models = rules.models
-        self.board = Board(models, rules.items)
+    def __init__(self, options: SamplerOptions, width: float, *, marks: Floats | None = None) -> None:
+        models = options.models
+        self.observed = ObservedScores(models, options.items)
         self.low, self.high = np.zeros(models), np.ones(models)
-        self._width, self._enough, self._marks = width, math.log(2 / rules.alpha), marks
-        self._max_cells = math.inf if rules.most_cells is None else rules.most_cells
-        self._order = np.random.default_rng(rules.seed).permutation(rules.items)
-        self._predictor = None if rules.history is None else LowRank(rules.history)
+        self._width, self._threshold, self._marks = width, math.log(2 / options.alpha), marks
+        self._max_cells = math.inf if options.max_cells is None else options.max_cells
+        self._order = np.random.default_rng(options.seed).permutation(options.items)
+        self._predictor = None if options.history is None else LowRankPredictor(options.history)
         self._withdrawn = np.zeros(models, dtype=bool)
         self._evidence, self._slope = np.zeros((models, 2)), np.zeros(models)
         self._squares, self._weighted = np.zeros(models), np.zeros(models)
@@ -66,14 +74,14 @@ class Gauge:
 
     @property
     def live(self) -> Mask:
-        return np.asarray(~self.reached & ~self._withdrawn & (self.board.left > 0))
+        return np.asarray(~self.reached & ~self._withdrawn & (self.observed.left > 0))
 
     @property
     def means(self) -> Floats:
         """NaN for a model with no score. With predictions it is a weighted mean of the unbiased c + r R / N."""
-        board = self.board
+        observed = self.observed
         with np.errstate(invalid="ignore"):
-            plain = board.low_total / (board.counts - (board.high_total - board.low_total))
+            plain = observed.low_total / (observed.counts - (observed.high_total - observed.low_total))
             predicted = np.where(np.isnan(plain), np.nan, self._weighted / self._slope)
         return np.asarray(np.clip(plain if self._predictor is None else predicted, self.low, self.high))
 
@@ -84,39 +92,39 @@ class Gauge:
         models = np.flatnonzero(self.live)
         if not len(models):
             return None
-        done = int(self.board.counts[models[0]])
+        done = int(self.observed.counts[models[0]])
         count = max(done // ROUND_GROWTH, math.ceil(MIN_ROUND / len(models)))
-        items = self._order[done : done + int(min(count, (self._max_cells - len(self.board.cells)) / len(models)))]
+        items = self._order[done : done + int(min(count, (self._max_cells - len(self.observed.cells)) / len(models)))]
         self._asked = Cells(np.tile(models, len(items)), np.repeat(items, len(models)))
         return self._asked or None
 
     def tell(self, low: Floats, high: Floats) -> None:
-        cells, board = self._asked, self.board
+        cells, observed = self._asked, self.observed
         for model in np.unique(cells.models):
             own = cells.models == model
             self._bet(model, cells.items[own], low[own], high[own])
-        board.add(cells, low, high)
-        floor, ceiling = board.low_total / board.items, board.ceiling / board.items
+        observed.add(cells, low, high)
+        floor, ceiling = observed.low_total / observed.items, observed.ceiling / observed.items
         with np.errstate(divide="ignore"):
-            low = np.maximum(self.low, (self._evidence[:, 0] - self._enough) / self._slope)
-            high = np.minimum(self.high, (self._evidence[:, 1] + self._enough) / self._slope)
+            low = np.maximum(self.low, (self._evidence[:, 0] - self._threshold) / self._slope)
+            high = np.minimum(self.high, (self._evidence[:, 1] + self._threshold) / self._slope)
         # Ends can cross only in the runs that the error rate allows for.
         self.low, self.high = np.clip(np.sort([low, high], axis=0), floor, ceiling)
 
     def _bet(self, model: int, items: Codes, low: Floats, high: Floats) -> None:
-        board, done = self.board, int(self.board.counts[model])
+        observed, done = self.observed, int(self.observed.counts[model])
         seen = self._order[:done]
         if self._predictor is None:
-            guesses = np.full(board.items, (board.low_total[model] + 0.5) / (done + 1))
+            guesses = np.full(observed.items, (observed.low_total[model] + 0.5) / (done + 1))
         else:
-            guesses = self._predictor.predict(seen, (board.low[model, seen] + board.high[model, seen]) / 2)
+            guesses = self._predictor.predict(seen, (observed.low[model, seen] + observed.high[model, seen]) / 2)
         guessed = guesses[self._order[done:]].sum()
-        scale = board.items / (board.items - done - np.arange(len(items)))
+        scale = observed.items / (observed.items - done - np.arange(len(items)))
         edge = self._width / 2 * scale
-        stake = np.minimum(edge / ((self._squares[model] + 0.25) / (done + 1) + edge**2), _MOST_STAKE)
-        for side, (sign, scores, total) in enumerate(((1, low, board.low_total), (-1, high, board.high_total))):
+        stake = np.minimum(edge / ((self._squares[model] + 0.25) / (done + 1) + edge**2), _MAX_STAKE)
+        for side, (sign, scores, total) in enumerate(((1, low, observed.low_total), (-1, high, observed.high_total))):
             residual = scores - guesses[items]
-            implied = (total[model] + guessed + np.cumsum(residual) - residual) / board.items
+            implied = (total[model] + guessed + np.cumsum(residual) - residual) / observed.items
             self._evidence[model, side] += np.sum(sign * np.log1p(sign * stake * residual) + stake * scale * implied)
             self._weighted[model] += np.sum(stake * (residual + scale * implied)) / 2
             self._squares[model] += residual @ residual / 2

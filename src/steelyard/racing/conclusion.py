@@ -6,10 +6,10 @@ from typing import Literal
 import numpy as np
 
 from steelyard.analysis.gates import Gate, Requirement, replay_reason
-from steelyard.racing.course import Course
-from steelyard.racing.results import Entrant, RaceResult, Saving
-from steelyard.racing.stats.budgeted import Halving, Staged
-from steelyard.racing.stats.goals import Cheapest
+from steelyard.racing.results import CallSavings, Entrant, RaceResult
+from steelyard.racing.score_source import ScoreSource
+from steelyard.racing.stats.budgeted import StagedRace, SuccessiveHalving
+from steelyard.racing.stats.goals import CheapestGoal
 from steelyard.racing.stats.race import Race
 from steelyard.records.display import counted, level
 from steelyard.records.errors import listing
@@ -20,13 +20,13 @@ _METHOD = (
     "full run on these items, not about other questions like them."
 )
 _SCHEDULES: dict[type[Race], str] = {
-    Halving: "Successive halving chose the calls. ",
-    Staged: "Restarted races (after FC2FB) chose the calls. ",
+    SuccessiveHalving: "Successive halving chose the calls. ",
+    StagedRace: "Restarted races (after FC2FB) chose the calls. ",
 }
 
 
 @dataclass(frozen=True, kw_only=True)
-class Goal:
+class RaceRequest:
     """What was asked of a race. `margin` is on the metric's own scale."""
 
     top: int | None = None
@@ -42,30 +42,30 @@ class Goal:
         return "cheapest" if self.cheapest else "within" if self.margin else "top" if (self.top or 1) > 1 else "best"
 
 
-def read_race(race: Race, course: Course, goal: Goal) -> RaceResult:
-    names = course.models
-    chosen = [names[model] for model in race.answer if course.scored[model]]
+def summarise_race(race: Race, source: ScoreSource, goal: RaceRequest) -> RaceResult:
+    names = source.models
+    chosen = [names[model] for model in race.answer if source.scored[model]]
     tied = [names[model] for model in race.tied]
     ended: Literal["decided", "tie", "budget", "missing"] = "decided" if race.decided else "missing"
     if tied and not (race.decided and chosen):
         ended = "tie"
-    if ended == "missing" and not race.withdrawn.any() and (course.out_of_money or _cut_short(race, goal)):
+    if ended == "missing" and not race.withdrawn.any() and (source.out_of_budget or _cut_short(race, goal)):
         ended = "budget"
-    gate = _check_gate(race.decided, chosen, goal, course.given) if goal.require else None
-    if gate and course.given[0] in course.replayed:
-        gate = Gate(gate.require, False, replay_reason(course.given[0]))
+    gate = _check_gate(race.decided, chosen, goal, source.given) if goal.require else None
+    if gate and source.given[0] in source.replayed:
+        gate = Gate(gate.require, False, replay_reason(source.given[0]))
     if gate is not None:
         finding = f"The gate {'passed' if gate.passed else 'did not pass'}: {gate.reason}."
-        finding += f" They have the same score on all {counted(len(course.items), 'item')}: a tie." if tied else ""
+        finding += f" They have the same score on all {counted(len(source.items), 'item')}: a tie." if tied else ""
     else:
-        finding = _describe_finding(race, course, goal, chosen, tied)
+        finding = _describe_finding(race, source, goal, chosen, tied)
     if ended in ("budget", "missing"):
-        finding += f" {_describe_obstacle(race, course, ended)}"
+        finding += f" {_describe_obstacle(race, source, ended)}"
     one_answer = goal.name not in ("top", "gate") or (goal.require == "better" and gate)
     return RaceResult(
-        **Saving.of(course),
+        **CallSavings.of(source),
         method=_SCHEDULES.get(type(race), "") + _METHOD,
-        alpha=race.rules.alpha,
+        alpha=race.options.alpha,
         winner=chosen[0] if chosen and one_answer and (race.decided or (goal.max_calls and not tied)) else None,
         decided=race.decided,
         goal=goal.name,
@@ -74,19 +74,19 @@ def read_race(race: Race, course: Course, goal: Goal) -> RaceResult:
         ended=ended,
         margin=goal.margin,
         gate=gate,
-        models=_model_rows(race, course, chosen if race.decided else [], tied),
+        models=_model_rows(race, source, chosen if race.decided else [], tied),
         finding=finding,
-        trail=course.trail,
+        trail=source.trail,
     )
 
 
-def _cut_short(race: Race, goal: Goal) -> bool:
-    return goal.max_calls is not None and (isinstance(race, Staged) or bool(race.board.left[race.live].any()))
+def _cut_short(race: Race, goal: RaceRequest) -> bool:
+    return goal.max_calls is not None and (isinstance(race, StagedRace) or bool(race.observed.left[race.live].any()))
 
 
-def _describe_finding(race: Race, course: Course, goal: Goal, chosen: list[str], tied: list[str]) -> str:
-    count, items = len(course.models), counted(len(course.items), "item")
-    sure = f"with {level(race.rules.alpha)} confidence"
+def _describe_finding(race: Race, source: ScoreSource, goal: RaceRequest, chosen: list[str], tied: list[str]) -> str:
+    count, items = len(source.models), counted(len(source.items), "item")
+    sure = f"with {level(race.options.alpha)} confidence"
     role = {
         "best": f"the best of {count:,} models",
         "top": f"the top {goal.top} of {count:,} models",
@@ -104,21 +104,21 @@ def _describe_finding(race: Race, course: Course, goal: Goal, chosen: list[str],
     if not chosen:
         return "Not settled."
     # A model with no score at all helped to rule nobody out, so the race among the others stands by itself.
-    if goal.name == "best" and race.live.sum() == 1 and not course.scored[race.withdrawn].any():
+    if goal.name == "best" and race.live.sum() == 1 and not source.scored[race.withdrawn].any():
         return f"Not settled, though {chosen[0]} is the best of the models that could be scored, {sure}."
     return f"Not settled. The best guess at {role} is {listing(chosen, 10)}, with no guarantee."
 
 
-def _describe_obstacle(race: Race, course: Course, ended: str) -> str:
-    still_in = [course.models[model] for model in race.standings()]
+def _describe_obstacle(race: Race, source: ScoreSource, ended: str) -> str:
+    still_in = [source.models[model] for model in race.standings()]
     if race.withdrawn.any():
-        withdrawn = listing(course.models[model] for model in np.flatnonzero(race.withdrawn))
+        withdrawn = listing(source.models[model] for model in np.flatnonzero(race.withdrawn))
         return f"{withdrawn} could not be scored, and so cannot be ruled out."
     cause = "The budget ran out" if ended == "budget" else "Missing scores could change the result"
     return f"{cause}, with {counted(len(still_in), 'model')} still in: {listing(still_in)}."
 
 
-def _check_gate(decided: bool, chosen: list[str], goal: Goal, pair: list[str]) -> Gate:
+def _check_gate(decided: bool, chosen: list[str], goal: RaceRequest, pair: list[str]) -> Gate:
     assert goal.require
     a, b = pair
     claim = "better than" if goal.require == "better" else f"no more than {goal.margin or 0:g} worse than"
@@ -129,18 +129,18 @@ def _check_gate(decided: bool, chosen: list[str], goal: Goal, pair: list[str]) -
     return Gate(goal.require, passed, f"{a} is shown to be {claim if passed else opposite} {b} on these items")
 
 
-def _model_rows(race: Race, course: Course, chosen: list[str], tied: list[str]) -> list[Entrant]:
+def _model_rows(race: Race, source: ScoreSource, chosen: list[str], tied: list[str]) -> list[Entrant]:
     rows = [
         Entrant(
             model=name,
             status=_status(race, model, name in chosen, name in tied),
-            n=int(course.scored[model]),
-            calls=int(course.used[model]),
-            missing=int(course.missing[model]),
-            mean=finite(course.means[model]),
-            cost_per_call=finite(race.costs[model]) if isinstance(race, Cheapest) else None,
+            n=int(source.scored[model]),
+            calls=int(source.used[model]),
+            missing=int(source.missing[model]),
+            mean=finite(source.means[model]),
+            cost_per_call=finite(race.costs[model]) if isinstance(race, CheapestGoal) else None,
         )
-        for model, name in enumerate(course.models)
+        for model, name in enumerate(source.models)
     ]
     order = np.lexsort((-race.likely_total, race.out, ~np.isin(np.arange(len(rows)), race.answer)))
     return [rows[model] for model in order]

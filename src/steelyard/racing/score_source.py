@@ -10,18 +10,18 @@ from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source
 from steelyard.engine.progress import Progress
-from steelyard.racing.stats.board import Cells, Rules, Sampler
-from steelyard.racing.stats.goals import Cheapest
+from steelyard.racing.stats.goals import CheapestGoal
+from steelyard.racing.stats.sampler import Cells, Sampler, SamplerOptions
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError
 from steelyard.records.options import SourceAndRunOptions, at_least
 from steelyard.records.results import Notice
 from steelyard.stats.means import Bounds, Codes, Floats
 
-Failed: TypeAlias = Literal["unknown", "worst"]
+FailedPolicy: TypeAlias = Literal["unknown", "worst"]
 
 
-class Course:
+class ScoreSource:
     """Give a sampler the scores that it asks for, live or replayed, and count them.
 
     `items` has the columns `task` and `item`, sorted, so that a replay asks for the same cells as a live race.
@@ -38,13 +38,13 @@ class Course:
     full_calls: int
     calls_per_cell: int
 
-    def __init__(self, options: SourceAndRunOptions, failed: Failed) -> None:
+    def __init__(self, options: SourceAndRunOptions, failed: FailedPolicy) -> None:
         self.options, self.failed = options, failed
         self.progress = Progress()
         self.notices: list[Notice] = []
         self.replayed: set[str] = set()
         self.run: str | None = None
-        self.out_of_money = False
+        self.out_of_budget = False
         self.trail: list[tuple[int, int]] = []
         self.used, self.scored, self.missing = np.zeros((3, len(self.models)), dtype=np.int64)
         self._totals = np.zeros(len(self.models))
@@ -57,7 +57,9 @@ class Course:
         """Each model's mean cost of a call so far, or NaN."""
         raise NotImplementedError
 
-    def sampler_options(self, alpha: float, history: Floats | None, max_calls: int | None, cells_each: int) -> Rules:
+    def sampler_options(
+        self, alpha: float, history: Floats | None, max_calls: int | None, cells_each: int
+    ) -> SamplerOptions:
         """Options for a sampler of these scores. `max_calls` must allow `cells_each` cells for each model."""
         at_least("max_calls", max_calls, 1, whole=True)
         least = len(self.models) * cells_each * self.calls_per_cell
@@ -65,7 +67,9 @@ class Course:
             raise InputError(f"--max-calls must be at least {least:,} for {counted(len(self.models), 'model')}.")
         cells = None if max_calls is None else max_calls // self.calls_per_cell
         models, items = len(self.models), len(self.items)
-        return Rules(models=models, items=items, alpha=alpha, seed=self.options.seed, most_cells=cells, history=history)
+        return SamplerOptions(
+            models=models, items=items, alpha=alpha, seed=self.options.seed, max_cells=cells, history=history
+        )
 
     @property
     def span(self) -> float:
@@ -84,20 +88,20 @@ class Course:
     def from_unit(self, unit: Floats) -> Floats:
         return self.bounds[1] - unit * self.span if self.lower_is_better else self.bounds[0] + unit * self.span
 
-    def ranges(self, means: Floats, scored: Codes, failed: Codes) -> tuple[Floats, Floats]:
+    def score_ranges(self, means: Floats, scored: Codes, failed: Codes) -> tuple[Floats, Floats]:
         """What cells could score on the unit scale, given the means of their scored calls and their failures."""
         known = scored / np.maximum(scored + failed, 1)
         low = np.nan_to_num(self.to_unit(means)) * known
         return low, (low if self.failed == "worst" else low + (1 - known))
 
-    def account(self, cells: Cells, means: Floats, scored: Codes, failed: Codes, calls: Codes) -> None:
+    def record_calls(self, cells: Cells, means: Floats, scored: Codes, failed: Codes, calls: Codes) -> None:
         np.add.at(self.used, cells.models, calls)
         np.add.at(self.scored, cells.models, scored > 0)
         np.add.at(self.missing, cells.models, np.maximum(failed, scored == 0))
         np.add.at(self._totals, cells.models, np.nan_to_num(means))
 
     def tell(self, sampler: Sampler, means: Floats, scored: Codes, failed: Codes) -> None:
-        if isinstance(sampler, Cheapest):
+        if isinstance(sampler, CheapestGoal):
             costs = self.costs()
             if (unknown := np.isnan(costs) & (self.scored > 0)).any():
                 raise InputError(
@@ -105,15 +109,17 @@ class Course:
                     "`cost` column, or a live model a `price` in steelyard.toml."
                 )
             sampler.costs = np.nan_to_num(costs)
-        sampler.tell(*self.ranges(means, scored, failed))
+        sampler.tell(*self.score_ranges(means, scored, failed))
         self.trail.append((int(self.used.sum()), int(sampler.live.sum())))
 
 
-class Replay(Course):
+class ReplaySource(ScoreSource):
     """Read scores from a finished table. A cell with no row is a missing score, and costs no call."""
 
-    def __init__(self, source: Source, names: Sequence[str], options: SourceAndRunOptions, failed: Failed) -> None:
-        scores = finished_scores(source, options, names)
+    def __init__(
+        self, source: Source, names: Sequence[str], options: SourceAndRunOptions, failed: FailedPolicy
+    ) -> None:
+        scores = load_full_run(source, options, names)
         self._matrix = matrix = ScoreMatrix.of(scores)
         self.models, self.items, self.metric = matrix.models, matrix.items, scores.metric
         self.given = list(names)
@@ -135,7 +141,7 @@ class Replay(Course):
         while (cells := sampler.ask()) is not None:
             at = (cells.models, cells.items)
             answer = (matrix.values[at], matrix.scored[at], matrix.failed[at])
-            self.account(cells, *answer, self._calls[at])
+            self.record_calls(cells, *answer, self._calls[at])
             if self._cell_costs is not None:
                 np.add.at(self._spent, cells.models, np.nan_to_num(self._cell_costs[at]) * self._calls[at])
                 np.add.at(self._priced, cells.models, ~np.isnan(self._cell_costs[at]) * self._calls[at])
@@ -148,7 +154,7 @@ class Replay(Course):
             return np.asarray(self._spent / self._priced)
 
 
-def finished_scores(source: Source, options: SourceAndRunOptions, names: Sequence[str] = ()) -> Scores:
+def load_full_run(source: Source, options: SourceAndRunOptions, names: Sequence[str] = ()) -> Scores:
     """Load scores that came from a full run and have a known scale."""
     scores = load_scores(source, options, names=names)
     if scores.raced:

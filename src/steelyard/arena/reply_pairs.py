@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from steelyard.arena.replies import QUESTION, shared_questions
-from steelyard.arena.votes import MOST_MODELS
+from steelyard.arena.replies import QUESTION, sample_shared_questions
+from steelyard.arena.votes import MAX_MODELS
 from steelyard.engine.blocking import together
 from steelyard.engine.calls import check_callable
 from steelyard.engine.lineup import Lineup
@@ -28,17 +28,17 @@ from steelyard.records.options import RunOptions
 from steelyard.tasks.loading import TaskSpec
 
 TYPED_TASK = "typed"
-LONGEST_PROMPT = 20_000
+MAX_PROMPT_LENGTH = 20_000
 
 # The columns task, item and prompt, and for each side output and via, as in output_a.
-Duel: TypeAlias = dict[str, Any]
+ReplyPair: TypeAlias = dict[str, Any]
 
 
-class NoDuel(Exception):
+class NoPairError(Exception):
     """There is nothing to show just now. The message is for voters, so it names no model."""
 
 
-class StoredDuels:
+class StoredPairs:
     """`allowed` is a models-by-models matrix, with 0 for pairs that share no prompt."""
 
     typed = False
@@ -46,12 +46,12 @@ class StoredDuels:
     def __init__(self, replies: pl.DataFrame, options: RunOptions) -> None:
         self._replies: dict[str, dict[int, list[dict[str, Any]]]] = defaultdict(lambda: defaultdict(list))
         questions: dict[tuple[str | None, ...], int] = {}
-        for row in shared_questions(replies, options.limit, options.seed).iter_rows(named=True):
+        for row in sample_shared_questions(replies, options.limit, options.seed).iter_rows(named=True):
             question = questions.setdefault(tuple(row[key] for key in QUESTION), len(questions))
             self._replies[row["model"]][question].append(row)
         self.models = sorted(self._replies)
-        if not 2 <= len(self.models) <= MOST_MODELS:
-            raise InputError(f"Voting needs replies to the same item from 2 to {MOST_MODELS:,} models. Or give -m.")
+        if not 2 <= len(self.models) <= MAX_MODELS:
+            raise InputError(f"Voting needs replies to the same item from 2 to {MAX_MODELS:,} models. Or give -m.")
         self.tasks = {task for task, *_ in questions}
         cells = np.array([(who, one) for who, model in enumerate(self.models) for one in self._replies[model]])
         answered = sparse.csr_array((np.ones(len(cells)), tuple(cells.T)))
@@ -60,7 +60,7 @@ class StoredDuels:
     def opened(self) -> AbstractAsyncContextManager[None]:
         return nullcontext()
 
-    async def draw(self, a: str, b: str, prompt: str | None, rng: random.Random) -> Duel:
+    async def draw(self, a: str, b: str, prompt: str | None, rng: random.Random) -> ReplyPair:
         question = rng.choice(list(self._replies[a].keys() & self._replies[b].keys()))
         first, second = (rng.choice(self._replies[model][question]) for model in (a, b))
         # Models may have their own wording of a prompt, so the one shown must not depend on the sides.
@@ -70,7 +70,7 @@ class StoredDuels:
         return {**shared, "prompt": wording, **sides}
 
 
-class LiveDuels:
+class LivePairs:
     """Calls are cached, retried and kept within the budget. With `typed`, voters write the prompts."""
 
     def __init__(self, models: Any, task: TaskSpec | None, options: RunOptions) -> None:
@@ -91,7 +91,7 @@ class LiveDuels:
         async with Session(self._catalog, self._options, scope) as self._session:
             yield
 
-    async def draw(self, a: str, b: str, prompt: str | None, rng: random.Random) -> Duel:
+    async def draw(self, a: str, b: str, prompt: str | None, rng: random.Random) -> ReplyPair:
         calls, sample = self._session.calls, rng.randrange(self._options.samples)
         if self._lineup:
             position = rng.randrange(len(self._lineup.items))
@@ -103,13 +103,13 @@ class LiveDuels:
         answered = await together(self._answer(episode) for episode in episodes)
         self._session.writer.flush()
         if not all(answered):
-            raise NoDuel("A model did not reply. Try again; the server's terminal gives the cause.")
-        duel = {"task": item.task, "item": item.id, "cluster": item.cluster, "prompt": item.prompt}
+            raise NoPairError("A model did not reply. Try again; the server's terminal gives the cause.")
+        replies = {"task": item.task, "item": item.id, "cluster": item.cluster, "prompt": item.prompt}
         for side, episode in zip("ab", episodes, strict=True):
             version = episode.reply.version
             named = version and version not in episode.model and not episode.model.startswith("hf/")
-            duel |= {f"output_{side}": episode.text, f"via_{side}": version if named else None}
-        return duel
+            replies |= {f"output_{side}": episode.text, f"via_{side}": version if named else None}
+        return replies
 
     async def _answer(self, episode: Episode) -> bool:
         try:
@@ -130,11 +130,11 @@ class LiveDuels:
         return dict(self._lineup.settings[model]) if self._lineup else {**self._options.settings, **own}
 
 
-Duels: TypeAlias = StoredDuels | LiveDuels
+PairSource: TypeAlias = StoredPairs | LivePairs
 
 
 def _typed_item(prompt: str | None) -> Item:
     text = (prompt or "").replace("\r\n", "\n").strip()
-    if not 0 < len(text) <= LONGEST_PROMPT:
-        raise InputError(f"Write a prompt of at most {LONGEST_PROMPT:,} characters.")
+    if not 0 < len(text) <= MAX_PROMPT_LENGTH:
+        raise InputError(f"Write a prompt of at most {MAX_PROMPT_LENGTH:,} characters.")
     return Item(digest(text).hex()[:16], text, task=TYPED_TASK)

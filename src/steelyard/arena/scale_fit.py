@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steelyard.arena.stats.cycles import misfit
+from steelyard.arena.stats.cycles import measure_misfit
 from steelyard.arena.votes import Clusters, Votes
 from steelyard.records.display import Table, p_value, percent
 from steelyard.records.results import Notice
@@ -14,7 +14,7 @@ _PAIRS_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Surprise:
+class MisfitPair:
     """A pair in which `a` won more of the decisive votes than one scale predicts."""
 
     a: str
@@ -31,7 +31,7 @@ class ScaleFit:
     p: float | None
     fits: bool
     cycles: Sequence[Sequence[str]]
-    surprises: Sequence[Surprise]
+    surprises: Sequence[MisfitPair]
 
     def notices(self, advice: str) -> list[Notice]:
         if self.fits:
@@ -47,14 +47,14 @@ class ScaleFit:
         return Table(("model", "against", "decisive votes", "won", "predicted"), rows, "Pairs that fit worst")
 
 
-def scale_fit(votes: Votes, clusters: Clusters, alpha: float) -> ScaleFit:
-    names, found = votes.models, misfit(votes.coded.without_features(), clusters.all, alpha)
+def check_scale_fit(votes: Votes, clusters: Clusters, alpha: float) -> ScaleFit:
+    names, found = votes.models, measure_misfit(votes.coded.without_features(), clusters.all, alpha)
     fits = found.p is None or found.p > alpha
     worst = [] if fits else np.argsort(-found.z, axis=None)[:_PAIRS_SHOWN].tolist()
     surprises = []
     for a, b in (divmod(int(cell), len(names)) for cell in worst):
         if found.z[a, b] > 1:
             met = int(found.wins[a, b] + found.wins[b, a])
-            surprises.append(Surprise(names[a], names[b], met, found.wins[a, b] / met, found.expected[a, b]))
+            surprises.append(MisfitPair(names[a], names[b], met, found.wins[a, b] / met, found.expected[a, b]))
     cycles = [[names[place] for place in cycle] for cycle in found.cycles]
     return ScaleFit(p=found.p, fits=fits, cycles=cycles, surprises=surprises)

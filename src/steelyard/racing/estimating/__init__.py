@@ -1,0 +1,1 @@
+"""Estimate a score or a rare rate with fewer calls."""

@@ -1,0 +1,1 @@
+"""Check written claims about models against their scores."""

@@ -1,0 +1,1 @@
+"""Other rankings of the same scores. None is the default: each answers a question of its own."""
