@@ -26,7 +26,7 @@ def test_llmfao_matches_evalica(cli):
     sides = {"model_a": evalica.Winner.X, "model_b": evalica.Winner.Y, "tie": evalica.Winner.Draw}
     winners = [sides[winner] for winner in votes["winner"]]
     theirs = np.log(
-        evalica.rank_by_bradley_terry(
+        evalica.bradley_terry(
             list(votes["model_a"]), list(votes["model_b"]), winners, tolerance=1e-10, limit=10_000
         ).scores
     )
@@ -387,3 +387,9 @@ def test_a_model_with_one_vote_does_not_lead():
     result = steelyard.arena_rank(votes.with_columns(item=pl.int_range(pl.len()) % 30))
     assert result.conclusion.startswith("There are too few votes to place new (1 vote). Of the rest, a leads")
     assert (result.models[0].model, result.models[0].low, result.models[0].high) == ("new", None, None)
+
+
+def test_dml_says_how_ties_were_counted():
+    table = tallied(("A", "B", 6), ("B", "A", 4))
+    assert "a tie as half" in steelyard.arena_rank(table, method="dml").method
+    assert "decisive votes only" in steelyard.arena_rank(table, method="dml", ties="drop").method

@@ -49,7 +49,7 @@ def coverage(runs, count, reliability, reach):
 
 @pytest.mark.parametrize("design", DESIGNS)
 def test_intervals_cover(design):
-    # The bar allows for the error of so few runs. docs/arena.md has longer ones.
+    # The bar allows for the error of so few runs. docs/measurements.md has longer ones.
     assert coverage(15, *DESIGNS[design]).min() >= 0.9
 
 

@@ -4,12 +4,14 @@ import pytest
 from scipy import stats
 
 import steelyard
+from steelyard.racing.estimating.methods import METHODS, EstimateKeywords
 from steelyard.racing.stats.one_step import one_step_scores
 from steelyard.racing.stats.rare import estimate_rare_rate
 from steelyard.records.errors import InputError
 from steelyard.stats.means import mean_interval
 from steelyard.stats.representative import picked_unfairly
 from support.data import codes, table
+from support.method_keywords import method_keywords
 
 TAIL = stats.binom.sf(6, 20, 0.06)
 
@@ -150,3 +152,7 @@ def test_one_step_takes_blanks_and_warns_of_draws_that_differ():
     frame = pl.DataFrame(columns).fill_nan(None)
     assert codes(steelyard.estimate("one-step", frame, signal="holed")) == ["blank_signal"]
     assert "not_random" in codes(steelyard.estimate("one-step", frame, signal="shifted"))
+
+
+def test_the_keywords_match_the_methods():
+    assert EstimateKeywords.__annotations__ == method_keywords(METHODS)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from steelyard.arena.standings import Strength, add_fixed_prompt_ranks, build_standings, compute_rank_ranges
+from steelyard.arena.standings import Strength, build_standings, compute_ranks
 from steelyard.arena.stats.borda import FOLDS, WinRates, estimate_win_rates, to_strengths
 from steelyard.arena.stats.comparisons import WinGraph
 from steelyard.arena.votes import Clusters, Votes, find_vote_column
@@ -34,14 +34,13 @@ def rank_by_win_rate(
     strengths, se, reach = _implied_strengths(found, graph, slack, alpha)
     # Holm's first test is at this level.
     covariances = found.widen(2 * alpha / (size * (size - 1)))
-    ranks = compute_rank_ranges(rates, covariances, alpha, graph.component, slack)
+    ranks = compute_ranks(rates, covariances, clusters, graph, alpha, slack)
     graph = replace(graph, open_below=low < 1e-9, open_above=high > 1 - 1e-9)
-    rows = build_standings(votes.models, votes.coded, graph, strengths, se, reach, ranks)
+    rows = build_standings(votes, graph, strengths, se, reach, ranks)
     rows = [
         replace(row, win_rate=float(rate), win_rate_low=float(lower), win_rate_high=float(upper))
         for row, rate, lower, upper in zip(rows, rates.clip(0, 1), low, high, strict=True)
     ]
-    rows = add_fixed_prompt_ranks(rows, rates, covariances, clusters, alpha, slack)
     notices = _notices(votes, found.unseen, found.heaviest, bool(np.isfinite(strengths).all()))
     method = (
         f"After DMLRank: each model's chance of beating a random opponent among these models, with {tie_rule}, "

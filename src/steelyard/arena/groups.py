@@ -49,9 +49,8 @@ def arena_groups(
     votes = load_votes(source, chosen, split_by="rater" if by == "rater" else "criterion")
     by = find_vote_column(votes, by, "--by")
     if (blank := votes.table[by].is_null().to_numpy()).any() and not blank.all():
-        votes = votes.select(~blank).with_notices(
-            Notice("no_group", f"Votes with no {by} are left out: {blank.sum():,}.")
-        )
+        notice = Notice("no_group", f"Votes with no {by} are left out: {blank.sum():,}.")
+        votes = votes.select(~blank).with_notices(notice)
     criteria, places = votes.labels("criterion") if votes.has("criterion") and by != "criterion" else ([""], None)
     if len(criteria) > MAX_CRITERIA:
         raise InputError(f"The votes have {len(criteria):,} criteria, and the limit is {MAX_CRITERIA}.")

@@ -7,7 +7,7 @@ from typing import Unpack
 import numpy as np
 
 from steelyard.analysis.sources import Source
-from steelyard.arena import standings as board
+from steelyard.arena import standings
 from steelyard.arena.standings import Strength
 from steelyard.arena.stats.comparisons import Comparisons, WinGraph
 from steelyard.arena.stats.jury import JuryFit, fit_jury
@@ -88,7 +88,7 @@ class Jury(Result):
         judged = " ".join([f"Judges shown to be reliable: {reliable} of {len(self.judges)}.", *found])
         if len(self.models) == 2:
             judged = f"With two models, reliability only says how often a judge picks the favourite. {judged}"
-        return f"{judged} {board.describe_leader(self.models, self.votes)}"
+        return f"{judged} {standings.describe_leader(self.models, self.votes)}"
 
     def blocks(self) -> list[Block]:
         level = f"{display.level(self.alpha)} interval"
@@ -106,8 +106,8 @@ class Jury(Result):
         return [
             IntervalChart("Judges", estimates, "reliability (1 is the usual judge)", 0),
             Table(("judge", "votes", "reliability", level, "agreement", "picks first", "verdict"), rows, "Judges"),
-            board.leaderboard_chart(self.models),
-            board.leaderboard_table(self.models, self.alpha, "Models"),
+            standings.leaderboard_chart(self.models),
+            standings.leaderboard_table(self.models, self.alpha, "Models"),
             Paragraph(self.method, aside=True),
         ]
 
@@ -125,13 +125,10 @@ def arena_jury(source: Source = None, *, alpha: float = 0.05, **options: Unpack[
     votes.require_connected("A jury")
     clusters = Clusters.of(votes, chosen.cluster, raters=False)
     fitted = fit_jury(_soft_outcomes(votes), judge, clusters.all)
-    margin, graph = fitted.covariances.margin(alpha), WinGraph.of(votes.coded.wins())
-    ranks = board.compute_rank_ranges(fitted.strengths, fitted.covariances, alpha, graph.component)
-    rows = board.build_standings(
-        votes.models, votes.coded, graph, fitted.strengths, fitted.covariances.se, margin, ranks
-    )
-    rows = board.add_fixed_prompt_ranks(rows, fitted.strengths, fitted.covariances, clusters, alpha)
-    notices += board.unbounded_gap_notices(votes, graph, rows, "A penalty keeps the strengths finite.")
+    strengths, covariances, graph = fitted.strengths, fitted.covariances, WinGraph.of(votes.coded.wins())
+    ranks = standings.compute_ranks(strengths, covariances, clusters, graph, alpha)
+    rows = standings.build_standings(votes, graph, strengths, covariances.se, covariances.margin(alpha), ranks)
+    notices += standings.unbounded_gap_notices(votes, graph, rows, "A penalty keeps the strengths finite.")
     notices += [*position_notices(votes), *_weak_evidence_notices(rows, fitted)]
     measurable = all(notice.code != _NO_GAPS for notice in notices)
     correlation, adjusted, counts = fitted.agreement, holm(fitted.agreement_p), np.bincount(judge)
@@ -159,7 +156,7 @@ def arena_jury(source: Source = None, *, alpha: float = 0.05, **options: Unpack[
         f"{clusters.description}. {_describe_weights(fitted, names)}",
         alpha=alpha,
         warnings=(*votes.notices, *clusters.notices, *notices, _CAVEAT),
-        models=board.best_first(rows),
+        models=standings.best_first(rows),
         judges=sorted(judges, key=lambda one: -one.reliability),
         votes=len(votes.table),
         weighted=fitted.weighted,

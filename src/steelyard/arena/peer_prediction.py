@@ -175,10 +175,8 @@ async def _score_with_expert(
     if panel.questions["prompt"].has_nulls():
         raise InputError("The expert must see each question, and some replies have no `prompt`.")
     if long := int((panel.replies["output"].str.len_chars() > MAX_REPLY_LENGTH).sum()):
-        cut = counted(long, "reply", "replies")
-        notices.append(
-            Notice("replies_cut", f"The expert saw only the first {MAX_REPLY_LENGTH:,} characters of {cut}.")
-        )
+        message = f"The expert saw only the first {MAX_REPLY_LENGTH:,} characters of"
+        notices.append(Notice("replies_cut", f"{message} {counted(long, 'reply', 'replies')}."))
     scores = np.full((len(panel.models), len(panel.questions)), np.nan)
     async with Session(catalog, options, "peer prediction") as session:
         session.calls.route(expert)

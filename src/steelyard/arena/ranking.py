@@ -7,7 +7,7 @@ from typing import Literal, Unpack
 import numpy as np
 
 from steelyard.analysis.sources import Source
-from steelyard.arena import standings as board
+from steelyard.arena import standings
 from steelyard.arena.dml import rank_by_win_rate
 from steelyard.arena.scale_fit import ScaleFit, check_scale_fit
 from steelyard.arena.standings import Strength
@@ -54,10 +54,11 @@ class ArenaRanking(Result):
     @property
     def conclusion(self) -> str:
         cycle = " Preferences run in a cycle, so no single order describes them." if self.scale.cycles else ""
-        return board.describe_leader(self.models, self.votes) + cycle
+        return standings.describe_leader(self.models, self.votes) + cycle
 
     def blocks(self) -> list[Block]:
-        blocks: list[Block] = [board.leaderboard_chart(self.models), board.leaderboard_table(self.models, self.alpha)]
+        table = standings.leaderboard_table(self.models, self.alpha)
+        blocks: list[Block] = [standings.leaderboard_chart(self.models), table]
         if self.style:
             rows = [
                 (row.feature, number(row.effect, signed=True), interval(row.low, row.high, signed=True))
@@ -67,7 +68,7 @@ class ArenaRanking(Result):
         if self.scale.surprises:
             blocks.append(self.scale.table())
         for name, part in self.slices.items():
-            blocks.append(board.leaderboard_table(part.models, self.alpha, f"{self.by}: {name}"))
+            blocks.append(standings.leaderboard_table(part.models, self.alpha, f"{self.by}: {name}"))
         return [*blocks, Paragraph(self.method, aside=True)]
 
 
@@ -126,19 +127,16 @@ def rank_by_bradley_terry(
     """`arena_rank`, for votes that are already loaded and carry the named `features`."""
     clusters, fitted, size = Clusters.of(votes, cluster), fit(votes.coded), len(votes.models)
     covariances, graph = fitted.covariances(votes.coded, clusters.all), fitted.graph
-    margin, ranks = (
-        covariances.margin(alpha),
-        board.compute_rank_ranges(fitted.strengths, covariances, alpha, graph.component),
-    )
-    rows = board.build_standings(votes.models, fitted.cells, graph, fitted.strengths, covariances.se, margin, ranks)
-    rows = board.add_fixed_prompt_ranks(rows, fitted.strengths, covariances, clusters, alpha)
+    margin = covariances.margin(alpha)
+    ranks = standings.compute_ranks(fitted.strengths, covariances, clusters, graph, alpha)
+    rows = standings.build_standings(votes, graph, fitted.strengths, covariances.se, margin, ranks)
     if features:
         uncontrolled = fit(votes.coded.without_features()).strengths
         rows = [replace(row, raw_strength=float(raw)) for row, raw in zip(rows, uncontrolled, strict=True)]
     scale = check_scale_fit(votes, clusters, alpha)
     notices = [
         *([] if POSITION in features else position_notices(votes)),
-        *board.unbounded_gap_notices(votes, graph, rows, "Firth's penalty keeps the strengths finite."),
+        *standings.unbounded_gap_notices(votes, graph, rows, "Firth's penalty keeps the strengths finite."),
         *scale.notices("The order then depends on which pairs were asked; with --method dml it does not."),
     ]
     for column, one in zip(clusters.codes, covariances.candidates[1:], strict=False):
@@ -152,7 +150,7 @@ def rank_by_bradley_terry(
         method=_describe_method(clusters, features, ties, size),
         alpha=alpha,
         warnings=(*votes.notices, *clusters.notices, *notices),
-        models=board.best_first(rows),
+        models=standings.best_first(rows),
         votes=len(votes.table),
         ties=int((votes.coded.y == 0.5).sum()),
         scale=scale,
@@ -174,7 +172,7 @@ def _rank_by_dml(
         method=method,
         alpha=alpha,
         warnings=(*votes.notices, *clusters.notices, *position_notices(votes), *notices),
-        models=board.best_first(rows),
+        models=standings.best_first(rows),
         votes=len(votes.table),
         ties=int((votes.coded.y == 0.5).sum()),
         scale=scale,

@@ -72,9 +72,8 @@ def _as_json(handler: Callable[[web.Request], Awaitable[Any]]) -> Callable[[web.
 async def api_ballot(request: web.Request) -> dict[str, Any]:
     fields = await _read_fields(request)
     rater, group = _identify_voter(request, fields).values()
-    return await _visible_fields(
-        request, await request.app[POLL].new_ballot(rater, group, _text_field(fields, "prompt"))
-    )
+    key = await request.app[POLL].new_ballot(rater, group, _text_field(fields, "prompt"))
+    return await _visible_fields(request, key)
 
 
 @routes.post("/api/vote")

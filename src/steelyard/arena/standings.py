@@ -1,20 +1,21 @@
 """Rows of a leaderboard from votes, which every method shares."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from steelyard.arena.stats.comparisons import Comparisons, WinGraph
+from steelyard.arena.stats.comparisons import WinGraph
 from steelyard.arena.stats.sandwich import Covariances
 from steelyard.arena.votes import Clusters, Votes
 from steelyard.records import display
 from steelyard.records.display import Estimate, IntervalChart, Table, counted, number
 from steelyard.records.errors import listing
 from steelyard.records.results import Notice, finite
-from steelyard.stats import multiplicity
 from steelyard.stats.means import Codes, Floats
+from steelyard.stats.multiplicity import settled_ranks
 
 ELO_CENTRE, ELO_PER_LOG_ODDS = 1000, 400 / math.log(10)
 _PROMPTS = ("item", "cluster")
@@ -68,52 +69,38 @@ def elo(strength: float | None) -> float | None:
     return None if strength is None else ELO_CENTRE + ELO_PER_LOG_ODDS * strength
 
 
-def compute_rank_ranges(
-    values: Floats, covariances: Covariances, alpha: float, component: Codes, slack: Floats | None = None
-) -> tuple[Codes, Codes]:
-    """Simultaneous rank ranges within each component (Holm). `slack` is each value's largest possible bias."""
+def compute_ranks(
+    values: Floats, covariances: Covariances, clusters: Clusters, graph: WinGraph, alpha: float, slack: Any = 0
+) -> dict[str, Codes]:
+    """The rank fields of `Strength`. `slack` is each value's largest possible bias.
+
+    The ranks on these prompts alone are added if most models could be best on new prompts, and fewer on these.
+    """
+    component = graph.component
     a, b = np.nonzero(np.triu(component[:, None] == component, 1))
-    gaps = values[a] - values[b]
-    sure = np.abs(gaps) if slack is None else (np.abs(gaps) - slack[a] - slack[b]).clip(0)
-    best, worst = multiplicity.settled_ranks(len(values), a, b, gaps, covariances.gap_p(a, b, sure), alpha)
-    return best, worst - len(values) + np.bincount(component)[component]
+    gaps, bias = values[a] - values[b], np.broadcast_to(slack, len(values))
+    certain_gaps = (np.abs(gaps) - bias[a] - bias[b]).clip(0)
 
+    def rank_ranges(covariances: Covariances) -> tuple[Codes, Codes]:
+        best, worst = settled_ranks(len(values), a, b, gaps, covariances.gap_p(a, b, certain_gaps), alpha)
+        return best, worst - len(values) + np.bincount(component)[component]
 
-def add_fixed_prompt_ranks(
-    rows: list[Strength],
-    values: Floats,
-    covariances: Covariances,
-    clusters: Clusters,
-    alpha: float,
-    slack: Floats | None = None,
-) -> list[Strength]:
-    """Add the ranks on these prompts alone, if most models could be best on new ones and fewer could be here."""
-    rivals = sum(row.rank_low == 1 for row in rows)
-    if 2 * rivals <= len(rows) or not set(_PROMPTS) & set(clusters.codes):
-        return rows
-    voters = [
-        one for name, one in zip(clusters.codes, covariances.candidates[1:], strict=False) if name not in _PROMPTS
-    ]
-    component = np.array([row.component for row in rows])
-    best, worst = compute_rank_ranges(
-        values, Covariances([covariances.candidates[0], *voters]), alpha, component, slack
-    )
-    if (best == 1).sum() >= rivals:
-        return rows
-    ranks = zip(rows, best.tolist(), worst.tolist(), strict=True)
-    return [replace(row, rank_low_here=low, rank_high_here=high) for row, low, high in ranks]
+    best, worst = rank_ranges(covariances)
+    ranks, rivals = {"rank_low": best, "rank_high": worst}, (best == 1).sum()
+    if 2 * rivals > len(values) and set(_PROMPTS) & set(clusters.codes):
+        independent, *clustered = covariances.candidates
+        voters = [one for name, one in zip(clusters.codes, clustered, strict=False) if name not in _PROMPTS]
+        best, worst = rank_ranges(Covariances([independent, *voters]))
+        if (best == 1).sum() < rivals:
+            ranks |= {"rank_low_here": best, "rank_high_here": worst}
+    return ranks
 
 
 def build_standings(
-    models: Sequence[str],
-    cells: Comparisons,
-    graph: WinGraph,
-    strengths: Floats,
-    se: Floats,
-    margin: Floats,
-    ranks: tuple[Codes, Codes],
+    votes: Votes, graph: WinGraph, strengths: Floats, se: Floats, margin: Floats, ranks: Mapping[str, Codes]
 ) -> list[Strength]:
-    """A row for each of `models`, in their order."""
+    """A row for each of `votes.models`, in their order."""
+    cells = votes.coded.without_features().merge_rows()
     won, tied, lost = (cells.times * (cells.y == outcome) for outcome in (1, 0.5, 0))
     records = np.column_stack([cells.per_model(won, lost), cells.per_model(tied, tied), cells.per_model(lost, won)])
     rows = []
@@ -125,7 +112,7 @@ def build_standings(
             low = high = None
         rows.append(
             Strength(
-                model=models[place],
+                model=votes.models[place],
                 strength=strength,
                 low=low,
                 high=high,
@@ -133,13 +120,12 @@ def build_standings(
                 rating=elo(strength),
                 rating_low=elo(low),
                 rating_high=elo(high),
-                rank_low=int(ranks[0][place]),
-                rank_high=int(ranks[1][place]),
                 votes=wins + ties + losses,
                 wins=wins,
                 ties=ties,
                 losses=losses,
                 component=int(graph.component[place]),
+                **{name: int(values[place]) for name, values in ranks.items()},
             )
         )
     return rows

@@ -99,19 +99,14 @@ def _make_race(source: ScoreSource, goal: RaceRequest, schedule: str, history: H
     if goal.require:
         if len(source.given) != 2:
             raise InputError("--require compares two models. Name them in order: -m NEW -m OLD.")
-        return goals.GateGoal(
-            options, source.models.index(source.given[0]), None if goal.require == "better" else margin
-        )
+        first = source.models.index(source.given[0])
+        return goals.GateGoal(options, first, None if goal.require == "better" else margin)
     if goal.top and goal.top >= count:
         raise InputError(f"--top must be below the number of models, which is {count:,}.")
     if goal.name == "top":
         return goals.TopGoal(options, goal.top or 1)
     if goal.margin:
         return (goals.CheapestGoal if goal.cheapest else goals.WithinGoal)(options, margin)
-    return (
-        goals.BestGoal(options)
-        if goal.max_calls is None
-        else StagedRace(options)
-        if schedule == "fc2fb"
-        else SuccessiveHalving(options)
-    )
+    if goal.max_calls is None:
+        return goals.BestGoal(options)
+    return StagedRace(options) if schedule == "fc2fb" else SuccessiveHalving(options)

@@ -137,6 +137,7 @@ def cluster(
     # A model's figures are for its own items, but the order must not reward it for having had easy ones.
     handicap = (model_means(matrix) - np.nanmean(matrix.values, axis=1)).round(12)
     order = sorted(range(len(rows)), key=lambda at: -matrix.sign * (rows[at].mean + handicap[at]))
+    repeated = [PromptCluster(items, example) for _, items, example in groups.rows() if len(items) > 1]
     effective = [row.effective_items for row in rows if row.effective_items]
     return Dependence(
         method=(
@@ -151,9 +152,7 @@ def cluster(
         similarity=round(levels[best], 6),
         effective_items=float(np.median(effective)) if effective else None,
         models=[rows[at] for at in order],
-        groups=sorted(
-            (PromptCluster(*row[1:]) for row in groups.rows() if len(row[1]) > 1), key=lambda one: -len(one.items)
-        ),
+        groups=sorted(repeated, key=lambda one: -len(one.items)),
     )
 
 

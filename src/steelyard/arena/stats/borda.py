@@ -84,9 +84,8 @@ def estimate_win_rates(
     each = 1 / votes.per_model(votes.times, votes.times)
     least = votes.gram(weights**2 * (each[votes.a] + each[votes.b]) / 4)
     independent = bread @ (scores.T @ scores).toarray() @ bread.T + least
-    covariances = Covariances(
-        [Covariance.exact(independent), *cluster_covariances(votes, weights**2, scores, bread, clusterings)]
-    )
+    clustered = cluster_covariances(votes, weights**2, scores, bread, clusterings)
+    covariances = Covariances([Covariance.exact(independent), *clustered])
     lacking, guessed = (shares @ (unseen * value).sum(axis=2) / (size - 1) for value in (1, by_context))
     trials = _trials(votes, weights, rates.clip(0, 1), np.diag(independent))
     return WinRates(rates, covariances, lacking, guessed, float(2 / (sampled.min() * size * (size - 1))), trials)

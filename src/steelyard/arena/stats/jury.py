@@ -112,9 +112,8 @@ def fit_jointly(
     fitted_variance = slopes**2 * votes.quadratic(inverse) + gaps**2 * np.diag(inverse)[size:][judge]
     squares = squared_residuals(votes.y, p, fitted_variance, separated)
     independent = inverse @ (_gram(design, squares) + np.diag(precision)) @ inverse
-    dependent = cluster_covariances(
-        votes, weights * slopes**2, sparse.diags_array(votes.y - p) @ design, inverse, clusterings
-    )
+    scores = sparse.diags_array(votes.y - p) @ design
+    dependent = cluster_covariances(votes, weights * slopes**2, scores, inverse, clusterings)
     return values, Covariances([Covariance.exact(independent), *dependent])
 
 

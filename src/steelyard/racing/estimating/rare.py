@@ -84,10 +84,8 @@ def estimate_rare(
     if not (weight or log_weight):
         log_weight = "log_weight" if "log_weight" in table.columns else None
         weight = "weight" if "weight" in table.columns and not log_weight else None
-    rows = [
-        _model_row(model, own, _weights(own, weight, log_weight), alpha)
-        for model, own in split_by_model(scores).items()
-    ]
+    tables = split_by_model(scores)
+    rows = [_model_row(model, own, _weights(own, weight, log_weight), alpha) for model, own in tables.items()]
     notices = list(scores.notices)
     if unsupported := [row.model for row in rows if row.high is None]:
         message = (

@@ -4,15 +4,7 @@ import math
 
 import numpy as np
 
-from steelyard.racing.stats.sampler import (
-    MIN_ROUND,
-    ROUND_GROWTH,
-    TOLERANCE,
-    Cells,
-    Mask,
-    ObservedScores,
-    SamplerOptions,
-)
+from steelyard.racing.stats.sampler import TOLERANCE, Cells, Mask, ObservedScores, SamplerOptions, round_size
 from steelyard.stats.means import Codes, Floats
 
 _FACTORS = 8
@@ -93,7 +85,7 @@ class WidthSampler:
         if not len(models):
             return None
         done = int(self.observed.counts[models[0]])
-        count = max(done // ROUND_GROWTH, math.ceil(MIN_ROUND / len(models)))
+        count = round_size(done, len(models))
         items = self._order[done : done + int(min(count, (self._max_cells - len(self.observed.cells)) / len(models)))]
         self._asked = Cells(np.tile(models, len(items)), np.repeat(items, len(models)))
         return self._asked or None

@@ -36,9 +36,8 @@ class BestGoal(Race):
     def review(self) -> None:
         self.out |= np.isinf(self._wealth)
         if self.live.any():
-            self.out |= self.certainly_behind(
-                int(np.argmax(np.where(self.live, self.observed.low_total, -1))), self._lead
-            )
+            leader = int(np.argmax(np.where(self.live, self.observed.low_total, -1)))
+            self.out |= self.certainly_behind(leader, self._lead)
 
 
 class OpponentTests:

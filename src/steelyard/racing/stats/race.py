@@ -7,15 +7,7 @@ import numpy as np
 
 from steelyard.racing.stats.betting import AimedBet, Claim, Draws, PairedBet, draw, settle_bet
 from steelyard.racing.stats.forecast import Forecast
-from steelyard.racing.stats.sampler import (
-    MIN_ROUND,
-    ROUND_GROWTH,
-    TOLERANCE,
-    Cells,
-    Mask,
-    ObservedScores,
-    SamplerOptions,
-)
+from steelyard.racing.stats.sampler import MIN_ROUND, TOLERANCE, Cells, Mask, ObservedScores, SamplerOptions, round_size
 from steelyard.stats.means import Codes, Floats
 
 # Every model gets this many items before any is made to wait.
@@ -61,10 +53,8 @@ class Race:
     @property
     def likely_total(self) -> Floats:
         """The forecast totals, with failed calls scored like each model's others."""
-        observed = self.observed
-        return np.asarray(
-            self.forecast.total + observed.likely_missed * observed.items / np.maximum(observed.counts, 1)
-        )
+        missed = self.observed.likely_missed * self.observed.items / np.maximum(self.observed.counts, 1)
+        return np.asarray(self.forecast.total + missed)
 
     def pick(self, total: Floats) -> list[int]:
         """The answer, going by these forecasts of the totals."""
@@ -77,11 +67,9 @@ class Race:
     @property
     def tied(self) -> list[int]:
         """The models that tie for the last winning place, if nothing else keeps the race from a decision."""
-        observed, last = self.observed, self.chosen[-1:]
-        known = observed.ceiling - observed.low_total <= TOLERANCE
-        level = (
-            ~self.out & known & np.isclose(observed.low_total, observed.low_total[last or 0], rtol=0, atol=TOLERANCE)
-        )
+        total, last = self.observed.low_total, self.chosen[-1:]
+        known = self.observed.ceiling - total <= TOLERANCE
+        level = ~self.out & known & np.isclose(total, total[last or 0], rtol=0, atol=TOLERANCE)
         if self.decided or level.sum() < 2 or not level[last].all():
             return []
         above = np.flatnonzero(~self.out & ~level).tolist()
@@ -155,9 +143,7 @@ class Race:
 
     def batch(self, models: Codes) -> int:
         """How many items each of these models gets in a round."""
-        return max(
-            int(np.median(self.observed.counts[models])) // ROUND_GROWTH, math.ceil(MIN_ROUND / (len(models) + 1))
-        )
+        return round_size(int(np.median(self.observed.counts[models])), len(models) + 1)
 
     def _search_width(self) -> int:
         """How many models the search still follows: it halves each time that their items double."""

@@ -1,5 +1,6 @@
 """What all sequential samplers share: their interface, their options and the scores observed so far."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -12,8 +13,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 # Totals closer than this are equal: sums of fractions differ by rounding.
 TOLERANCE = 1e-8
-# A round has enough calls to keep a server busy. It grows by a share of the items so far, so few calls are wasted.
-MIN_ROUND, ROUND_GROWTH = 16, 24
+MIN_ROUND, _ROUND_GROWTH = 16, 24
 
 
 @dataclass(frozen=True)
@@ -136,6 +136,11 @@ class Sampler(Protocol):
     @property
     def live(self) -> Mask:
         """The models that are still in."""
+
+
+def round_size(done: int, models: int) -> int:
+    """Items for each model in a round: enough to keep a server busy, but few beside those `done`, to waste little."""
+    return max(done // _ROUND_GROWTH, math.ceil(MIN_ROUND / models))
 
 
 def replay(sampler: Sampler, low: Floats, high: Floats | None = None) -> None:

@@ -97,9 +97,8 @@ class _TimedScores:
     def _values(self, score: Floats, latency: Floats, seconds: Floats) -> Floats:
         if self.utility == "stream":
             limits = seconds[:, None, None]
-            return stream_utility(
-                score, latency, np.full_like(limits, self.interval) if self.interval else limits, limits
-            )
+            intervals = np.full_like(limits, self.interval) if self.interval else limits
+            return stream_utility(score, latency, intervals, limits)
         if self.utility == "decay":
             return np.array([decay_utility(score, latency, limit) for limit in seconds])
         return np.array([budget_utility(score, latency, limit, self.fallback) for limit in seconds])
