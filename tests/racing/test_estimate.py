@@ -4,12 +4,14 @@ import pytest
 from scipy import stats
 
 import steelyard
+from steelyard.racing.estimating.methods import METHODS, EstimateKeywords
 from steelyard.racing.stats.one_step import one_step_scores
-from steelyard.racing.stats.rare import rare_rate
+from steelyard.racing.stats.rare import estimate_rare_rate
 from steelyard.records.errors import InputError
 from steelyard.stats.means import mean_interval
 from steelyard.stats.representative import picked_unfairly
 from support.data import codes, table
+from support.method_keywords import method_keywords
 
 TAIL = stats.binom.sf(6, 20, 0.06)
 
@@ -67,7 +69,7 @@ def test_one_step_reads_verdicts_as_categories_or_numbers(cli):
 def test_importance_sampling_covers_a_rare_rate_and_a_bad_proposal_gets_no_interval():
     rng = np.random.default_rng(0)
     draws = [flagged(rng, 0.35) for _ in range(600)] + [flagged(rng, 0.7) for _ in range(50)]
-    found = [rare_rate(hits, np.exp(logs), np.arange(500)) for hits, logs in draws]
+    found = [estimate_rare_rate(hits, np.exp(logs), np.arange(500)) for hits, logs in draws]
     assert np.mean([one.low <= TAIL <= one.high for one in found[:600]]) > 0.93
     assert np.mean([one.rate for one in found[:600]]) == pytest.approx(TAIL, rel=0.015)
     assert all(np.isnan(one.high) for one in found[600:])
@@ -150,3 +152,7 @@ def test_one_step_takes_blanks_and_warns_of_draws_that_differ():
     frame = pl.DataFrame(columns).fill_nan(None)
     assert codes(steelyard.estimate("one-step", frame, signal="holed")) == ["blank_signal"]
     assert "not_random" in codes(steelyard.estimate("one-step", frame, signal="shifted"))
+
+
+def test_the_keywords_match_the_methods():
+    assert EstimateKeywords.__annotations__ == method_keywords(METHODS)

@@ -17,10 +17,10 @@ from steelyard.analysis.leaderboard import Ranking
 from steelyard.analysis.ranking import rank_scores
 from steelyard.analysis.scores import load_scores
 from steelyard.analysis.sources import Source
-from steelyard.arena.replies import QUESTION, reply_table, shared_questions
-from steelyard.arena.stats.comparisons import Flags
-from steelyard.arena.stats.peer_table import table_scores
-from steelyard.arena.votes import names_in
+from steelyard.arena.replies import QUESTION, load_replies, sample_shared_questions
+from steelyard.arena.stats.comparisons import Mask
+from steelyard.arena.stats.peer_table import score_by_counts
+from steelyard.arena.votes import split_names
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.progress import CallCounts, Progress
 from steelyard.engine.session import Session
@@ -36,12 +36,12 @@ from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import Loaded
 from steelyard.stats.means import Floats
 
-LONGEST_REPLY = 1500
-_MOST_OPTIONS = 30
+MAX_REPLY_LENGTH = 1500
+_MAX_OPTIONS = 30
 _BLIND = "{question}"
 _INFORMED = "{question}\n\nSomeone else answered:\n{answer}\n\nNow give your own answer."
 _ITEMS_FOR_A_CELL = 15
-_LIMITS = (
+_CAVEAT = (
     "information_not_truth: This measures how well a reply predicts other models' replies, not whether it is right. "
     "Models that collude or share a bias raise each other's scores; put related ones in one --family."
 )
@@ -71,12 +71,12 @@ class Informativeness(CallCounts, Ranking):
 
 @dataclass(frozen=True)
 class _Panel:
-    """`replies` has each model's first reply to each of `questions`, with their places as `who` and `where`."""
+    """`replies` has each model's first reply to each of `questions`, with their indices as `who` and `where`."""
 
     models: Sequence[str]
     questions: pl.DataFrame
     replies: pl.DataFrame
-    independent: Flags
+    independent: Mask
 
 
 def arena_peers(
@@ -98,35 +98,36 @@ def arena_peers(
     check_alpha(alpha)
     at_least("peers", peers, 2, whole=True)
     chosen = build(SourceAndRunOptions, options)
-    loaded = reply_table(source, chosen)
-    panel, notices = _panel(loaded.table, family, chosen), list(loaded.notices)
+    loaded = load_replies(source, chosen)
+    panel, notices = _build_panel(loaded.table, family, chosen), list(loaded.notices)
     if expert is None:
-        name, progress, scores = None, Progress(), _by_table(panel, notices)
+        name, progress, scores = None, Progress(), _score_without_expert(panel, notices)
     else:
         catalog = Catalog(chosen, Path.cwd())
         name = catalog.add_all(expert)[0]
-        scores, progress = run_blocking(_by_expert(panel, catalog, name, peers, chosen, notices))
+        scores, progress = run_blocking(_score_with_expert(panel, catalog, name, peers, chosen, notices))
     table = pl.concat(
         panel.questions.select("task", "item", "variant", "cluster", model=pl.lit(model), score=pl.Series(own))
         for model, own in zip(panel.models, scores, strict=True)
-    ).with_columns(pl.col("score").fill_nan(None), metric=pl.lit("informativeness"), caveat=pl.lit(_LIMITS))
+    ).with_columns(pl.col("score").fill_nan(None), metric=pl.lit("informativeness"), caveat=pl.lit(_CAVEAT))
     table = table.drop(name for name in ("task", "variant", "cluster") if table[name].is_null().all())
     if output is not None:
         notices += write_table(table, Path(output))
     reading = SourceOptions(cluster=chosen.cluster)
     ranking = rank_scores(load_scores([table, Loaded(table.clear(), tuple(notices))], reading), alpha=alpha)
     # Log-probabilities have no bounds that a user could declare.
-    ranking = replace(ranking, warnings=tuple(one for one in ranking.warnings if one.code != "unknown_scale"))
+    warnings = tuple(one for one in ranking.warnings if one.code != "unknown_scale")
     method = (
         "Peer prediction: the mean gain in the log-probability of another model's reply from seeing this one's, "
         f"by {name or 'a table of answers to the other items'}. {ranking.method}"
     )
-    return Informativeness(**vars(replace(ranking, method=method)), **progress.counts, expert=name, table=table)
+    ranking = replace(ranking, method=method, warnings=warnings)
+    return Informativeness(**vars(ranking), **progress.counts, expert=name, table=table)
 
 
-def _panel(replies: pl.DataFrame, families: Any, options: SourceAndRunOptions) -> _Panel:
+def _build_panel(replies: pl.DataFrame, families: Any, options: SourceAndRunOptions) -> _Panel:
     replies = replies.filter(pl.col("output") != "").unique(["model", *QUESTION], keep="first", maintain_order=True)
-    replies = shared_questions(replies, options.limit, options.seed)
+    replies = sample_shared_questions(replies, options.limit, options.seed)
     models = replies["model"].unique().sort().to_list()
     if len(models) < 3:
         raise InputError("Peer prediction needs replies from three or more models to the same items.")
@@ -134,7 +135,7 @@ def _panel(replies: pl.DataFrame, families: Any, options: SourceAndRunOptions) -
     questions = questions.sort(QUESTION).with_row_index("where")
     independent = ~np.eye(len(models), dtype=bool)
     for family in as_list(families):
-        members = [family] if family in models else names_in(family)
+        members = [family] if family in models else split_names(family)
         for member in members:
             if member not in models:
                 raise InputError(f"--family: there are no replies from {member!r}. {suggest(member, models)}")
@@ -147,10 +148,10 @@ def _panel(replies: pl.DataFrame, families: Any, options: SourceAndRunOptions) -
     return _Panel(models, questions, replies, independent)
 
 
-def _by_table(panel: _Panel, notices: list[Notice]) -> Floats:
+def _score_without_expert(panel: _Panel, notices: list[Notice]) -> Floats:
     replies = panel.replies
     given = replies["output"] if replies["answer"].is_null().all() else replies["answer"].fill_null("")
-    if given.n_unique() > _MOST_OPTIONS:
+    if given.n_unique() > _MAX_OPTIONS:
         raise InputError(
             f"These replies hold {given.n_unique():,} different answers, too many for a table of counts. "
             "Name a local model to predict them, such as --expert hf/HuggingFaceTB/SmolLM2-135M-Instruct."
@@ -163,19 +164,19 @@ def _by_table(panel: _Panel, notices: list[Notice]) -> Floats:
         notices.append(Notice("few_items", message))
     answers = np.full((len(panel.models), len(panel.questions)), -1)
     answers[replies["who"].to_numpy(), replies["where"].to_numpy()] = given.rank("dense").to_numpy() - 1
-    return table_scores(answers, panel.independent)
+    return score_by_counts(answers, panel.independent)
 
 
-async def _by_expert(
+async def _score_with_expert(
     panel: _Panel, catalog: Catalog, expert: str, peers: int, options: SourceAndRunOptions, notices: list[Notice]
 ) -> tuple[Floats, Progress]:
     if not catalog.get(expert).provider.scores_continuations:
         raise InputError(f"--expert: {expert} cannot score given text. Use an hf/ model.")
     if panel.questions["prompt"].has_nulls():
         raise InputError("The expert must see each question, and some replies have no `prompt`.")
-    if long := int((panel.replies["output"].str.len_chars() > LONGEST_REPLY).sum()):
-        cut = counted(long, "reply", "replies")
-        notices.append(Notice("replies_cut", f"The expert saw only the first {LONGEST_REPLY:,} characters of {cut}."))
+    if long := int((panel.replies["output"].str.len_chars() > MAX_REPLY_LENGTH).sum()):
+        message = f"The expert saw only the first {MAX_REPLY_LENGTH:,} characters of"
+        notices.append(Notice("replies_cut", f"{message} {counted(long, 'reply', 'replies')}."))
     scores = np.full((len(panel.models), len(panel.questions)), np.nan)
     async with Session(catalog, options, "peer prediction") as session:
         session.calls.route(expert)
@@ -184,7 +185,7 @@ async def _by_expert(
         async def score(part: pl.DataFrame) -> None:
             where = part["where"][0]
             question = panel.questions.row(where, named=True)
-            texts = dict(zip(part["who"], part["output"].str.head(LONGEST_REPLY), strict=True))
+            texts = dict(zip(part["who"], part["output"].str.head(MAX_REPLY_LENGTH), strict=True))
             targets = sorted(texts, key=lambda who: digest([options.seed, question["item"], panel.models[who]]))[:peers]
             blind = None
             for who, text in texts.items():

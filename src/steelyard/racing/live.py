@@ -1,4 +1,4 @@
-"""Answer a sampler with calls, through the ordinary call path."""
+"""Get the scores that a sampler asks for by calling models."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,8 +12,8 @@ from steelyard.analysis.sources import Source
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.session import ActiveRun, Session
-from steelyard.racing.course import Course, Failed, Replay
-from steelyard.racing.stats.board import Cells, Sampler
+from steelyard.racing.score_source import FailedPolicy, ReplaySource, ScoreSource
+from steelyard.racing.stats.sampler import Cells, Sampler
 from steelyard.records.episodes import Score
 from steelyard.records.errors import Fault, InputError, suggest
 from steelyard.records.options import RunOptions, SourceAndRunOptions, as_list
@@ -23,26 +23,28 @@ from steelyard.tasks.loading import TaskSpec
 from steelyard.tasks.scoring import Metric
 
 
-def open_course(task: TaskSpec | None, models: Any, replay: Source, failed: Failed, options: Any) -> Course:
+def open_score_source(
+    task: TaskSpec | None, models: Any, replay: Source, failed: FailedPolicy, options: Any
+) -> ScoreSource:
     """Live calls on a task, or a replay of a table."""
     if failed not in ("unknown", "worst"):
         raise InputError(f"--failed is 'unknown' or 'worst', not {failed!r}.")
     if (task is None) == (replay is None):
         raise InputError("Give either a task file and models (TASK -m A -m B), or a finished table (--replay SOURCE).")
     if task is not None:
-        return Live(task, models, options, failed)
+        return LiveSource(task, models, options, failed)
     for name in ("samples", "limit", "budget", "fresh"):
         if getattr(options, name) != getattr(RunOptions, name):
             raise InputError(f"--{name} is for live calls, and a replay makes none. --max-calls limits a replay.")
-    return Replay(replay, list(dict.fromkeys(as_list(models))), options, failed)
+    return ReplaySource(replay, list(dict.fromkeys(as_list(models))), options, failed)
 
 
-class Live(Course):
+class LiveSource(ScoreSource):
     """Scores reach the sampler a round at a time, in the order drawn, never in the order of completion."""
 
     _run: ActiveRun
 
-    def __init__(self, task: TaskSpec, models: Any, options: SourceAndRunOptions, failed: Failed) -> None:
+    def __init__(self, task: TaskSpec, models: Any, options: SourceAndRunOptions, failed: FailedPolicy) -> None:
         if options.task is not None:
             raise InputError("--task picks rows of a replayed table. Live calls take the whole task file.")
         calling = RunOptions(**{name: getattr(options, name) for name in RunOptions.__dataclass_fields__})
@@ -66,10 +68,8 @@ class Live(Course):
         self.calls_per_cell = max(map(len, self._positions)) * options.samples
         super().__init__(options, failed)
         if not (options.bounds or declared.bounds):
-            message = (
-                f"The scorer {self._scorer.scorer} declares no scale, so 0 to 1 is assumed. --bounds sets another."
-            )
-            self.notices.append(Notice("assumed_bounds", message))
+            message = f"The scorer {self._scorer.scorer} declares no scale, so 0 to 1 is assumed."
+            self.notices.append(Notice("assumed_bounds", f"{message} --bounds sets another."))
 
     def drive(self, sampler: Sampler, **details: Any) -> None:
         run_blocking(self._drive(sampler, details))
@@ -86,9 +86,9 @@ class Live(Course):
             progress.total, progress.entrants = self.full_calls, len(self.models)
             async with session.open_run(lineup.plan(kind="race", **details), lineup.items) as self._run:
                 self.run = str(self._run.id)
-                while not self.out_of_money and (cells := sampler.ask()) is not None:
+                while not self.out_of_budget and (cells := sampler.ask()) is not None:
                     progress.still_in = self._still_in(sampler)
-                    await self._round(sampler, cells)
+                    await self._play_round(sampler, cells)
                 progress.still_in = self._still_in(sampler)
             self.replayed = session.calls.replays.askers
             session.refuse_if_nothing_could_run(lineup.models)
@@ -97,7 +97,7 @@ class Live(Course):
     def _still_in(self, sampler: Sampler) -> tuple[str, ...]:
         return tuple(self.models[model] for model in np.flatnonzero(sampler.live))
 
-    async def _round(self, sampler: Sampler, cells: Cells) -> None:
+    async def _play_round(self, sampler: Sampler, cells: Cells) -> None:
         session, samples = self._run.session, self.options.samples
         jobs = [
             (cell, self.models[model], position, sample)
@@ -108,14 +108,14 @@ class Live(Course):
         outcomes: dict[int, Score] = {}
 
         async def play(job: int) -> None:
-            outcomes[job] = self._score(await self._run.play(self._lineup, *jobs[job][1:]), jobs[job][1])
+            outcomes[job] = self._pick_score(await self._run.play(self._lineup, *jobs[job][1:]), jobs[job][1])
 
         limiters = {session.calls.route(model).limiter for model in self.models}
         await session.each(range(len(jobs)), play, min(len(jobs), sum(limiter.most for limiter in limiters)))
         scores = [outcomes[job] for job in range(len(jobs))]
-        self._settle(sampler, cells, np.array([job[0] for job in jobs]), scores)
+        self._report_round(sampler, cells, np.array([job[0] for job in jobs]), scores)
 
-    def _settle(self, sampler: Sampler, cells: Cells, cell_of: Codes, scores: list[Score]) -> None:
+    def _report_round(self, sampler: Sampler, cells: Cells, cell_of: Codes, scores: list[Score]) -> None:
         values = np.array([score.value for score in scores], dtype=float)
         unsent = np.array([score.fault is Fault.STOPPED for score in scores])
         scored, failed, calls = (
@@ -124,18 +124,18 @@ class Live(Course):
         with np.errstate(invalid="ignore"):
             means = np.bincount(cell_of, np.nan_to_num(values)) / scored
         budget = self._run.session.calls.budget
-        self.out_of_money = bool(budget and budget.exhausted and unsent.any())
-        if self.out_of_money:
-            # Cheap and cached calls are the ones that finish, so a part of a round is no fair sample to bet on.
+        self.out_of_budget = bool(budget and budget.exhausted and unsent.any())
+        if self.out_of_budget:
+            # Cheap and cached calls are the ones that finish, so a partial round is a biased sample.
             sent = calls > 0
-            self.account(cells.where(sent), means[sent], scored[sent], (calls - scored)[sent], calls[sent])
+            self.record_calls(cells.where(sent), means[sent], scored[sent], (calls - scored)[sent], calls[sent])
             return
-        self.account(cells, means, scored, failed, calls)
+        self.record_calls(cells, means, scored, failed, calls)
         for model in np.unique(cells.models[cell_of[unsent]]):
             sampler.withdraw(model)
         self.tell(sampler, means, scored, failed)
 
-    def _score(self, scores: Mapping[str, Score], model: str) -> Score:
+    def _pick_score(self, scores: Mapping[str, Score], model: str) -> Score:
         """The score that counts. A scorer that gives several metrics fails under its own name."""
         own = self._scorer.name
         parts = [name for name in scores if name.startswith(f"{own}.")]

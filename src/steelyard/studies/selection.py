@@ -1,4 +1,4 @@
-"""The honest score of the winner of a search over prompts or models."""
+"""Estimate the score of the winner of a search over prompts or models, without selection bias."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,9 +19,9 @@ from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Floats, mean_interval, spread
 from steelyard.stats.resampling import interval_from_error
 from steelyard.studies.stats.completion import pseudo_values
-from steelyard.studies.stats.selection import SPLITS, Selected, joint_quantile, split_scores, winner_interval
+from steelyard.studies.stats.selection import SPLITS, SplitEstimate, joint_quantile, split_scores, winner_interval
 
-_FEWEST_UNITS, _CANDIDATES_SHOWN = 6, 8
+_MIN_UNITS, _CANDIDATES_SHOWN = 6, 8
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Shortlist:
-    """The honest score of a search that stopped after this many candidates.
+    """The corrected score of a search that stopped after this many candidates.
 
     The intervals hold jointly, both for the best of those candidates and for the choice on half of the items.
     """
@@ -79,7 +79,7 @@ class Winner(Result):
 
     def blocks(self) -> list[Block]:
         estimates = [
-            Estimate("honest", self.mean, self.low, self.high, highlight=True),
+            Estimate("corrected", self.mean, self.low, self.high, highlight=True),
             Estimate("naive", self.naive_mean, self.naive_low, self.naive_high),
             *(Estimate(f"first {one.candidates:,}", one.mean, one.low, one.high) for one in self.shortlists),
         ]
@@ -115,7 +115,7 @@ def winner(
     tried, whole_rows = names.filter(names.is_in(matrix.models)).to_list(), pseudo_values(matrix.values, matrix.bounds)
     items, clusters = len(matrix.items), matrix.design.clusters
     units = np.arange(items) if clusters is None else clusters
-    _check(len(tried), int(units.max()) + 1, shortlists or ())
+    _check_sizes(len(tried), int(units.max()) + 1, shortlists or ())
     rows = {name: row for row, name in enumerate(matrix.models)}
     values = matrix.sign * whole_rows[[rows[name] for name in tried]]
     sizes, df = sorted(set(shortlists or ())), spread(values[0], matrix.design).df
@@ -129,7 +129,7 @@ def winner(
         found = winner_interval(values[:size], next(at for at in places if at < size), matrix.design, bounds, share)
         return np.sort(matrix.sign * np.array([found.low, found.high]) + 0.0)
 
-    def shortlist(size: int, found: Selected) -> Shortlist:
+    def shortlist(size: int, found: SplitEstimate) -> Shortlist:
         split = interval_from_error(matrix.sign * found.mean, found.se, joint, items, matrix.bounds)
         low, high = best_of(size, alpha / len(sizes))
         return Shortlist(size, split.mean, finite(np.fmin(low, split.low)), finite(np.fmax(high, split.high)))
@@ -144,7 +144,7 @@ def winner(
             "The interval is for the named candidate, given that it won. The estimate is after SIREN: "
             f"{SPLITS} times, choose softly on half of the {items:,} items and score the choice on the other half. "
             "Choosing on all the items does better than that when candidates truly differ. "
-            "Items that were used to write the candidates still flatter them."
+            "Items that were used to write the candidates still bias their scores upwards."
         ),
         alpha=alpha,
         warnings=gap_notices(scores, matrix),
@@ -171,11 +171,11 @@ def _as_candidates(scores: Scores, names: Sequence[str]) -> Scores:
     return replace(scores, table=table.with_columns(model=pl.concat_str(parts, separator=" / ")))
 
 
-def _check(candidates: int, units: int, shortlists: Sequence[int]) -> None:
+def _check_sizes(candidates: int, units: int, shortlists: Sequence[int]) -> None:
     if candidates < 2:
         raise InputError("There is only one candidate, so nothing was selected. --candidate COLUMN tells them apart.")
-    if units < _FEWEST_UNITS:
-        raise InputError(f"Splitting takes at least {_FEWEST_UNITS} independent items or clusters; there are {units}.")
+    if units < _MIN_UNITS:
+        raise InputError(f"Splitting takes at least {_MIN_UNITS} independent items or clusters; there are {units}.")
     for size in shortlists:
         at_least("shortlists", size, 1, whole=True)
         if size > candidates:

@@ -12,7 +12,7 @@ from steelyard.stats.means import Bounds
 
 Kind: TypeAlias = Literal["beats", "trails", "no_worse", "within", "above", "below"]
 
-MOST_CLAIMS, _LONGEST = 1000, 500
+MAX_CLAIMS, _MAX_LENGTH = 1000, 500
 _AMOUNT = r"(?P<amount>[-+]?(?:\d+(?:\.\d*)?|\.\d+))(?: ?(?P<unit>%|(?:percentage )?points?))?"
 _BY = rf"(?: by (?:at least |more than |over )?{_AMOUNT})?"
 _FORMS: tuple[tuple[Kind, str], ...] = (
@@ -32,7 +32,7 @@ _EXAMPLES = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Statement:
+class ParsedClaim:
     """A claim about `a`, against each of `rivals` if it has any, on `every` value of a column or on `one` slice."""
 
     text: str
@@ -56,17 +56,19 @@ def read_statements(given: str | Path | Sequence[str]) -> list[tuple[str, str]]:
             raise InputError(f"{path}: expected a list of sentences, alone or under the key 'claims'.")
         found = [(f"{path}, claim {number}", text) for number, text in enumerate(entries, 1)]
     else:
-        lines = ((f"{path}, line {number}", line.strip()) for number, line in enumerate(_text(path).splitlines(), 1))
+        lines = (
+            (f"{path}, line {number}", line.strip()) for number, line in enumerate(_read_text(path).splitlines(), 1)
+        )
         found = [(place, line.removeprefix("- ")) for place, line in lines if line and not line.startswith("#")]
-    if not 0 < len(found) <= MOST_CLAIMS:
-        raise InputError(f"Give from 1 to {MOST_CLAIMS:,} claims; there are {len(found):,}. {_EXAMPLES}")
+    if not 0 < len(found) <= MAX_CLAIMS:
+        raise InputError(f"Give from 1 to {MAX_CLAIMS:,} claims; there are {len(found):,}. {_EXAMPLES}")
     for place, text in found:
-        if not isinstance(text, str) or len(text) > _LONGEST:
-            raise InputError(f"{place}: a claim is one sentence of at most {_LONGEST} characters. {_EXAMPLES}")
+        if not isinstance(text, str) or len(text) > _MAX_LENGTH:
+            raise InputError(f"{place}: a claim is one sentence of at most {_MAX_LENGTH} characters. {_EXAMPLES}")
     return found
 
 
-def parse(place: str, text: str, models: Sequence[str], bounds: Bounds | None) -> Statement:
+def parse_claim(place: str, text: str, models: Sequence[str], bounds: Bounds | None) -> ParsedClaim:
     sentence = " ".join(text.split()).removesuffix(".")
     # Names may hold any word of the grammar, so a reading with the known names is tried first.
     known = "|".join(re.escape(name) for name in sorted(models, key=len, reverse=True) if name in sentence) or "(?!)"
@@ -74,16 +76,16 @@ def parse(place: str, text: str, models: Sequence[str], bounds: Bounds | None) -
         for kind, form in _FORMS:
             pattern = f"(?P<a>.+?) {form}".replace(">.+?)", f">{name})")
             if match := re.fullmatch(pattern + _SCOPE, sentence, re.IGNORECASE):
-                return _statement(place, sentence, kind, match.groupdict(), models, bounds)
+                return _build_statement(place, sentence, kind, match.groupdict(), models, bounds)
     raise InputError(f"{place}: cannot read {sentence!r}. {_EXAMPLES}")
 
 
-def _statement(
+def _build_statement(
     place: str, text: str, kind: Kind, parts: dict[str, str], models: Sequence[str], bounds: Bounds | None
-) -> Statement:
-    a, rivals = _model(place, parts["a"], models), []
+) -> ParsedClaim:
+    a, rivals = _find_model(place, parts["a"], models), []
     if (b := parts.get("b")) is not None:
-        rivals = [name for name in models if name != a] if b.lower() in _EVERYONE else [_model(place, b, models)]
+        rivals = [name for name in models if name != a] if b.lower() in _EVERYONE else [_find_model(place, b, models)]
         if rivals in ([], [a]):
             raise InputError(f"{place}: {a} needs another model to be compared with.")
     amount = float(parts["amount"] or 0)
@@ -94,18 +96,18 @@ def _statement(
     if not (0 <= amount < high - low if rivals else low <= amount <= high) or (kind == "within" and not amount):
         hint = " On a scale of 0 to 1, two points are '2 points' or '0.02'." if bounds == (0, 1) else ""
         raise InputError(f"{place}: the amount {parts['amount']} does not fit this claim and the scores' scale.{hint}")
-    return Statement(
+    return ParsedClaim(
         text=text, place=place, kind=kind, a=a, rivals=rivals, amount=amount, every=parts["every"], one=parts["one"]
     )
 
 
-def _model(place: str, name: str, models: Sequence[str]) -> str:
+def _find_model(place: str, name: str, models: Sequence[str]) -> str:
     if name not in models and (name := name.strip("\"'`")) not in models:
         raise InputError(f"{place}: there is no model named {name!r}. {suggest(name, models)}")
     return name
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise InputError(f"{path} is over {LARGEST_FILE // 2**20} MB, which is too large for a file of claims.")

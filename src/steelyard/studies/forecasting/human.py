@@ -15,12 +15,14 @@ from steelyard.analysis.sources import Source, column_named
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number, percent
 from steelyard.records.errors import InputError
 from steelyard.records.options import at_least
-from steelyard.records.results import Notice, Result, check_alpha, finite
+from steelyard.records.results import Notice, Result, finite
 from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Floats, spread, t_quantile
-from steelyard.studies.stats.curves import half_point
+from steelyard.studies.stats.curves import fit_half_point
 
-_LEAST_BASE, _FEWEST_SOLVERS, _FEWEST_ITEMS = 1.2, 5, 5
+Mask = NDArray[np.bool_]
+
+_MIN_BASE, _MIN_SOLVERS, _MIN_ITEMS = 1.2, 5, 5
 _ESTIMATED = Notice("model_labelled", "The human rates are model-labelled estimates, not measurements of people.")
 
 
@@ -62,33 +64,24 @@ class HumanScale(Result):
         ) + (f" {unplaced} of the {len(self.models)} rows cannot be placed; see their notes." if unplaced else "")
 
     def blocks(self) -> list[Block]:
-        labels = [f"{row.model}, {row.ability}" if row.ability else row.model for row in self.models]
-        named = list(zip(labels, self.models, strict=True))
-        rows = [
-            (
-                label,
-                *(number(value) for value in (row.mean, row.human_mean, row.base, row.level)),
-                interval(row.low, row.high),
-                percent(row.people),
-                row.note,
-            )
-            for label, row in named
-        ]
-        header = (
-            "model",
-            "score",
-            "people's score",
-            "base",
-            "level",
-            f"{level(self.alpha)} interval",
-            "people there",
-            "",
-        )
-        chart = IntervalChart("Level", [Estimate(label, row.level, row.low, row.high) for label, row in named], "level")
-        return [chart, Table(header, rows), Paragraph(self.method, aside=True)]
+        rows = self.models
+        labels = [f"{row.model}, {row.ability}" if row.ability else row.model for row in rows]
+        columns = {
+            "model": labels,
+            "score": [number(row.mean) for row in rows],
+            "people's score": [number(row.human_mean) for row in rows],
+            "base": [number(row.base) for row in rows],
+            "level": [number(row.level) for row in rows],
+            f"{level(self.alpha)} interval": [interval(row.low, row.high) for row in rows],
+            "people there": [percent(row.people) for row in rows],
+            "": [row.note for row in rows],
+        }
+        estimates = [Estimate(label, row.level, row.low, row.high) for label, row in zip(labels, rows, strict=True)]
+        table = Table(list(columns), list(zip(*columns.values(), strict=True)))
+        return [IntervalChart("Level", estimates, "level"), table, Paragraph(self.method, aside=True)]
 
 
-def on_human_scale(
+def forecast_human(
     source: Source = None,
     *,
     rate: str = "human_rate",
@@ -101,9 +94,8 @@ def on_human_scale(
     alpha: float = 0.05,
     **options: Unpack[SourceKeywords],
 ) -> HumanScale:
-    check_alpha(alpha)
     at_least("people", people, 1, whole=True)
-    check_share("base", base, _LEAST_BASE, 1e6)
+    check_share("base", base, _MIN_BASE, 1e6)
     scores = examined(source, options)
     matrix, table = ScoreMatrix.of(scores), scores.table
     rates = per_item(table, numbers(table, rate, "--rate", (0, 1)), matrix).to_numpy()
@@ -113,12 +105,12 @@ def on_human_scale(
     if ability:
         abilities = per_item(table, table[column_named(table, ability, "--ability")].cast(pl.String), matrix)
     known, solved, rows = (rates > 0) & abilities.is_not_null().to_numpy(), successes(matrix, "A human scale"), []
-    if np.count_nonzero(known) < _FEWEST_ITEMS:
-        raise InputError(f"A human scale takes at least {_FEWEST_ITEMS} items whose {rate} is above 0.")
+    if np.count_nonzero(known) < _MIN_ITEMS:
+        raise InputError(f"A human scale takes at least {_MIN_ITEMS} items whose {rate} is above 0.")
     for name in abilities.filter(known).unique().sort():
         kept = known & (abilities == name).fill_null(False).to_numpy()
-        own = base if demands is None else _fitted_base(rates[kept], demands[kept], people, name)
-        placed = [_place(matrix, solved, row, kept, rates, own, name, alpha) for row in range(len(solved))]
+        own = base if demands is None else _fit_base(rates[kept], demands[kept], people, name)
+        placed = [_place_model(matrix, solved, row, kept, rates, own, name, alpha) for row in range(len(solved))]
         rows += sorted(placed, key=lambda row: (row.level is None, -(row.level or row.mean or 0)))
     return HumanScale(
         method=(
@@ -133,32 +125,25 @@ def on_human_scale(
     )
 
 
-def _fitted_base(rates: Floats, demands: Floats, people: int | None, ability: str) -> float:
+def _fit_base(rates: Floats, demands: Floats, people: int | None, ability: str) -> float:
     means = {step: -np.log10(rates[demands == step]).mean() for step in np.unique(demands[~np.isnan(demands)])}
     # A sample of people cannot tell rare from very rare, which would flatten the line.
-    means = {step: mean for step, mean in means.items() if not people or 10**-mean >= _FEWEST_SOLVERS / people}
+    means = {step: mean for step, mean in means.items() if not people or 10**-mean >= _MIN_SOLVERS / people}
     where = f" for {ability}" if ability else ""
     if len(means) < 2:
         raise InputError(
             f"Fitting a base{where} takes two levels of --demand that enough people solve. Give --base instead."
         )
     base = float(10 ** np.polyfit(list(means), list(means.values()), 1)[0])
-    if base < _LEAST_BASE:
+    if base < _MIN_BASE:
         raise InputError(
             f"People do about as well at every level of --demand{where} (base {base:.2f}), so it sets no scale."
         )
     return base
 
 
-def _place(
-    matrix: ScoreMatrix,
-    solved: Floats,
-    row: int,
-    kept: NDArray[np.bool_],
-    rates: Floats,
-    base: float,
-    ability: str,
-    alpha: float,
+def _place_model(
+    matrix: ScoreMatrix, solved: Floats, row: int, kept: Mask, rates: Floats, base: float, ability: str, alpha: float
 ) -> HumanLevel:
     kept = kept & (matrix.scored[row] > 0)
     levels, success = -np.log(rates[kept]) / np.log(base), solved[row, kept]
@@ -166,9 +151,9 @@ def _place(
     unplaced = HumanLevel(
         model=matrix.models[row], ability=ability or None, base=base, n=len(levels), mean=mean, human_mean=human
     )
-    if len(levels) < _FEWEST_ITEMS or np.ptp(levels) < 1e-9:
+    if len(levels) < _MIN_ITEMS or np.ptp(levels) < 1e-9:
         return replace(unplaced, note="too few items of different levels")
-    crossing = half_point(levels, success)
+    crossing = fit_half_point(levels, success)
     if crossing is None and 0 < success.mean() < 1:
         return replace(unplaced, note="it does no worse on items that people find hard")
     if crossing is None or not levels.min() <= crossing.level <= levels.max():
@@ -179,7 +164,7 @@ def _place(
     return replace(unplaced, level=crossing.level, low=low, high=high, people=base**-crossing.level)
 
 
-def _notices(known: NDArray[np.bool_], rate: str, estimated: bool) -> Iterator[Notice]:
+def _notices(known: Mask, rate: str, estimated: bool) -> Iterator[Notice]:
     if estimated:
         yield _ESTIMATED
     if not known.all():

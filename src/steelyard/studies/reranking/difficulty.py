@@ -12,12 +12,12 @@ from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
 from steelyard.analysis.sources import Source
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing
-from steelyard.records.results import Notice, check_alpha
+from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.items import item_rest_correlation, reliability
 from steelyard.stats.means import Floats, Interval
 from steelyard.stats.resampling import resampled_counts
-from steelyard.studies.reranking.result import DRAWS, Reranking, places, resampled_standings
+from steelyard.studies.reranking.result import DRAWS, Reranking, build_bootstrap_rows, rank_values
 from steelyard.studies.stats.competence import competence, unseen_credit
 from steelyard.studies.stats.completion import lacks_by_difficulty
 
@@ -33,10 +33,9 @@ class DifficultyRanking(Reranking):
         return " ".join([super().conclusion, *(one.message for one in self.warnings if one.code == _GUESSED)])
 
 
-def by_difficulty(
+def rank_by_difficulty(
     source: Source = None, *, seed: int = 0, alpha: float = 0.05, **options: Unpack[SourceKeywords]
 ) -> Reranking:
-    check_alpha(alpha)
     scores = comparable(examined(source, options))
     matrix, rng = linked_matrix(scores), generator(seed)
     (models, items), right = matrix.values.shape, successes(matrix, "Ranking by difficulty")
@@ -46,10 +45,8 @@ def by_difficulty(
     selective = lacks_by_difficulty(right)
     filled = np.where(selective[:, None], np.nan_to_num(right), right)
     shares = models * competence(filled, counts)
-    clusters = matrix.design.clusters
-    unseen = unseen_credit(
-        filled, shares[0] / models, _UNSEEN * (1 if clusters is None else items / (clusters.max() + 1))
-    )
+    unit_size = 1 if matrix.design.clusters is None else items / (matrix.design.clusters.max() + 1)
+    unseen = unseen_credit(filled, shares[0] / models, _UNSEEN * unit_size)
 
     def interval_of(row: int, se: float, quantile: float) -> Interval:
         """Competence rests on the rare items that few models solve, and no resample shows one that is missing."""
@@ -68,17 +65,17 @@ def by_difficulty(
         alpha=alpha,
         warnings=(
             *gap_notices(scores, matrix),
-            *_uncredited(matrix.models, selective),
-            *_copies(matrix.models, right),
-            *_guessing(matrix.models, filled, shares[0]),
+            *_uneven_gap_notices(matrix.models, selective),
+            *_near_copy_notices(matrix.models, right),
+            *_guessing_notices(matrix.models, filled, shares[0]),
         ),
         measure="competence",
         n=items,
-        models=resampled_standings(matrix, shares[0], shares[1:], interval_of, alpha),
+        models=build_bootstrap_rows(matrix, shares[0], shares[1:], interval_of, alpha),
     )
 
 
-def _uncredited(models: list[str], selective: NDArray[np.bool_]) -> tuple[Notice, ...]:
+def _uneven_gap_notices(models: list[str], selective: NDArray[np.bool_]) -> tuple[Notice, ...]:
     message = (
         f"The items missing for {listing(models[row] for row in np.flatnonzero(selective))} are clearly harder or "
         "easier than the rest, so they earn nothing instead of an estimate. Such a model may rank too low."
@@ -86,7 +83,7 @@ def _uncredited(models: list[str], selective: NDArray[np.bool_]) -> tuple[Notice
     return (Notice("uneven_gaps", message),) if selective.any() else ()
 
 
-def _copies(models: list[str], right: Floats) -> tuple[Notice, ...]:
+def _near_copy_notices(models: list[str], right: Floats) -> tuple[Notice, ...]:
     present, right = (~np.isnan(right)).astype(float), np.nan_to_num(right)
     shared, squares = present @ present.T, right**2 @ present.T
     alike = (squares + squares.T - 2 * right @ right.T < _NEAR_COPY * shared) & (shared >= right.shape[1] / 2)
@@ -95,12 +92,12 @@ def _copies(models: list[str], right: Floats) -> tuple[Notice, ...]:
     return (Notice("near_copies", message),) if pairs else ()
 
 
-def _guessing(models: list[str], right: Floats, shares: Floats) -> tuple[Notice, ...]:
-    """Leaders that fall a tenth of the table once the items on which weaker models do better are left out."""
+def _guessing_notices(models: list[str], right: Floats, shares: Floats) -> tuple[Notice, ...]:
+    """Warn of leaders that fall a tenth of the table without the items on which weaker models do better."""
     if len(models) < FEWEST_MODELS or not reliability(right) >= LEAST_RELIABILITY:
         return ()
     backward = item_rest_correlation(right) < 0
-    before, after = places(shares), places(competence(right, 1.0 - backward[None])[0])
+    before, after = rank_values(shares), rank_values(competence(right, 1.0 - backward[None])[0])
     leaders = np.argsort(before, kind="stable")[:_LEADERS]
     fallen = [row for row in leaders if after[row] - before[row] >= max(len(models) / 10, _LEADERS)]
     if not fallen:

@@ -51,12 +51,14 @@ class Reranking(Result):
         if len(self.models) == 1:
             return f"The {self.measure} of {top.model} is {figures}."
         if len(tied := [row.model for row in self.models if row.rank == 1]) > 1:
-            return f"By {self.measure}, {top.model} ties with {listing(tied[1:], 3)} ({figures}). {self._moves()}"
+            return (
+                f"By {self.measure}, {top.model} ties with {listing(tied[1:], 3)} ({figures}). {self._describe_moves()}"
+            )
         lead = "and the lead is settled" if len(rivals) == 1 else f"but {listing(rivals[1:], 3)} could be first too"
-        return f"By {self.measure}, {top.model} leads ({figures}), {lead}. {self._moves()}"
+        return f"By {self.measure}, {top.model} leads ({figures}), {lead}. {self._describe_moves()}"
 
-    def _moves(self) -> str:
-        """Equals hold a run of places between them, and a model that stays within its run has not moved."""
+    def _describe_moves(self) -> str:
+        """Tied models share a range of places, and a model that stays within its range has not moved."""
         new, plain = Counter(row.rank for row in self.models), Counter(row.plain_rank for row in self.models)
         moved = sum(not -new[row.rank] < row.rank - row.plain_rank < plain[row.plain_rank] for row in self.models)
         if moved:
@@ -69,31 +71,30 @@ class Reranking(Result):
             Estimate(row.model, row.value, row.low, row.high, f"rank {row.ranks}", row.rank_low == 1)
             for row in self.models
         ]
-        header = ("rank", "model", self.measure, f"{level(self.alpha)} interval", "plain score", "plain rank")
-        rows = [
-            (
-                row.ranks,
-                row.model,
-                number(row.value),
-                interval(row.low, row.high),
-                number(row.mean),
-                str(row.plain_rank),
-            )
-            for row in self.models
-        ]
+        columns = {
+            "rank": [row.ranks for row in self.models],
+            "model": [row.model for row in self.models],
+            self.measure: [number(row.value) for row in self.models],
+            f"{level(self.alpha)} interval": [interval(row.low, row.high) for row in self.models],
+            "plain score": [number(row.mean) for row in self.models],
+            "plain rank": [str(row.plain_rank) for row in self.models],
+        }
+        table = Table(list(columns), list(zip(*columns.values(), strict=True)))
         chart = IntervalChart(f"By {self.measure}", estimates, self.measure)
-        return [chart, Table(header, rows), *self._more(), Paragraph(self.method, aside=True)]
+        return [chart, table, *self._extra_blocks(), Paragraph(self.method, aside=True)]
 
-    def _more(self) -> list[Block]:
+    def _extra_blocks(self) -> list[Block]:
         return []
 
 
-def standings(matrix: ScoreMatrix, estimates: Sequence[Interval], p: Floats, sign: int, alpha: float) -> list[Reranked]:
+def build_rows(
+    matrix: ScoreMatrix, estimates: Sequence[Interval], p: Floats, sign: int, alpha: float
+) -> list[Reranked]:
     """Rows, best first, from each model's estimate and each pair's p value. Higher is better if `sign` is 1."""
     values, means = np.array([estimate.mean for estimate in estimates]), model_means(matrix)
     a, b = np.triu_indices(len(values), 1)
     best, worst = settled_ranks(len(values), a, b, sign * (values[a] - values[b]), p, alpha)
-    ranks, plain = places(sign * values), places(matrix.sign * means)
+    ranks, plain = rank_values(sign * values), rank_values(matrix.sign * means)
     return [
         Reranked(
             model=matrix.models[row],
@@ -110,14 +111,14 @@ def standings(matrix: ScoreMatrix, estimates: Sequence[Interval], p: Floats, sig
     ]
 
 
-def resampled_standings(
+def build_bootstrap_rows(
     matrix: ScoreMatrix,
     values: Floats,
     draws: Floats,
     interval_of: Callable[[int, float, float], Interval],
     alpha: float,
 ) -> list[Reranked]:
-    """`standings` from bootstrap `draws` of the values, as draws by models.
+    """`build_rows` from bootstrap `draws` of the values, as draws by models.
 
     `interval_of` takes a model's row, its standard error and the t quantile.
     """
@@ -127,9 +128,9 @@ def resampled_standings(
     draws = np.where(np.abs(deviations) < 1e-8, 0, deviations)
     quantile, (a, b) = float(t_quantile(alpha, df)), np.triu_indices(len(values), 1)
     estimates = [interval_of(row, se, quantile) for row, se in enumerate(resampling_error(draws, df).tolist())]
-    return standings(matrix, estimates, resampled_p(values[a] - values[b], draws, a, b, df), 1, alpha)
+    return build_rows(matrix, estimates, resampled_p(values[a] - values[b], draws, a, b, df), 1, alpha)
 
 
-def places(merit: Floats) -> Codes:
+def rank_values(merit: Floats) -> Codes:
     """1 for the highest; equals share a place."""
     return np.asarray(1 + (merit[None, :] > merit[:, None] + 1e-12 * np.abs(merit).max()).sum(axis=1))

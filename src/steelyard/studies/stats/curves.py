@@ -14,7 +14,7 @@ _STEPS, _STEPS_FROM_A_FIT = 30, 10
 
 
 @dataclass(frozen=True)
-class Crossing:
+class HalfPoint:
     """Where a falling logistic curve passes one half, and each item's influence on that point."""
 
     level: float
@@ -43,7 +43,7 @@ def refit_frontier(fit: Floats, x: Floats, y: Floats, counts: Codes, quantile: f
     return fits
 
 
-def half_point(level: Floats, success: Floats) -> Crossing | None:
+def fit_half_point(level: Floats, success: Floats) -> HalfPoint | None:
     """Logistic regression of `success` in [0, 1] on `level`. None unless success falls as the level rises.
 
     Firth's penalty keeps the fit finite when success and failure are cleanly separated.
@@ -62,7 +62,7 @@ def half_point(level: Floats, success: Floats) -> Crossing | None:
         return None
     gradient = scale * np.array([-1 / beta[1], beta[0] / beta[1] ** 2])
     influence = len(level) * (success - p) / np.maximum(1 - leverage, 1e-9) * (design @ inverse @ gradient)
-    return Crossing(float(centre - scale * beta[0] / beta[1]), influence)
+    return HalfPoint(float(centre - scale * beta[0] / beta[1]), influence)
 
 
 def _descend(
@@ -70,12 +70,12 @@ def _descend(
 ) -> tuple[Floats, Floats]:
     """Damped Gauss-Newton steps for all `fits` at once, which is 30 times as quick as an optimiser for each."""
 
-    def measure(fits: Floats) -> Floats:
+    def loss(fits: Floats) -> Floats:
         gaps = y - frontier(fits, x)
         smoothing = np.log1p(np.exp(-np.minimum(sharpness * np.abs(gaps), 40))) / sharpness
         return np.asarray((counts * (gaps * (quantile - (gaps < 0)) + smoothing)).sum(axis=1))
 
-    losses, damping = measure(fits), np.ones((len(fits), 1))
+    losses, damping = loss(fits), np.ones((len(fits), 1))
     for _ in range(steps):
         floor, share, offset, slope = fits.T[..., None]
         rise = special.expit(offset + slope * x)
@@ -85,14 +85,10 @@ def _descend(
         gradient = slopes @ (counts * (1 - quantile - above))[..., None]
         free = np.where(gradient > 0, (fits > _LOWEST)[..., None], (fits < _HIGHEST)[..., None])
         slopes, weights = slopes * free, counts * (sharpness * above * (1 - above) + damping)
-        curvature = (slopes * weights[:, None]) @ slopes.transpose(0, 2, 1) + np.eye(4) * (
-            1e-6 + 1e-4 * damping[..., None]
-        )
+        ridge = np.eye(4) * (1e-6 + 1e-4 * damping[..., None])
+        curvature = (slopes * weights[:, None]) @ slopes.transpose(0, 2, 1) + ridge
         trials = np.clip(fits - np.linalg.solve(curvature, gradient * free)[..., 0], _LOWEST, _HIGHEST)
-        better = ((tried := measure(trials)) < losses)[:, None]
-        fits, losses, damping = (
-            np.where(better, trials, fits),
-            np.minimum(tried, losses),
-            damping * np.where(better, 1 / 3, 5),
-        )
+        better = ((tried := loss(trials)) < losses)[:, None]
+        fits, losses = np.where(better, trials, fits), np.minimum(tried, losses)
+        damping = damping * np.where(better, 1 / 3, 5)
     return fits, losses

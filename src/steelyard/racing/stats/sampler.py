@@ -1,5 +1,6 @@
-"""The scores paid for so far, which is all that a sequential design may see."""
+"""What all sequential samplers share: their interface, their options and the scores observed so far."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -12,6 +13,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 # Totals closer than this are equal: sums of fractions differ by rounding.
 TOLERANCE = 1e-8
+MIN_ROUND, _ROUND_GROWTH = 16, 24
 
 
 @dataclass(frozen=True)
@@ -40,15 +42,15 @@ class Cells:
         return Cells(self.models[kept], self.items[kept])
 
 
-class Board:
+class ObservedScores:
     """Scores on a scale of 0 (worst) to 1 (best).
 
-    A cell with failed calls is a range from `low` to `high`. Both are 0 for a cell that is not `paid` for.
+    A cell with failed calls is a range from `low` to `high`. Both are 0 for a cell that is not yet `seen`.
     """
 
     def __init__(self, models: int, items: int) -> None:
         self.models, self.items = models, items
-        self.paid = np.zeros((models, items), dtype=bool)
+        self.seen = np.zeros((models, items), dtype=bool)
         self.low, self.high = np.zeros((models, items)), np.zeros((models, items))
         self.counts = np.zeros(models, dtype=np.int64)
         self.low_total, self.high_total = np.zeros(models), np.zeros(models)
@@ -57,15 +59,15 @@ class Board:
 
     def add(self, cells: Cells, low: Floats, high: Floats) -> None:
         at = (cells.models, cells.items)
-        self.paid[at], self.low[at], self.high[at] = True, low, high
+        self.seen[at], self.low[at], self.high[at] = True, low, high
         self.counts += np.bincount(cells.models, minlength=self.models)
         self.low_total += np.bincount(cells.models, low, self.models)
         self.high_total += np.bincount(cells.models, high, self.models)
         self.cells = Cells(np.append(self.cells.models, cells.models), np.append(self.cells.items, cells.items))
         self._graded += int(np.sum((low > 0) & (low < 1)))
 
-    def unpaid(self, cells: Cells) -> Cells:
-        return cells.where(~self.paid[cells.models, cells.items])
+    def unseen(self, cells: Cells) -> Cells:
+        return cells.where(~self.seen[cells.models, cells.items])
 
     @property
     def left(self) -> Codes:
@@ -91,13 +93,39 @@ class Board:
         return self._graded <= 0.1 * len(self.cells)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Tactics:
+    """Ways to save calls. None affects the error rate; the benchmark turns them on one by one.
+
+    `patient` sizes early stakes for a narrow lead. `waiting` pauses weak models until the leader is
+    known. `aiming` gives the leader every item when that is cheap, then draws the items that a rival may miss.
+    """
+
+    patient: bool = True
+    waiting: bool = True
+    aiming: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplerOptions:
+    """`max_cells` is a fixed budget. `history` holds other models' scores, which affect only the calls needed."""
+
+    models: int
+    items: int
+    alpha: float = 0.05
+    seed: int = 0
+    max_cells: int | None = None
+    history: Floats | None = None
+    tactics: Tactics = Tactics()
+
+
 class Sampler(Protocol):
     """Call `ask` and `tell` in turn until `ask` gives None. Stopping at any point leaves every statement valid."""
 
-    board: Board
+    observed: ObservedScores
 
     def ask(self) -> Cells | None:
-        """Cells not yet paid for, which may be scored at once and in any order."""
+        """Cells not yet seen, which may be scored at once and in any order."""
 
     def tell(self, low: Floats, high: Floats) -> None:
         """The scores of those cells, in the order asked."""
@@ -108,6 +136,11 @@ class Sampler(Protocol):
     @property
     def live(self) -> Mask:
         """The models that are still in."""
+
+
+def round_size(done: int, models: int) -> int:
+    """Items for each model in a round: enough to keep a server busy, but few beside those `done`, to waste little."""
+    return max(done // _ROUND_GROWTH, math.ceil(MIN_ROUND / models))
 
 
 def replay(sampler: Sampler, low: Floats, high: Floats | None = None) -> None:
