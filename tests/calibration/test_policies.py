@@ -1,4 +1,6 @@
 import json
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 from scipy import special
 
 import steelyard
+from steelyard.calibration.policies.options import PolicyFitKeywords, PolicyFitOptions
 from steelyard.records.errors import InputError
 from steelyard.records.messages import Reply
 from support.data import codes, table, write_task
@@ -157,6 +160,8 @@ def test_mistakes_get_one_message(cli):
         "fit abstain s.csv --model m -o s.csv": "is one of this command's inputs",
         "fit route s.csv --cheap m --dear big --budget 3": "--costs",
         "fit sets s.csv --model m --group level --shares easy=0.5": "sum to 1",
+        "fit sets s.csv --model m --group level --shares easy": "expected GROUP=SHARE",
+        "fit sets s.csv --model m --group level --shares easy=all": "expected GROUP=SHARE",
         "apply a s.csv": "not a policy",
         "apply b s.csv": "threshold",
         "apply c s.csv": "version 9",
@@ -212,3 +217,8 @@ def test_abstaining_counts_clusters_as_single_answers_only_where_they_are_few():
     assert not few.certified and "With 11 clusters to fit on" in few.conclusion and "29 in all" in few.conclusion
     assert some.certified and "few_clusters" in codes(some) and some.check("kept").value > 0.2
     assert many.certified and not codes(many) and many.n_fit + many.n_check == 3000
+
+
+def test_the_typed_keywords_match_the_options():
+    widened = {"store": str | Path, "columns": str | Sequence[str] | None, "shares": str | Mapping[str, float] | None}
+    assert PolicyFitKeywords.__annotations__ == {one.name: one.type for one in fields(PolicyFitOptions)} | widened

@@ -179,3 +179,10 @@ def test_two_people_rating_each_reply_tell_a_length_bias_from_merit(bias):
             rows.append(pl.DataFrame({"item": range(400), "model": model, "rater": rater, **columns}))
     (effect,) = steelyard.judge_bias(pl.concat(rows)).effects
     assert (effect.found, effect.undecided) == (bias > 0, False)
+
+
+def test_panel_options_need_a_judge_and_related_needs_pairs(cli):
+    with pytest.raises(InputError, match="need a judge"):
+        steelyard.judge_bias("votes.csv", read="expected")
+    outcome = cli("judge", "bias", "votes.csv", "--related", "judge")
+    assert outcome.status == 2 and "expected JUDGE=MODEL" in outcome.err

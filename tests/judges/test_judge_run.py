@@ -1,5 +1,6 @@
 import math
 import re
+from dataclasses import fields
 from itertools import product
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 import steelyard
 from steelyard.judges.pairwise import overall
+from steelyard.judges.panel import JudgeKeywords, JudgeOptions
 from steelyard.judges.rubric import load_rubric, ready_rubrics
 from steelyard.records.errors import InputError
 from steelyard.records.messages import Reply
@@ -331,3 +333,13 @@ def test_a_real_model_gives_a_verdict_by_likelihood():
     pytest.importorskip("transformers")
     result = steelyard.judge_run(replies({"m": [3]}), judges=f"hf/{SMALL_MODEL}", rubric=YES_NO, read="likelihood")
     assert 0 < result.models[0].mean < 1
+
+
+def test_the_typed_keywords_match_the_options():
+    widened = {"store": str | Path, "config": str | Path | None}
+    assert JudgeKeywords.__annotations__ == {one.name: one.type for one in fields(JudgeOptions)} | widened
+
+
+def test_a_misspelt_panel_option_gets_a_suggestion():
+    with pytest.raises(InputError, match="Did you mean 'escalate_to'"):
+        steelyard.judge_run(replies({"m": [3]}), judges=scripted(), escalate_too="other")

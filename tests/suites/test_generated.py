@@ -10,6 +10,7 @@ import pytest
 
 import steelyard
 from steelyard.records.episodes import Episode
+from steelyard.records.errors import InputError
 from steelyard.suites.catalog import Chosen
 from steelyard.suites.generators import sat
 from steelyard.tasks.loading import load_task
@@ -224,3 +225,9 @@ def test_an_unreadable_reply_has_the_worst_violations_and_baselines_name_their_m
     assert set(scores.filter(metric="violations").select("score", "status").rows()) == {(1, "unparsed")}
     assert "metric beat_f1 only" in str(steelyard.rank(metric="violations").warnings)
     assert "metric accuracy only" in str(steelyard.run("suite:sat,items=2", lambda request: "SAT").warnings)
+
+
+@pytest.mark.parametrize("option", [{"dry_run": True}, {"task": "other"}])
+def test_a_sweep_refuses_options_of_run_that_it_cannot_honour(option):
+    with pytest.raises(InputError, match="neither `task` nor `dry_run`"):
+        steelyard.suite_sweep("graphs", lambda request: "1", items=2, **option)

@@ -1,4 +1,4 @@
-"""What a local model's layers hold as it reads a text."""
+"""Read a local model's hidden states over a text."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ MOST_LAYERS = 6
 
 @dataclass(frozen=True)
 class Reading:
-    """`vectors` has a row for each of the model's `views`. `logprob` is the mean over the text's tokens."""
+    """`vectors` has a row for each layer and pooling in `layer_views`. `logprob` is the mean over the text's tokens."""
 
     vectors: NDArray[np.float32]
     logprob: float

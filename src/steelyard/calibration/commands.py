@@ -1,5 +1,6 @@
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from cyclopts import App, Group, Parameter
 
@@ -24,23 +25,16 @@ def confidence(
     Parameters
     ----------
     models
-        Judge only this model. Repeat it for more.
+        Analyse only this model. Repeat it for more.
     risk
         The confidence above which you would trust an answer. By default, utility is averaged over all levels.
     pass_at
         The score from which an answer counts as right, where scores are not just right or wrong.
     seed
-        The seed for the draws behind the noise floor.
+        The seed for simulating the calibration error that noise alone gives.
     """
-    given: dict[str, Any] = {
-        "models": models,
-        "risk": risk,
-        "pass_at": pass_at,
-        "seed": seed,
-        "alpha": alpha,
-        **keywords(options),
-    }
-    return emit(lambda: steelyard.confidence(sources, **given), output)
+    compute = partial(steelyard.confidence, sources, models=models, risk=risk, pass_at=pass_at, seed=seed, alpha=alpha)
+    return emit(partial(compute, **keywords(options)), output)
 
 
 policy = App(name="policy", help="Fit and apply rules with a guarantee: abstain, route and more.")
@@ -73,8 +67,8 @@ def fit(
     alpha
         The chance that a guarantee fails, and that an interval misses.
     """
-    given: dict[str, Any] = {**keywords(policy), **keywords(options)}
-    return emit(lambda: steelyard.policy_fit(kind, sources, output=file, alpha=alpha, **given), output)
+    compute = partial(steelyard.policy_fit, kind, sources, output=file, alpha=alpha)
+    return emit(partial(compute, **keywords(policy), **keywords(options)), output)
 
 
 @policy.command(sort_key=1)
@@ -126,16 +120,10 @@ def unlabelled(
     threshold
         The score from which an item is flagged.
     taken_out
-        The known positives were found in the pool and taken out of it, not gathered apart.
+        The known positives were found in the pool and taken out of it, not collected separately.
     """
-    given: dict[str, Any] = {
-        "prior": prior,
-        "label": label,
-        "threshold": threshold,
-        "taken_out": taken_out,
-        **keywords(options),
-    }
-    return emit(lambda: steelyard.unlabelled(source, alpha=alpha, **given), output)
+    compute = partial(steelyard.unlabelled, source, prior=prior, label=label, threshold=threshold, taken_out=taken_out)
+    return emit(partial(compute, alpha=alpha, **keywords(options)), output)
 
 
 def probe(
@@ -145,7 +133,7 @@ def probe(
     model: Annotated[str, Parameter(name=["--model", "-m"])],
     label: str | None = None,
     pass_at: float | None = None,
-    file: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    file: Out = None,
     alpha: Alpha = 0.05,
     options: RunFlags = RUN,
     output: OutputFlags = OUTPUT,
@@ -165,5 +153,5 @@ def probe(
     file
         Write each item's label and the probe's out-of-fold confidence to this file, as a scores table.
     """
-    given: dict[str, Any] = {"label": label, "pass_at": pass_at, "output": file, "alpha": alpha, **keywords(options)}
-    return emit(lambda: steelyard.probe(task, model, **given), output)
+    compute = partial(steelyard.probe, task, model, label=label, pass_at=pass_at, output=file, alpha=alpha)
+    return emit(partial(compute, **keywords(options)), output)

@@ -46,7 +46,7 @@ def split_confidence(text: str) -> tuple[str, float | None]:
 
 
 def comparable(answer: str) -> str:
-    """What ways of writing one answer have in common: 'Paris.' and 'paris', or '1,000.0' and '1000'."""
+    """A form in which 'Paris.' equals 'paris', and '1,000.0' equals '1000'."""
     plain = " ".join(answer.casefold().split()).removesuffix(".")
     if not _NUMBER.fullmatch(plain):
         return plain

@@ -13,7 +13,7 @@ from steelyard.calibration.activations import read_activations, views
 from steelyard.calibration.confidence.answers import right_or_wrong, unit_codes
 from steelyard.calibration.confidence.probes import Layer, Predictor, check_classes, judge_probes
 from steelyard.calibration.confidence.result import Gap
-from steelyard.calibration.stats.learning import FOLDS, log_odds
+from steelyard.calibration.stats.learning import log_odds
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.progress import CallCounts
 from steelyard.engine.running import run
@@ -26,6 +26,7 @@ from steelyard.records.messages import Request
 from steelyard.records.options import RunKeywords, RunOptions, build
 from steelyard.records.results import NOT_IN_JSON, Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
+from steelyard.stats.evidence import FOLDS
 from steelyard.store.database import Store
 from steelyard.store.episodes import read_episodes
 from steelyard.tasks.loading import TaskSpec, build_task
@@ -83,7 +84,7 @@ class Probe(CallCounts):
         baseline = Series("log-probability", series[0].x, [self.baseline.auroc] * len(layers))
         return [
             Table(("from", "AUROC", f"{level(self.alpha)} interval", "Brier", "ECE", "euro gain"), rows),
-            Table(("layer", *(one.name for one in series)), layers, "AUROC by layer (the best of these is flattered)"),
+            Table(("layer", *(one.name for one in series)), layers, "AUROC by layer (the best is biased upward)"),
             XYChart("AUROC by layer", [*series, baseline], "layer", "AUROC"),
             *([] if self.label else [Paragraph(self.spending)]),
             Paragraph(self.method, aside=True),
@@ -110,7 +111,7 @@ def probe(
     alpha: float = 0.05,
     **options: Unpack[RunKeywords],
 ) -> Probe:
-    """Train probes on a local model's activations, and set them beside its log-probabilities.
+    """Train probes on a local model's activations, and compare them with its log-probabilities.
 
     With `label`, a yes-or-no column of the task's data, the model only reads each prompt. Without, it answers, and
     the label is whether it is right. `output` gets a scores table. Other options are those of `RunOptions`.
@@ -165,7 +166,7 @@ def probe(
 
 
 def _unscored(task: TaskSpec) -> TaskSpec:
-    """Texts that are only read need no target, which the default scorer would ask for."""
+    """Give the task a dummy scorer. Texts that are only read need no target, but the default scorer asks for one."""
     unscored = {"scorer": lambda episode: 0}
     if isinstance(task, Mapping):
         return {**task, **unscored}

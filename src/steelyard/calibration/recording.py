@@ -97,7 +97,7 @@ class ConfidenceRecorder:
 
 
 async def _stated(episode: Episode) -> float | None:
-    """Take a confidence out of the reply, or else ask for one aside. Either way it is not in the scored text."""
+    """Take a confidence out of the reply, or else ask in a side turn. Either way the scorer never sees it."""
     if episode.replies and episode.messages[-1].role == "assistant":
         answer, chance = split_confidence(text := answer_text(episode))
         if chance is not None:
@@ -141,7 +141,7 @@ async def _from_logprobs(episode: Episode, scores: Mapping[str, Score], metric: 
 
 
 async def _span_read(episode: Episode, text: str, spans: list[Span], metric: Metric) -> Span:
-    """The mention that the scorer read is the one whose change changes its reading. Failing that, it is the first."""
+    """Find the mention that the scorer read, by altering each until its answer changes. The default is the first."""
 
     async def reading(text: str) -> str | None:
         reply = replace(episode.reply, text=text)

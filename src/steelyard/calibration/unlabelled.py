@@ -30,7 +30,7 @@ class Figure:
 
     @classmethod
     def of(cls, found: Interval) -> "Figure":
-        """A share, kept within 0 and 1."""
+        """Clip the estimate and its interval to [0, 1]."""
         value, low, high = np.clip([found.mean, found.low, found.high], 0, 1).tolist()
         return cls(value, finite(low), finite(high))
 
@@ -135,12 +135,14 @@ def unlabelled(
         )
         for _, area, own in rest
     ]
-    # The best was picked from the data, so the family is every pair.
+    # The best was picked from the data, so Holm's family is every pair.
     adjusted = holm(np.array([gap.p for gap in gaps] + [1.0] * (len(rest) * (len(rest) - 1) // 2), float))
     others = [
         replace(one[0], behind_best=gap.decided(p, alpha)) for one, gap, p in zip(rest, gaps, adjusted, strict=False)
     ]
-    pool = "were taken out of the pool, and are put back" if taken_out else "were gathered apart (see --taken-out)"
+    pool = (
+        "were taken out of the pool, and are put back" if taken_out else "were collected separately (see --taken-out)"
+    )
     return Unlabelled(
         method=(
             f"Scores from {threshold:g} are flagged. The known positives are taken to be a random sample of all "

@@ -1,4 +1,4 @@
-"""Score with a model, and check that model. One mechanism: show, ask, parse, reduce."""
+"""Score replies with a judge model, and check that judge against people."""
 
 PLUGINS = {
     "scorers": {"judge": "steelyard.judges.scorer:judge"},

@@ -28,7 +28,7 @@ _PREAMBLE = (
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """`values` gives each label's number. `item` tells the cache which draw this is."""
+    """`values` gives each label's number. `item` is part of the cache key."""
 
     item: str
     name: str
@@ -69,7 +69,7 @@ class Answer:
 
     @property
     def failed(self) -> bool:
-        """No reply came. An unreadable reply is kept, so only this kind of absence is asked for again by a rerun."""
+        """Whether the call failed. A rerun repeats only such calls, since an unreadable reply is cached."""
         return self.value is None and not (self.reason or "").startswith(_UNREADABLE)
 
 
@@ -126,7 +126,7 @@ def _parse(judge: str, question: Question, reply: Reply) -> Answer:
         verdict = reply_verdict(reply, question.labels, quoted=question.quoted)
         weights = _at_verdict(reply, verdict, question.labels)
         mass = sum(weights.values()) if weights else None
-    answer = Answer(judge, verdict.label, None, None, None, mass, reply.text, reply.version, reply.cost)
+    answer = Answer(judge, verdict.label, mass=mass, text=reply.text, version=reply.version, cost=reply.cost)
     if verdict.label is None:
         return replace(answer, reason=f"{_UNREADABLE}: {verdict.reason}")
     worth, whole = dict(zip(question.labels, question.values, strict=True)), sum(weights.values())

@@ -1,4 +1,4 @@
-"""`judge bias`: what sways a judge, other than merit."""
+"""`judge bias`: test a judge for biases, by experiment or from verdicts already given."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from steelyard.judges.bias_report import Biases
 from steelyard.judges.effects import Effect, adjusted
 from steelyard.judges.jobs import Docket
 from steelyard.judges.pairwise import check_comparable
-from steelyard.judges.panel import Panel
+from steelyard.judges.panel import JudgeKeywords, JudgeOptions, Panel, PanelOptions
 from steelyard.judges.preferences import FEWEST_SHARED, Leakage, check_related, preferences
 from steelyard.judges.probes import EDITS, Bench
 from steelyard.judges.rows import Filed
@@ -26,7 +26,7 @@ from steelyard.records.episodes import Episode
 from steelyard.records.errors import CallError, InputError, listing, suggest
 from steelyard.records.jsonio import digest
 from steelyard.records.messages import Reply, Request
-from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, as_list, build
+from steelyard.records.options import as_list, build
 from steelyard.records.results import Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
 
@@ -59,7 +59,7 @@ def judge_bias(
     proposer: Any = None,
     gold: str | None = None,
     alpha: float = 0.05,
-    **options: Unpack[SourceAndRunKeywords],
+    **options: Unpack[JudgeKeywords],
 ) -> Biases:
     """Test judges for biases.
 
@@ -69,25 +69,26 @@ def judge_bias(
     `related` maps a judge to models of its family, or trained on its output. Other options are those of `judge_run`.
     """
     check_alpha(alpha)
+    chosen = build(JudgeOptions, options)
     kin = {rater: as_list(models) for rater, models in (related or {}).items()}
     for name in as_list(probes):
         if name not in PROBES:
             raise InputError(f"There is no probe named {name!r}. {suggest(name, PROBES)}")
     if judges:
-        docket = Docket.of(source, judges, rubric, gold, options)
+        docket = Docket.of(source, judges, rubric, gold, chosen)
         check_related(kin, set(docket.judges), {episode.model for episode in docket.episodes})
         if kin and len(docket.judges) < 2 and not gold:
-            raise InputError("A judge's favour can be told from merit only beside --gold ratings or a second judge.")
+            raise InputError("--related needs --gold ratings or a second judge, to tell favouritism from quality.")
         name = None
         if proposer is not None:
             name = proposer if proposer in docket.judges else docket.catalog.add_all(proposer)[0]
         usual = [probe for probe in PROBES if pairwise or probe != "position"]
         return run_blocking(_experiment(docket, as_list(probes) or usual, pairwise, kin, name, alpha))
-    if rubric or probes or proposer or gold:
+    if rubric or probes or proposer or gold or PanelOptions.among(options) != PanelOptions():
         raise InputError(
             "Experiments need a judge to call. Name one with -m, or give a table of votes or ratings alone."
         )
-    opinions = load_opinions(source, build(SourceAndRunOptions, options))
+    opinions = load_opinions(source, chosen)
     effects, leakage = preferences(opinions, kin, alpha)
     if not effects:
         raise InputError(
@@ -110,7 +111,6 @@ async def _experiment(
     alpha: float,
 ) -> Biases:
     episodes, rivals = _drawn(docket)
-    comparable = docket.rubric.recipe == "criteria"
     if pairwise:
         check_comparable(docket.rubric)
     effects: list[Effect] = []
@@ -120,7 +120,7 @@ async def _experiment(
         panels = [replace(whole, judges=[judge]) for judge in docket.judges]
         for panel in panels:
             bench = Bench(session, panel, docket.rubric, episodes, pairwise, alpha)
-            if "position" in probes and comparable:
+            if "position" in probes and docket.rubric.recipe == "criteria":
                 effects += await _position(docket, bench, rivals)
             effects += await experiments.edits(bench, [name for name in EDITS if name in probes])
             if "wording" in probes:
@@ -169,7 +169,7 @@ def _drawn(docket: Docket) -> tuple[list[Episode], list[Episode | None]]:
 
 
 async def _position(docket: Docket, bench: Bench, rivals: Sequence[Episode | None]) -> list[Effect]:
-    """A reply with no rival meets a copy of itself."""
+    """Compare each reply with its rival in both orders, or with a copy of itself if it has no rival."""
     pairs = [
         (one, rival or replace(one, model=f"{one.model} again"))
         for one, rival in zip(bench.episodes, rivals, strict=True)
@@ -214,9 +214,9 @@ def _observed(
 def _doubts(effects: Sequence[Effect]) -> list[Notice]:
     names = [f"{one.rater} ({one.bias})" for one in effects if one.undecided]
     message = (
-        f"A bias cannot be told from merit for {listing(names)}. The judge leans further than the reference, towards "
-        "the side that the reference favours too, as would a fair judge with less noise. A second person's verdicts on "
-        f"the same replies would settle it, given at least {FEWEST_SHARED}; so would an experiment, with -m."
+        f"A bias cannot be told from a real difference in quality for {listing(names)}. The judge prefers the same "
+        "side as the reference, only more strongly, as a fair judge with less noise would too. To settle it, add a "
+        f"second person's verdicts on at least {FEWEST_SHARED} of the same replies, or run an experiment with -m."
     )
     return [Notice("cannot_tell", message)] if names else []
 

@@ -7,17 +7,16 @@ from typing import Any
 
 import polars as pl
 
-from steelyard.analysis.sources import Source, store_folder
+from steelyard.analysis.sources import Source
 from steelyard.engine.replies import load_replies
 from steelyard.judges import showing
 from steelyard.judges.recipes import reduced
 from steelyard.judges.rubric import Criterion, Rubric, load_rubric
-from steelyard.judges.storage import get_note, keys_of, put_notes, refile_judgements
+from steelyard.judges.storage import find_store, get_note, keys_of, put_notes, refile_judgements
 from steelyard.judges.tables import Part
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError
 from steelyard.records.jsonio import digest
-from steelyard.records.options import as_list
 from steelyard.records.source_options import SourceOptions
 from steelyard.store.database import Store, is_store
 
@@ -57,7 +56,7 @@ def pick_items(judged: pl.DataFrame, count: int, seed: int) -> list[Picked]:
 
 def assign(part: Part, picked: Sequence[Picked], source: Source, options: SourceOptions, seed: int) -> int:
     """Queue every model's reply to the picked items, where the store holds them, in place of the last queue."""
-    folder = next(filter(None, (store_folder(one, options) for one in as_list(source))), options.store)
+    folder = find_store(source, options)
     version = part.judged["rubric"][0]
     if version is None or not is_store(folder):
         return 0
@@ -108,14 +107,11 @@ def save_rating(folder: Path, rater: str, key: str, labels: Sequence[str]) -> No
         rubric, criteria = load_rubric(note["rubric"]), note["criteria"]
         if len(labels) != len(criteria) or not set(labels) <= set(rubric.scale):
             raise InputError(f"Answer every question with one of: {', '.join(rubric.scale)}.")
-        values, low, high = (
-            [rubric.values[rubric.scale.index(one)] for one in labels],
-            rubric.values[0],
-            rubric.values[-1],
-        )
+        values = [rubric.values[rubric.scale.index(one)] for one in labels]
+        low, high = rubric.values[0], rubric.values[-1]
         shares = [((value - low) / (high - low), one["weight"]) for value, one in zip(values, criteria, strict=True)]
         ratings = {rubric.name: low + (reduced(shares, rubric.reduce) or 0) * (high - low)}
-        if len(rubric.criteria) > 1 and not rubric.criteria_from:
+        if rubric.reports_criteria:
             ratings |= {one["name"]: value for value, one in zip(values, criteria, strict=True)}
         shared = note["row"] | {"rater": rater, "kind": "human", "scale_low": low, "scale_high": high}
         rows = [shared | {"criterion": name, "rating": rating} for name, rating in ratings.items()]

@@ -1,4 +1,4 @@
-"""The figures for one judge on one criterion."""
+"""Measure one judge's agreement with people, or with gold labels, on one criterion."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ MOST_SAMPLES = 32
 
 @dataclass(frozen=True, kw_only=True)
 class Agreement:
-    """Over `n` replies or pairs, one side's rating against each single rating of the other's."""
+    """Agreement over `n` replies or pairs, comparing a rating with each single human rating of the same one."""
 
     n: int = 0
     accuracy: float | None = None

@@ -1,4 +1,5 @@
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Annotated, Literal
 
 from cyclopts import App, Group, Parameter
 
@@ -17,7 +18,7 @@ from steelyard.cli.parameters import (
 )
 from steelyard.judges.panel import PanelOptions
 from steelyard.judges.rubric import ready_rubrics
-from steelyard.records.errors import InputError
+from steelyard.records.options import parse_pairs
 
 app = App(name="judge", help="Score with a model, and check that model against people.")
 
@@ -59,10 +60,8 @@ def run(
     gold
         A column of true ratings, to measure the judges by. They never see it.
     """
-    given: dict[str, Any] = {"rubric": rubric, "pairwise": pairwise, "baseline": baseline, "gold": gold, "alpha": alpha}
-    return emit(
-        lambda: steelyard.judge_run(sources, judges=judges, **given, **keywords(panel), **keywords(options)), output
-    )
+    compute = partial(steelyard.judge_run, sources, judges=judges, rubric=rubric, pairwise=pairwise, baseline=baseline)
+    return emit(partial(compute, gold=gold, alpha=alpha, **keywords(panel), **keywords(options)), output)
 
 
 @app.command(sort_key=1)
@@ -92,15 +91,8 @@ def validate(
     by
         Also check within each value of this column.
     """
-    given: dict[str, Any] = {
-        "judges": judge,
-        "criterion": criterion,
-        "table": table,
-        "best": best,
-        "by": by,
-        "alpha": alpha,
-    }
-    return emit(lambda: steelyard.judge_validate(sources, **given, **keywords(options)), output)
+    compute = partial(steelyard.judge_validate, sources, judges=judge, criterion=criterion, table=table, best=best)
+    return emit(partial(compute, by=by, alpha=alpha, **keywords(options)), output)
 
 
 @app.command(sort_key=2)
@@ -133,15 +125,8 @@ def correct(
     plain
         Give the published large-sample interval, which is too narrow with few ratings.
     """
-    given: dict[str, Any] = {
-        "judge": judge,
-        "criterion": criterion,
-        "within": within,
-        "pick": pick,
-        "seed": seed,
-        "plain": plain,
-    }
-    return emit(lambda: steelyard.judge_correct(sources, **given, alpha=alpha, **keywords(options)), output)
+    compute = partial(steelyard.judge_correct, sources, judge=judge, criterion=criterion, within=within, pick=pick)
+    return emit(partial(compute, seed=seed, plain=plain, alpha=alpha, **keywords(options)), output)
 
 
 @app.command(sort_key=3)
@@ -159,7 +144,7 @@ def bias(
     options: SourceAndRunFlags = SOURCE_AND_RUN,
     output: OutputFlags = OUTPUT,
 ) -> int:
-    """Find what sways a judge, other than merit.
+    """Test a judge for biases, such as position, length and self-preference.
 
     With -m, the source holds replies, and the judge is put through experiments. Without it, the source holds votes
     or ratings, and nothing is called.
@@ -176,24 +161,11 @@ def bias(
     search
         A model that proposes further biases, which are then tested on held-out items.
     gold
-        A column of true ratings, against which a judge's favour is told from merit.
+        A column of true ratings, which tells a judge's favouritism from real differences in quality.
     """
-    kin: dict[str, list[str]] = {}
-    for pair in related or ():
-        rater, _, model = pair.partition("=")
-        if not model:
-            raise InputError(f"--related takes JUDGE=MODEL, not {pair!r}.")
-        kin.setdefault(rater, []).append(model)
-    given: dict[str, Any] = {
-        "rubric": rubric,
-        "pairwise": pairwise,
-        "probes": probe,
-        "related": kin,
-        "proposer": search,
-        "gold": gold,
-    }
-    asking = keywords(panel) if judges else {}
-    return emit(
-        lambda: steelyard.judge_bias(sources, judges=judges, **given, alpha=alpha, **asking, **keywords(options)),
-        output,
-    )
+    relatives: dict[str, list[str]] = {}
+    for rater, model in parse_pairs(related or (), "--related", "JUDGE=MODEL"):
+        relatives.setdefault(rater, []).append(model)
+    compute = partial(steelyard.judge_bias, sources, judges=judges, rubric=rubric, pairwise=pairwise, probes=probe)
+    flags = keywords(options) | (keywords(panel) if judges else {})
+    return emit(partial(compute, related=relatives, proposer=search, gold=gold, alpha=alpha, **flags), output)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations, pairwise
 from typing import Any, Unpack
 
@@ -34,7 +35,7 @@ _ITEM = ["task", "item"]
 
 @dataclass(frozen=True)
 class _Grid:
-    """Models by items. `judged` and `human` are NaN where absent, and `guesses` only where there is no reply.
+    """Models by items. `judged` and `human` are NaN where absent. `guesses` fills in the judge's failures.
 
     `ratings` has the `model`, `item`, `rater` and `value` of each human rating, the first three as codes.
     """
@@ -62,7 +63,7 @@ class _Grid:
 
 @dataclass(frozen=True)
 class _Fit:
-    """Each model's mean as if items alone were sampled, and what its `raters` add to that, if there are several."""
+    """Each model's PPI++ mean with only the items sampled, and the further error from several `raters`."""
 
     grid: _Grid
     means: Sequence[PoweredMean]
@@ -156,7 +157,7 @@ def judge_correct(
 
 
 def _one_part(opinions: Opinions, notices: list[Notice]) -> Part:
-    """The first criterion that people rated, from the judge that rated most. A panel is filed after its members."""
+    """The first criterion that people rated, from the judge that rated most. A panel wins a tie with its members."""
     parts = list(opinions.parts())
     criteria = list(dict.fromkeys(part.criterion for part in [part for part in parts if len(part.human)] or parts))
     own = [part for part in parts if part.criterion == criteria[0]]
@@ -294,7 +295,9 @@ def _notices(grid: _Grid) -> Iterator[Notice]:
     if grid.bounds is None and not grid.plain:
         message = "The human scale is unknown, so intervals assume no rare extremes. Declare it with --bounds LOW HIGH."
         yield Notice("unknown_scale", message)
-    if odd := [model for row, model in enumerate(grid.models) if _picked_unfairly(grid, row)]:
+    unfair = partial(picked_unfairly, tests=len(grid.models))
+    rows = zip(grid.models, grid.guesses, ~np.isnan(grid.human), strict=True)
+    if odd := [model for model, guesses, rated in rows if unfair(guesses, rated, grid.clusters)]:
         yield Notice(
             "not_random",
             f"The judge scores the items that people rated unlike the rest, for {listing(odd)}. If they were not "
@@ -303,7 +306,7 @@ def _notices(grid: _Grid) -> Iterator[Notice]:
 
 
 def _hidden(grid: _Grid, fit: _Fit, column: str) -> Iterator[Notice]:
-    """What the human ratings could have missed."""
+    """Warn of what the human ratings could have missed: clusters, extreme values, or other raters."""
     rated = ~np.isnan(grid.human)
     clusters = [] if grid.clusters is None else [(grid.clusters[row], None) for row in rated]
     yield from filter(
@@ -327,7 +330,3 @@ def _hidden(grid: _Grid, fit: _Fit, column: str) -> Iterator[Notice]:
             "could be their raters' severity. Such pairs are left unresolved: have the same people rate every model."
         )
     yield Notice("few_raters", message)
-
-
-def _picked_unfairly(grid: _Grid, row: int) -> bool:
-    return picked_unfairly(grid.guesses[row], ~np.isnan(grid.human[row]), grid.clusters, tests=len(grid.models))

@@ -13,9 +13,9 @@ from steelyard.stats.paired import paired_differences
 
 @dataclass(frozen=True, kw_only=True)
 class Effect:
-    """How far one judge leans, over `n` items or clusters, in shares of the scale or of wins. 0 is fair.
+    """The size of one judge's bias, over `n` items or clusters, as a share of the scale or of wins. 0 is fair.
 
-    It is `undecided` where the verdicts fit both a biased judge and a fair one that is steadier than the reference.
+    It is `undecided` where the verdicts fit both a biased judge and a fair one with less noise than the reference.
     """
 
     rater: str

@@ -1,4 +1,4 @@
-"""Keep true ratings out of the judge's prompt. The readers take a column such as `gold` for the target."""
+"""Keep true ratings out of the judge's prompt. The file readers would take a column named `gold` as the target."""
 
 from collections.abc import Sequence
 from contextlib import suppress

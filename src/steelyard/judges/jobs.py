@@ -1,28 +1,30 @@
-"""Choose the replies to judge, and put them before a panel."""
+"""Load the replies to judge, check the judges and the rubric, and run the panel over them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from steelyard.analysis.sources import Source, store_folder
 from steelyard.engine.calls import check_callable
 from steelyard.engine.replies import ReplySet, load_replies
 from steelyard.engine.session import Session
 from steelyard.judges.gold import CLAIMED, became_target, claimed, shown_as_reference
-from steelyard.judges.pairwise import Duel, check_comparable, judge_pair
-from steelyard.judges.panel import Panel, PanelOptions
+from steelyard.judges.pairwise import BothOrders, Pair, check_comparable, judge_pair
+from steelyard.judges.panel import JudgeOptions, Panel, PanelOptions
 from steelyard.judges.recipes import Judgement, judge_reply
 from steelyard.judges.rows import Filed, rating_rows, vote_rows
-from steelyard.judges.rubric import Rubric, RubricSpec, default_rubric, load_rubric
-from steelyard.judges.scorer import with_personas
+from steelyard.judges.rubric import Rubric, RubricSpec, choose_rubric
 from steelyard.models.catalog import Catalog
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError, suggest
-from steelyard.records.options import SourceAndRunOptions, as_list, build
+from steelyard.records.options import SourceAndRunOptions, as_list
 from steelyard.records.results import Notice
 from steelyard.tasks.task import Task
+
+Job = TypeVar("Job")
+Output = TypeVar("Output")
 
 
 @dataclass(frozen=True)
@@ -34,24 +36,20 @@ class Docket:
     rubric: Rubric
     gold_column: str | None
     catalog: Catalog
-    options: SourceAndRunOptions
-    asking: PanelOptions
+    options: JudgeOptions
     notices: Sequence[Notice]
 
     @classmethod
     def of(
-        cls, source: Source, judges: Any, rubric: RubricSpec | None, gold: str | None, given: Mapping[str, Any]
-    ) -> "Docket":
-        own = {field.name for field in fields(PanelOptions)}
-        asking = PanelOptions(**{name: value for name, value in given.items() if name in own})
-        options = build(SourceAndRunOptions, {name: value for name, value in given.items() if name not in own})
+        cls, source: Source, judges: Any, rubric: RubricSpec | None, gold: str | None, options: JudgeOptions
+    ) -> Self:
         catalog = Catalog(options, Path())
         names = catalog.add_all(judges)
-        settings = options.settings | ({"logprobs": 1} if asking.read == "expected" else {})
-        for name in filter(None, [*names, asking.escalate_to]):
+        settings = options.settings | ({"logprobs": 1} if options.read == "expected" else {})
+        for name in filter(None, [*names, options.escalate_to]):
             model = catalog.get(name)
             check_callable(model, options, model.settings | settings)
-            if asking.read == "likelihood" and not model.provider.scores_continuations:
+            if options.read == "likelihood" and not model.provider.scores_continuations:
                 raise InputError(f"{name} cannot score given text, as --read likelihood needs. Use an hf/ model.")
         sets = [_limited(replies, options) for replies in load_replies(source, options)]
         files, column = [one for one in as_list(source) if store_folder(one, options) is None], gold
@@ -60,7 +58,7 @@ class Docket:
         items = [episode.item for replies in sets for _, episode in replies.episodes]
         if not items:
             raise InputError("There are no replies to judge.")
-        chosen = with_personas(load_rubric(rubric or default_rubric(items)), asking)
+        chosen = choose_rubric(rubric, items, options.persona)
         chosen.check(items)
         shown = (*chosen.show, *chosen.may_show)
         if column in shown:
@@ -68,7 +66,7 @@ class Docket:
         notices = [notice for replies in sets for notice in replies.notices]
         if files and not taken and ("reference" in shown or chosen.recipe == "steps"):
             notices += shown_as_reference(sets[-1], files)
-        docket = cls(sets, names, chosen, column, catalog, options, asking, notices)
+        docket = cls(sets, names, chosen, column, catalog, options, notices)
         if gold and {docket.gold(episode) for episode in docket.episodes} <= {None}:
             raise InputError(
                 f"--gold: no reply has a value in a column named {gold!r}. {suggest(gold, items[0].fields)}"
@@ -77,7 +75,7 @@ class Docket:
 
     @property
     def episodes(self) -> list[Episode]:
-        """Those that have a reply."""
+        """The episodes that have a reply."""
         return [episode for replies in self.sets for _, episode in replies.episodes if episode.error is None]
 
     def session(self) -> Session:
@@ -87,7 +85,7 @@ class Docket:
         return Panel(
             caller=session.calls,
             judges=self.judges,
-            options=self.asking,
+            options=PanelOptions.among(vars(self.options)),
             personas=self.rubric.personas,
             repeats=self.options.samples,
             system=self.options.system,
@@ -109,7 +107,7 @@ class Docket:
             pass
         raise InputError(f"--gold: {cell!r}, for {episode.model} on item {episode.item.id}, is not a number or label.")
 
-    def pairs(self, baseline: str | None = None) -> list[tuple[Episode, Episode]]:
+    def pairs(self, baseline: str | None = None) -> list[Pair]:
         """Every two models' replies to one item, or each model's against the baseline's."""
         check_comparable(self.rubric)
         groups: dict[Any, list[Episode]] = {}
@@ -128,9 +126,7 @@ class Docket:
 
         return await gathered(session, self.episodes, work)
 
-    async def compare(
-        self, session: Session, panel: Panel, pairs: Sequence[tuple[Episode, Episode]]
-    ) -> list[tuple[Duel, Duel]]:
+    async def compare(self, session: Session, panel: Panel, pairs: Sequence[Pair]) -> list[BothOrders]:
         return await gathered(session, pairs, lambda pair: judge_pair(panel, self.rubric, *pair))
 
     def ratings(self, panel: Panel, rated: Sequence[tuple[Episode, Judgement]]) -> Filed:
@@ -139,7 +135,7 @@ class Docket:
             filed |= rating_rows(panel, self.rubric, episode, judgement, self.gold(episode))
         return filed
 
-    def votes(self, panel: Panel, compared: Sequence[tuple[Duel, Duel]]) -> Filed:
+    def votes(self, panel: Panel, compared: Sequence[BothOrders]) -> Filed:
         filed: Filed = {}
         for duel in (duel for both in compared for duel in both):
             first, second = self.gold(duel.first), self.gold(duel.second)
@@ -148,7 +144,7 @@ class Docket:
         return filed
 
 
-async def gathered(session: Session, jobs: Sequence[Any], work: Any) -> list[Any]:
+async def gathered(session: Session, jobs: Sequence[Job], work: Callable[[Job], Awaitable[Output]]) -> list[Output]:
     """The result of `await work(job)` for every job, in the jobs' order, with progress shown."""
     results: list[Any] = [None] * len(jobs)
     session.progress.total += len(jobs)

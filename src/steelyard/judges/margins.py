@@ -1,4 +1,4 @@
-"""Do people separate the systems, and does a judge recover their margins?"""
+"""Margins are the gaps between models. Do people's ratings show any, and does a judge reproduce them?"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -65,7 +65,7 @@ class Margins:
 
 
 def rated_margins(human: pl.DataFrame, judged: pl.DataFrame, correlation: float, alpha: float) -> Margins:
-    """The three stages: a ruler from people's ratings, the judge linked to it, and each system placed by the judge.
+    """Fit a Rasch scale to people's ratings, link the judge to it, and place each system by the judge's ratings.
 
     `judged` has one row for each unit, and both frames cover the same units.
     """

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from steelyard.judges import showing
 from steelyard.judges.asking import Question
@@ -34,13 +35,17 @@ class Duel:
         return replace(self, decisions=[decision.by(rater) for decision in self.decisions])
 
 
+Pair: TypeAlias = tuple[Episode, Episode]
+BothOrders: TypeAlias = tuple[Duel, Duel]
+
+
 def check_comparable(rubric: Rubric) -> None:
     if rubric.recipe != "criteria":
         raise InputError(f"The rubric {rubric.name} judges one reply at a time, so it cannot be used with --pairwise.")
 
 
 def side(decision: Decision) -> float | None:
-    """The nearest of a win, a tie and a loss, for a value that may be a mean of several."""
+    """Round a decision, which may be a mean of several answers, to a win (1), a tie (0.5) or a loss (0)."""
     if decision.value is None:
         return None
     if len(decision.answers) == 1 and (label := decision.answers[0].label):
@@ -58,13 +63,13 @@ def overall(parts: Sequence[tuple[float | None, float]]) -> float | None:
 
 
 def win_share(duels: Sequence[Duel]) -> float | None:
-    """How the first duel's first reply fared over both orders. One order alone would carry any position bias."""
+    """The mean result over both orders, which cancels position bias, of the reply shown first in the first."""
     there, back = duels[0].outcome, duels[1].outcome
     return None if there is None or back is None else (there + 1 - back) / 2
 
 
-async def judge_pair(panel: Panel, rubric: Rubric, a: Episode, b: Episode) -> tuple[Duel, Duel]:
-    """Both orders. A verdict that changes with the order counts as unsure."""
+async def judge_pair(panel: Panel, rubric: Rubric, a: Episode, b: Episode) -> BothOrders:
+    """Compare two replies in both orders. A verdict that changes with the order counts as unsure."""
     there, back = [], []
     for criterion in rubric.criteria_for(a.item):
         one = await panel.poll(_question(rubric, criterion, a, b))

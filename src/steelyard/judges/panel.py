@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, fields, replace
 from math import isclose
 from statistics import fmean
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from typing import Any, Literal
 from steelyard.judges.asking import Answer, Question, Reading, ask, total
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.messages import Caller
-from steelyard.records.options import at_least
+from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, at_least
 
 _CHOICES = {"read": ("label", "expected", "likelihood"), "combine": ("auto", "mean", "majority")}
 
@@ -29,7 +29,7 @@ class PanelOptions:
     persona
         A point of view for the judge to take, in place of the rubric's. Repeat it for a panel.
     escalate_to
-        A dearer judge, which decides whenever the others are unsure.
+        A stronger judge, which decides whenever the others are unsure.
     sure
         Escalate when the leading verdict has less than this share of the answers or of the probability.
     """
@@ -48,6 +48,28 @@ class PanelOptions:
         if self.sure > 1:
             raise InputError(f"--sure is a share from 0 to 1, not {self.sure}.")
 
+    @staticmethod
+    def among(options: Mapping[str, Any]) -> "PanelOptions":
+        """Pick the panel's options out of a larger set."""
+        return PanelOptions(**{one.name: options[one.name] for one in fields(PanelOptions) if one.name in options})
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeOptions(PanelOptions, SourceAndRunOptions):
+    def __post_init__(self) -> None:
+        PanelOptions.__post_init__(self)
+        SourceAndRunOptions.__post_init__(self)
+
+
+class JudgeKeywords(SourceAndRunKeywords, total=False):
+    """`JudgeOptions` as keyword arguments."""
+
+    read: Reading
+    combine: Literal["auto", "mean", "majority"]
+    persona: list[str] | None
+    escalate_to: str | None
+    sure: float
+
 
 @dataclass(frozen=True, slots=True)
 class Decision:
@@ -64,7 +86,7 @@ class Decision:
         return total([answer.cost for answer in self.answers])
 
     def by(self, rater: str) -> "Decision":
-        """What one member would have decided alone. Its repeats stand in for each other; its personas do not."""
+        """What one member would have decided alone. Each persona needs at least one readable repeat."""
         own = [answer for answer in self.answers if answer.rater == rater]
         if not own:
             return self if not self.answers else Decision(self.question, None, "not asked")
@@ -79,15 +101,15 @@ class Decision:
 
 @dataclass(frozen=True, kw_only=True)
 class Panel:
-    """One judge asked once is the smallest panel."""
+    """The judges and how to ask them. A single judge is a panel of one."""
 
     caller: Caller
     judges: Sequence[str]
-    options: PanelOptions = field(default_factory=PanelOptions)
-    personas: Sequence[str] = ()
-    repeats: int = 1
+    options: PanelOptions
+    personas: Sequence[str]
+    repeats: int
+    settings: Mapping[str, Any]
     system: str | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len(set(self.members)) < len(self.members):
@@ -99,7 +121,7 @@ class Panel:
 
     @property
     def name(self) -> str:
-        """The rater that the final verdicts are filed under, whatever the order of the judges."""
+        """The rater name under which the final verdicts are stored, whatever the order of the judges."""
         first = " + ".join(sorted(self.judges))
         return f"{first} then {self.options.escalate_to}" if self.options.escalate_to else first
 

@@ -15,9 +15,9 @@ from steelyard.stats.means import Floats
 # Ratings become contests between each model and this many others, so that their number grows with the table.
 NEIGHBOURS = 10
 STEEPEST = 2.0
-# People's agreement fixes the judge's slope once it rests on this many contests, and is this many errors above 0.
+# People's agreement fixes the judge's slope once it rests on this many contests, and is this many SEs above 0.
 FEWEST_SHARED, CLEAR_AGREEMENT = 30, 3
-# Votes are no straight line in merit, so even then their slope is known only to within this factor.
+# Votes are not linear in quality, so even then their slope is known only to within this factor.
 VOTES_SLACK = 1.15
 _CONTEST = (*UNIT, "unit_of")
 
@@ -34,7 +34,7 @@ class Leakage:
 def preferences(
     opinions: Opinions, related: Mapping[str, Sequence[str]], alpha: float
 ) -> tuple[list[Effect], list[Leakage]]:
-    """Each judge's leanings. Those that quality could explain are measured against people, or else other judges."""
+    """Test each judge's biases. Those that quality could explain are measured against people, or other judges."""
     rows = _overall(opinions.table)
     check_related(related, set(rows["rater"]), {*rows["model"], *rows["other"]} - {""})
     half = pl.when("human").then(pl.col("rater").rank("dense").over(*UNIT, "human") % 2)

@@ -21,7 +21,7 @@ _ONLY_COMFORT = (
 
 @dataclass(frozen=True)
 class Judgement:
-    """`decisions` make the score, and `asides` led up to them. `measures` are further figures from 0 to 1."""
+    """`decisions` make the score. `asides` are helper questions, such as a gate. `measures` are extra metrics."""
 
     decisions: Sequence[Decision]
     asides: Sequence[Decision] = ()
@@ -82,7 +82,7 @@ async def _criteria(panel: Panel, rubric: Rubric, episode: Episode) -> Judgement
             return replace(_settled(episode, rubric, measures["yield"], gate.reason), asides=asides, measures=measures)
     criteria = rubric.criteria_for(episode.item)
     decisions = [await panel.decide(showing.question(episode, rubric, one, shown)) for one in criteria]
-    if len(rubric.criteria) > 1 and not rubric.criteria_from:
+    if rubric.reports_criteria:
         measures |= {decision.question.name: share(decision) for decision in decisions}
     return Judgement(decisions, asides, measures)
 
@@ -174,6 +174,6 @@ def _step_measures(decisions: Sequence[Decision], outcome: float | None) -> dict
 
 
 def _settled(episode: Episode, rubric: Rubric, score: float | None, reason: str | None = None) -> Judgement:
-    """The worst score, or an absent one, with no question put."""
+    """The worst score, or a missing one if `score` is None, without asking the judge."""
     question = Question(episode.item.id, rubric.name, "", (), rubric.scale, rubric.values)
     return Judgement([Decision(question, None if score is None else rubric.values[0], reason)])

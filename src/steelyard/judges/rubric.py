@@ -18,7 +18,7 @@ from steelyard.records.validation import Section, validated
 READY = Path(__file__).with_name("rubrics")
 MOST_CRITERIA = 100
 
-# A ready rubric's name, a YAML file, or such a file's keys.
+# A built-in rubric's name, a YAML file, or such a file's keys.
 RubricSpec: TypeAlias = str | Path | Mapping[str, Any]
 Texts = Annotated[tuple[str, ...], BeforeValidator(lambda given: [str(one) for one in as_list(given)])]
 
@@ -90,6 +90,11 @@ class Rubric(Section):
         """The name and a hash of the content, so that an edited rubric is a new one."""
         return f"{self.name}@{digest(self.model_dump(exclude_defaults=True)).hex()[:8]}"
 
+    @property
+    def reports_criteria(self) -> bool:
+        """Whether each criterion is also a metric. That takes several criteria, the same for every item."""
+        return len(self.criteria) > 1 and not self.criteria_from
+
     def criteria_for(self, item: Item) -> Sequence[Criterion]:
         """The item's own criteria, or else those of the rubric that apply to it."""
         place = f"Item {item.id}, column {self.criteria_from}"
@@ -128,8 +133,10 @@ def ready_rubrics() -> list[str]:
     return sorted(path.stem for path in READY.glob("*.yaml"))
 
 
-def default_rubric(items: Sequence[Item]) -> str:
-    return "correctness" if all(item.targets for item in items) else "quality"
+def choose_rubric(spec: RubricSpec | None, items: Sequence[Item], personas: Any, folder: Path = Path()) -> Rubric:
+    """Load the rubric, or the default for these items, with any `personas` in place of its own."""
+    rubric = load_rubric(spec or ("correctness" if all(item.targets for item in items) else "quality"), folder)
+    return load_rubric(rubric.model_dump() | {"personas": personas}) if personas else rubric
 
 
 def load_rubric(spec: RubricSpec, folder: Path = Path()) -> Rubric:

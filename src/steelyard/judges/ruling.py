@@ -1,4 +1,4 @@
-"""From a judge's figures to use, warn or refuse, with the reason."""
+"""The rules that turn a judge's agreement figures into a verdict (use, warn or refuse) and its reason."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -62,7 +62,7 @@ def _refusals(check: Check) -> Iterator[str]:
     if not margins.connected:
         yield "Some models share no human rater with the rest, so a harsh rater cannot be told from a weak model."
     if margins.pairs and not margins.separated and not check.gold:
-        yield "The human ratings separate no two models, so they cannot show that it ranks them rightly. Rate more."
+        yield "The human ratings separate no two models, so they cannot show that it ranks them correctly. Rate more."
     if margins.separated and margins.misjudged and (margins.fidelity_unstretched or 0) <= 0:
         yield (
             f"Its margins are further from people's than no margins at all (fidelity "

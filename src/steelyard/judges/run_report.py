@@ -51,7 +51,7 @@ class Measure:
 
 @dataclass(frozen=True, kw_only=True)
 class JudgeRun(Run):
-    """`escalated` is the share of questions that went to the dearer judge. Each measure is also a stored metric.
+    """`escalated` is the share of questions that went to the stronger judge. Each measure is also a stored metric.
 
     `silent` are the judges that were asked and never gave a verdict. `advice` says how to get what is missing.
     """
@@ -76,7 +76,7 @@ class JudgeRun(Run):
             leaderboard.append(Table(header, rows, "Further measures (rank one with --metric)"))
         leaderboard.append(self._members())
         if self.escalated is not None:
-            leaderboard.append(Paragraph(f"{percent(self.escalated)} of the questions went to the dearer judge."))
+            leaderboard.append(Paragraph(f"{percent(self.escalated)} of the questions were escalated."))
         if fit := self.calibration:
             text = (
                 f"Calibrated on {fit.n:,} known outcomes: AUROC {number(fit.auroc)} and Brier score "

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
+from typing import Any, Unpack
 
 from steelyard.analysis.sources import Source
 from steelyard.engine.blocking import run_blocking
@@ -13,8 +13,8 @@ from steelyard.engine.rescoring import rescored_plan
 from steelyard.engine.session import Session
 from steelyard.judges.calibration import Calibration, calibrated
 from steelyard.judges.jobs import Docket
-from steelyard.judges.pairwise import Duel, win_share
-from steelyard.judges.panel import Decision, Panel
+from steelyard.judges.pairwise import BothOrders, Pair, win_share
+from steelyard.judges.panel import Decision, JudgeKeywords, JudgeOptions, Panel
 from steelyard.judges.rows import Filed, rubric_version
 from steelyard.judges.rubric import RubricSpec
 from steelyard.judges.run_report import JudgeRun, advice_on, measures_of, members_of, silent_judges
@@ -23,6 +23,7 @@ from steelyard.judges.standing import caveat, remember_rubric
 from steelyard.judges.storage import refile_judgements
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import InputError
+from steelyard.records.options import build
 from steelyard.records.results import Notice, check_alpha
 
 
@@ -53,7 +54,7 @@ def judge_run(
     baseline: str | None = None,
     gold: str | None = None,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[JudgeKeywords],
 ) -> JudgeRun:
     """Have `judges` rate the replies in a source by `rubric`, or compare them `pairwise` in both orders.
 
@@ -63,14 +64,14 @@ def judge_run(
     is how often each judge is asked.
     """
     check_alpha(alpha)
-    docket = Docket.of(source, judges, rubric, gold, options)
+    docket = Docket.of(source, judges, rubric, gold, build(JudgeOptions, options))
     pairs = docket.pairs(baseline) if pairwise or baseline else None
     if pairs == []:
         raise InputError("No two models replied to the same item, so there is nothing to compare.")
     return run_blocking(_run(docket, pairs, alpha))
 
 
-async def _run(docket: Docket, pairs: Sequence[tuple[Episode, Episode]] | None, alpha: float) -> JudgeRun:
+async def _run(docket: Docket, pairs: Sequence[Pair] | None, alpha: float) -> JudgeRun:
     version, metric = rubric_version(docket.rubric, pairwise=bool(pairs)), "win_rate" if pairs else "judge"
     async with docket.session() as session:
         panel = docket.panel(session)
@@ -112,19 +113,18 @@ async def _rate(docket: Docket, session: Session, panel: Panel) -> _Judged:
     return _Judged(scored, docket.ratings(panel, rated), asked, calibration)
 
 
-async def _compare(docket: Docket, session: Session, panel: Panel, pairs: Sequence[tuple[Episode, Episode]]) -> _Judged:
+async def _compare(docket: Docket, session: Session, panel: Panel, pairs: Sequence[Pair]) -> _Judged:
     compared = await docket.compare(session, panel, pairs)
     fought = defaultdict(list)
     for there, back in compared:
         fought[id(there.first)].append((there, back))
         fought[id(back.first)].append((back, there))
-    named = len(docket.rubric.criteria) > 1 and not docket.rubric.criteria_from
-    scored = {key: _record(duels, named) for key, duels in fought.items()}
+    scored = {key: _record(duels, docket.rubric.reports_criteria) for key, duels in fought.items()}
     asked = [decision for both in compared for duel in both for decision in duel.decisions]
     return _Judged(scored, docket.votes(panel, compared), asked)
 
 
-def _record(fought: Sequence[tuple[Duel, Duel]], by_criterion: bool) -> _Scored:
+def _record(fought: Sequence[BothOrders], by_criterion: bool) -> _Scored:
     """A reply's win rate over its opponents, overall and by criterion."""
 
     def rate(part: slice) -> float | None:
@@ -150,7 +150,7 @@ def _add_caveats(session: Session, panel: Panel, filed: Filed) -> None:
 async def _store(
     docket: Docket, session: Session, panel: Panel, scored: Mapping[int, _Scored], metric: str, version: str
 ) -> AsyncIterator[int]:
-    """Keep the scores as new runs, and give their ids."""
+    """Store the scores as new runs, and yield their ids."""
     names = dict.fromkeys([metric, *(name for one in scored.values() for name in one.measures)])
     how = {"model": panel.name, "rubric": version, "samples": panel.repeats, **vars(panel.options), **panel.settings}
     about = {
@@ -161,9 +161,8 @@ async def _store(
         async with session.open_run(rescored_plan(replies, about), replies.items, scope=session.scope) as run:
             for position, episode in replies.episodes:
                 if (one := scored.get(id(episode))) is None:
-                    scores = {
-                        metric: Score.absent(episode.error or "no other model replied to this item", episode.fault)
-                    }
+                    reason = episode.error or "no other model replied to this item"
+                    scores = {metric: Score.absent(reason, episode.fault)}
                 else:
                     main = labelled(one.value, one.reason, session.store, panel, version, one.asked)
                     scores = {metric: _with_status(main, episode)}

@@ -14,7 +14,7 @@ _USUAL_TOPS = (3, 4, 5, 7, 10, 100)
 MOST_STRAYS = 0.1
 # Fewer human ratings may have missed an end of the scale, so only what is far outside them counts as off it.
 ENOUGH_TO_SPAN = 100
-# Error codes and slips take few different values, and it takes some ratings to show that they stand apart.
+# Error codes and typos take few distinct values. A gap between them and the scale shows only with enough ratings.
 MOST_CODES, ENOUGH_FOR_A_GAP = 5, 20
 # An end of the scale that people used less often than this may not be its end.
 OFTEN = 5
@@ -43,6 +43,12 @@ def on_scale(table: pl.DataFrame, declared: Bounds | None, notices: list[Notice]
     if not (strays := table.filter("off_scale")).is_empty():
         notices.append(_notice(strays, bounds, declared is None))
     return table.with_columns(value=pl.when(~pl.col("off_scale")).then("value")), bounds
+
+
+def list_rater_counts(rows: pl.DataFrame) -> str:
+    """Each rater with their number of rows, most first, for a message."""
+    counts = rows.group_by("rater").len().sort("len", "rater", descending=[True, False])
+    return listing((f"{rater} {count:,}" for rater, count in counts.rows()), 10)
 
 
 def _stated(human: pl.DataFrame) -> Bounds | None:
@@ -104,8 +110,7 @@ def _stray_negatives(values: Floats) -> NDArray[np.bool_]:
 
 
 def _notice(strays: pl.DataFrame, bounds: Bounds | None, inferred: bool) -> Notice:
-    counts = strays.group_by("rater").len().sort("len", "rater", descending=[True, False])
-    names = listing((f"{rater} {count:,}" for rater, count in counts.rows()), 10)
+    names = list_rater_counts(strays)
     scale = f" of {bounds[0]:g} to {bounds[1]:g}" if bounds else ""
     first = strays.row(0, named=True)
     hint = "If the scale is another, give --bounds." if inferred else "scale_low and scale_high give a row its own."

@@ -1,7 +1,7 @@
-"""`scorer: judge`."""
+"""`scorer: judge`: score each reply of a run with a judge model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from steelyard.judges.panel import Decision, Panel, PanelOptions
 from steelyard.judges.recipes import judge_reply
 from steelyard.judges.rows import rating_rows, versions
-from steelyard.judges.rubric import Rubric, RubricSpec, default_rubric, load_rubric
+from steelyard.judges.rubric import RubricSpec, choose_rubric, load_rubric
 from steelyard.judges.standing import caveat, remember_rubric
 from steelyard.judges.storage import refile_judgements
 from steelyard.records.episodes import Episode, Score
@@ -24,7 +24,7 @@ def _check(items: Sequence[Item], options: Mapping[str, Any]) -> str | None:
     judges = as_list(options.get("model", "judge"))
     if not judges or not all(isinstance(name, str) for name in judges):
         raise InputError("the scorer judge needs `model`: the name of a model, or a list of names.")
-    PanelOptions(**{field.name: options[field.name] for field in fields(PanelOptions) if field.name in options})
+    PanelOptions.among(options)
     RunOptions(**{name: options[name] for name in ("samples", "temperature", "max_tokens") if name in options})
     if options.get("rubric") is not None:
         rubric = load_rubric(options["rubric"], options.get("folder", Path()))
@@ -58,7 +58,7 @@ async def judge(
     if episode.caller is None:
         raise InputError("This episode is not part of a run, so it cannot call a judge.")
     options = PanelOptions(read=read, combine=combine, persona=persona, escalate_to=escalate_to, sure=sure)
-    chosen = with_personas(load_rubric(rubric or default_rubric([episode.item]), folder), options)
+    chosen = choose_rubric(rubric, [episode.item], persona, folder)
     settings = RunOptions(temperature=temperature, max_tokens=max_tokens).settings
     panel = Panel(
         caller=episode.caller,
@@ -76,10 +76,6 @@ async def judge(
     score = labelled(judgement.score(chosen), judgement.reason, store, panel, chosen.version, judgement.asked)
     measures = {f"judge_{name}": value for name, value in judgement.measures.items()}
     return replace(score, extra={**measures, **(score.extra or {})})
-
-
-def with_personas(rubric: Rubric, options: PanelOptions) -> Rubric:
-    return load_rubric(rubric.model_dump() | {"personas": options.persona}) if options.persona else rubric
 
 
 def labelled(

@@ -22,15 +22,15 @@ def background(episode: Episode, rubric: Rubric) -> list[tuple[str, str]]:
 
 def question(episode: Episode, rubric: Rubric, criterion: Criterion, shown: Shown, step: int | None = None) -> Question:
     return Question(
-        episode.item.id,
-        criterion.name,
-        criterion.question,
-        [*background(episode, rubric), *shown],
-        rubric.scale,
-        rubric.values,
-        rubric.instructions,
-        criterion.weight,
-        step,
+        item=episode.item.id,
+        name=criterion.name,
+        text=criterion.question,
+        shown=[*background(episode, rubric), *shown],
+        labels=rubric.scale,
+        values=rubric.values,
+        instructions=rubric.instructions,
+        weight=criterion.weight,
+        step=step,
     )
 
 

@@ -1,4 +1,4 @@
-"""What a store knows of a judge, which every score from that judge then carries as its caveat."""
+"""Store a judge's validation verdict, and turn it into the caveat that each of its scores carries."""
 
 from collections.abc import Sequence
 

@@ -2,17 +2,26 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
+from steelyard.analysis.sources import Source, store_folder
 from steelyard.records.jsonio import dumps
+from steelyard.records.options import as_list
+from steelyard.records.source_options import SourceOptions
 from steelyard.store.database import Store, now
 from steelyard.store.judgements import Kind
 
 Note = Literal["rubric", "validation", "assignment"]
 
 
+def find_store(source: Source, options: SourceOptions) -> Path:
+    """The first source that is a store, or else the default store."""
+    return next(filter(None, (store_folder(one, options) for one in as_list(source))), options.store)
+
+
 def refile_judgements(store: Store, kind: Kind, groups: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
-    """Commit groups of rows, each in place of whatever was filed under its key before."""
+    """Commit groups of rows, each in place of whatever was stored under its key before."""
     stamp = now()
     rows = (
         (kind, f"{key}:{number}", dumps(row).decode(), stamp)
@@ -47,9 +56,5 @@ def keys_of(store: Store, kind: Note | Kind, prefix: str = "") -> list[str]:
 
 def holds(store: Store, kind: Kind, *, checked: bool = False) -> bool:
     """Whether there are such rows; with `checked`, rows from people or with a gold label."""
-    human = (
-        " AND (json_extract(record, '$.kind') = 'human' OR json_extract(record, '$.gold') IS NOT NULL)"
-        if checked
-        else ""
-    )
-    return bool(store.query(f"SELECT 1 FROM judgements WHERE kind = ?{human} LIMIT 1", (kind,)))
+    human = " AND (json_extract(record, '$.kind') = 'human' OR json_extract(record, '$.gold') IS NOT NULL)"
+    return bool(store.query(f"SELECT 1 FROM judgements WHERE kind = ?{human if checked else ''} LIMIT 1", (kind,)))

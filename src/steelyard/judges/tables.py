@@ -1,4 +1,4 @@
-"""Ratings or votes from people and from judges, in one shape, with whatever cannot be used named."""
+"""Load people's and judges' ratings or votes into one table, with a warning for any rows left out."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import polars as pl
 
 from steelyard.analysis.sources import Source, column_named, load, narrow, store_folder
 from steelyard.formats.rows import read_frame
-from steelyard.judges.scales import on_scale
+from steelyard.judges.scales import list_rater_counts, on_scale
 from steelyard.judges.storage import holds
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing, suggest
@@ -32,7 +32,7 @@ _TEXT = ("task", "step", "criterion", "kind", "rater", "rubric", "judge_version"
 
 @dataclass(frozen=True)
 class Part:
-    """One judge's rows for one criterion, and the human rows that speak to the same."""
+    """One judge's rows for one criterion, and the human rows to compare them with."""
 
     rater: str
     criterion: str | None
@@ -54,7 +54,7 @@ class Opinions:
     notices: tuple[Notice, ...]
 
     def parts(self) -> Iterator[Part]:
-        """Human rows with no criterion speak to a judge's overall rating, and to a judge that has no criterion."""
+        """Split by judge and criterion. Human rows with no criterion are compared with a judge's overall rating."""
         human = self.table.filter("human")
         named = human.partition_by("criterion", as_dict=True)
         judged = self.table.filter(~pl.col("human")).partition_by("rater", "criterion", as_dict=True)
@@ -106,7 +106,7 @@ def codes(table: pl.DataFrame, *columns: str) -> Codes:
 
 
 def _unprompted(source: Any, kind: Kind, options: SourceOptions) -> Any:
-    """A store less the viewer's corrections, which alone name a run. They are neither blind nor drawn at random."""
+    """Drop a store's corrections from the viewer (the rows that name a run): they are neither blind nor random."""
     if kind == "votes" or store_folder(source, options) is None:
         return source
     table = load([source], kind, options).table
@@ -250,7 +250,6 @@ def _current(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
 def _name_missing(table: pl.DataFrame, kind: Kind, notices: list[Notice]) -> None:
     missing = table.filter(pl.col("value").is_null())
     if len(missing):
-        counts = missing.group_by("rater").len().sort("len", "rater", descending=[True, False])
-        names = listing((f"{rater} {count:,}" for rater, count in counts.rows()), 10)
+        names = list_rater_counts(missing)
         what = counted(len(missing), "empty verdict" if kind == "votes" else "empty rating")
         notices.append(Notice("missing_verdicts", f"Left out {what}, which count for no side: {names}."))

@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Literal, Unpack
 
 import polars as pl
 
 from steelyard.analysis.scores import natural
-from steelyard.analysis.sources import Source, column_named, store_folder
+from steelyard.analysis.sources import Source, column_named
 from steelyard.judges.checks import Check, against_best, against_people
 from steelyard.judges.ruling import figure_of, ruled
 from steelyard.judges.standing import remember_verdict
+from steelyard.judges.storage import find_store
 from steelyard.judges.tables import Opinions, load_opinions
 from steelyard.judges.validation_report import Judge, Validation
 from steelyard.records.display import level
 from steelyard.records.errors import InputError
-from steelyard.records.options import as_list, build
+from steelyard.records.options import build
 from steelyard.records.results import check_alpha
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.store.database import Store, is_store
@@ -54,7 +56,7 @@ def judge_validate(
     slices = {name: _judges(part, best, alpha) for name, part in _split(opinions, by).items()} if by else {}
     # One criterion of several says too little about the rubric as a whole.
     whole = [one for one in found if criterion is None or (one.rubric or "").startswith(f"{criterion}@")]
-    _remember(whole, opinions, source, chosen)
+    _remember(whole, opinions, find_store(source, chosen))
     return Validation(
         method=_method(opinions, best, alpha),
         alpha=alpha,
@@ -103,9 +105,7 @@ def _split(opinions: Opinions, by: str) -> dict[str, Opinions]:
     }
 
 
-def _remember(judges: Sequence[Judge], opinions: Opinions, source: Source, options: SourceOptions) -> None:
-    folders = [store_folder(one, options) for one in as_list(source)]
-    folder = next(filter(None, folders), options.store)
+def _remember(judges: Sequence[Judge], opinions: Opinions, folder: Path) -> None:
     rubrics: dict[tuple[str, str], list[Check]] = {}
     for check in (check for judge in judges for check in judge.criteria or [judge]):
         if check.rubric and check.n:
@@ -127,7 +127,7 @@ def _method(opinions: Opinions, best: str | None, alpha: float) -> str:
             f"has one; kappa corrects it for chance. {level(alpha)} intervals."
         )
     margins = (
-        "on a many-facet Rasch ruler, one system left out at a time" if opinions.kind == "ratings" else "in win rates"
+        "with a many-facet Rasch model, one system left out at a time" if opinions.kind == "ratings" else "in win rates"
     )
     return (
         f"Each judge against each single human verdict, with {level(alpha)} intervals from resampling items. "

@@ -1,4 +1,4 @@
-"""What can be scored without doing the task: chance, and shortcuts measured on the very items."""
+"""Baselines that need no skill: chance, and shortcuts such as picking the longest option."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence

@@ -73,7 +73,7 @@ def _load(name: str) -> Suite:
 
 @dataclass(frozen=True)
 class Entry:
-    """`source` is a standard suite's dataset, or the work that a generated one is after."""
+    """`source` is a standard suite's dataset, or the published work that inspired a generated one."""
 
     name: str
     kind: str

@@ -1,5 +1,6 @@
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
@@ -55,7 +56,7 @@ def sweep(
     options: RunFlags = RUN,
     output: OutputFlags = OUTPUT,
 ) -> int:
-    """Turn one knob of a generated suite, and draw where each model breaks.
+    """Vary one knob (setting) of a generated suite, and find where each model breaks.
 
     Parameters
     ----------
@@ -66,10 +67,10 @@ def sweep(
     items
         How many items at each value.
     metric
-        Which of the suite's metrics to draw.
+        Which of the suite's metrics to plot.
     """
-    given: dict[str, Any] = {"knob": knob, "items": items, "metric": metric, "alpha": alpha, **keywords(options)}
-    return emit(lambda: steelyard.suite_sweep(name, models, **given), output)
+    compute = partial(steelyard.suite_sweep, name, models, knob=knob, items=items, metric=metric, alpha=alpha)
+    return emit(partial(compute, **keywords(options)), output)
 
 
 @app.command(sort_key=3)
@@ -101,8 +102,7 @@ def sampler(
     temperature
         Sharpens (below 1) or flattens the denoiser's posteriors.
     seed
-        Draws the chain and the samples.
+        The seed for the chain and the samples.
     """
-    sizes = {"vocabulary": vocabulary, "length": length, "sequences": sequences}
-    given: dict[str, Any] = {"steps": steps or (), "temperature": temperature, "seed": seed, "alpha": alpha, **sizes}
-    return emit(lambda: steelyard.suite_sampler(samplers, **given), output)
+    compute = partial(steelyard.suite_sampler, samplers, vocabulary=vocabulary, length=length, sequences=sequences)
+    return emit(partial(compute, steps=steps or (), temperature=temperature, seed=seed, alpha=alpha), output)

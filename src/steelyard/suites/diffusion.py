@@ -140,7 +140,7 @@ def suite_sampler(
 def _limit(exact: Array, rate: float) -> float:
     """The KL that an exact sampler exceeds at `rate`.
 
-    It is near a scaled chi-square, so a gamma law with the simulated mean and variance reaches further into the
+    It is near a scaled chi-square, so a gamma fit to the simulated mean and variance reaches further into the
     tail than the simulation does.
     """
     from scipy.special import gammainccinv

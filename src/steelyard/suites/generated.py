@@ -1,4 +1,4 @@
-"""The one mechanism of generated suites: a seeded world of plain data, shown in views that keep its answer."""
+"""The base of generated suites. A seed draws a problem's data (its world), and each view words it differently."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

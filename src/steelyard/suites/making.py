@@ -73,7 +73,7 @@ def suite_make(name: str, output: Path | str, *, items: int | None = None, seed:
         keys["images"] = "images"
     _write(task, (_MARK + yaml.safe_dump(keys, sort_keys=False, width=120)).encode())
     return Made(
-        method="Each shortcut is scored on these very items, so the best of them runs a little above its true rate.",
+        method="Each shortcut is scored on these very items, so the best one's score is biased slightly upward.",
         warnings=warnings,
         suite=chosen.name,
         knobs=vars(chosen.knobs()),
@@ -87,7 +87,7 @@ def suite_make(name: str, output: Path | str, *, items: int | None = None, seed:
 
 
 def _check_places(data: Path, task: Path, source: str | None, *, named: bool) -> None:
-    """A file that the user did not name, or that holds their copy of the data, is not ours to replace."""
+    """Refuse to overwrite a file that the user did not name, or their own copy of the data."""
     ours = task.is_file() and task.read_bytes().startswith(_MARK.encode())
     unnamed = data if named else task
     if unnamed.exists() and not ours:

@@ -15,7 +15,7 @@ MASK = -1
 
 @dataclass(frozen=True)
 class Chain:
-    """`powers[k]` is the k-step transition matrix. Sequences start from the `stationary` law."""
+    """`powers[k]` is the k-step transition matrix. Sequences start from the `stationary` distribution."""
 
     powers: Array
     stationary: Array
@@ -34,7 +34,7 @@ class Chain:
         return step
 
     def posteriors(self, tokens: Array) -> Array:
-        """Each position's exact law, given the nearest revealed token on each side."""
+        """Each position's exact distribution, given the nearest revealed token on each side."""
         length = tokens.shape[1]
         place, shown = np.arange(length), tokens != MASK
         left = np.maximum.accumulate(np.where(shown, place, -1), 1)

@@ -59,7 +59,7 @@ class Benchmark(Suite):
         return Content(rows=rows, solver={"likelihood": knobs.likelihood} if knobs.likelihood else {})
 
     def _published(self, name: str, knobs: BenchmarkKnobs) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
-        """Each row after its part and its place."""
+        """Yield the part, the place in the file and the row, for each published row."""
         for part, source in self._sources(name, knobs):
             try:
                 rows = hub.read_dataset(source, Path()) if isinstance(source, str) else read_rows(source)

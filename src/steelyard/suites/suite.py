@@ -1,4 +1,4 @@
-"""What every suite is: knobs in, plain rows and a task's keys out."""
+"""The base of every suite. It turns knobs (its settings) into plain rows and the keys of a task file."""
 
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence

@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, Unpack
 
 import polars as pl
 
 from steelyard.analysis.ranking import rank
-from steelyard.engine.running import run
+from steelyard.engine.running import ConfidenceMethod, run
 from steelyard.records.errors import InputError
-from steelyard.records.options import as_list
-from steelyard.records.results import check_alpha
+from steelyard.records.options import RunKeywords, as_list, parse_pairs
+from steelyard.records.results import check_alpha, finite
 from steelyard.suites.baselines import Baselines, measure_baselines
 from steelyard.suites.catalog import Chosen
 from steelyard.suites.suite import Content
@@ -18,6 +18,14 @@ from steelyard.suites.sweep_report import Curve, Point, Sweep
 
 _MOST_VALUES = 50
 _TIMINGS = ("insert_ms", "retrieve_ms")
+
+
+class SweepKeywords(RunKeywords, total=False):
+    """The keywords of `run`. `task` and `dry_run` are accepted only at their defaults."""
+
+    confidence: ConfidenceMethod | None
+    dry_run: Literal[False]
+    task: None
 
 
 def suite_sweep(
@@ -29,7 +37,7 @@ def suite_sweep(
     items: int | None = None,
     metric: str | None = None,
     alpha: float = 0.05,
-    **options: Any,
+    **options: Unpack[SweepKeywords],
 ) -> Sweep:
     """Score `models` at each of a knob's `values`, given from easy to hard, in one stored run.
 
@@ -37,6 +45,9 @@ def suite_sweep(
     `RunOptions`, whose `seed` also draws the items unless `name` sets one.
     """
     check_alpha(alpha)
+    passed: dict[str, Any] = dict(options)
+    if passed.pop("task", None) is not None or passed.get("dry_run"):
+        raise InputError("A sweep takes neither `task` nor `dry_run`. To preview a suite, use `run` on suite:NAME.")
     chosen = Chosen.of(name, items=items)
     knob, steps = _steps(chosen, knob, values)
     chosen = replace(chosen, given={"seed": options.get("seed", 0), **chosen.given})
@@ -48,7 +59,7 @@ def suite_sweep(
     if (metric := metric or task.metrics[0].name) not in metrics or metrics[metric].declaration.lower_is_better:
         usable = [name for name, one in metrics.items() if not one.declaration.lower_is_better]
         raise InputError(f"--metric must be one of {', '.join(usable)}, not {metric!r}.")
-    outcome = run(task, models, alpha=alpha, **options)
+    outcome = run(task, models, alpha=alpha, **passed)
     scores = outcome.scores.filter(metric=metric)
     baselines = {step: measure_baselines(chosen.suite, part.rows) for step, part in parts.items()}
     return Sweep(
@@ -72,8 +83,8 @@ def suite_sweep(
 def _steps(chosen: Chosen, knob: str | None, values: Sequence[Any]) -> tuple[str, list[str]]:
     if not chosen.suite.sweep:
         raise InputError(f"suite:{chosen.name} has no knob of difficulty. `steelyard suite list` shows which have.")
-    usual, _, usual_values = chosen.suite.sweep.partition("=")
-    name, _, inline = (knob or usual).partition("=")
+    usual, usual_values = _parse_knob(chosen.suite.sweep)
+    name, inline = _parse_knob(knob or usual)
     listed = ",".join(map(str, as_list(values))) or inline or (usual_values if name == usual else "")
     steps = list(dict.fromkeys(filter(None, map(str.strip, listed.split(",")))))
     if not 2 <= len(steps) <= _MOST_VALUES:
@@ -81,6 +92,10 @@ def _steps(chosen: Chosen, knob: str | None, values: Sequence[Any]) -> tuple[str
     if name in chosen.given:
         raise InputError(f"suite:{chosen.name}: {name} cannot be both set and swept.")
     return name, steps
+
+
+def _parse_knob(text: str) -> tuple[str, str]:
+    return parse_pairs([text], "--knob", "KNOB=VALUE,VALUE")[0] if "=" in text else (text, "")
 
 
 def _joined(knob: str, parts: Mapping[str, Content]) -> Content:
@@ -115,7 +130,7 @@ def _curve(model: str, scores: pl.DataFrame, knob: str, baselines: Mapping[str, 
                 chance=baselines[step].chance,
                 shortcut=baselines[step].best[0],
                 shortcut_score=baselines[step].best[1],
-                all_right=_figure(rows.group_by("cluster").agg(pl.col("score").eq(1).all())["score"].mean()),
+                all_right=finite(rows.group_by("cluster").agg(pl.col("score").eq(1).all())["score"].mean()),
                 change=None if not pair or pair.diff is None else pair.diff if pair.a == step else -pair.diff,
                 p_adjusted=pair.p_adjusted if pair else None,
                 timings=_timings(rows),
@@ -127,12 +142,8 @@ def _curve(model: str, scores: pl.DataFrame, knob: str, baselines: Mapping[str, 
 
 def _timings(rows: pl.DataFrame) -> dict[str, float | None]:
     return {
-        f"{column}_p{share}": _figure(rows[column].cast(pl.Float64).quantile(share / 100))
+        f"{column}_p{share}": finite(rows[column].cast(pl.Float64).quantile(share / 100))
         for column in _TIMINGS
         if column in rows.columns
         for share in (50, 95)
     }
-
-
-def _figure(value: Any) -> float | None:
-    return None if value is None else float(value)

@@ -1,4 +1,4 @@
-"""Can a model's confidence be trusted? Calibration, discrimination and utility, each beside its floor."""
+"""Can a model's confidence be trusted? Calibration, discrimination and utility, each beside its baseline."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -40,7 +40,7 @@ class _Answers:
 
     @cached_property
     def w(self) -> Floats:
-        """An item's rows share a weight of 1."""
+        """Each row's weight. The rows of one item sum to 1."""
         return 1 / np.bincount(self.items)[self.items]
 
     @cached_property
@@ -94,7 +94,7 @@ def confidence(
     seed: int = 0,
     **options: Unpack[SourceKeywords],
 ) -> Confidence:
-    """Judge the `confidence` column of a scores table, for every model or those named. The best Brier score is first.
+    """Evaluate the `confidence` column of a scores table, for all models or those named, best Brier score first.
 
     `risk` is the confidence above which you would trust an answer; without it, utility is averaged over all levels.
     Scores from `pass_at` up count as right. Other options are those of `SourceOptions`.
@@ -125,9 +125,10 @@ def confidence(
     return Confidence(
         method=(
             "Each item counts once, however many rows it has. "
-            "ECE is the smooth calibration error; its floor and test redraw each outcome from its own confidence. "
-            "Its upper bound assumes that accuracy does not fall as confidence rises. Euro is utility over an "
-            "oracle's. Intervals are for the wider population of such items, and pairs use the items that both have, "
+            "ECE is the smooth calibration error; its noise floor and test come from simulating perfect calibration. "
+            "Its upper bound assumes that accuracy does not fall as confidence rises. Euro is expected utility "
+            "relative to an oracle's. "
+            "Intervals are for the wider population of such items, and pairs use the items that both have, "
             "with Holm's adjustment over all pairs and measures. "
             "In the order and the pairs, a blank counts as the model's mean confidence."
         ),
@@ -141,7 +142,7 @@ def confidence(
 
 
 def _with_blanks_filled(scores: Scores, answers: dict[str, _Answers]) -> Scores:
-    """Dropping a blank would let a model pick the items on which it is compared, so it gets the model's mean."""
+    """Fill blanks with the model's mean confidence. Dropping them would let it pick the items it is compared on."""
     means = {model: float(np.average(own.p, weights=own.w)) for model, own in answers.items()}
     table = scores.table.filter(pl.col("model").is_in(list(means)))
     return replace(
@@ -201,7 +202,7 @@ def _judge(
 
 
 def _pairs(scores: Scores, order: list[str], answers: dict[str, _Answers], alpha: float) -> list[ConfidencePair]:
-    """Every pair, or the first against the rest. The order came from the data, so the family is every pair."""
+    """Compare every pair, or the best with the rest. The data chose the best, so Holm's family is every pair."""
     squared = scores.table.with_columns(score=(pl.col("confidence") - pl.col("score")) ** 2)
     matrix, family = ScoreMatrix.of(replace(scores, table=squared)), len(order) * (len(order) - 1) // 2
     firsts = order if len(order) <= MOST_MODELS_FOR_ALL_PAIRS else order[:1]

@@ -12,7 +12,7 @@ from steelyard.records.results import Notice
 from steelyard.stats.means import Codes
 
 _HIGHEST_RATING = 10
-#: How far past its range single-precision arithmetic may leave a chance.
+#: Single-precision arithmetic may leave a probability this far outside its range.
 ROUNDING = 1e-6
 
 
@@ -109,7 +109,7 @@ def with_confidences(scores: Scores, *, keep_blanks: bool = False) -> Scores:
 
 
 def _refuse_words(scores: Scores) -> None:
-    """The reader sets aside a column that it cannot take as numbers, and its warning names the place and the value."""
+    """Refuse confidences that are text, quoting the reader's warning, which names the place and the value."""
     if "confidence_text" not in scores.table.columns or not len(words := scores.table["confidence_text"].drop_nulls()):
         return
     told = [one.message for one in scores.notices if one.code == "unread_column" and "confidence_text" in one.message]
@@ -118,7 +118,7 @@ def _refuse_words(scores: Scores) -> None:
 
 
 def unit_codes(table: pl.DataFrame, cluster: str | None) -> Codes:
-    """Number the sampled units, whatever the rows' order: a row's cluster, or else its item."""
+    """Number each row's sampling unit (its cluster, or else its item), whatever the order of the rows."""
     names = [pl.col(name).cast(pl.String).fill_null("") for name in ("task", "item") if name in table.columns]
     unit = pl.concat_str(pl.lit("item"), *names, separator="\0")
     if cluster:

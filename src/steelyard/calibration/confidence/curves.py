@@ -41,7 +41,7 @@ class UtilityPoint:
 
 
 def reliability_bins(p: Floats, y: Floats, design_effect: float, alpha: float, w: Floats | None = None) -> list[Bin]:
-    """Bins of equal mass. Where most confidences are near 1 the rest would share one, so wide bins are cut up."""
+    """Bins of equal mass. Wide bins are split, or all low confidences could land in one when most are near 1."""
     w = weights(p, w)
     by_mass = equal_mass_bins(p, int(np.clip(len(p) // _FEWEST_IN_A_BIN, 1, _BINS)), w)
     cut = by_mass * _BINS + equal_width_bins(p, _BINS) if len(p) >= _BINS * _FEWEST_IN_A_BIN else by_mass

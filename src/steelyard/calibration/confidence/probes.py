@@ -1,4 +1,4 @@
-"""Judge probes on activations beside a baseline, both by cross-validation."""
+"""Cross-validate probes on activations, and compare them with a baseline."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,10 +8,10 @@ import numpy as np
 from steelyard.calibration.confidence.result import Gap
 from steelyard.calibration.stats.calibration import smooth_ece
 from steelyard.calibration.stats.discrimination import Statistic, auroc, auroc_interval, base_rate_euro, euro
-from steelyard.calibration.stats.learning import FOLDS, balanced_folds, cross_validated_probe
+from steelyard.calibration.stats.learning import balanced_folds, cross_validated_probe
 from steelyard.records.errors import InputError
 from steelyard.records.results import finite
-from steelyard.stats.evidence import cross_fitted
+from steelyard.stats.evidence import FOLDS, cross_fitted
 from steelyard.stats.means import Codes, Floats
 
 FEWEST_OF_A_CLASS = 2 * FOLDS

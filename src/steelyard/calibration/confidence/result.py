@@ -123,7 +123,7 @@ class ModelConfidence:
         return number(value, signed=signed) + ("" if low is None else f" {interval(low, high, signed=signed)}")
 
     def risk_at(self, coverage: float) -> str:
-        """With ties, the nearest share that can be kept is named too."""
+        """The error rate at this coverage. If ties force a larger coverage, that is shown too."""
         point = next(point for point in self.risk_coverage if point.coverage >= coverage)
         return percent(point.risk) + (f" at {point.coverage:.0%}" if point.coverage > coverage + 0.02 else "")
 
@@ -176,7 +176,7 @@ class Confidence(Result):
         if self.pairs:
             first = self.models[0].model
             rows = [(p.b, str(p.brier), str(p.auroc), str(p.euro_gain)) for p in self.pairs if p.a == first]
-            title = f"{first} minus each other model (* settled)"
+            title = f"{first} minus each other model (* significant)"
             blocks.append(Table(("model", "Brier", "AUROC", "euro gain"), rows, title))
         if len(self.models) > _MOST_WITH_BANDS:
             blocks += [Folded(f"Charts of {row.model}", _charts([row], 1)) for row in self.models[:50]]
@@ -208,7 +208,7 @@ class Confidence(Result):
             for row in self.models
         ]
         header = ("model", "AUROC", "by luck", *(f"top {share:.0%}" for share in _COVERAGES))
-        return Table(header, rows, "Telling right from wrong, and the error among the surest answers")
+        return Table(header, rows, "Telling right from wrong, and the error among the most confident answers")
 
     def _utility(self) -> Table:
         rows = [

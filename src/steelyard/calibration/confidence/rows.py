@@ -29,9 +29,7 @@ _ROLES = ("model", "item", "score", "confidence", "target", "prompt", "output")
 
 @dataclass(frozen=True)
 class Rows:
-    """Every selection from one table adds its warnings to the same list, and the columns that it read as
-    `percentages` to the same set.
-    """
+    """A table's rows. Every selection from one table shares its warnings and its set of `percentages` columns."""
 
     sheet: Sheet
     options: SourceOptions
@@ -98,11 +96,11 @@ class Rows:
         return self.text(name).fill_null("(blank)") if name else pl.repeat("all", len(self), eager=True)
 
     def numbers(self, name: str) -> Floats:
-        """NaN where blank."""
+        """Read a column as numbers, with NaN for a blank."""
         return read_numbers(self.sheet, self.column(name), self.options.decimal_mark).to_numpy()
 
     def chances(self, name: str, *, percentages: bool = False) -> Floats:
-        """With `percentages`, a bare number is one however small it is."""
+        """Read probabilities. With `percentages`, every bare number is a percentage, however small."""
         values = pl.Series(self.numbers(name), nan_to_null=True)
         if percentages or not values.is_between(0, 1).all():
             if in_percent(values):
@@ -144,7 +142,7 @@ class Rows:
         return self._holding(self.sheet.frame.with_columns(added))
 
     def complete(self, columns: dict[str, Floats]) -> "Rows":
-        """The rows that have all these values, which replace the columns' text."""
+        """Put these numbers in place of the columns, and drop the rows in which any is missing."""
         lacking = np.isnan(np.array(list(columns.values()))).any(axis=0)
         blanks = listing(name for name, values in columns.items() if np.isnan(values).any())
         if lacking.all():

@@ -1,4 +1,4 @@
-"""Rules that are fitted on one part of the data, checked on another, saved as JSON and applied to new rows."""
+"""`policy fit` and `policy apply`: fit a policy, check it on held-out items, save it, and apply it to new rows."""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -16,7 +16,7 @@ from steelyard.calibration.policies.base import Fitted, Job, Policy, read_table
 from steelyard.calibration.policies.cache import Cache
 from steelyard.calibration.policies.claims import Claims
 from steelyard.calibration.policies.operating_point import OperatingPoint
-from steelyard.calibration.policies.options import PolicyOptions
+from steelyard.calibration.policies.options import PolicyFitKeywords, PolicyFitOptions, PolicyOptions
 from steelyard.calibration.policies.recalibrate import Recalibrate
 from steelyard.calibration.policies.results import PolicyDecisions, PolicyFit
 from steelyard.calibration.policies.route import Route
@@ -26,7 +26,6 @@ from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.inputs import protecting_inputs
 from steelyard.records.jsonio import loads
-from steelyard.records.options import as_list as as_list
 from steelyard.records.options import build
 from steelyard.records.results import Notice, check_alpha
 from steelyard.records.source_options import SourceKeywords, SourceOptions
@@ -47,7 +46,12 @@ _MOST_BYTES = 10_000_000
 
 @protecting_inputs()
 def policy_fit(
-    kind: str, source: Source = None, *, output: Path | str | None = None, alpha: float = 0.05, **options: Any
+    kind: str,
+    source: Source = None,
+    *,
+    output: Path | str | None = None,
+    alpha: float = 0.05,
+    **options: Unpack[PolicyFitKeywords],
 ) -> PolicyFit:
     """Fit a policy of one of the `KINDS`, check it on held-out items, and save it to `output` if that is given.
 
@@ -55,16 +59,12 @@ def policy_fit(
     `PolicyOptions` and `SourceOptions`.
     """
     check_alpha(alpha)
-    rule, own = _kind(kind, "policy fit"), {field.name: field.default for field in fields(PolicyOptions)}
-    for name in options.keys() - own.keys() - {field.name for field in fields(SourceOptions)}:
-        raise InputError(f"There is no option named {name!r}. {suggest(name, own)}")
-    chosen = PolicyOptions(**{name: value for name, value in options.items() if name in own})
-    for name in own.keys() - {*rule.takes, "holdout", "seed"}:
-        if getattr(chosen, name) != own[name]:
-            takes = listing((_flag(name) for name in rule.takes), 10)
-            raise InputError(f"The {kind} policy has no use for {_flag(name)}. It takes {takes}.")
-    reading = SourceOptions(**{name: value for name, value in options.items() if name not in own})
-    fitted = rule.fit(Job(source, chosen, reading, alpha, np.random.default_rng(chosen.seed)))
+    rule, chosen = _kind(kind, "policy fit"), build(PolicyFitOptions, options)
+    for option in fields(PolicyOptions):
+        if option.name not in (*rule.takes, "holdout", "seed") and getattr(chosen, option.name) != option.default:
+            takes = listing(map(_flag, rule.takes), 10)
+            raise InputError(f"The {kind} policy has no use for {_flag(option.name)}. It takes {takes}.")
+    fitted = rule.fit(Job(source, chosen, alpha, np.random.default_rng(chosen.seed)))
     n_fit, n_check = _items(fitted.fitted_on), _items(fitted.checked_on)
     saved = fitted.policy.model_copy(update={"percentages": sorted(fitted.fitted_on.percentages)})
     result = PolicyFit(
@@ -103,13 +103,13 @@ def policy_apply(
         source = pl.DataFrame(dict(source), strict=False)
     elif isinstance(source, list) and source and all(isinstance(row, Mapping) for row in source):
         source = pl.from_dicts(source, infer_schema_length=None, strict=False)
-    rows = read_table(source, build(SourceOptions, options), lambda rows: _of_model(rows, rule), options=kind == "sets")
+    rows = read_table(source, build(SourceOptions, options), lambda rows: _of_model(rows, rule), choices=kind == "sets")
     rows = rule.prepared(rows)
     added = pl.DataFrame(rule.decide(reduce(Rows.from_percentages, rule.percentages, rows)), nan_to_null=True)
     if not rule.certified:
         rows.warn("not_certified", rule.guarantee)
     if blanks := np.isnan([rows.numbers(name) for name in rule.inputs]).any(axis=0).sum():
-        rows.warn("missing_values", f"The policy plays safe on {counted(int(blanks), 'row')} with a blank input.")
+        rows.warn("missing_values", f"The safe decision is given to {counted(int(blanks), 'row')} with a blank input.")
     if clashes := [name for name in added.columns if name in rows.sheet.columns]:
         rows.warn("replaced_columns", f"The decisions replace the columns {listing(clashes)}.")
     table = rows.table.with_columns(added)
@@ -169,9 +169,9 @@ def _of_model(rows: Rows, rule: Policy) -> Rows:
 def _doubts(fitted: Fitted) -> list[Notice]:
     if not fitted.policy.certified:
         code = "too_little_data" if fitted.needed else "not_attainable"
-        return [Notice(code, "These data do not support the guarantee in full, so the policy plays safe.")]
+        return [Notice(code, "These data do not fully support the guarantee, so the policy uses its safe decision.")]
     over = [one.label for one in fitted.checks if one.clearly_over]
-    message = f"Held-out figures are clearly over their limit: {listing(over)}. That is chance, or rows that differ."
+    message = f"Held-out figures are clearly over their limit, by chance or because those rows differ: {listing(over)}."
     return [Notice("check_failed", message)] if over else []
 
 

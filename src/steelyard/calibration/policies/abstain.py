@@ -21,7 +21,7 @@ _TRAINING_SHARE = 0.4
 
 
 class Abstain(Policy):
-    """Answers at or above `threshold`, on the confidence or else on a learned `ranking`, which is no probability."""
+    """Answers at or above `threshold`, of the confidence, or of a learned `ranking` (not a probability)."""
 
     takes = ("error", "model", "columns", "pass_at")
 

@@ -13,7 +13,7 @@ from steelyard.analysis.scores import load_scores
 from steelyard.analysis.sources import Source, store_folder
 from steelyard.calibration.confidence.answers import in_percent, right_or_wrong, with_confidences
 from steelyard.calibration.confidence.rows import Rows
-from steelyard.calibration.policies.options import PolicyOptions
+from steelyard.calibration.policies.options import PolicyFitOptions
 from steelyard.calibration.policies.options_table import with_stored_options
 from steelyard.records.display import Block
 from steelyard.records.errors import InputError, listing, suggest
@@ -30,7 +30,7 @@ MOST_GROUPS = 1000
 class Policy(Section):
     """A fitted rule, as it is saved. `certified` says whether the data supported the `guarantee` in full.
 
-    `percentages` names the columns that were on a scale of 100 in the fit, and so are when it is applied.
+    `percentages` names the columns that ran from 0 to 100 in the fit. New rows are read on the same scale.
     """
 
     #: The options that this kind takes, beyond `holdout` and `seed`.
@@ -59,13 +59,13 @@ class Policy(Section):
         raise NotImplementedError
 
     def summary(self, decided: pl.DataFrame) -> str:
-        """What the decisions come to, in a sentence."""
+        """Count the decisions, in a sentence."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Check:
-    """A figure from rows that the fit never saw. `limit` is what the guarantee keeps it under."""
+    """A figure from rows that the fit never saw. `limit` is the guaranteed maximum, if it has one."""
 
     name: str
     label: str
@@ -77,7 +77,7 @@ class Check:
 
     @property
     def clearly_over(self) -> bool:
-        """The interval allows only for the held-out rows. The fit is a draw too, so its reach counts twice."""
+        """Whether the excess is over twice the margin of error. The interval leaves out the fit's own noise."""
         if self.value is None or self.low is None or self.limit is None:
             return False
         return self.value - self.limit > 2 * (self.value - self.low)
@@ -104,27 +104,28 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Job:
+    """The inputs of one fit, with the steps that every kind of policy shares: load, split and check."""
+
     source: Source
-    options: PolicyOptions
-    reading: SourceOptions
+    options: PolicyFitOptions
     alpha: float
     rng: np.random.Generator
 
     def answers(self, *, confident: bool = True) -> tuple[Rows, str]:
         """One model's right and wrong answers, and its name."""
-        scores = load_scores(self.source, self.reading, names=as_list(self.options.model))
+        scores = load_scores(self.source, self.options, names=as_list(self.options.model))
         refuse_raced(scores)
         model = _only(scores.table["model"])
         scores = right_or_wrong(scores, self.options.pass_at)
         stated, scores = scores.table, with_confidences(scores) if confident else scores
-        rows = Rows.of(scores.table.sort("task", "item", maintain_order=True), self.reading, scores.notices)
+        rows = Rows.of(scores.table.sort("task", "item", maintain_order=True), self.options, scores.notices)
         if confident and in_percent(stated["confidence"].cast(pl.Float64)):
             rows.percentages.add("confidence")
         return rows.complete({"score": rows.numbers("score")}), model
 
-    def table(self, *, options: bool = False) -> tuple[Rows, str | None]:
+    def table(self, *, choices: bool = False) -> tuple[Rows, str | None]:
         """One model's rows of any table, and its name if it has one."""
-        rows = read_table(self.source, self.reading, self._of_model, options=options)
+        rows = read_table(self.source, self.options, self._of_model, choices=choices)
         return rows, _only(rows.groups("model")) if rows.find("model") else None
 
     def _of_model(self, rows: Rows) -> Rows:
@@ -156,7 +157,7 @@ class Job:
         return math.ceil(needed / share / (1 - self.options.holdout) - 1e-9)
 
     def rate(self, name: str, label: str, x: Any, limit: float | None = None, units: Codes | None = None) -> Check:
-        """The mean of values from 0 to 1."""
+        """Check the mean of values from 0 to 1."""
         found = mean_interval(np.asarray(x, float), design=Design(units), bounds=(0, 1), alpha=self.alpha)
         return Check.of(name, label, len(x), found, limit)
 
@@ -164,11 +165,11 @@ class Job:
         return Check.of(name, label, len(x), mean_interval(np.asarray(x, float), alpha=self.alpha), limit)
 
 
-def read_table(source: Source, reading: SourceOptions, select: Callable[[Rows], Rows], *, options: bool) -> Rows:
-    """The rows that `select` keeps. With `options`, those of a store get each option's probability."""
-    rows, only = select(Rows.read(source, reading)), (as_list(source) or [None])[0]
-    folder = store_folder(getattr(only, "store", None) if isinstance(only, Result) else only, reading)
-    if not options or folder is None:
+def read_table(source: Source, options: SourceOptions, select: Callable[[Rows], Rows], *, choices: bool) -> Rows:
+    """The rows that `select` keeps. With `choices`, rows from a store get each answer option's probability."""
+    rows, only = select(Rows.read(source, options)), (as_list(source) or [None])[0]
+    folder = store_folder(getattr(only, "store", None) if isinstance(only, Result) else only, options)
+    if not choices or folder is None:
         return rows
     with Store(folder) as store:
         return with_stored_options(rows, store)
@@ -177,7 +178,7 @@ def read_table(source: Source, reading: SourceOptions, select: Callable[[Rows], 
 def ceilings_by_group(
     values: Floats, groups: pl.Series, known: pl.Series, ceiling: Callable[[Floats], float | None]
 ) -> dict[str, float | None]:
-    """A threshold for each of the `known` groups, or None where it has too few rows."""
+    """Fit a threshold for each of the `known` groups. It is None for a group with too few rows."""
     if known.n_unique() > MOST_GROUPS:
         raise InputError(f"--group has {known.n_unique():,} different values, and the limit is {MOST_GROUPS:,}.")
     return {name: ceiling(values[(groups == name).to_numpy()]) for name in known.unique().sort()}
@@ -187,7 +188,9 @@ def thresholds_of(rows: Rows, group: str | None, thresholds: Mapping[str, float 
     """Each row's threshold. A group that has none gets the `safe` one."""
     groups = rows.groups(group)
     if unknown := sorted(set(groups.unique()) - set(thresholds)):
-        rows.warn("unknown_group", f"The policy never saw the groups {listing(unknown)}, so it plays safe on them.")
+        rows.warn(
+            "unknown_group", f"The policy never saw the groups {listing(unknown)}, so they get the safe decision."
+        )
     usable = {name: safe if value is None else value for name, value in thresholds.items()}
     return groups.replace_strict(usable, default=safe, return_dtype=pl.Float64).to_numpy()
 

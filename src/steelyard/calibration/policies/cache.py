@@ -36,7 +36,7 @@ class Cache(Policy):
         early = np.arange(len(rows)) < len(rows) - int(len(rows) * job.options.holdout)
         fitting, held, known = rows.where(early), rows.where(~early), rows.groups(group)
         similarity, right, doubt = rows.numbers("similarity"), rows.numbers("score"), job.alpha / known.n_unique()
-        # A request whose reuse is right is no wrong hit at any threshold.
+        # A correct reuse is not an error at any threshold, so it is put below every similarity.
         lowest = float(np.nextafter(similarity[early].min(), -np.inf))
         thresholds = ceilings_by_group(
             np.where(right == 1, lowest, similarity)[early],

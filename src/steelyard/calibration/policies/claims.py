@@ -73,7 +73,7 @@ class Claims(Policy):
             fitted_on=fitting,
             checked_on=held,
             checks=checks,
-            outcome=f"{percent(checks[1].value)} of claims stay, and {percent(checks[0].value)} of replies still err",
+            outcome=f"{percent(checks[1].value)} of claims stay, and {percent(checks[0].value)} of replies have errors",
             needed=needed,
             blocks=[Table(("scorer", "weight"), [(name, number(weight)) for name, weight in weights.items()])],
         )
@@ -88,7 +88,7 @@ class Claims(Policy):
 
 
 def _joint_chances(rows: Rows, weights: dict[str, float]) -> Floats:
-    """A scorer with no opinion of a claim gives it no support."""
+    """For each claim, the chance that it and its reply's likelier claims are all true. A blank counts as 0."""
     chances = {name: rows.chances(name) for name in weights}
     if any(np.isnan(values).any() for values in chances.values()):
         rows.warn("missing_values", "Where a scorer gave a claim no probability, it counts as 0.")

@@ -14,7 +14,7 @@ _NEAREST_EDGE = 1e-12
 
 
 class Feature(Section):
-    """A column of chances has an `edge`: it is kept that far from 0 and 1, and turned into log-odds."""
+    """A column of probabilities is clipped to at least `edge` from 0 and 1, then turned into log-odds."""
 
     column: str
     edge: float | None = Field(default=None, gt=0, lt=0.5)
@@ -66,7 +66,7 @@ def with_features(rows: Rows, columns: Sequence[str]) -> Rows:
 
 
 def learn_features(training: Rows, whole: Rows, columns: Sequence[str]) -> tuple[list[Feature], Floats]:
-    """The features and the training rows' matrix of them. A column is of chances if it lies in [0, 1] throughout."""
+    """The features, and their matrix for the training rows. A column wholly in [0, 1] is taken as probabilities."""
     chances = {name: bool(np.all(np.abs(whole.numbers(name) - 0.5) <= 0.5)) for name in columns}
     features = [Feature.learn(training, name, is_chance=chances[name]) for name in columns]
     return features, np.column_stack([feature.values(training) for feature in features])

@@ -76,7 +76,7 @@ class OperatingPoint(Policy):
     def decide(self, rows: Rows) -> dict[str, Any]:
         if not rows.find("item"):
             raise InputError(f"{rows.sheet.name} needs an `item` column: this policy splits ties by each item's id.")
-        rows.ids()  # a blank id is refused now, and not on the day that its row ties
+        rows.ids()  # refuse a blank id now, and not only when its row happens to tie
         p, threshold = rows.chances("confidence"), np.inf if self.threshold is None else self.threshold
         accepted, tied = p > threshold, p == threshold
         if tied.any():
@@ -88,7 +88,7 @@ class OperatingPoint(Policy):
 
 
 def _lots(rows: Rows, salt: int) -> Floats:
-    """A number from 0 to 1 for each item, the same on every machine."""
+    """Hash each item's id to a number from 0 to 1, the same on every machine."""
     digests = b"".join(hashlib.blake2b(f"{salt}\0{item}".encode(), digest_size=8).digest() for item in rows.ids())
     return np.asarray(np.frombuffer(digests, "<u8") / 2.0**64)
 

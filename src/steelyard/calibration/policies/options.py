@@ -1,11 +1,13 @@
 """The options of `policy fit`, declared once for the command line and the library."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from steelyard.records.errors import InputError
-from steelyard.records.options import at_least
+from steelyard.records.options import at_least, parse_pairs
+from steelyard.records.source_options import SourceKeywords, SourceOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,17 +31,17 @@ class PolicyOptions:
     cheap
         The model that answers by default (route).
     dear
-        The model that answers where it is worth it (route).
+        The expensive model, which answers where the predicted gain is worth its cost (route).
     budget
         The most to spend on an item, on average (route).
     costs
-        The cheap and the dear model's cost for an item, in place of the `cost` column (route).
+        The cheap and the expensive model's cost for an item, in place of the `cost` column (route).
     radius
         How far the items may shift, as a KL divergence, with the budget still kept (route).
     pass_at
         The score from which an answer counts as right.
     holdout
-        The share of the items that is kept back to check the policy.
+        The share of the items that is held out to check the policy.
     seed
         The seed for splitting the items.
     """
@@ -81,12 +83,39 @@ class PolicyOptions:
     @property
     def mix(self) -> dict[str, float]:
         """The shares, which Python callers may give as a mapping."""
-        given: str | dict[str, float] = self.shares or {}
-        pairs = [part.rpartition("=")[::2] for part in given.split(",")] if isinstance(given, str) else given.items()
+        given: str | Mapping[str, float] = self.shares or {}
+        form = "GROUP=SHARE, with commas between"
+        pairs = parse_pairs(given.split(","), "--shares", form, last=True) if isinstance(given, str) else given.items()
         try:
             mix = {str(name).strip(): float(share) for name, share in pairs}
         except ValueError:
-            raise InputError(f"--shares takes GROUP=SHARE, with commas between; not {given!r}.") from None
+            raise InputError(f"--shares: expected {form}, not {given!r}.") from None
         if mix and not (min(mix.values()) >= 0 and math.isclose(sum(mix.values()), 1, abs_tol=0.011)):
             raise InputError(f"--shares must not be negative, and must sum to 1; they sum to {sum(mix.values()):g}.")
         return {name: share / sum(mix.values()) for name, share in mix.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyFitOptions(PolicyOptions, SourceOptions):
+    def __post_init__(self) -> None:
+        PolicyOptions.__post_init__(self)
+        SourceOptions.__post_init__(self)
+
+
+class PolicyFitKeywords(SourceKeywords, total=False):
+    """`PolicyFitOptions` as keyword arguments. Each kind of policy takes only some of them."""
+
+    error: float
+    model: str | None
+    columns: str | Sequence[str] | None
+    group: str | None
+    shares: str | Mapping[str, float] | None
+    curve: Literal["isotonic", "logistic"] | None
+    cheap: str | None
+    dear: str | None
+    budget: float | None
+    costs: tuple[float, float] | None
+    radius: float
+    pass_at: float | None
+    holdout: float
+    seed: int

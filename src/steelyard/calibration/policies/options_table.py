@@ -57,7 +57,7 @@ def option_columns(rows: Rows, given: Sequence[str]) -> list[str]:
 
 
 def _found_options(rows: Rows) -> list[str]:
-    """Columns named like p_A, but not one such as p_value: a word that is no target and is not part of the total."""
+    """Find columns named like p_A. One such as p_value is dropped if no target names it and it spoils the total."""
     columns = list(filter(_PREFIX.match, rows.sheet.columns))
     if len(columns) < 2:
         return columns

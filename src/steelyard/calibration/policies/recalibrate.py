@@ -85,13 +85,13 @@ class Recalibrate(Policy):
 
 
 def _isotonic_points(p: Floats, y: Floats) -> list[tuple[float, float]]:
-    """A point at the centre of each level stretch, so that answers keep their order between the first and the last."""
+    """Isotonic regression, as one point at the centre of each flat step. Interpolating them keeps answers in order."""
     from scipy import optimize
 
     _, value_of, counts = np.unique(p, return_inverse=True, return_counts=True)
     steps = optimize.isotonic_regression(np.bincount(value_of, y) / counts, weights=counts).blocks
     stretch = np.searchsorted(steps, value_of, "right") - 1
     sizes = np.bincount(stretch)
-    # One made-up answer at the base rate keeps a short stretch from claiming certainty.
+    # One pseudo-answer at the base rate keeps a short step away from 0 and 1.
     shares = optimize.isotonic_regression((np.bincount(stretch, y) + y.mean()) / (sizes + 1), weights=sizes).x
     return sorted(zip((np.bincount(stretch, p) / sizes).tolist(), shares.tolist(), strict=True))

@@ -19,7 +19,7 @@ _ROWS_SHOWN = 10
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyFit(Result):
-    """`policy` is what `save` writes. Without enough data it is not `certified`, and plays safe where it must.
+    """`policy` is what `save` writes. Without enough data it is not `certified`, and uses its safe decision.
 
     `items_needed` is then about how many items in all would do, or None if more would not help.
     """

@@ -1,4 +1,4 @@
-"""Send an item to the dear model where that gains most, within a budget that holds under a shift of the items."""
+"""Send items to the expensive model where that gains most, within a budget that holds under distribution shift."""
 
 import bisect
 from typing import Any
@@ -102,8 +102,8 @@ class Route(Policy):
         def fits(threshold: float) -> bool:
             # The item at the threshold is paid for too, since new items will fall between it and the next.
             escalated = gain >= threshold
-            # Costs are skewed, and so few items may hold no dear one. One is added that costs the most seen anywhere,
-            # and is escalated as often as the others.
+            # Costs are skewed, so a small sample may miss the expensive items. Add one pseudo-item with the highest
+            # cost seen anywhere, escalated as often as the others.
             unseen = kept.mean() + escalated.mean() * (dearest - kept.mean())
             return robust_mean(np.append(np.where(escalated, sent, kept), unseen), radius) <= budget
 
@@ -152,9 +152,9 @@ class Route(Policy):
 
 
 def _both_models(job: Job, columns: list[str]) -> tuple[Rows, bool]:
-    """The cheap model's rows with the dear one's score and cost, and whether a feature comes from its reply."""
+    """The cheap model's rows with the expensive one's score and cost, and whether a feature comes from its reply."""
     options = job.options
-    scores = load_scores(job.source, job.reading, names=[options.cheap or "", options.dear or ""])
+    scores = load_scores(job.source, options, names=[options.cheap or "", options.dear or ""])
     if scores.bounds is None:
         raise InputError("Routing needs the scale of the scores. Give it with --bounds LOW HIGH.")
     (low, high), table, notices = scores.bounds, scores.table, list(scores.notices)
@@ -178,4 +178,4 @@ def _both_models(job: Job, columns: list[str]) -> tuple[Rows, bool]:
     if lacking := scores.table.n_unique(["task", "item"]) - paired.n_unique(["task", "item"]):
         notices.append(Notice("missing_scores", f"Left out {counted(lacking, 'item')} without both models' results."))
     per_item = table.n_unique(["task", "item", *set(names) - {"task", "item"}]) == table.n_unique(["task", "item"])
-    return Rows.of(paired, job.reading, notices), "confidence" in names or not per_item
+    return Rows.of(paired, options, notices), "confidence" in names or not per_item

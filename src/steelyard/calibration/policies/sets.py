@@ -18,7 +18,7 @@ _MOST_GROUPS_CHECKED = 30
 
 
 class Sets(Policy):
-    """Keeps the options whose probability is at least their group's threshold, and all of them where there is none."""
+    """Keeps the options whose probability reaches their group's threshold. With no threshold it keeps them all."""
 
     takes = ("error", "model", "columns", "group", "shares")
 
@@ -28,7 +28,7 @@ class Sets(Policy):
 
     @classmethod
     def fit(cls, job: Job) -> Fitted:
-        (rows, model), options = job.table(options=True), job.options
+        (rows, model), options = job.table(choices=True), job.options
         columns, error, mix = option_columns(rows, options.names), options.error, options.mix
         chances = option_chances(rows, columns)
         rows = rows.with_numbers(dict(zip(columns, chances.T, strict=True)))

@@ -69,7 +69,7 @@ def calibration_error(
     observed = float(_errors(_spectrum(residuals[None]), value)[0])
     reached = int(np.sum(null_errors >= observed - _ROUNDING))
     p_value = (1 + reached) / (1 + _DRAWS)
-    if not reached:  # McDiarmid's inequality goes on where the draws end
+    if not reached:  # beyond the simulation's resolution, use McDiarmid's inequality
         p_value = min(p_value, float(np.exp(-2 / variances.sum() * (observed - null_errors.mean()) ** 2)))
     noise = rng.standard_normal((_DRAWS, size)) * np.sqrt(np.bincount(cells, variances * (y - p) ** 2, size))
     reach = float(np.quantile([_errors(_spectrum(noise), value), null_errors], 1 - alpha, axis=1).max())
@@ -128,7 +128,7 @@ def _errors(spectrum: Floats, width: Floats | float) -> Floats:
 
 
 def _fixed_points(residuals: Floats) -> Floats:
-    """The widths that equal their own errors: by halving, and then along a straight line."""
+    """Find the kernel width that equals its own error, by bisection and a last linear interpolation."""
     spectrum, step = _spectrum(residuals), np.abs(residuals).sum(axis=1)
     low, excess_low, excess_high = np.zeros(len(step)), step, _errors(spectrum, step) - step
     for _ in range(_HALVINGS):

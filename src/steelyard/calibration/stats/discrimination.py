@@ -18,7 +18,7 @@ _UNSEEN = 1
 
 @dataclass(frozen=True)
 class Statistic:
-    """An estimate, and each row's part in its error. The parts sum to 0."""
+    """An estimate, and each row's influence on its error (`parts`), which sum to 0."""
 
     value: float
     parts: Floats
@@ -64,7 +64,7 @@ def share_below(x: Floats, among: Floats, w: Floats | None = None) -> Floats:
 
 
 def auroc(p: Floats, y: Floats, w: Floats | None = None) -> Statistic:
-    """The chance that a right answer outranks a wrong one, with DeLong's (1988) parts. NaN with one class."""
+    """The chance that a right answer outranks a wrong one, with DeLong's (1988) influences. NaN with one class."""
     right, parts = y == 1, np.zeros(len(p))
     if right.all() or not right.any():
         return Statistic(np.nan, parts * np.nan)
@@ -111,7 +111,7 @@ def euro_curve(p: Floats, y: Floats, levels: Floats, w: Floats | None = None) ->
 
 
 def _utilities(trusted_at: Codes, y: Floats, levels: Floats, w: Floats) -> tuple[Floats, Floats]:
-    """The share of an oracle's total utility at each level, and that total. A row is trusted at so many levels."""
+    """Utility at each level as a share of an oracle's, and the oracle's. `trusted_at` counts each row's levels."""
     right, wrong = (np.cumsum(np.bincount(trusted_at, w * x, len(levels) + 1), dtype=float) for x in (y, 1 - y))
     oracle = (1 - levels) * right[-1] + levels * wrong[-1]
     return ((1 - levels) * (right[-1] - right[:-1]) + levels * wrong[:-1]) / oracle, oracle
@@ -128,8 +128,9 @@ def base_rate_euro(y: Floats, levels: Floats = RISK_LEVELS, w: Floats | None = N
 
 
 def euro_gain_interval(gain: Statistic, y: Floats, units: Codes, levels: Floats, alpha: float, w: Floats) -> Interval:
-    """A sample may miss the rare answers that move the gain most: the wrong ones, and the right ones, that confidence
-    treats unlike the base rate. So the interval reaches as far as `_UNSEEN` more of each would take it.
+    """The gain's interval, widened by the most that `_UNSEEN` more answers could move it each way.
+
+    A sample may miss the rare answers that matter most: those that confidence and the base rate treat differently.
     """
     right, wrong = class_sizes(y, w)
     trusted, oracle = levels < right / (right + wrong), (1 - levels) * right + levels * wrong

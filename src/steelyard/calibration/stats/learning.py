@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from steelyard.stats.evidence import logistic_fit
+from steelyard.stats.evidence import FOLDS, logistic_fit
 from steelyard.stats.means import Codes, Floats
 
-FOLDS = 5
 _PAIRS = 4000
 _SOFTNESS = 0.1
 _MARGIN_PENALTY = 1e-4
@@ -57,7 +56,7 @@ def mixture_weights(chances: Floats, y: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Probed:
-    """Chances from fits that never saw the row's unit: for each view, and for the view that each fold chose."""
+    """Out-of-fold probabilities: from the view that each fold chose, and from each view (a layer and pooling)."""
 
     chances: Floats
     by_view: Floats

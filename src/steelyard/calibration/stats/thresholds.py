@@ -12,7 +12,7 @@ from steelyard.stats.means import Codes, Design, Floats, spread, t_quantile, z_q
 
 _ROUNDING = 1e-9
 _STEPS = 100
-# Fewer clusters say too little about how errors gather, so each counts as one row.
+# Fewer clusters cannot show how errors correlate within them, so each then counts as one row.
 FEWEST_CLUSTERS = 20
 # Where testing may start, from the strictest threshold (0) to the laxest (1), and the share of alpha for each.
 _STARTS, _SHARES = np.array([0, 1 / 3, 1]), np.array([0.5, 0.3, 0.2])
@@ -66,7 +66,7 @@ class Miss:
 
 
 def nearest_miss(p: Floats, y: Floats, error: float, alpha: float, clusters: Codes | None = None) -> Miss:
-    """Why there is no threshold. More rows would not help if every start errs too often."""
+    """Explain why no threshold passed. More rows would not help if the error is too high at every start."""
     values, kept, wrong = risk_coverage(p, y)
     steps, budgets = _tested(kept, error, alpha)
     steps, budgets = steps[budgets > 0], budgets[budgets > 0]

@@ -1,4 +1,4 @@
-"""A many-facet Rasch ruler built from human ratings, and the placing of systems on it by any rater."""
+"""Fit a many-facet Rasch model to human ratings, and place systems on its scale from any rater's ratings."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -102,7 +102,7 @@ def fit_ruler(y: Codes, systems: Codes, items: Codes, raters: Codes, clusters: C
 
 
 def place(y: Codes, systems: Codes, offsets: Floats, levels: Floats, clusters: Codes) -> Placed:
-    """Place each system on a ruler from one rater's ratings, with thresholds linked on the other systems alone.
+    """Place each system on the scale from one rater's ratings, with thresholds linked on the other systems alone.
 
     `offsets` is what each rating's item and rater add to the system's level. The rater's own thresholds absorb
     leniency and a squeezed scale, and leaving the system out keeps them from absorbing a bias toward it.

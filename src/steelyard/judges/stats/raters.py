@@ -51,7 +51,7 @@ class Raters:
         return bool(self.many[list(rows)].all() or np.ptp(self.groups[list(rows)]) == 0)
 
     def allow_for(self, estimate: Spread, *rows: int) -> list[Spread]:
-        """For one model's mean, or the first of two minus the second. The most cautious of the results rules."""
+        """For one model's mean, or the first of two minus the second. The caller takes the widest result."""
         at, signs = list(rows), np.array([1, -1])[: len(rows)]
         by_rater, by_both, fitting = (
             float(signs @ matrix[np.ix_(at, at)] @ signs) for matrix in (self._by_rater, self._by_both, self._fitting)
