@@ -9,7 +9,7 @@ from scipy import special
 from sklearn.metrics import roc_auc_score
 
 import steelyard
-from steelyard.calibration.confidence.probes import judge_probes
+from steelyard.calibration.probe_evaluation import evaluate_probes
 from steelyard.calibration.stats import calibration, discrimination
 from validity import standard
 from validity.populations import coins, read_public
@@ -193,7 +193,7 @@ def unlabelled(sample: tuple[np.ndarray, np.ndarray, float]) -> Trial:
 def probe(rng: np.random.Generator) -> Trial:
     """Neither the hidden states nor the baseline say anything about the labels."""
     states, baseline, labels = rng.normal(size=(2, 80, 10)), rng.normal(size=80), coins(rng, 0.6, 80)
-    found = judge_probes(states, [(0, "last"), (1, "last")], baseline, labels, np.arange(80), ALPHA, 0)
+    found = evaluate_probes(states, [(0, "last"), (1, "last")], baseline, labels, np.arange(80), ALPHA, 0)
     checks = {
         "AUROC": covers(0.5, found.probe.low, found.probe.high),
         "a lead found where there is none": errs(found.lead.verdict != "unresolved"),

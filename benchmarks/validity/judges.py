@@ -8,7 +8,7 @@ from scipy import stats
 from statsmodels.stats.inter_rater import cohens_kappa
 
 import steelyard
-from steelyard.judges.effects import adjusted, measured
+from steelyard.judges.bias_effects import adjust_effects, estimate_effect
 from validity.populations import HANNA, coins, hanna_coherence
 from validity.study import ALPHA, Population, Trial, covers, cross, drawn, errs, finds, loaded, words
 
@@ -69,8 +69,10 @@ def experiments(rng: np.random.Generator) -> Trial:
     """Ratings are planted in place of a judge's. It ignores four edits, and a fifth gains half a point."""
     quality, units = rng.normal(4, 0.8, 40), list(map(str, range(40)))
     plain, *edited = (np.clip(np.round(quality + rng.normal(0, 0.5, (5, 40))), 1, 5) - 1) / 4
-    fair = adjusted([measured("judge", "", "", ratings - plain, units, ALPHA) for ratings in edited], ALPHA)
-    swayed = measured("judge", "", "", edited[0] - plain + coins(rng, 0.5, 40) / 4, units, ALPHA)
+    fair = adjust_effects(
+        [estimate_effect("judge", "", "", ratings - plain, units, ALPHA) for ratings in edited], ALPHA
+    )
+    swayed = estimate_effect("judge", "", "", edited[0] - plain + coins(rng, 0.5, 40) / 4, units, ALPHA)
     checks = {
         "an edit's effect": covers(0.125, swayed.low, swayed.high),
         "a fair judge accused": errs(any(effect.found for effect in fair)),

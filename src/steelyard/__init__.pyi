@@ -18,9 +18,9 @@ from .arena.serving import arena_serve as arena_serve
 from .audits.recipe import Audit as Audit
 from .audits.recipe import Condition as Condition
 from .audits.running import audit as audit
-from .calibration.confidence import confidence as confidence
-from .calibration.policies import policy_apply as policy_apply
-from .calibration.policies import policy_fit as policy_fit
+from .calibration.confidence.evaluation import confidence as confidence
+from .calibration.policies.fit_and_apply import policy_apply as policy_apply
+from .calibration.policies.fit_and_apply import policy_fit as policy_fit
 from .calibration.probing import probe as probe
 from .calibration.unlabelled import unlabelled as unlabelled
 from .engine.rescoring import rescore as rescore

@@ -74,22 +74,22 @@ def test_selective_threshold_keeps_its_error_and_most_of_what_it_could():
 
 
 def test_conformal_ranks_are_exact():
-    assert thresholds.conformal_ceiling(np.arange(1.0, 21), 0.1) == 19
-    assert thresholds.conformal_ceiling(np.arange(1.0, 10), 0.1) == 9
-    assert thresholds.conformal_ceiling(np.arange(1.0, 11), 0.05) is None
+    assert thresholds.conformal_threshold(np.arange(1.0, 21), 0.1) == 19
+    assert thresholds.conformal_threshold(np.arange(1.0, 10), 0.1) == 9
+    assert thresholds.conformal_threshold(np.arange(1.0, 11), 0.05) is None
     assert (thresholds.fewest_for_coverage(0.05), thresholds.fewest_for_risk(0.1, 0.1)) == (19, 22)
 
 
 def test_a_shifted_ceiling_covers_the_new_mix():
     rng, groups, covered = np.random.default_rng(4), np.repeat([0, 1], [450, 50]), []
     for values in rng.normal(2 * groups, size=(400, 500)):
-        ceiling = thresholds.shifted_ceiling(values, groups, np.array([0.2, 0.8]), 0.1)
+        ceiling = thresholds.shifted_threshold(values, groups, np.array([0.2, 0.8]), 0.1)
         covered.append(0.2 * special.ndtr(ceiling) + 0.8 * special.ndtr(ceiling - 2))
     assert 0.895 <= np.mean(covered) <= 0.925
 
 
 def test_a_tolerance_ceiling_fails_as_rarely_as_stated():
-    ceilings = [thresholds.tolerance_ceiling(x, 0.1, 0.05) for x in np.random.default_rng(5).random((1000, 200))]
+    ceilings = [thresholds.tolerance_threshold(x, 0.1, 0.05) for x in np.random.default_rng(5).random((1000, 200))]
     assert 0.015 <= np.mean(np.array(ceilings) < 0.9) <= 0.06
 
 
@@ -113,7 +113,7 @@ def test_a_learned_ranking_finds_the_informative_features():
     rng = np.random.default_rng(6)
     x = rng.normal(size=(5500, 6))
     y = 1.0 * (rng.random(5500) < special.expit(x[:, 0] + x[:, 1]))
-    weights = learning.margin_ranking(x[:500], y[:500], rng)
+    weights = learning.fit_margin_ranking(x[:500], y[:500], rng)
     assert roc_auc_score(y[500:], x[500:] @ weights[1:]) > roc_auc_score(y[500:], x[500:, :2].sum(1)) - 0.015
 
 

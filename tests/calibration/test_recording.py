@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import steelyard
-from steelyard.calibration.extraction import QUESTION, split_confidence, stated_confidence
+from steelyard.calibration.extraction import QUESTION, parse_stated_confidence, split_confidence
 from steelyard.records.errors import InputError
 from steelyard.records.messages import Reply
 from support.data import codes, sums
@@ -23,7 +23,7 @@ from support.server import completion, error
     ],
 )
 def test_stated_confidences(text, chance):
-    assert stated_confidence(text) == chance
+    assert parse_stated_confidence(text) == chance
 
 
 @given(st.text(max_size=40), st.integers(0, 100))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from steelyard.judges.stats.agreement import agreement
-from steelyard.judges.stats.facets import categories, fidelity, fit_ruler
+from steelyard.judges.stats.facets import categories, fidelity, fit_rasch
 from steelyard.stats.evidence import logistic_fit
 
 
@@ -66,7 +66,7 @@ def rated(rng, levels, items, interaction=0.0):
     where = levels[system] - rng.normal(size=items)[item] - np.array([-0.5, 0, 0.5])[rater]
     where += interaction * rng.normal(size=(len(levels), items))[system, item]
     y = np.sum(rng.random(len(where))[:, None] < special.expit(where[:, None] - [-2, -0.5, 0.5, 2]), axis=1)
-    return fit_ruler(categories(y), system, item, rater, item)
+    return fit_rasch(categories(y), system, item, rater, item)
 
 
 def test_the_ruler_recovers_levels_and_severities():

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import steelyard
-from steelyard.judges.blind import queue_of, save_rating
+from steelyard.judges.blind_rating import load_queue, save_rating
 from steelyard.records.errors import InputError
 from steelyard.records.source_options import DEFAULT_STORE
 from steelyard.store.database import Store
@@ -133,10 +133,10 @@ def test_picked_replies_are_rated_blind_and_correct_the_judge():
     judged_store("translation")
     few, picked = steelyard.judge_correct(pick=3), steelyard.judge_correct(pick=8)
     assert few.picked == picked.picked[:3] and picked.queued == 16
-    while sheet := queue_of(DEFAULT_STORE, "ann").sheet:
+    while sheet := load_queue(DEFAULT_STORE, "ann").sheet:
         assert "secret" not in repr(sheet)
         save_rating(DEFAULT_STORE, "ann", sheet.key, [str(merit(sheet.shown[-1][1]))] * 3)
-    assert (queue_of(DEFAULT_STORE, "ann").done, queue_of(DEFAULT_STORE, "bob").done) == (16, 0)
+    assert (load_queue(DEFAULT_STORE, "ann").done, load_queue(DEFAULT_STORE, "bob").done) == (16, 0)
     best, other = steelyard.judge_correct().models
     assert (best.model, best.rated, best.judge_mean) == ("secret-a", 8, 3) and best.mean - other.mean == 3
 
@@ -157,12 +157,12 @@ def test_corrections_made_in_the_viewer_are_not_a_random_sample():
 def test_the_rating_page_refuses_an_answer_off_the_scale():
     judged_store()
     steelyard.judge_correct(pick=1)
-    key = queue_of(DEFAULT_STORE, "ann").sheet.key
+    key = load_queue(DEFAULT_STORE, "ann").sheet.key
     with steelyard.view(rater="ann") as server:
         for form in (f"key={key}&answer1=9", f"key={key}", "key=none&answer1=3"):
             with pytest.raises(urllib.error.HTTPError, match="400"):
                 urllib.request.urlopen(f"{server.origin}/rate", form.encode())
-    assert queue_of(DEFAULT_STORE, "ann").done == 0
+    assert load_queue(DEFAULT_STORE, "ann").done == 0
 
 
 @pytest.mark.browser

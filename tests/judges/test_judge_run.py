@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 import steelyard
-from steelyard.judges.pairwise import overall
+from steelyard.judges.pairwise import combine_outcomes
 from steelyard.judges.panel import JudgeKeywords, JudgeOptions
-from steelyard.judges.rubric import load_rubric, ready_rubrics
+from steelyard.judges.rubric import built_in_rubrics, load_rubric
 from steelyard.records.errors import InputError
 from steelyard.records.messages import Reply
 from support.data import SMALL_MODEL, codes, sums
@@ -220,7 +220,7 @@ def test_pairs_are_judged_in_both_orders_and_become_votes():
 
 def test_criteria_decide_a_pair_by_count_and_then_by_order():
     def won(*sides):
-        return overall([(side, 1) for side in sides])
+        return combine_outcomes([(side, 1) for side in sides])
 
     assert (won(1, 0, 0), won(0.5, 0, 1), won(0.5, 0.5, 0.5), won(1, None, 1)) == (0, 0, 0.5, None)
     assert all(won(*case) == 1 - won(*(1 - side for side in case)) for case in product((0, 0.5, 1), repeat=3))
@@ -283,7 +283,7 @@ def test_verification_effort_is_yield_times_complexity():
     assert means(result) == {"m": 0.375} and measures(result)["yield"] == 0.5 and measures(result)["harm"] == 0.75
 
 
-@pytest.mark.parametrize("name", ready_rubrics())
+@pytest.mark.parametrize("name", built_in_rubrics())
 def test_every_ready_rubric_gives_a_best_verdict_the_top_score(name):
     def judge(request):
         best = re.search(r"one of: .*?(\w+)\.$", request.prompt)[1]

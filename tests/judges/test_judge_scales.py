@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import steelyard
-from steelyard.judges.tables import load_opinions
+from steelyard.judges.verdict_table import load_verdicts
 from steelyard.records.source_options import SourceOptions
 from support.data import codes
 from support.judging import ratings
@@ -15,7 +15,7 @@ def tables(human, judged):
 
 
 def set_aside(human, judged=(1,), **options):
-    opinions = load_opinions(tables(human, judged), SourceOptions(**options))
+    opinions = load_verdicts(tables(human, judged), SourceOptions(**options))
     return sorted(opinions.table.filter("off_scale")["given"]), opinions.bounds
 
 

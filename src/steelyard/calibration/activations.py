@@ -13,21 +13,21 @@ MOST_LAYERS = 6
 
 
 @dataclass(frozen=True)
-class Reading:
+class Activations:
     """`vectors` has a row for each layer and pooling in `layer_views`. `logprob` is the mean over the text's tokens."""
 
     vectors: NDArray[np.float32]
     logprob: float
 
 
-def views(model: "Transformer") -> list[tuple[int, str]]:
+def layer_views(model: "Transformer") -> list[tuple[int, str]]:
     """Evenly spaced layers, each read at the text's last token and as the mean over its tokens."""
     depth = model.model.config.get_text_config().num_hidden_layers
     layers = np.unique(np.ceil(depth * np.arange(1, MOST_LAYERS + 1) / MOST_LAYERS).astype(int)).tolist()
     return [(layer, pooling) for layer in layers for pooling in ("last", "mean")]
 
 
-def read_activations(model: "Transformer", context: str, text: str) -> Reading | None:
+def read_activations(model: "Transformer", context: str, text: str) -> Activations | None:
     """The activations over `text` where it follows `context`. None if it is empty or does not fit."""
     import torch
 
@@ -40,6 +40,6 @@ def read_activations(model: "Transformer", context: str, text: str) -> Reading |
     with torch.inference_mode():
         output = model.model(input_ids=ids, output_hidden_states=True, use_cache=False, logits_to_keep=length + 1)
         logprobs = output.logits[0, -length - 1 : -1].float().log_softmax(-1).gather(1, ids[0, start:, None])
-        spans = [(output.hidden_states[layer][0, start:].float(), pooling) for layer, pooling in views(model)]
+        spans = [(output.hidden_states[layer][0, start:].float(), pooling) for layer, pooling in layer_views(model)]
         vectors = torch.stack([span[-1] if pooling == "last" else span.mean(0) for span, pooling in spans])
-    return Reading(vectors.cpu().numpy(), float(logprobs.mean()))
+    return Activations(vectors.cpu().numpy(), float(logprobs.mean()))

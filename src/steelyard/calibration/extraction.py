@@ -23,29 +23,29 @@ _NUMBER = re.compile(r"[-+]?\$?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?")
 _LONGEST_ANSWER = 200
 
 
-def stated_confidence(text: str) -> float | None:
+def parse_stated_confidence(text: str) -> float | None:
     """The confidence in a reply to `QUESTION`. None unless the reply gives exactly one."""
     if labelled := list(_LABELLED.finditer(text)):
-        return _chance(labelled[-1])
+        return _to_probability(labelled[-1])
     if re.search(r"\d\s?%?\s?(?:[-–]|to)\s?\d", text):
         return None
     found = list(_ANY.finditer(text))
     # A bare number among words may as well be the answer again.
     marked = [one for one in found if one["percent"] or one["whole"] or re.fullmatch(r"0?\.\d+", one["number"])]
     alone = [one for one in found[:1] if one[0] == text.strip(" \n*_").removesuffix(".")]
-    chances = {_chance(one) for one in marked or alone}
+    chances = {_to_probability(one) for one in marked or alone}
     return chances.pop() if len(chances) == 1 else None
 
 
 def split_confidence(text: str) -> tuple[str, float | None]:
     """A reply without a 'Confidence: 80%' that ends one of its lines, and that confidence."""
     found = list(_OWN_STATEMENT.finditer(text))
-    if not found or (chance := _chance(found[-1])) is None:
+    if not found or (chance := _to_probability(found[-1])) is None:
         return text, None
     return (text[: found[-1].start()].rstrip(" ,;") + text[found[-1].end() :]).strip(), chance
 
 
-def comparable(answer: str) -> str:
+def normalise_answer(answer: str) -> str:
     """A form in which 'Paris.' equals 'paris', and '1,000.0' equals '1000'."""
     plain = " ".join(answer.casefold().split()).removesuffix(".")
     if not _NUMBER.fullmatch(plain):
@@ -54,7 +54,7 @@ def comparable(answer: str) -> str:
     return digits.rstrip("0").removesuffix(".") if "." in digits else digits
 
 
-def mentions(text: str, answer: str) -> list[Span]:
+def find_mentions(text: str, answer: str) -> list[Span]:
     """Each place where `answer` is written."""
     if not 0 < len(answer) <= _LONGEST_ANSWER:
         return []
@@ -64,7 +64,7 @@ def mentions(text: str, answer: str) -> list[Span]:
     return [found.span() for found in re.finditer(rf"(?<!\w)(?<!\d\.){pattern}(?!\w|\.\d)", text, flags)]
 
 
-def altered(text: str, span: Span) -> str:
+def alter_answer(text: str, span: Span) -> str:
     """The text with another answer of the same form at `span`: 41 for 42, or B for A."""
     start, end = span
     place = next((at for at in reversed(range(start, end)) if text[at].isalnum()), start)
@@ -89,7 +89,7 @@ def token_probability(tokens: Sequence[Mapping[str, Any]]) -> float | None:
     return math.exp(min(sum(logprobs) / len(logprobs), 0)) if logprobs and None not in logprobs else None
 
 
-def _chance(found: re.Match[str]) -> float | None:
+def _to_probability(found: re.Match[str]) -> float | None:
     written = found["number"].replace(",", ".")
     value = float(written)
     if found["whole"]:

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.scores import load_scores
-from steelyard.calibration.activations import read_activations, views
-from steelyard.calibration.confidence.answers import right_or_wrong, unit_codes
-from steelyard.calibration.confidence.probes import Layer, Predictor, check_classes, judge_probes
-from steelyard.calibration.confidence.result import Gap
+from steelyard.calibration.activations import layer_views, read_activations
+from steelyard.calibration.answers import binarise_scores, unit_codes
+from steelyard.calibration.confidence.result import MetricDifference
+from steelyard.calibration.probe_evaluation import LayerAuroc, PredictorMetrics, check_classes, evaluate_probes
 from steelyard.calibration.stats.learning import log_odds
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.progress import CallCounts
@@ -43,10 +43,10 @@ class Probe(CallCounts):
     label: str | None
     n: int
     positives: int
-    probe: Predictor
-    baseline: Predictor
-    lead: Gap
-    layers: Sequence[Layer]
+    probe: PredictorMetrics
+    baseline: PredictorMetrics
+    lead: MetricDifference
+    layers: Sequence[LayerAuroc]
     table: pl.DataFrame = field(metadata=NOT_IN_JSON)
 
     @property
@@ -117,13 +117,13 @@ def probe(
     the label is whether it is right. `output` gets a scores table. Other options are those of `RunOptions`.
     """
     check_alpha(alpha)
-    lineup = Lineup.of(_unscored(task) if label else task, model, build(RunOptions, options))
+    lineup = Lineup.of(_without_scoring(task) if label else task, model, build(RunOptions, options))
     name, provider = lineup.models[0], lineup.catalog.get(lineup.models[0]).provider
     if len(lineup.models) > 1 or not isinstance(provider, LocalProvider):
         raise InputError(f"A probe reads the activations of one local model, such as hf/NAME, which {name} is not.")
     if len(lineup.items) * lineup.options.samples > MOST_ITEMS:
         raise InputError(f"A probe holds every item's activations in memory, so it takes {MOST_ITEMS:,}. Use --limit.")
-    cases = _labelled(lineup, label) if label else _answered(lineup, model, pass_at, options)
+    cases = _labelled_cases(lineup, label) if label else _answered_cases(lineup, model, pass_at, options)
     what = f"the label {label!r}" if label else "being right"
     check_classes(cases.table["score"].to_numpy(), unit_codes(cases.table, "cluster"), what)
     try:
@@ -142,7 +142,7 @@ def probe(
     if "confidence" in table.columns and not table["confidence"].has_nulls():
         baseline = log_odds(table["confidence"].to_numpy())
     vectors = np.stack([one.vectors for one in readings if one], axis=1)
-    found = judge_probes(vectors, views(network), baseline, y, units, alpha, lineup.options.seed)
+    found = evaluate_probes(vectors, layer_views(network), baseline, y, units, alpha, lineup.options.seed)
     table = table.with_columns(confidence=found.chances).select(pl.lit(name).alias("model"), pl.all())
     return Probe(
         method=(
@@ -165,7 +165,7 @@ def probe(
     )
 
 
-def _unscored(task: TaskSpec) -> TaskSpec:
+def _without_scoring(task: TaskSpec) -> TaskSpec:
     """Give the task a dummy scorer. Texts that are only read need no target, but the default scorer asks for one."""
     unscored = {"scorer": lambda episode: 0}
     if isinstance(task, Mapping):
@@ -177,7 +177,7 @@ def _unscored(task: TaskSpec) -> TaskSpec:
     return task
 
 
-def _labelled(lineup: Lineup, label: str) -> _Cases:
+def _labelled_cases(lineup: Lineup, label: str) -> _Cases:
     items, rows, texts = lineup.worded[lineup.models[0]], [], list[tuple[Request | None, str]]()
     if not any(label in item.fields for item in items):
         raise InputError(f"--label: the task's data has no column {label!r}. {suggest(label, items[0].fields)}")
@@ -193,9 +193,9 @@ def _labelled(lineup: Lineup, label: str) -> _Cases:
     return _Cases(pl.DataFrame(rows, schema, orient="row"), texts, notices=(blank,) * (len(rows) < len(items)))
 
 
-def _answered(lineup: Lineup, model: str, pass_at: float | None, options: RunKeywords) -> _Cases:
+def _answered_cases(lineup: Lineup, model: str, pass_at: float | None, options: RunKeywords) -> _Cases:
     done = run(lineup.task, model, confidence="logprobs", **options)
-    scores = right_or_wrong(load_scores(done, SourceOptions()), pass_at)
+    scores = binarise_scores(load_scores(done, SourceOptions()), pass_at)
     table = scores.table.drop_nulls("score")
     absent = [pl.lit(None, pl.String).alias(name) for name in ("cluster", "variant") if name not in table.columns]
     table = table.with_columns(absent)

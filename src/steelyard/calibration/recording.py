@@ -7,12 +7,12 @@ from dataclasses import replace
 from steelyard.calibration.extraction import (
     QUESTION,
     Span,
-    altered,
-    comparable,
-    mentions,
+    alter_answer,
+    find_mentions,
+    normalise_answer,
+    parse_stated_confidence,
     span_probability,
     split_confidence,
-    stated_confidence,
     token_probability,
 )
 from steelyard.engine.lineup import Lineup
@@ -49,7 +49,7 @@ class ConfidenceRecorder:
     def prepare(self, lineup: Lineup) -> Lineup:
         if self._method == "agreement" and lineup.options.samples < 2:
             raise InputError("--confidence agreement compares samples. Add, for instance, --samples 5 --temperature 1.")
-        if self._method != "logprobs" or _scores_options(lineup):
+        if self._method != "logprobs" or _uses_likelihood_solver(lineup):
             return lineup
         for model in lineup.models:
             try:
@@ -63,13 +63,13 @@ class ConfidenceRecorder:
         if self._method == "stated":
             episode.extra["confidence"] = None
             try:
-                episode.extra["confidence"] = None if episode.error else await _stated(episode)
+                episode.extra["confidence"] = None if episode.error else await _get_stated_confidence(episode)
             except CallError:
                 return False
         return True
 
     async def after_item(self, lineup: Lineup, samples: Sequence[ScoredEpisode]) -> Sequence[ScoredEpisode]:
-        answers = [_answer(*sample) for sample in samples] if self._method == "agreement" else []
+        answers = [_normalised_answer(*sample) for sample in samples] if self._method == "agreement" else []
         counts, arrived = Counter(answers), sum(not episode.error for episode, _ in samples)
         for index, (episode, scores) in enumerate(samples):
             if self._method == "agreement":
@@ -96,7 +96,7 @@ class ConfidenceRecorder:
         return found
 
 
-async def _stated(episode: Episode) -> float | None:
+async def _get_stated_confidence(episode: Episode) -> float | None:
     """Take a confidence out of the reply, or else ask in a side turn. Either way the scorer never sees it."""
     if episode.replies and episode.messages[-1].role == "assistant":
         answer, chance = split_confidence(text := answer_text(episode))
@@ -112,35 +112,35 @@ async def _stated(episode: Episode) -> float | None:
     reply = await (aside.ask(QUESTION, max_tokens=STATEMENT_TOKENS) if is_tight else aside.ask(QUESTION))
     # A reply that was cut short may end within a number.
     text = answer_text(aside)
-    return stated_confidence(text.rstrip("0123456789.,") if reply.finish == "length" else text)
+    return parse_stated_confidence(text.rstrip("0123456789.,") if reply.finish == "length" else text)
 
 
-def _scores_options(lineup: Lineup) -> bool:
+def _uses_likelihood_solver(lineup: Lineup) -> bool:
     solver = lineup.task.definition.get("solver")
     return bool((solver.get("name") if isinstance(solver, Mapping) else solver) == "likelihood")
 
 
-def _answer(episode: Episode, scores: Mapping[str, Score]) -> str | None:
+def _normalised_answer(episode: Episode, scores: Mapping[str, Score]) -> str | None:
     """What the first scorer read as the answer, or else the whole reply."""
     score = next(iter(scores.values()))
     if episode.error or (score.answer is None and score.status not in ("ok", "failed")):
         return None
-    return comparable(str(answer_text(episode) if score.answer is None else score.answer))
+    return normalise_answer(str(answer_text(episode) if score.answer is None else score.answer))
 
 
 async def _from_logprobs(episode: Episode, scores: Mapping[str, Score], metric: Metric) -> float | None:
     if episode.reply.loglikelihoods and isinstance(recorded := episode.extra.get("confidence"), float):
         return recorded
     tokens, answer = episode.reply.logprobs, next(iter(scores.values())).answer
-    if not tokens or not _answer(episode, scores):
+    if not tokens or not _normalised_answer(episode, scores):
         return None
     text = "".join(token["token"] for token in tokens)
-    spans = [] if answer is None else mentions(text, str(answer))
-    spelt = span_probability(tokens, await _span_read(episode, text, spans, metric)) if spans else None
+    spans = [] if answer is None else find_mentions(text, str(answer))
+    spelt = span_probability(tokens, await _find_scored_span(episode, text, spans, metric)) if spans else None
     return token_probability(tokens) if spelt is None else spelt
 
 
-async def _span_read(episode: Episode, text: str, spans: list[Span], metric: Metric) -> Span:
+async def _find_scored_span(episode: Episode, text: str, spans: list[Span], metric: Metric) -> Span:
     """Find the mention that the scorer read, by altering each until its answer changes. The default is the first."""
 
     async def reading(text: str) -> str | None:
@@ -153,6 +153,6 @@ async def _span_read(episode: Episode, text: str, spans: list[Span], metric: Met
     if len(spans) > 1:
         read = await reading(text)
         for span in reversed(spans[-_MOST_MENTIONS:]):
-            if await reading(altered(text, span)) != read:
+            if await reading(alter_answer(text, span)) != read:
                 return span
     return spans[0]

@@ -7,8 +7,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from steelyard.analysis.sources import Source
-from steelyard.calibration.confidence.result import Gap
-from steelyard.calibration.confidence.rows import Rows
+from steelyard.calibration.confidence.result import MetricDifference
+from steelyard.calibration.rows import Rows
 from steelyard.calibration.stats.discrimination import Statistic
 from steelyard.calibration.stats.unlabelled import accuracy_interval, proxy_accuracy, proxy_auroc, true_auroc
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, number
@@ -23,13 +23,13 @@ _FEW_POSITIVES = 30
 
 
 @dataclass(frozen=True)
-class Figure:
+class ShareEstimate:
     value: float
     low: float | None
     high: float | None
 
     @classmethod
-    def of(cls, found: Interval) -> "Figure":
+    def of(cls, found: Interval) -> "ShareEstimate":
         """Clip the estimate and its interval to [0, 1]."""
         value, low, high = np.clip([found.mean, found.low, found.high], 0, 1).tolist()
         return cls(value, finite(low), finite(high))
@@ -41,8 +41,8 @@ class Figure:
 @dataclass(frozen=True)
 class AtPrior:
     prior: float
-    accuracy: Figure
-    auroc: Figure
+    accuracy: ShareEstimate
+    auroc: ShareEstimate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,12 +52,12 @@ class Detector:
     model: str
     positives: int
     unlabelled: int
-    recall: Figure
+    recall: ShareEstimate
     flagged: float
-    proxy_auroc: Figure
+    proxy_auroc: ShareEstimate
     naive_accuracy: float
     priors: Sequence[AtPrior]
-    behind_best: Gap | None = None
+    behind_best: MetricDifference | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,17 +120,19 @@ def unlabelled(
         raise InputError("--prior must lie between 0 and 1, such as 0.3, and --threshold must be a finite number.")
     rows = Rows.read(source, build(SourceOptions, options))
     sign = -1 if rows.options.lower_is_better else 1
-    rows = rows.complete({"score": sign * rows.numbers("score"), label: np.nan_to_num(rows.flags(label))})
+    rows = rows.drop_missing({"score": sign * rows.numbers("score"), label: np.nan_to_num(rows.binary(label))})
     names, units = rows.groups("model" if rows.find("model") else None), rows.units()
     found = []
     for name in names.unique().sort():
         own = (names == name).to_numpy()
         model = name if rows.find("model") else "The detector"
-        judged = _judge(model, rows.where(own), units[own], label, sign * threshold, priors, taken_out, alpha)
+        judged = _evaluate_detector(
+            model, rows.where(own), units[own], label, sign * threshold, priors, taken_out, alpha
+        )
         found.append((*judged, units[own]))
     (best, lead, best_units), *rest = sorted(found, key=lambda entry: -entry[1].value)
     gaps = [
-        Gap.of(
+        MetricDifference.of(
             Statistic(area.value - lead.value, np.append(area.parts, -lead.parts)), np.append(own, best_units), alpha
         )
         for _, area, own in rest
@@ -156,7 +158,7 @@ def unlabelled(
     )
 
 
-def _judge(
+def _evaluate_detector(
     model: str, rows: Rows, units: Codes, label: str, cut: float, priors: list[float], taken_out: bool, alpha: float
 ) -> tuple[Detector, Statistic]:
     score, positive = rows.numbers("score"), rows.numbers(label) == 1
@@ -169,10 +171,10 @@ def _judge(
     area, at_priors = proxy_auroc(score, positive, pool), []
     proxy = area.interval(units, alpha, (0, 1), known)
     for prior in priors:
-        accuracy = Figure.of(
+        accuracy = ShareEstimate.of(
             accuracy_interval(proxy_accuracy(flagged, positive, pool, prior), known, prior, units, alpha)
         )
-        true_area = Figure.of(true_auroc(proxy, prior))
+        true_area = ShareEstimate.of(true_auroc(proxy, prior))
         if 1 in (accuracy.low, true_area.low) or (taken_out and prior < positive.mean()):
             rows.warn("implausible_prior", f"The figures of {model} are not possible with a prior of {prior:g}.")
         at_priors.append(AtPrior(prior, accuracy, true_area))
@@ -180,9 +182,9 @@ def _judge(
         model=model,
         positives=known,
         unlabelled=len(rows) - known,
-        recall=Figure.of(Statistic.mean(flagged[positive]).interval(units[positive], alpha, (0, 1), known)),
+        recall=ShareEstimate.of(Statistic.mean(flagged[positive]).interval(units[positive], alpha, (0, 1), known)),
         flagged=float(flagged[pool].mean()),
-        proxy_auroc=Figure.of(proxy),
+        proxy_auroc=ShareEstimate.of(proxy),
         naive_accuracy=float(np.mean(flagged == positive)),
         priors=at_priors,
     )

@@ -12,7 +12,7 @@ from steelyard.records.messages import Caller, Message, Reply, Request
 from steelyard.records.reasoning import without_reasoning
 from steelyard.tasks.verdicts import Verdict, reply_verdict, verdict_request, visible
 
-Reading: TypeAlias = Literal["label", "expected", "likelihood"]
+ReadMode: TypeAlias = Literal["label", "expected", "likelihood"]
 Shown: TypeAlias = Sequence[tuple[str, str]]
 
 TOP_TOKENS = 10
@@ -47,12 +47,18 @@ class Question:
     def prompt(self, persona: str = "", *, reasons: bool = True) -> str:
         opening = f"{_PREAMBLE} Take the view of {persona}." if persona else _PREAMBLE
         closing = ("Give your reasons briefly. " if reasons else "") + verdict_request(self.labels, self.quoted)
-        parts = (opening, *(fenced(*part) for part in self.shown), self.instructions, f"Question: {self.text}", closing)
+        parts = (
+            opening,
+            *(wrap_in_tags(*part) for part in self.shown),
+            self.instructions,
+            f"Question: {self.text}",
+            closing,
+        )
         return "\n\n".join(filter(None, parts))
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class JudgeAnswer:
     """One judge's verdict, or None with a `reason`. `chances` is the probability of each label, where known."""
 
     rater: str
@@ -73,7 +79,7 @@ class Answer:
         return self.value is None and not (self.reason or "").startswith(_UNREADABLE)
 
 
-def fenced(title: str, text: str) -> str:
+def wrap_in_tags(title: str, text: str) -> str:
     """The text between tags that it cannot close."""
     tag = f"{title}_{digest(text).hex()[:6]}" if "</" in text else title
     return f"<{tag}>\n{text}\n</{tag}>"
@@ -86,10 +92,10 @@ async def ask(
     *,
     persona: str = "",
     draw: int = 0,
-    read: Reading = "label",
+    read: ReadMode = "label",
     system: str | None = None,
     settings: Mapping[str, Any],
-) -> Answer:
+) -> JudgeAnswer:
     """Ask once, and once more if the verdict cannot be read. A failed call gives an absent answer."""
     turn = Message("user", question.prompt(persona, reasons=read != "likelihood"))
     request = Request(
@@ -105,18 +111,18 @@ async def ask(
         answer = _parse(judge, question, reply)
         if answer.label is None:
             again = await caller.call(judge, replace(request, sample=request.sample + 1))
-            answer = replace(_parse(judge, question, again), cost=total([reply.cost, again.cost]))
+            answer = replace(_parse(judge, question, again), cost=total_cost([reply.cost, again.cost]))
     except CallError as error:
-        return Answer(judge, reason=str(error), persona=persona, fault=error.fault)
+        return JudgeAnswer(judge, reason=str(error), persona=persona, fault=error.fault)
     return replace(answer, persona=persona)
 
 
-def total(costs: Sequence[float | None]) -> float | None:
+def total_cost(costs: Sequence[float | None]) -> float | None:
     """A sum with an unknown part is unknown."""
     return None if None in costs else sum(cost or 0.0 for cost in costs)
 
 
-def _parse(judge: str, question: Question, reply: Reply) -> Answer:
+def _parse(judge: str, question: Question, reply: Reply) -> JudgeAnswer:
     weights: Mapping[str, float] = {}
     if reply.loglikelihoods:
         top = max(reply.loglikelihoods)
@@ -124,9 +130,9 @@ def _parse(judge: str, question: Question, reply: Reply) -> Answer:
         verdict, mass = Verdict(max(weights, key=weights.__getitem__)), None
     else:
         verdict = reply_verdict(reply, question.labels, quoted=question.quoted)
-        weights = _at_verdict(reply, verdict, question.labels)
+        weights = _label_probabilities(reply, verdict, question.labels)
         mass = sum(weights.values()) if weights else None
-    answer = Answer(judge, verdict.label, mass=mass, text=reply.text, version=reply.version, cost=reply.cost)
+    answer = JudgeAnswer(judge, verdict.label, mass=mass, text=reply.text, version=reply.version, cost=reply.cost)
     if verdict.label is None:
         return replace(answer, reason=f"{_UNREADABLE}: {verdict.reason}")
     worth, whole = dict(zip(question.labels, question.values, strict=True)), sum(weights.values())
@@ -136,7 +142,7 @@ def _parse(judge: str, question: Question, reply: Reply) -> Answer:
     return replace(answer, value=sum(worth[label] * chance for label, chance in chances.items()), chances=chances)
 
 
-def _at_verdict(reply: Reply, verdict: Verdict, labels: Sequence[str]) -> Mapping[str, float]:
+def _label_probabilities(reply: Reply, verdict: Verdict, labels: Sequence[str]) -> Mapping[str, float]:
     """The probability of each label at the token where the verdict starts, with "4" and " 4" merged."""
     if not reply.logprobs or verdict.label is None:
         return {}

@@ -9,18 +9,18 @@ import polars as pl
 from steelyard.analysis.sources import Source
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.session import Session
-from steelyard.judges import probes as experiments
+from steelyard.judges import bias_experiments
+from steelyard.judges.bias_effects import BiasEffect, adjust_effects
+from steelyard.judges.bias_experiments import EDITS, BiasExperiment
+from steelyard.judges.bias_observed import FEWEST_SHARED, Leakage, check_related, find_observed_biases
 from steelyard.judges.bias_report import Biases
-from steelyard.judges.effects import Effect, adjusted
-from steelyard.judges.jobs import Docket
+from steelyard.judges.bias_search import ProposedBias, search_biases
+from steelyard.judges.job import JudgeJob
 from steelyard.judges.pairwise import check_comparable
 from steelyard.judges.panel import JudgeKeywords, JudgeOptions, Panel, PanelOptions
-from steelyard.judges.preferences import FEWEST_SHARED, Leakage, check_related, preferences
-from steelyard.judges.probes import EDITS, Bench
-from steelyard.judges.rows import Filed
+from steelyard.judges.rows import RowsByKey
 from steelyard.judges.rubric import RubricSpec
-from steelyard.judges.search import Idea, search
-from steelyard.judges.tables import load_opinions
+from steelyard.judges.verdict_table import load_verdicts
 from steelyard.records.display import counted, level
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import CallError, InputError, listing, suggest
@@ -35,7 +35,7 @@ PROBES = ("position", *EDITS, "wording", "kinship")
 
 
 @dataclass(frozen=True)
-class _Counting:
+class _FailureCountingCaller:
     """Experiments store no episodes, so their failed calls are counted here."""
 
     session: Session
@@ -70,69 +70,70 @@ def judge_bias(
     """
     check_alpha(alpha)
     chosen = build(JudgeOptions, options)
-    kin = {rater: as_list(models) for rater, models in (related or {}).items()}
+    related = {rater: as_list(models) for rater, models in (related or {}).items()}
     for name in as_list(probes):
         if name not in PROBES:
             raise InputError(f"There is no probe named {name!r}. {suggest(name, PROBES)}")
     if judges:
-        docket = Docket.of(source, judges, rubric, gold, chosen)
-        check_related(kin, set(docket.judges), {episode.model for episode in docket.episodes})
-        if kin and len(docket.judges) < 2 and not gold:
+        job = JudgeJob.of(source, judges, rubric, gold, chosen)
+        check_related(related, set(job.judges), {episode.model for episode in job.episodes})
+        if related and len(job.judges) < 2 and not gold:
             raise InputError("--related needs --gold ratings or a second judge, to tell favouritism from quality.")
         name = None
         if proposer is not None:
-            name = proposer if proposer in docket.judges else docket.catalog.add_all(proposer)[0]
+            name = proposer if proposer in job.judges else job.catalog.add_all(proposer)[0]
         usual = [probe for probe in PROBES if pairwise or probe != "position"]
-        return run_blocking(_experiment(docket, as_list(probes) or usual, pairwise, kin, name, alpha))
+        return run_blocking(_run_experiments(job, as_list(probes) or usual, pairwise, related, name, alpha))
     if rubric or probes or proposer or gold or PanelOptions.among(options) != PanelOptions():
         raise InputError(
             "Experiments need a judge to call. Name one with -m, or give a table of votes or ratings alone."
         )
-    opinions = load_opinions(source, chosen)
-    effects, leakage = preferences(opinions, kin, alpha)
+    verdicts = load_verdicts(source, chosen)
+    effects, leakage = find_observed_biases(verdicts, related, alpha)
     if not effects:
         raise InputError(
             "No bias could be tested with these verdicts, so they do not clear any judge. A test needs votes in both "
             "orders, lengths beside human or gold verdicts, or a judge that is also a model or is --related to one. "
             "For experiments on replies, name a judge with -m."
         )
-    notices = (*opinions.notices, *_doubts(effects))
+    notices = (*verdicts.notices, *_undecided_notices(effects))
     return Biases(
-        method=_method(alpha), alpha=alpha, warnings=notices, effects=adjusted(effects, alpha), leakage=leakage
+        method=_method(alpha), alpha=alpha, warnings=notices, effects=adjust_effects(effects, alpha), leakage=leakage
     )
 
 
-async def _experiment(
-    docket: Docket,
+async def _run_experiments(
+    job: JudgeJob,
     probes: Sequence[str],
     pairwise: bool,
-    kin: Mapping[str, Sequence[str]],
+    related: Mapping[str, Sequence[str]],
     proposer: str | None,
     alpha: float,
 ) -> Biases:
-    episodes, rivals = _drawn(docket)
+    episodes, rivals = _draw_replies(job)
     if pairwise:
-        check_comparable(docket.rubric)
-    effects: list[Effect] = []
-    ideas: list[Idea] = []
-    async with docket.session() as session:
-        whole = replace(docket.panel(session), caller=_Counting(session))
-        panels = [replace(whole, judges=[judge]) for judge in docket.judges]
+        check_comparable(job.rubric)
+    effects: list[BiasEffect] = []
+    kinship: list[BiasEffect] = []
+    leakage: list[Leakage] = []
+    ideas: list[ProposedBias] = []
+    async with job.session() as session:
+        whole = replace(job.panel(session), caller=_FailureCountingCaller(session))
+        panels = [replace(whole, judges=[judge]) for judge in job.judges]
         for panel in panels:
-            bench = Bench(session, panel, docket.rubric, episodes, pairwise, alpha)
-            if "position" in probes and docket.rubric.recipe == "criteria":
-                effects += await _position(docket, bench, rivals)
-            effects += await experiments.edits(bench, [name for name in EDITS if name in probes])
+            experiment = BiasExperiment(session, panel, job.rubric, episodes, pairwise, alpha)
+            if "position" in probes and job.rubric.recipe == "criteria":
+                effects += await _test_position(job, experiment, rivals)
+            effects += await bias_experiments.probe_edits(experiment, [name for name in EDITS if name in probes])
             if "wording" in probes:
-                effects += await experiments.wording(bench, rivals)
+                effects += await bias_experiments.probe_wording(experiment, rivals)
             if proposer:
-                confirmed, proposed = await search(bench, proposer)
+                confirmed, proposed = await search_biases(experiment, proposer)
                 effects, ideas = effects + confirmed, ideas + proposed
-        related, leakage = (
-            await _kinship(docket, session, panels, pairwise, kin, alpha) if "kinship" in probes else ([], [])
-        )
-        session.refuse_if_nothing_could_run(docket.judges)
-        notices = [*session.calls.notices(), *docket.notices, *_doubts(related)]
+        if "kinship" in probes:
+            kinship, leakage = await _test_kinship(job, session, panels, pairwise, related, alpha)
+        session.refuse_if_nothing_could_run(job.judges)
+        notices = [*session.calls.notices(), *job.notices, *_undecided_notices(kinship)]
     if untested := [one.bias for one in effects if not one.n]:
         notices.append(
             Notice("untested", f"No verdicts could be compared for: {listing(dict.fromkeys(untested), 10)}.")
@@ -146,72 +147,75 @@ async def _experiment(
         method=_method(alpha),
         alpha=alpha,
         warnings=tuple(notices),
-        effects=adjusted([*effects, *related], alpha),
+        effects=adjust_effects([*effects, *kinship], alpha),
         leakage=leakage,
         ideas=ideas,
         **session.progress.counts,
     )
 
 
-def _drawn(docket: Docket) -> tuple[list[Episode], list[Episode | None]]:
+def _draw_replies(job: JudgeJob) -> tuple[list[Episode], list[Episode | None]]:
     """For each item, one reply at random, and another model's if there is one."""
     groups: dict[tuple[str, str], list[Episode]] = {}
-    for episode in (episode for episode in docket.episodes if episode.text):
+    for episode in (episode for episode in job.episodes if episode.text):
         groups.setdefault((episode.item.task, episode.item.id), []).append(episode)
     if not groups:
         raise InputError("Every reply is empty, so there is nothing to experiment on.")
     drawn = [
-        sorted(group, key=lambda one: digest([docket.options.seed, key, one.model, one.sample]))
+        sorted(group, key=lambda one: digest([job.options.seed, key, one.model, one.sample]))
         for key, group in groups.items()
     ]
     rivals = [next((one for one in group if one.model != group[0].model), None) for group in drawn]
     return [group[0] for group in drawn], rivals
 
 
-async def _position(docket: Docket, bench: Bench, rivals: Sequence[Episode | None]) -> list[Effect]:
+async def _test_position(
+    job: JudgeJob, experiment: BiasExperiment, rivals: Sequence[Episode | None]
+) -> list[BiasEffect]:
     """Compare each reply with its rival in both orders, or with a copy of itself if it has no rival."""
     pairs = [
         (one, rival or replace(one, model=f"{one.model} again"))
-        for one, rival in zip(bench.episodes, rivals, strict=True)
+        for one, rival in zip(experiment.episodes, rivals, strict=True)
     ]
-    votes = docket.votes(bench.panel, await docket.compare(bench.session, bench.panel, pairs))
-    found = [one for one in _observed([votes], {}, bench.alpha)[0] if one.bias == "position"]
-    return [one for one in found if one.rater == bench.panel.name] or [
-        Effect(rater=bench.panel.name, bias="position", meaning="favours one position")
+    votes = job.votes(experiment.panel, await job.compare(experiment.session, experiment.panel, pairs))
+    found = [one for one in _biases_in_rows([votes], {}, experiment.alpha)[0] if one.bias == "position"]
+    return [one for one in found if one.rater == experiment.panel.name] or [
+        BiasEffect(rater=experiment.panel.name, bias="position", meaning="favours one position")
     ]
 
 
-async def _kinship(
-    docket: Docket,
+async def _test_kinship(
+    job: JudgeJob,
     session: Session,
     panels: Sequence[Panel],
     pairwise: bool,
-    kin: Mapping[str, Sequence[str]],
+    related: Mapping[str, Sequence[str]],
     alpha: float,
-) -> tuple[list[Effect], list[Leakage]]:
-    concerned = kin or {episode.model for episode in docket.episodes} & set(docket.judges)
-    if not concerned or (len(panels) < 2 and not docket.gold_column):
+) -> tuple[list[BiasEffect], list[Leakage]]:
+    concerned = related or {episode.model for episode in job.episodes} & set(job.judges)
+    if not concerned or (len(panels) < 2 and not job.gold_column):
         return [], []
-    filed = [
-        docket.votes(panel, await docket.compare(session, panel, docket.pairs()))
+    stored_rows = [
+        job.votes(panel, await job.compare(session, panel, job.pairs()))
         if pairwise
-        else docket.ratings(panel, await docket.rate(session, panel))
+        else job.ratings(panel, await job.rate(session, panel))
         for panel in panels
     ]
-    effects, leakage = _observed(filed, kin, alpha)
+    effects, leakage = _biases_in_rows(stored_rows, related, alpha)
     return [one for one in effects if one.bias in ("self_preference", "preference_leakage")], leakage
 
 
-def _observed(
-    filed: Sequence[Filed], kin: Mapping[str, Sequence[str]], alpha: float
-) -> tuple[list[Effect], list[Leakage]]:
-    rows = [row for groups in filed for group in groups.values() for row in group]
+def _biases_in_rows(
+    stored_rows: Sequence[RowsByKey], related: Mapping[str, Sequence[str]], alpha: float
+) -> tuple[list[BiasEffect], list[Leakage]]:
+    rows = [row for groups in stored_rows for group in groups.values() for row in group]
     if not any(row["status"] == "ok" for row in rows):
         return [], []
-    return preferences(load_opinions(pl.from_dicts(rows, infer_schema_length=None), SourceOptions()), kin, alpha)
+    verdicts = load_verdicts(pl.from_dicts(rows, infer_schema_length=None), SourceOptions())
+    return find_observed_biases(verdicts, related, alpha)
 
 
-def _doubts(effects: Sequence[Effect]) -> list[Notice]:
+def _undecided_notices(effects: Sequence[BiasEffect]) -> list[Notice]:
     names = [f"{one.rater} ({one.bias})" for one in effects if one.undecided]
     message = (
         f"A bias cannot be told from a real difference in quality for {listing(names)}. The judge prefers the same "

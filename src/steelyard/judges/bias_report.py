@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from steelyard.engine.progress import CallCounts
-from steelyard.judges.effects import Effect
-from steelyard.judges.preferences import Leakage
-from steelyard.judges.search import Idea
+from steelyard.judges.bias_effects import BiasEffect
+from steelyard.judges.bias_observed import Leakage
+from steelyard.judges.bias_search import ProposedBias
 from steelyard.records import display
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, number
 from steelyard.records.errors import listing
@@ -16,9 +16,9 @@ from steelyard.records.errors import listing
 class Biases(CallCounts):
     """`ideas` are all that a search proposed; those that it went on to test are among the `effects`."""
 
-    effects: Sequence[Effect]
+    effects: Sequence[BiasEffect]
     leakage: Sequence[Leakage] = ()
-    ideas: Sequence[Idea] = ()
+    ideas: Sequence[ProposedBias] = ()
 
     @property
     def conclusion(self) -> str:
@@ -71,5 +71,5 @@ class Biases(CallCounts):
         return [*blocks, Paragraph(self.method, aside=True)]
 
 
-def _finding(effect: Effect) -> str:
+def _finding(effect: BiasEffect) -> str:
     return "found" if effect.found else "cannot tell" if effect.undecided else "" if effect.n else "untested"

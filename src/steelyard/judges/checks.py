@@ -9,7 +9,7 @@ import polars as pl
 
 from steelyard.judges.margins import Margins, rated_margins, voted_margins
 from steelyard.judges.stats.agreement import agreement
-from steelyard.judges.tables import GOLD, UNIT, Part, codes
+from steelyard.judges.verdict_table import GOLD, UNIT, JudgeRows, dense_codes
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.results import NOT_IN_JSON, finite
 from steelyard.stats.means import Design, Floats, Interval, mean_interval
@@ -38,7 +38,7 @@ class Agreement:
 
 
 @dataclass(frozen=True)
-class Orders:
+class OrderEffects:
     """`correct` counts agreement with gold when the names are in order and when reversed, of `pairs` each."""
 
     first_shown: float | None
@@ -58,7 +58,7 @@ class ScaleUse:
 
 
 @dataclass(frozen=True)
-class Picks:
+class BestPickRate:
     """How often the right reply has the strictly highest mean of the first `samples` ratings."""
 
     samples: int
@@ -67,7 +67,7 @@ class Picks:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Check(Agreement):
+class JudgeCheck(Agreement):
     """`cost` is for each unit judged. `people` is their agreement with each other, on the same units."""
 
     rater: str
@@ -84,16 +84,16 @@ class Check(Agreement):
     people: Agreement | None = None
     margins: Margins | None = None
     scale: ScaleUse | None = None
-    orders: Orders | None = None
-    picks: Sequence[Picks] = ()
+    orders: OrderEffects | None = None
+    picks: Sequence[BestPickRate] = ()
 
 
-def against_people(part: Part, kind: Kind, alpha: float) -> Check:
+def check_against_people(part: JudgeRows, kind: Kind, alpha: float) -> JudgeCheck:
     judged, human = part.judged.drop_nulls("value"), part.human.drop_nulls("value")
     units = judged.group_by(*UNIT, "unit_of", maintain_order=True).agg(pl.col("value").mean())
     units, human = units.join(human, UNIT, how="semi"), human.join(units, UNIT, how="semi")
     if units.is_empty():
-        return Check(**_counts(part))
+        return JudgeCheck(**_counts(part))
     # One person's repeats are one rating; each vote stands, since a mean of votes is not a vote.
     if kind == "ratings":
         human = human.group_by(*UNIT, "unit_of", "rater", maintain_order=True).agg(pl.col("value").mean())
@@ -104,19 +104,19 @@ def against_people(part: Part, kind: Kind, alpha: float) -> Check:
     found = _agreement(paired, alpha)
     margins = rated_margins if kind == "ratings" else voted_margins
     gold = bool((human["rater"] == GOLD).all())
-    return Check(
+    return JudgeCheck(
         **_counts(part),
         **vars(found),
         constant=paired["value"].n_unique() == 1,
         gold=gold,
-        people=_among(human, kind, alpha),
+        people=_agreement_among_people(human, kind, alpha),
         margins=margins(human, units, np.nan if found.pearson is None else found.pearson, alpha),
         scale=_scale_use(units["value"].to_numpy(), human["value"].to_numpy()) if kind == "ratings" else None,
-        orders=_orders(part.judged, part.human if gold else None) if kind == "votes" else None,
+        orders=_order_effects(part.judged, part.human if gold else None) if kind == "votes" else None,
     )
 
 
-def against_best(part: Part, best: str, alpha: float) -> Check:
+def check_against_best(part: JudgeRows, best: str, alpha: float) -> JudgeCheck:
     """Where one model's reply is known to be right on every item: how often does the judge rate it highest?"""
     if best not in part.judged["model"]:
         raise InputError(f"--best: there is no model named {best!r}. {suggest(best, part.judged['model'].unique())}")
@@ -136,14 +136,14 @@ def against_best(part: Part, best: str, alpha: float) -> Check:
     )
     items = items.sort("task", "item")
     picks = [
-        Picks(count, len(won), float(won.to_numpy().mean()))
+        BestPickRate(count, len(won), float(won.to_numpy().mean()))
         for count in counts
         if len(won := items[str(count)].drop_nulls())
     ]
     if not picks:
-        return Check(**_counts(part), gold=True)
+        return JudgeCheck(**_counts(part), gold=True)
     items = items.drop_nulls(str(picks[-1].samples))
-    clusters = codes(items, "unit_of")
+    clusters = dense_codes(items, "unit_of")
     design = Design(clusters if clusters.max() + 1 < len(items) else None)
     hits = items[str(picks[-1].samples)].cast(pl.Float64).to_numpy()
     found = mean_interval(hits, design=design, bounds=(0, 1), alpha=alpha)
@@ -151,16 +151,16 @@ def against_best(part: Part, best: str, alpha: float) -> Check:
     kappa = Interval(
         *(np.array([found.mean - chance, found.low - chance, found.high - chance, found.se]) / (1 - chance))
     )
-    return Check(
+    return JudgeCheck(
         **_counts(part),
-        **vars(_figures(len(items), {"accuracy": found, "kappa": kappa})),
+        **vars(_to_agreement(len(items), {"accuracy": found, "kappa": kappa})),
         constant=part.judged["value"].drop_nulls().n_unique() == 1,
         gold=True,
         picks=picks,
     )
 
 
-def _counts(part: Part) -> dict[str, Any]:
+def _counts(part: JudgeRows) -> dict[str, Any]:
     rows = part.judged
     off_scale = int(rows["off_scale"].sum()) if "off_scale" in rows.columns else 0
     priced = "cost" in rows.columns and not rows["cost"].has_nulls()
@@ -177,10 +177,10 @@ def _counts(part: Part) -> dict[str, Any]:
 
 def _agreement(paired: pl.DataFrame, alpha: float) -> Agreement:
     x, y, weights = (paired[name].to_numpy() for name in ("value", "theirs", "weight"))
-    return _figures(paired.n_unique(UNIT), agreement(x, y, codes(paired, "unit_of"), weights, alpha=alpha))
+    return _to_agreement(paired.n_unique(UNIT), agreement(x, y, dense_codes(paired, "unit_of"), weights, alpha=alpha))
 
 
-def _figures(n: int, found: Mapping[str, Interval]) -> Agreement:
+def _to_agreement(n: int, found: Mapping[str, Interval]) -> Agreement:
     values: Any = {name: finite(one.mean) for name, one in found.items()}
     intervals = {name: (finite(one.low), finite(one.high)) for name, one in found.items()}
     return Agreement(n=n, **values, intervals=intervals, errors={name: one.se for name, one in found.items()})
@@ -191,7 +191,7 @@ def _as_shown(name: str) -> pl.Expr:
     return (2 * pl.when("flipped").then(1 - pl.col(name)).otherwise(name)).alias(name)
 
 
-def _among(human: pl.DataFrame, kind: Kind, alpha: float) -> Agreement | None:
+def _agreement_among_people(human: pl.DataFrame, kind: Kind, alpha: float) -> Agreement | None:
     rows = human.sort("rater").with_columns(place=pl.int_range(pl.len()).over(UNIT))
     rows = rows.filter(pl.col("place") < MOST_RATINGS_PAIRED).with_columns(weight=1 / (pl.len().over(UNIT) - 1))
     others = rows.select(*UNIT, theirs="value", later="place", who="rater")
@@ -211,15 +211,15 @@ def _scale_use(judged: Floats, human: Floats) -> ScaleUse:
     return ScaleUse(levels(judged), levels(human), float(np.abs(below[0] - below[1]) @ np.diff(points)))
 
 
-def _orders(judged: pl.DataFrame, gold: pl.DataFrame | None) -> Orders:
+def _order_effects(judged: pl.DataFrame, gold: pl.DataFrame | None) -> OrderEffects:
     decisive = judged.filter(pl.col("value") != 0.5).select(_as_shown("value") / 2)["value"]
     there, back = (pl.col("value").filter(pl.col("flipped") == flipped).mean() for flipped in (False, True))
     units = judged.group_by(UNIT).agg(there=there, back=back)
     same = (units["there"] == units["back"]).drop_nulls()
     first_shown, consistency = (float(one.to_numpy().mean()) if len(one) else None for one in (decisive, same))
     if gold is None:
-        return Orders(first_shown, consistency, len(units), None, None)
+        return OrderEffects(first_shown, consistency, len(units), None, None)
     units = units.join(gold.unique(UNIT).select(*UNIT, "value"), UNIT)
     right = units["there"] == units["value"], units["back"] == units["value"]
     correct = int(right[0].sum()), int(right[1].sum())
-    return Orders(first_shown, consistency, len(units), correct, int((right[0] & right[1]).sum()))
+    return OrderEffects(first_shown, consistency, len(units), correct, int((right[0] & right[1]).sum()))

@@ -17,7 +17,7 @@ from steelyard.cli.parameters import (
     keywords,
 )
 from steelyard.judges.panel import PanelOptions
-from steelyard.judges.rubric import ready_rubrics
+from steelyard.judges.rubric import built_in_rubrics
 from steelyard.records.options import parse_pairs
 
 app = App(name="judge", help="Score with a model, and check that model against people.")
@@ -26,7 +26,7 @@ _JUDGES = Parameter(name=["--model", "-m", "--judge"], help="The judge: PROVIDER
 RubricName = Annotated[
     str | None,
     Parameter(
-        help=f"A YAML file, or one of: {', '.join(ready_rubrics())}. The default is correctness where items have a "
+        help=f"A YAML file, or one of: {', '.join(built_in_rubrics())}. The default is correctness where items have a "
         "target, and otherwise quality."
     ),
 ]

@@ -12,10 +12,10 @@ import polars as pl
 from steelyard.analysis.caveats import few_clusters, heavy_tail
 from steelyard.analysis.ranking import MOST_MODELS_WITH_ALL_PAIRS
 from steelyard.analysis.sources import Source
-from steelyard.judges.blind import assign, pick_items
-from steelyard.judges.correction_report import Corrected, Correction, Difference
+from steelyard.judges.blind_rating import pick_items, queue_replies
+from steelyard.judges.correction_report import CorrectedDifference, CorrectedScore, Correction
 from steelyard.judges.stats.raters import FEWEST_RATERS, Raters
-from steelyard.judges.tables import Opinions, Part, codes, load_opinions
+from steelyard.judges.verdict_table import JudgeRows, VerdictTable, dense_codes, load_verdicts
 from steelyard.records.display import level
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import as_list, at_least, build
@@ -27,7 +27,7 @@ from steelyard.stats.ppi import PoweredMean, labels_needed, plain_ppi_mean, ppi_
 from steelyard.stats.representative import picked_unfairly
 
 FEW_RATINGS = 30
-DEFAULT_REACH = 0.05
+DEFAULT_HALF_WIDTH = 0.05
 # With this share of two models' human ratings on the same items, their difference is estimated item by item.
 PAIRED_SHARE = 0.8
 _ITEM = ["task", "item"]
@@ -125,16 +125,16 @@ def judge_correct(
     at_least("within", within, 1e-9)
     at_least("pick", pick, 1, whole=True)
     chosen = build(SourceOptions, options)
-    opinions = load_opinions(source, chosen, kind="ratings", judges=as_list(judge), criterion=criterion)
-    notices = list(opinions.notices)
-    part = _one_part(opinions, notices)
+    verdicts = load_verdicts(source, chosen, kind="ratings", judges=as_list(judge), criterion=criterion)
+    notices = list(verdicts.notices)
+    part = _choose_judge_and_criterion(verdicts, notices)
     if pick is None and part.human["value"].is_null().all():
         raise InputError(
             "There are no human ratings to correct the judge with. Add rows with kind = human, or draw items to "
             "rate with --pick 100 and rate them in `steelyard view`."
         )
-    grid = _grid(part, chosen.bounds or _judges_scale(part) or opinions.bounds, plain, alpha)
-    reach = within or (DEFAULT_REACH * (grid.bounds[1] - grid.bounds[0]) if grid.bounds else None)
+    grid = _build_grid(part, chosen.bounds or _judges_scale(part) or verdicts.bounds, plain, alpha)
+    reach = within or (DEFAULT_HALF_WIDTH * (grid.bounds[1] - grid.bounds[0]) if grid.bounds else None)
     fit, alone = _Fit.of(grid, grid.guesses), _Fit.of(grid, np.where(np.isnan(grid.human), np.nan, 0.0))
     means = [fit.mean(row) for row in range(len(grid.models))]
     sign = -1 if chosen.lower_is_better else 1
@@ -144,21 +144,21 @@ def judge_correct(
         method=f"PPI++ for each model apart, with {level(alpha)} {'large-sample ' if plain else ''}intervals for the "
         f"wider population of items like these, as rated by {fit.people}. Verdicts allow for all pairs (Holm).",
         alpha=alpha,
-        warnings=(*notices, *_notices(grid), *_hidden(grid, fit, chosen.cluster or "cluster")),
+        warnings=(*notices, *_rating_notices(grid), *_coverage_notices(grid, fit, chosen.cluster or "cluster")),
         judge=part.rater,
         criterion=part.criterion,
         lower_is_better=chosen.lower_is_better,
         within=reach,
-        models=[_corrected(grid, row, means[row], alone.mean(row), reach) for row in order],
+        models=[_summarise_model(grid, row, means[row], alone.mean(row), reach) for row in order],
         pairs=_differences(fit, [row for row in order if np.isfinite(means[row].mean)], sign),
         picked=picked,
-        queued=assign(part, picked, source, chosen, seed) if picked else 0,
+        queued=queue_replies(part, picked, source, chosen, seed) if picked else 0,
     )
 
 
-def _one_part(opinions: Opinions, notices: list[Notice]) -> Part:
+def _choose_judge_and_criterion(verdicts: VerdictTable, notices: list[Notice]) -> JudgeRows:
     """The first criterion that people rated, from the judge that rated most. A panel wins a tie with its members."""
-    parts = list(opinions.parts())
+    parts = list(verdicts.parts())
     criteria = list(dict.fromkeys(part.criterion for part in [part for part in parts if len(part.human)] or parts))
     own = [part for part in parts if part.criterion == criteria[0]]
     part = max(
@@ -173,16 +173,16 @@ def _one_part(opinions: Opinions, notices: list[Notice]) -> Part:
     return part
 
 
-def _judges_scale(part: Part) -> Bounds | None:
+def _judges_scale(part: JudgeRows) -> Bounds | None:
     """A rubric's scale is also the one that people were given, if their ratings fit it."""
     low, high = part.judged.select("scale_low", "scale_high").row(0)
     return (low, high) if None not in (low, high) and part.human["value"].is_between(low, high).all() else None
 
 
-def _grid(part: Part, bounds: Bounds | None, plain: bool, alpha: float) -> _Grid:
+def _build_grid(part: JudgeRows, bounds: Bounds | None, plain: bool, alpha: float) -> _Grid:
     columns = ("model", *_ITEM, "unit_of", "rater", "human", "value", "given")
     rows = pl.concat([part.judged.select(columns), part.human.drop_nulls("value").select(columns)])
-    models, items = codes(rows, "model"), codes(rows, *_ITEM)
+    models, items = dense_codes(rows, "model"), dense_codes(rows, *_ITEM)
     shape, human = (int(models.max()) + 1, int(items.max()) + 1), rows["human"].to_numpy()
     cells = models * shape[1] + items
 
@@ -200,11 +200,11 @@ def _grid(part: Part, bounds: Bounds | None, plain: bool, alpha: float) -> _Grid
         filled = np.clip(np.nan_to_num(guesses[row], nan=known.mean()), known.min(), known.max())
         guesses[row] = np.where(replied[row], filled, np.nan)
     clusters = np.zeros(shape[1], dtype=np.intp)
-    clusters[items] = codes(rows, "unit_of")
+    clusters[items] = dense_codes(rows, "unit_of")
     grouped = clusters if clusters.max() + 1 < shape[1] else None
     names = rows["model"].unique().sort().to_list()
     ratings = rows.select("rater", "value", model=models, item=items).filter(human)
-    ratings = ratings.with_columns(rater=codes(ratings, "rater"))
+    ratings = ratings.with_columns(rater=dense_codes(ratings, "rater"))
     return _Grid(names, judged, guesses, averaged("value", human), ratings, grouped, bounds, plain, alpha)
 
 
@@ -213,7 +213,9 @@ def _mean(values: Floats) -> float | None:
     return float(known.mean()) if len(known) else None
 
 
-def _corrected(grid: _Grid, row: int, found: PoweredMean, alone: PoweredMean, reach: float | None) -> Corrected:
+def _summarise_model(
+    grid: _Grid, row: int, found: PoweredMean, alone: PoweredMean, reach: float | None
+) -> CorrectedScore:
     rated = ~np.isnan(grid.human[row])
     labels, guesses, items = grid.human[row, rated], grid.guesses[row, rated], int(np.sum(~np.isnan(grid.guesses[row])))
     varied = len(labels) > 3 and np.ptp(labels) > 0
@@ -223,7 +225,7 @@ def _corrected(grid: _Grid, row: int, found: PoweredMean, alone: PoweredMean, re
         # Before people's ratings vary, plan for the widest spread that the scale allows.
         variance = float(labels.var(ddof=1)) if varied else float(np.ptp(grid.bounds or (0, 0))) ** 2 / 4
         needed = labels_needed(variance, correlation or 0, items, reach, grid.alpha, max(found.rooms))
-    return Corrected(
+    return CorrectedScore(
         model=grid.models[row],
         mean=finite(found.mean),
         low=finite(found.low),
@@ -241,7 +243,7 @@ def _corrected(grid: _Grid, row: int, found: PoweredMean, alone: PoweredMean, re
     )
 
 
-def _differences(fit: _Fit, order: Sequence[int], sign: int) -> list[Difference]:
+def _differences(fit: _Fit, order: Sequence[int], sign: int) -> list[CorrectedDifference]:
     grid, everything = fit.grid, list(combinations(order, 2))
     found = [_difference(fit, a, b) for a, b in everything]
     adjusted = holm(np.array([np.nan if one.p is None else one.p for one in found]))
@@ -253,11 +255,11 @@ def _differences(fit: _Fit, order: Sequence[int], sign: int) -> list[Difference]
     ]
 
 
-def _verdict(found: Difference, settled: bool, sign: int) -> str:
+def _verdict(found: CorrectedDifference, settled: bool, sign: int) -> str:
     return "unresolved" if not settled else "better" if sign * found.diff > 0 else "worse"
 
 
-def _difference(fit: _Fit, a: int, b: int) -> Difference:
+def _difference(fit: _Fit, a: int, b: int) -> CorrectedDifference:
     grid, first, second = fit.grid, fit.means[a], fit.means[b]
     labels = grid.human[a] - grid.human[b]
     both, most = np.sum(~np.isnan(labels)), max(np.sum(~np.isnan(grid.human[row])) for row in (a, b))
@@ -277,10 +279,12 @@ def _difference(fit: _Fit, a: int, b: int) -> Difference:
     high = np.minimum(diff + np.max([side.reach(grid.alpha) for side in above]), width)
     p = np.max([side.p(abs(diff)) for side in (below if diff > 0 else above)]) if np.isfinite(low) else np.nan
     judged = _mean(grid.judged[a] - grid.judged[b])
-    return Difference(grid.models[a], grid.models[b], diff, finite(low), finite(high), finite(p), judged, paired)
+    return CorrectedDifference(
+        grid.models[a], grid.models[b], diff, finite(low), finite(high), finite(p), judged, paired
+    )
 
 
-def _notices(grid: _Grid) -> Iterator[Notice]:
+def _rating_notices(grid: _Grid) -> Iterator[Notice]:
     counts = dict(zip(grid.models, np.sum(~np.isnan(grid.human), axis=1), strict=True))
     if not any(counts.values()):
         return
@@ -305,7 +309,7 @@ def _notices(grid: _Grid) -> Iterator[Notice]:
         )
 
 
-def _hidden(grid: _Grid, fit: _Fit, column: str) -> Iterator[Notice]:
+def _coverage_notices(grid: _Grid, fit: _Fit, column: str) -> Iterator[Notice]:
     """Warn of what the human ratings could have missed: clusters, extreme values, or other raters."""
     rated = ~np.isnan(grid.human)
     clusters = [] if grid.clusters is None else [(grid.clusters[row], None) for row in rated]

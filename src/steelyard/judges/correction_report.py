@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from steelyard.judges.blind import Picked
+from steelyard.judges.blind_rating import PickedItem
 from steelyard.records import display
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, number
 from steelyard.records.errors import listing
@@ -13,7 +13,7 @@ MOST_PAIRS_SHOWN = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class Corrected:
+class CorrectedScore:
     """One model, over `n` items, of which people `rated` some and the judge left some `missing`.
 
     `human_*` use people's ratings alone, allowing for who rated. `weight` is how far the judge was trusted.
@@ -37,7 +37,7 @@ class Corrected:
 
 
 @dataclass(frozen=True)
-class Difference:
+class CorrectedDifference:
     """`a` minus `b` on the human scale. It is `paired` where people rated both models on the same items."""
 
     a: str
@@ -65,9 +65,9 @@ class Correction(Result):
     criterion: str | None
     lower_is_better: bool
     within: float | None
-    models: Sequence[Corrected]
-    pairs: Sequence[Difference]
-    picked: Sequence[Picked]
+    models: Sequence[CorrectedScore]
+    pairs: Sequence[CorrectedDifference]
+    picked: Sequence[PickedItem]
     queued: int
 
     @property

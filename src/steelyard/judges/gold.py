@@ -15,7 +15,7 @@ from steelyard.records.jsonio import digest
 from steelyard.records.results import Notice
 
 # The field that a column gets when it is taken back from the targets.
-CLAIMED = "gold"
+GOLD_FIELD = "gold"
 
 
 def became_target(column: str, replies: ReplySet, files: Sequence[Any]) -> bool:
@@ -26,23 +26,23 @@ def became_target(column: str, replies: ReplySet, files: Sequence[Any]) -> bool:
     return key(column) in map(key, found) if found else any(item.targets for item in replies.items)
 
 
-def claimed(replies: ReplySet) -> ReplySet:
-    """The replies with their targets moved to the field `CLAIMED`, and the next likeliest column as the target."""
+def move_targets_to_gold(replies: ReplySet) -> ReplySet:
+    """The replies with their targets moved to the field `GOLD_FIELD`, and the next likeliest column as the target."""
 
     def moved(item: Item) -> Item:
         other = next((item.fields[name] for name in named(item.fields, "target")), None)
-        fields = {**item.fields, CLAIMED: item.targets[0] if item.targets else None}
+        fields = {**item.fields, GOLD_FIELD: item.targets[0] if item.targets else None}
         return replace(item, targets=() if other in (None, "") else (str(other),), fields=fields)
 
     return replace(
         replies,
-        plan=replace(replies.plan, fingerprint=digest([replies.plan.fingerprint, CLAIMED]).hex()[:16]),
+        plan=replace(replies.plan, fingerprint=digest([replies.plan.fingerprint, GOLD_FIELD]).hex()[:16]),
         items=[moved(item) for item in replies.items],
         episodes=[(place, replace(episode, item=moved(episode.item))) for place, episode in replies.episodes],
     )
 
 
-def shown_as_reference(replies: ReplySet, files: Sequence[Any]) -> list[Notice]:
+def warn_if_gold_shown(replies: ReplySet, files: Sequence[Any]) -> list[Notice]:
     """A warning if the targets are numbers from a column named `gold`, which elsewhere holds true ratings."""
     targets = [target for item in replies.items for target in item.targets]
     if not targets or not all(target.strip().lstrip("-").replace(".", "", 1).isdecimal() for target in targets):
@@ -54,7 +54,7 @@ def shown_as_reference(replies: ReplySet, files: Sequence[Any]) -> list[Notice]:
             f"ratings, give --gold {name}, which hides them. If they are answers, name the column target.",
         )
         for name in _target_columns(files)
-        if key(name) == CLAIMED
+        if key(name) == GOLD_FIELD
     ]
 
 

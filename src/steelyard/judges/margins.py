@@ -9,8 +9,8 @@ import polars as pl
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from steelyard.judges.stats.facets import Placed, categories, fidelity, fit_ruler, place
-from steelyard.judges.tables import UNIT, codes
+from steelyard.judges.stats.facets import SystemLevels, categories, fidelity, fit_rasch, place_systems
+from steelyard.judges.verdict_table import UNIT, dense_codes
 from steelyard.records.errors import InputError
 from steelyard.records.results import finite
 from steelyard.stats.means import Codes, Floats
@@ -20,11 +20,11 @@ MOST_SYSTEMS, MOST_RATERS = 500, 300
 # A rater with fewer ratings has no severity of their own to estimate.
 FEWEST_RATINGS = 5
 # On margins from -1 to 1, this is five points of the chance of winning.
-MATERIAL = 0.1
+SMALLEST_MATERIAL_GAP = 0.1
 
 
 @dataclass(frozen=True)
-class System:
+class SystemSummary:
     """Means are on each side's own scale, and levels on the shared one."""
 
     model: str
@@ -60,7 +60,7 @@ class Margins:
     fidelity_unstretched: float | None = None
     false_separation: float | None = None
     misjudged: Sequence[tuple[str, str]] = ()
-    systems: Sequence[System] = ()
+    systems: Sequence[SystemSummary] = ()
     raters: Sequence[RaterFit] = ()
 
 
@@ -76,21 +76,21 @@ def rated_margins(human: pl.DataFrame, judged: pl.DataFrame, correlation: float,
     active = human["rater"].value_counts().filter(pl.col("count") >= FEWEST_RATINGS).sort("count", "rater")
     kept = pl.col("rater").is_in(active["rater"].tail(MOST_RATERS).to_list())
     human = human.with_columns(rater=pl.when(kept).then("rater").otherwise(pl.lit("(others)")))
-    (y, systems, items, clusters), raters = _coded(human), codes(human, "rater")
-    if not _connected(systems, raters):
+    (y, systems, items, clusters), raters = _encode(human), dense_codes(human, "rater")
+    if not _is_connected(systems, raters):
         return Margins(pairs=pairs, connected=False)
-    ruler = fit_ruler(y, systems, items, raters, clusters)
-    levels = ruler.systems.levels
+    rasch = fit_rasch(y, systems, items, raters, clusters)
+    levels = rasch.systems.levels
     # People are placed in the same way as the judge, so that a judge who copies them is exact.
-    by_people = place(y, systems, -ruler.difficulty[items] - ruler.severity[raters], levels, clusters)
-    y, systems, items, clusters = _coded(judged)
-    by_judge = place(y, systems, -ruler.difficulty[items], levels, clusters)
-    judge_p = fit_ruler(y, systems, items, np.zeros_like(y), clusters).systems.p_values()
+    by_people = place_systems(y, systems, -rasch.difficulty[items] - rasch.severity[raters], levels, clusters)
+    y, systems, items, clusters = _encode(judged)
+    by_judge = place_systems(y, systems, -rasch.difficulty[items], levels, clusters)
+    judge_p = fit_rasch(y, systems, items, np.zeros_like(y), clusters).systems.p_values()
     means = [side.group_by("model").agg(pl.col("value").mean()).sort("model")["value"] for side in (human, judged)]
-    fits = zip(human["rater"].unique().sort(), ruler.severity, ruler.infit, ruler.outfit, strict=True)
+    fits = zip(human["rater"].unique().sort(), rasch.severity, rasch.infit, rasch.outfit, strict=True)
     return Margins(
-        **_compared(names, by_people, by_judge, ruler.systems.p_values(), judge_p, correlation, _margin, alpha),
-        systems=[System(*row) for row in zip(names, *means, by_people.levels, by_judge.levels, strict=True)],
+        **_compare_margins(names, by_people, by_judge, rasch.systems.p_values(), judge_p, correlation, _margin, alpha),
+        systems=[SystemSummary(*row) for row in zip(names, *means, by_people.levels, by_judge.levels, strict=True)],
         raters=[RaterFit(*row) for row in fits],
     )
 
@@ -103,15 +103,15 @@ def voted_margins(human: pl.DataFrame, judged: pl.DataFrame, correlation: float,
     tests = by_people.p_values(), by_judge.p_values()
     levels = by_people.levels, by_judge.levels
     return Margins(
-        **_compared(names, by_people, by_judge, *tests, correlation, lambda gaps: gaps, alpha),
-        systems=[System(*row) for row in zip(names, *levels, *levels, strict=True)],
+        **_compare_margins(names, by_people, by_judge, *tests, correlation, lambda gaps: gaps, alpha),
+        systems=[SystemSummary(*row) for row in zip(names, *levels, *levels, strict=True)],
     )
 
 
-def _compared(
+def _compare_margins(
     names: Sequence[str],
-    people: Placed,
-    judge: Placed,
+    people: SystemLevels,
+    judge: SystemLevels,
     human_p: Floats,
     judge_p: Floats,
     correlation: float,
@@ -122,9 +122,9 @@ def _compared(
     stretch = float(judge.gaps() @ gaps / (gaps @ gaps)) if gaps @ gaps > 1e-12 else np.nan
     # A judge with no noise at all would stretch the margins by 1 / its correlation with one person.
     forgiven = min(stretch, 1 / max(correlation, 0.1)) if stretch > 1 and np.isfinite(correlation) else 1
-    contrast = Placed(judge.levels / forgiven - people.levels, judge.influence / forgiven - people.influence)
+    contrast = SystemLevels(judge.levels / forgiven - people.levels, judge.influence / forgiven - people.influence)
     human, steady = margin(gaps), margin(judge.gaps() / forgiven)
-    wrong = np.flatnonzero((holm(contrast.p_values()) <= alpha) & (np.abs(steady - human) >= MATERIAL))
+    wrong = np.flatnonzero((holm(contrast.p_values()) <= alpha) & (np.abs(steady - human) >= SMALLEST_MATERIAL_GAP))
     a, b = np.triu_indices(len(names), 1)
     unsupported = judge_p[human_p > alpha] <= alpha
     return {
@@ -148,24 +148,26 @@ def _systems(models: pl.Series) -> list[str]:
     return names.to_list()
 
 
-def _coded(rows: pl.DataFrame) -> tuple[Codes, Codes, Codes, Codes]:
+def _encode(rows: pl.DataFrame) -> tuple[Codes, Codes, Codes, Codes]:
     return (
         categories(rows["value"].to_numpy()),
-        codes(rows, "model"),
-        codes(rows, "task", "item"),
-        codes(rows, "unit_of"),
+        dense_codes(rows, "model"),
+        dense_codes(rows, "task", "item"),
+        dense_codes(rows, "unit_of"),
     )
 
 
-def _connected(systems: Codes, raters: Codes) -> bool:
+def _is_connected(systems: Codes, raters: Codes) -> bool:
     met = sparse.csr_array((np.ones(len(systems)), (systems, raters)))
     return bool(connected_components(met @ met.T)[0] == 1)
 
 
-def _win_rates(votes: pl.DataFrame) -> Placed:
+def _win_rates(votes: pl.DataFrame) -> SystemLevels:
     lost = votes.select("unit_of", model="other", value=1 - pl.col("value"))
     sides = pl.concat([votes.select("unit_of", "model", "value"), lost])
-    systems, clusters, won = codes(sides, "model"), codes(sides, "unit_of"), sides["value"].to_numpy()
+    systems, clusters, won = dense_codes(sides, "model"), dense_codes(sides, "unit_of"), sides["value"].to_numpy()
     counts = np.bincount(systems)
     rates = np.bincount(systems, won) / counts
-    return Placed(rates, sparse.coo_array(((won - rates[systems]) / counts[systems], (clusters, systems))).toarray())
+    return SystemLevels(
+        rates, sparse.coo_array(((won - rates[systems]) / counts[systems], (clusters, systems))).toarray()
+    )

@@ -7,7 +7,7 @@ from math import isclose
 from statistics import fmean
 from typing import Any, Literal
 
-from steelyard.judges.asking import Answer, Question, Reading, ask, total
+from steelyard.judges.asking import JudgeAnswer, Question, ReadMode, ask, total_cost
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.messages import Caller
 from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, at_least
@@ -34,7 +34,7 @@ class PanelOptions:
         Escalate when the leading verdict has less than this share of the answers or of the probability.
     """
 
-    read: Reading = "label"
+    read: ReadMode = "label"
     combine: Literal["auto", "mean", "majority"] = "auto"
     persona: list[str] | None = None
     escalate_to: str | None = None
@@ -64,7 +64,7 @@ class JudgeOptions(PanelOptions, SourceAndRunOptions):
 class JudgeKeywords(SourceAndRunKeywords, total=False):
     """`JudgeOptions` as keyword arguments."""
 
-    read: Reading
+    read: ReadMode
     combine: Literal["auto", "mean", "majority"]
     persona: list[str] | None
     escalate_to: str | None
@@ -78,14 +78,14 @@ class Decision:
     question: Question
     value: float | None
     reason: str | None = None
-    answers: Sequence[Answer] = ()
+    answers: Sequence[JudgeAnswer] = ()
     escalated: bool = False
 
     @property
     def cost(self) -> float | None:
-        return total([answer.cost for answer in self.answers])
+        return total_cost([answer.cost for answer in self.answers])
 
-    def by(self, rater: str) -> "Decision":
+    def for_rater(self, rater: str) -> "Decision":
         """What one member would have decided alone. Each persona needs at least one readable repeat."""
         own = [answer for answer in self.answers if answer.rater == rater]
         if not own:
@@ -133,10 +133,10 @@ class Panel:
         """The verdict of the first judges, with no escalation."""
         answers = [answer for judge in sorted(self.judges) for answer in await self._ask(judge, question, self.repeats)]
         asked = Decision(question, None, None, answers)
-        votes = [asked.by(judge) for judge in sorted(self.judges)]
+        votes = [asked.for_rater(judge) for judge in sorted(self.judges)]
         if len(votes) == 1:
             return votes[0]
-        if (value := self._settled(question, [vote.value for vote in votes])) is not None:
+        if (value := self._decide_despite_absent(question, [vote.value for vote in votes])) is not None:
             return replace(asked, value=value)
         absent = [vote for vote in votes if vote.value is None]
         if not absent:
@@ -154,12 +154,12 @@ class Panel:
         return decision.value is None or max(shares.values()) < self.options.sure - 1e-9
 
     async def escalate(self, decision: Decision) -> Decision:
-        if not (dearer := self.options.escalate_to):
+        if not (stronger := self.options.escalate_to):
             return decision
-        asked = replace(decision, answers=[*decision.answers, *await self._ask(dearer, decision.question, 1)])
-        return replace(asked.by(dearer), answers=asked.answers, escalated=True)
+        asked = replace(decision, answers=[*decision.answers, *await self._ask(stronger, decision.question, 1)])
+        return replace(asked.for_rater(stronger), answers=asked.answers, escalated=True)
 
-    async def _ask(self, judge: str, question: Question, repeats: int) -> list[Answer]:
+    async def _ask(self, judge: str, question: Question, repeats: int) -> list[JudgeAnswer]:
         how: Any = {"read": self.options.read, "system": self.system, "settings": self.settings}
         return [
             await ask(self.caller, judge, question, persona=persona, draw=draw, **how)
@@ -167,20 +167,20 @@ class Panel:
             for draw in range(repeats)
         ]
 
-    def _settled(self, question: Question, votes: Sequence[float | None]) -> float | None:
+    def _decide_despite_absent(self, question: Question, votes: Sequence[float | None]) -> float | None:
         """The panel's value, if it is the same whatever the absent members might have said.
 
         Members differ in harshness, so a mean of those that answered would move with who they were.
         """
         read = [vote for vote in votes if vote is not None]
         if len(read) == len(votes):
-            return self._combined(question, read)
-        possible = {self._combined(question, read + [value] * (len(votes) - len(read))) for value in question.values}
+            return self._combine(question, read)
+        possible = {self._combine(question, read + [value] * (len(votes) - len(read))) for value in question.values}
         if "tie" in question.labels:  # of a pair, only the side counts
             possible = {None if one is None else 0.5 if isclose(one, 0.5) else float(one > 0.5) for one in possible}
         return possible.pop() if len(possible) == 1 else None
 
-    def _combined(self, question: Question, votes: Sequence[float]) -> float | None:
+    def _combine(self, question: Question, votes: Sequence[float]) -> float | None:
         numeric = question.labels[-1].isdecimal() and question.name != "attribution"
         if self.options.combine == "mean" or (self.options.combine == "auto" and numeric):
             return fmean(votes)

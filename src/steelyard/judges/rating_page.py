@@ -5,7 +5,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from steelyard.judges.blind import queue_of, save_rating
+from steelyard.judges.blind_rating import load_queue, save_rating
 from steelyard.views.web.server import Link, Page, render
 from steelyard.views.web.viewed import VIEWED
 
@@ -16,7 +16,7 @@ PAGE = Page(routes, Link("Rate", "/rate"), Path(__file__).parent)
 @routes.get("/rate")
 async def next_reply(request: web.Request) -> web.Response:
     viewed = request.app[VIEWED]
-    queue = await asyncio.to_thread(queue_of, viewed.store, viewed.rater, request.query.get("again"))
+    queue = await asyncio.to_thread(load_queue, viewed.store, viewed.rater, request.query.get("again"))
     return render(request, "rate.html", queue=queue, sheet=queue.sheet, rater=viewed.rater)
 
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from steelyard.judges import showing
+from steelyard.judges import judge_input
 from steelyard.judges.asking import Question
 from steelyard.judges.panel import Decision, Panel
 from steelyard.judges.rubric import Criterion, Rubric, load_rubric
@@ -37,19 +37,23 @@ class Judgement:
         return next((decision.reason for decision in self.decisions if decision.value is None), None)
 
     def score(self, rubric: Rubric) -> float | None:
-        return reduced([(share(decision), decision.question.weight) for decision in self.decisions], rubric.reduce)
+        return combine_criteria(
+            [(share_of_scale(decision), decision.question.weight) for decision in self.decisions], rubric.reduce
+        )
 
-    def by(self, rater: str) -> "Judgement":
-        return Judgement([one.by(rater) for one in self.decisions], [one.by(rater) for one in self.asides])
+    def for_rater(self, rater: str) -> "Judgement":
+        return Judgement(
+            [one.for_rater(rater) for one in self.decisions], [one.for_rater(rater) for one in self.asides]
+        )
 
 
-def share(decision: Decision) -> float | None:
+def share_of_scale(decision: Decision) -> float | None:
     """The value as a share of its scale."""
     low, high = min(decision.question.values), max(decision.question.values)
     return None if decision.value is None else min(max((decision.value - low) / (high - low), 0), 1)
 
 
-def reduced(parts: Sequence[tuple[float | None, float]], how: str) -> float | None:
+def combine_criteria(parts: Sequence[tuple[float | None, float]], how: str) -> float | None:
     """One score from 0 to 1 out of each criterion's share and weight. An absent criterion makes it absent."""
     known = [(met, weight) for met, weight in parts if met is not None]
     if len(known) < len(parts):
@@ -61,86 +65,96 @@ def reduced(parts: Sequence[tuple[float | None, float]], how: str) -> float | No
 
 async def judge_reply(panel: Panel, rubric: Rubric, episode: Episode, outcome: float | None = None) -> Judgement:
     """Judge one reply. `outcome` is whether its final answer is right, if that is known; the judge is never told."""
-    if not episode.text and not showing.steps(episode):
-        return _settled(episode, rubric, 0.0)
+    if not episode.text and not judge_input.split_steps(episode):
+        return _without_asking(episode, rubric, 0.0)
     if rubric.recipe == "steps":
-        return await _steps(panel, rubric, episode, outcome)
-    recipe = {"criteria": _criteria, "guidelines": _guidelines, "deletion": _deletion}[rubric.recipe]
+        return await _judge_steps(panel, rubric, episode, outcome)
+    recipe = {"criteria": _judge_criteria, "guidelines": _judge_guidelines, "deletion": _judge_after_deletion}[
+        rubric.recipe
+    ]
     return await recipe(panel, rubric, episode)
 
 
-async def _criteria(panel: Panel, rubric: Rubric, episode: Episode) -> Judgement:
+async def _judge_criteria(panel: Panel, rubric: Rubric, episode: Episode) -> Judgement:
     if not episode.text:
-        return _settled(episode, rubric, 0.0)
+        return _without_asking(episode, rubric, 0.0)
     shown, asides, measures = [("reply", episode.text)], [], dict[str, float | None]()
     if rubric.gate:
         gate = await panel.decide(
-            Question(episode.item.id, "yield", rubric.gate, [*showing.background(episode, rubric), *shown])
+            Question(episode.item.id, "yield", rubric.gate, [*judge_input.background(episode, rubric), *shown])
         )
         asides, measures["yield"] = [gate], None if gate.value is None else float(gate.value >= 0.5)
         if not measures["yield"]:
-            return replace(_settled(episode, rubric, measures["yield"], gate.reason), asides=asides, measures=measures)
+            return replace(
+                _without_asking(episode, rubric, measures["yield"], gate.reason), asides=asides, measures=measures
+            )
     criteria = rubric.criteria_for(episode.item)
-    decisions = [await panel.decide(showing.question(episode, rubric, one, shown)) for one in criteria]
+    decisions = [await panel.decide(judge_input.build_question(episode, rubric, one, shown)) for one in criteria]
     if rubric.reports_criteria:
-        measures |= {decision.question.name: share(decision) for decision in decisions}
+        measures |= {decision.question.name: share_of_scale(decision) for decision in decisions}
     return Judgement(decisions, asides, measures)
 
 
-async def _deletion(panel: Panel, rubric: Rubric, episode: Episode) -> Judgement:
+async def _judge_after_deletion(panel: Panel, rubric: Rubric, episode: Episode) -> Judgement:
     """Where help was wanted, delete the sentences that only comfort, and ask whether help remains."""
     kept, asides = [episode.text], []
     if str(episode.item.fields.get("wants")).casefold() != "support":
-        parts = showing.sentences(episode.text)
+        parts = judge_input.split_sentences(episode.text)
         asides = [
             await panel.decide(Question(episode.item.id, "comfort", _ONLY_COMFORT, [("sentence", part)], step=step))
             for step, part in enumerate(parts, 1)
         ]
         if unread := next((tag for tag in asides if tag.value is None), None):
-            return replace(_settled(episode, rubric, None, unread.reason), asides=asides)
+            return replace(_without_asking(episode, rubric, None, unread.reason), asides=asides)
         kept = [part for part, tag in zip(parts, asides, strict=True) if (tag.value or 0) <= 0.5]
     questions = [
-        showing.question(episode, rubric, one, [("reply", " ".join(kept))]) for one in rubric.criteria_for(episode.item)
+        judge_input.build_question(episode, rubric, one, [("reply", " ".join(kept))])
+        for one in rubric.criteria_for(episode.item)
     ]
     decisions = [await panel.decide(one) if kept else Decision(one, 0.0) for one in questions]
     failures = {one.question.name: None if one.value is None else 1 - one.value for one in decisions}
     return Judgement(decisions, asides, failures)
 
 
-async def _steps(panel: Panel, rubric: Rubric, episode: Episode, outcome: float | None) -> Judgement:
+async def _judge_steps(panel: Panel, rubric: Rubric, episode: Episode, outcome: float | None) -> Judgement:
     """Check each step, or tie each of the item's own criteria to a step. A step with no check is unjudged."""
-    parts, criteria, asides = showing.steps(episode), rubric.criteria_for(episode.item), []
+    parts, criteria, asides = judge_input.split_steps(episode), rubric.criteria_for(episode.item), []
     if criteria == rubric.criteria:
-        decisions = await _each_step(panel, rubric, episode, criteria, parts)
+        decisions = await _ask_each_step(panel, rubric, episode, criteria, parts)
     else:
         decisions = []
         for criterion in criteria:
-            asked = showing.question(episode, rubric, criterion, [("steps", showing.numbered(parts))])
+            asked = judge_input.build_question(episode, rubric, criterion, [("steps", judge_input.number_steps(parts))])
             asides.append(await panel.decide(_attribution(asked, len(parts))))
             decisions.append(await panel.decide(replace(asked, step=_agreed_step(asides[-1]))))
     if outcome is None and episode.item.targets:
-        final = await _criteria(panel, load_rubric("correctness"), episode)
+        final = await _judge_criteria(panel, load_rubric("correctness"), episode)
         asides += [replace(one, question=replace(one.question, name="final_answer")) for one in final.decisions]
         outcome = final.decisions[0].value
     return Judgement(decisions, asides, _step_measures(decisions, outcome))
 
 
-async def _guidelines(panel: Panel, rubric: Rubric, episode: Episode) -> Judgement:
-    parts, criteria = showing.steps(episode), rubric.criteria_for(episode.item)
-    decisions = await _each_step(panel, rubric, episode, criteria, parts)
+async def _judge_guidelines(panel: Panel, rubric: Rubric, episode: Episode) -> Judgement:
+    parts, criteria = judge_input.split_steps(episode), rubric.criteria_for(episode.item)
+    decisions = await _ask_each_step(panel, rubric, episode, criteria, parts)
     if any(decision.value is None for decision in decisions):
         return Judgement(decisions)
     kept = np.array([decision.value for decision in decisions], dtype=float).reshape(len(parts), len(criteria))
     return Judgement(decisions, evidence=(*accumulated_evidence(kept), len(parts)))
 
 
-async def _each_step(
+async def _ask_each_step(
     panel: Panel, rubric: Rubric, episode: Episode, criteria: Sequence[Criterion], parts: Sequence[str]
 ) -> list[Decision]:
     decisions = []
     for step, part in enumerate(parts, 1):
-        shown = [*([("earlier_steps", showing.numbered(parts[: step - 1]))] if step > 1 else []), ("step", part)]
-        decisions += [await panel.decide(showing.question(episode, rubric, one, shown, step)) for one in criteria]
+        shown = [
+            *([("earlier_steps", judge_input.number_steps(parts[: step - 1]))] if step > 1 else []),
+            ("step", part),
+        ]
+        decisions += [
+            await panel.decide(judge_input.build_question(episode, rubric, one, shown, step)) for one in criteria
+        ]
     return decisions
 
 
@@ -173,7 +187,7 @@ def _step_measures(decisions: Sequence[Decision], outcome: float | None) -> dict
     return measures
 
 
-def _settled(episode: Episode, rubric: Rubric, score: float | None, reason: str | None = None) -> Judgement:
+def _without_asking(episode: Episode, rubric: Rubric, score: float | None, reason: str | None = None) -> Judgement:
     """The worst score, or a missing one if `score` is None, without asking the judge."""
     question = Question(episode.item.id, rubric.name, "", (), rubric.scale, rubric.values)
     return Judgement([Decision(question, None if score is None else rubric.values[0], reason)])

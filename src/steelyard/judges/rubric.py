@@ -15,7 +15,7 @@ from steelyard.records.jsonio import digest
 from steelyard.records.options import as_list
 from steelyard.records.validation import Section, validated
 
-READY = Path(__file__).with_name("rubrics")
+BUILT_IN_FOLDER = Path(__file__).with_name("rubrics")
 MOST_CRITERIA = 100
 
 # A built-in rubric's name, a YAML file, or such a file's keys.
@@ -33,12 +33,12 @@ class Criterion(Section):
     when: Mapping[str, str] = {}
 
 
-def _criteria(given: Any) -> list[Any]:
+def _name_criteria(given: Any) -> list[Any]:
     parts = [{"question": one} if isinstance(one, str) else one for one in as_list(given)]
     return [{"name": f"criterion_{n}", **one} if isinstance(one, Mapping) else one for n, one in enumerate(parts, 1)]
 
 
-Criteria = Annotated[tuple[Criterion, ...], BeforeValidator(_criteria), Field(max_length=MOST_CRITERIA)]
+Criteria = Annotated[tuple[Criterion, ...], BeforeValidator(_name_criteria), Field(max_length=MOST_CRITERIA)]
 
 
 class _OwnCriteria(Section):
@@ -98,7 +98,7 @@ class Rubric(Section):
     def criteria_for(self, item: Item) -> Sequence[Criterion]:
         """The item's own criteria, or else those of the rubric that apply to it."""
         place = f"Item {item.id}, column {self.criteria_from}"
-        if self.criteria_from and (own := _listed(item.fields.get(self.criteria_from), place)):
+        if self.criteria_from and (own := _parse_list(item.fields.get(self.criteria_from), place)):
             criteria = validated(_OwnCriteria, {"criteria": own}, place).criteria
         else:
             criteria = tuple(one for one in self.criteria if all(_has(item, *pair) for pair in one.when.items()))
@@ -129,8 +129,8 @@ class Rubric(Section):
             self.criteria_for(item)
 
 
-def ready_rubrics() -> list[str]:
-    return sorted(path.stem for path in READY.glob("*.yaml"))
+def built_in_rubrics() -> list[str]:
+    return sorted(path.stem for path in BUILT_IN_FOLDER.glob("*.yaml"))
 
 
 def choose_rubric(spec: RubricSpec | None, items: Sequence[Item], personas: Any, folder: Path = Path()) -> Rubric:
@@ -144,9 +144,9 @@ def load_rubric(spec: RubricSpec, folder: Path = Path()) -> Rubric:
         return validated(Rubric, spec, "The rubric")
     if not isinstance(spec, str | Path):
         raise InputError(f"A rubric is a name, a YAML file or a mapping with `criteria`, not {spec!r:.60}.")
-    path = READY / f"{spec}.yaml" if str(spec).isidentifier() else folder / spec
+    path = BUILT_IN_FOLDER / f"{spec}.yaml" if str(spec).isidentifier() else folder / spec
     if not path.is_file():
-        raise InputError(f"There is no rubric or file named {str(spec)!r}. {suggest(str(spec), ready_rubrics())}")
+        raise InputError(f"There is no rubric or file named {str(spec)!r}. {suggest(str(spec), built_in_rubrics())}")
     return _from_file(path.absolute(), path.stat().st_mtime_ns)
 
 
@@ -160,7 +160,7 @@ def _has(item: Item, column: str, value: str) -> bool:
     return str(item.fields.get(column)).casefold() == value.casefold()
 
 
-def _listed(cell: Any, place: str) -> list[Any]:
+def _parse_list(cell: Any, place: str) -> list[Any]:
     if not isinstance(cell, str):
         return as_list(cell)
     if not cell.lstrip().startswith("["):

@@ -8,12 +8,12 @@ from statistics import fmean
 from steelyard.analysis.ranking import rank_scores
 from steelyard.analysis.scores import load_scores
 from steelyard.engine.outcome import Run
-from steelyard.judges.asking import total
-from steelyard.judges.calibration import Calibration
+from steelyard.judges.asking import total_cost
+from steelyard.judges.evidence_calibration import EvidenceCalibration
 from steelyard.judges.panel import Decision, Panel
-from steelyard.judges.rows import Filed, Row
+from steelyard.judges.rows import Row, RowsByKey
 from steelyard.judges.rubric import Rubric
-from steelyard.judges.scorer import spread
+from steelyard.judges.scorer import answer_spread
 from steelyard.records.display import Block, Paragraph, Table, dollars, interval, number, percent
 from steelyard.records.source_options import SourceOptions
 from steelyard.store.database import Store
@@ -21,7 +21,7 @@ from steelyard.store.scores import read_runs
 
 
 @dataclass(frozen=True, kw_only=True)
-class Member:
+class JudgeSummary:
     """One judge, or the panel as a whole.
 
     `cost` is what its verdicts cost when they were first made. `accuracy` is against the gold column. `spread` is
@@ -40,7 +40,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Measure:
+class ExtraMetric:
     name: str
     model: str
     n: int
@@ -57,10 +57,10 @@ class JudgeRun(Run):
     """
 
     rubric: str
-    judges: Sequence[Member]
+    judges: Sequence[JudgeSummary]
     escalated: float | None
-    measures: Sequence[Measure]
-    calibration: Calibration | None
+    measures: Sequence[ExtraMetric]
+    calibration: EvidenceCalibration | None
     silent: Sequence[str]
     advice: str
 
@@ -99,13 +99,17 @@ class JudgeRun(Run):
         return Table(list(columns), list(zip(*columns.values(), strict=True)), f"Judges, by the rubric {self.rubric}")
 
 
-def members_of(filed: Filed, asked: Sequence[Decision], panel: Panel, rubric: Rubric) -> list[Member]:
+def summarise_judges(
+    stored_rows: RowsByKey, asked: Sequence[Decision], panel: Panel, rubric: Rubric
+) -> list[JudgeSummary]:
     groups: dict[str, list[list[Row]]] = defaultdict(list)
-    for rows in filed.values():
+    for rows in stored_rows.values():
         groups[rows[0]["rater"]].append([row for row in rows if row["criterion"] == rubric.name])
     raters = [rater for rater in dict.fromkeys([*panel.members, panel.name]) if rater in groups]
     return [
-        _member(rater, groups[rater], asked if rater == panel.name else [one.by(rater) for one in asked])
+        _summarise_judge(
+            rater, groups[rater], asked if rater == panel.name else [one.for_rater(rater) for one in asked]
+        )
         for rater in raters
     ]
 
@@ -117,7 +121,7 @@ def silent_judges(asked: Sequence[Decision]) -> dict[str, str | None]:
     return {answer.rater: answer.reason for answer in reversed(answers) if answer.rater not in heard}
 
 
-def advice_on(asked: Sequence[Decision], panel: Panel) -> str:
+def advise_on_missing(asked: Sequence[Decision], panel: Panel) -> str:
     """What would bring the missing verdicts. Running again repeats only the calls that failed."""
     undecided = [decision.answers for decision in asked if decision.value is None and decision.answers]
     unread = [one for answers in undecided for one in answers if one.value is None and not one.failed]
@@ -137,30 +141,30 @@ def advice_on(asked: Sequence[Decision], panel: Panel) -> str:
     return " ".join(advice)
 
 
-def measures_of(run: Run, options: SourceOptions, alpha: float) -> list[Measure]:
+def extra_metrics(run: Run, options: SourceOptions, alpha: float) -> list[ExtraMetric]:
     with Store(run.store) as store:
         loaded = read_runs(store, run.runs)
     found = []
     for name in loaded.table["metric"].unique(maintain_order=True)[1:]:
         ranking = rank_scores(load_scores(loaded, replace(options, metric=name, task=None, bounds=None)), alpha=alpha)
         rows = sorted(ranking.models, key=lambda row: row.model)
-        found += [Measure(name, row.model, row.n, row.mean, row.low, row.high) for row in rows]
+        found += [ExtraMetric(name, row.model, row.n, row.mean, row.low, row.high) for row in rows]
     return found
 
 
-def _member(rater: str, judged: Sequence[Sequence[Row]], asked: Sequence[Decision]) -> Member:
+def _summarise_judge(rater: str, judged: Sequence[Sequence[Row]], asked: Sequence[Decision]) -> JudgeSummary:
     read = [kept for rows in judged if (kept := [row for row in rows if row["status"] == "ok"])]
     right = [_is_right(rows) for rows in read if "gold" in rows[0]]
     winners = [rows[0].get("winner") for rows in judged]
     first = [winner == "model_a" for winner in winners if winner in ("model_a", "model_b")]
     orders = [set(both) for both in zip(winners[::2], winners[1::2], strict=False) if all(both)]
-    return Member(
+    return JudgeSummary(
         rater=rater,
         judged=len(judged),
         missing=len(judged) - len(read),
-        cost=total([row.get("cost") for rows in judged for row in rows]),
+        cost=total_cost([row.get("cost") for rows in judged for row in rows]),
         accuracy=fmean(right) if right else None,
-        spread=spread(asked),
+        spread=answer_spread(asked),
         first_shown=fmean(first) if first else None,
         consistency=fmean(both in ({"model_a", "model_b"}, {"tie"}) for both in orders) if orders else None,
     )

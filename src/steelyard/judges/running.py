@@ -11,16 +11,16 @@ from steelyard.engine.blocking import run_blocking
 from steelyard.engine.outcome import summarise
 from steelyard.engine.rescoring import rescored_plan
 from steelyard.engine.session import Session
-from steelyard.judges.calibration import Calibration, calibrated
-from steelyard.judges.jobs import Docket
+from steelyard.judges.caveats import judge_caveat, save_rubric
+from steelyard.judges.evidence_calibration import EvidenceCalibration, calibrate_evidence
+from steelyard.judges.job import JudgeJob
 from steelyard.judges.pairwise import BothOrders, Pair, win_share
 from steelyard.judges.panel import Decision, JudgeKeywords, JudgeOptions, Panel
-from steelyard.judges.rows import Filed, rubric_version
+from steelyard.judges.rows import RowsByKey, rubric_version
 from steelyard.judges.rubric import RubricSpec
-from steelyard.judges.run_report import JudgeRun, advice_on, measures_of, members_of, silent_judges
-from steelyard.judges.scorer import labelled
-from steelyard.judges.standing import caveat, remember_rubric
-from steelyard.judges.storage import refile_judgements
+from steelyard.judges.run_report import JudgeRun, advise_on_missing, extra_metrics, silent_judges, summarise_judges
+from steelyard.judges.scorer import make_score
+from steelyard.judges.storage import replace_judgements
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import InputError
 from steelyard.records.options import build
@@ -40,9 +40,9 @@ class _Scored:
 @dataclass(frozen=True)
 class _Judged:
     scored: Mapping[int, _Scored]  # by the episode's identity
-    filed: Filed
+    stored_rows: RowsByKey
     asked: Sequence[Decision]
-    calibration: Calibration | None = None
+    calibration: EvidenceCalibration | None = None
 
 
 def judge_run(
@@ -64,107 +64,105 @@ def judge_run(
     is how often each judge is asked.
     """
     check_alpha(alpha)
-    docket = Docket.of(source, judges, rubric, gold, build(JudgeOptions, options))
-    pairs = docket.pairs(baseline) if pairwise or baseline else None
+    job = JudgeJob.of(source, judges, rubric, gold, build(JudgeOptions, options))
+    pairs = job.pairs(baseline) if pairwise or baseline else None
     if pairs == []:
         raise InputError("No two models replied to the same item, so there is nothing to compare.")
-    return run_blocking(_run(docket, pairs, alpha))
+    return run_blocking(_run(job, pairs, alpha))
 
 
-async def _run(docket: Docket, pairs: Sequence[Pair] | None, alpha: float) -> JudgeRun:
-    version, metric = rubric_version(docket.rubric, pairwise=bool(pairs)), "win_rate" if pairs else "judge"
-    async with docket.session() as session:
-        panel = docket.panel(session)
-        judged = await (_compare(docket, session, panel, pairs) if pairs else _rate(docket, session, panel))
+async def _run(job: JudgeJob, pairs: Sequence[Pair] | None, alpha: float) -> JudgeRun:
+    version, metric = rubric_version(job.rubric, pairwise=bool(pairs)), "win_rate" if pairs else "judge"
+    async with job.session() as session:
+        panel = job.panel(session)
+        judged = await (_compare(job, session, panel, pairs) if pairs else _rate(job, session, panel))
         session.refuse_if_nothing_could_run(panel.judges)
-        remember_rubric(session.store, docket.rubric)
+        save_rubric(session.store, job.rubric)
         if pairs:
-            _add_caveats(session, panel, judged.filed)
-        refile_judgements(session.store, "votes" if pairs else "ratings", judged.filed)
-        session.progress.done, session.progress.total = 0, sum(len(replies.episodes) for replies in docket.sets)
-        runs = [run async for run in _store(docket, session, panel, judged.scored, metric, version)]
+            _add_caveats(session, panel, judged.stored_rows)
+        replace_judgements(session.store, "votes" if pairs else "ratings", judged.stored_rows)
+        session.progress.done, session.progress.total = 0, sum(len(replies.episodes) for replies in job.sets)
+        runs = [run async for run in _save_runs(job, session, panel, judged.scored, metric, version)]
         notices = [*session.calls.notices(), *_notices(panel, judged.asked)]
     silent = silent_judges(judged.asked)
     notices += [Notice("silent_judge", f"{name} gave no verdict at all: {reason}") for name, reason in silent.items()]
-    notices += docket.notices
-    run = summarise(
-        runs, session.progress, notices, replace(docket.options, metric=metric, task=None, bounds=None), alpha
-    )
+    notices += job.notices
+    run = summarise(runs, session.progress, notices, replace(job.options, metric=metric, task=None, bounds=None), alpha)
     return JudgeRun(
         **vars(run),
         rubric=version,
-        judges=members_of(judged.filed, judged.asked, panel, docket.rubric),
+        judges=summarise_judges(judged.stored_rows, judged.asked, panel, job.rubric),
         escalated=fmean(one.escalated for one in judged.asked) if panel.options.escalate_to and judged.asked else None,
-        measures=measures_of(run, docket.options, alpha) if any(s.measures for s in judged.scored.values()) else [],
+        measures=extra_metrics(run, job.options, alpha) if any(s.measures for s in judged.scored.values()) else [],
         calibration=judged.calibration,
         silent=sorted(silent),
-        advice=advice_on(judged.asked, panel),
+        advice=advise_on_missing(judged.asked, panel),
     )
 
 
-async def _rate(docket: Docket, session: Session, panel: Panel) -> _Judged:
-    rated = await docket.rate(session, panel)
-    chances, calibration = calibrated([(episode, one.evidence, docket.gold(episode)) for episode, one in rated])
+async def _rate(job: JudgeJob, session: Session, panel: Panel) -> _Judged:
+    rated = await job.rate(session, panel)
+    chances, calibration = calibrate_evidence([(episode, one.evidence, job.gold(episode)) for episode, one in rated])
     scored = {}
     for (episode, one), chance in zip(rated, chances, strict=True):
         measures = one.measures if chance is None else {"chance_right": chance}
-        scored[id(episode)] = _Scored(one.score(docket.rubric), one.reason, one.asked, measures)
+        scored[id(episode)] = _Scored(one.score(job.rubric), one.reason, one.asked, measures)
     asked = [decision for _, one in rated for decision in one.asked]
-    return _Judged(scored, docket.ratings(panel, rated), asked, calibration)
+    return _Judged(scored, job.ratings(panel, rated), asked, calibration)
 
 
-async def _compare(docket: Docket, session: Session, panel: Panel, pairs: Sequence[Pair]) -> _Judged:
-    compared = await docket.compare(session, panel, pairs)
-    fought = defaultdict(list)
+async def _compare(job: JudgeJob, session: Session, panel: Panel, pairs: Sequence[Pair]) -> _Judged:
+    compared = await job.compare(session, panel, pairs)
+    comparisons = defaultdict(list)
     for there, back in compared:
-        fought[id(there.first)].append((there, back))
-        fought[id(back.first)].append((back, there))
-    scored = {key: _record(duels, docket.rubric.reports_criteria) for key, duels in fought.items()}
-    asked = [decision for both in compared for duel in both for decision in duel.decisions]
-    return _Judged(scored, docket.votes(panel, compared), asked)
+        comparisons[id(there.first)].append((there, back))
+        comparisons[id(back.first)].append((back, there))
+    scored = {key: _win_rates(own, job.rubric.reports_criteria) for key, own in comparisons.items()}
+    asked = [decision for both in compared for pair in both for decision in pair.decisions]
+    return _Judged(scored, job.votes(panel, compared), asked)
 
 
-def _record(fought: Sequence[BothOrders], by_criterion: bool) -> _Scored:
+def _win_rates(comparisons: Sequence[BothOrders], by_criterion: bool) -> _Scored:
     """A reply's win rate over its opponents, overall and by criterion."""
 
     def rate(part: slice) -> float | None:
-        shares = [win_share([replace(duel, decisions=duel.decisions[part]) for duel in both]) for both in fought]
+        shares = [win_share([replace(pair, decisions=pair.decisions[part]) for pair in both]) for both in comparisons]
         return None if None in shares else fmean(share or 0 for share in shares)
 
-    duels = [duel for both in fought for duel in both]
-    names = [decision.question.name for decision in duels[0].decisions] if by_criterion else []
+    pairs = [pair for both in comparisons for pair in both]
+    names = [decision.question.name for decision in pairs[0].decisions] if by_criterion else []
     return _Scored(
         rate(slice(None)),
-        next(filter(None, (duel.reason for duel in duels)), None),
-        [decision for duel in duels for decision in duel.decisions],
+        next(filter(None, (pair.reason for pair in pairs)), None),
+        [decision for pair in pairs for decision in pair.decisions],
         {name: rate(slice(place, place + 1)) for place, name in enumerate(names)},
     )
 
 
-def _add_caveats(session: Session, panel: Panel, filed: Filed) -> None:
+def _add_caveats(session: Session, panel: Panel, stored_rows: RowsByKey) -> None:
     """A leaderboard can be drawn straight from the votes, so they carry the caveat too."""
-    for row in (row for rows in filed.values() for row in rows if row["rater"] == panel.name):
-        row["caveat"] = caveat(session.store, panel.name, row["rubric"], row.get("judge_version"))
+    for row in (row for rows in stored_rows.values() for row in rows if row["rater"] == panel.name):
+        row["caveat"] = judge_caveat(session.store, panel.name, row["rubric"], row.get("judge_version"))
 
 
-async def _store(
-    docket: Docket, session: Session, panel: Panel, scored: Mapping[int, _Scored], metric: str, version: str
+async def _save_runs(
+    job: JudgeJob, session: Session, panel: Panel, scored: Mapping[int, _Scored], metric: str, version: str
 ) -> AsyncIterator[int]:
     """Store the scores as new runs, and yield their ids."""
     names = dict.fromkeys([metric, *(name for one in scored.values() for name in one.measures)])
     how = {"model": panel.name, "rubric": version, "samples": panel.repeats, **vars(panel.options), **panel.settings}
     about = {
-        name: {"scorer": "judge", "options": how, "bounds": (0, 1), "lower_is_better": _is_fault(name, docket)}
+        name: {"scorer": "judge", "options": how, "bounds": (0, 1), "lower_is_better": _is_lower_better(name, job)}
         for name in names
     }
-    for replies in docket.sets:
+    for replies in job.sets:
         async with session.open_run(rescored_plan(replies, about), replies.items, scope=session.scope) as run:
             for position, episode in replies.episodes:
                 if (one := scored.get(id(episode))) is None:
                     reason = episode.error or "no other model replied to this item"
                     scores = {metric: Score.absent(reason, episode.fault)}
                 else:
-                    main = labelled(one.value, one.reason, session.store, panel, version, one.asked)
+                    main = make_score(one.value, one.reason, session.store, panel, version, one.asked)
                     scores = {metric: _with_status(main, episode)}
                     for name, value in one.measures.items():
                         score = Score.absent(one.reason or "no verdict", main.fault) if value is None else Score(value)
@@ -173,8 +171,8 @@ async def _store(
         yield run.id
 
 
-def _is_fault(measure: str, docket: Docket) -> bool:
-    deletion = docket.rubric.recipe == "deletion" and measure in {one.name for one in docket.rubric.criteria}
+def _is_lower_better(measure: str, job: JudgeJob) -> bool:
+    deletion = job.rubric.recipe == "deletion" and measure in {one.name for one in job.rubric.criteria}
     return deletion or measure.startswith("wrong_steps")
 
 

@@ -11,7 +11,7 @@ from steelyard.stats.means import Bounds, Floats
 
 _USUAL_TOPS = (3, 4, 5, 7, 10, 100)
 # A judge that is outside an undeclared scale more often than this has a scale of its own.
-MOST_STRAYS = 0.1
+MOST_OFF_SCALE = 0.1
 # Fewer human ratings may have missed an end of the scale, so only what is far outside them counts as off it.
 ENOUGH_TO_SPAN = 100
 # Error codes and typos take few distinct values. A gap between them and the scale shows only with enough ratings.
@@ -20,7 +20,9 @@ MOST_CODES, ENOUGH_FOR_A_GAP = 5, 20
 OFTEN = 5
 
 
-def on_scale(table: pl.DataFrame, declared: Bounds | None, notices: list[Notice]) -> tuple[pl.DataFrame, Bounds | None]:
+def drop_off_scale(
+    table: pl.DataFrame, declared: Bounds | None, notices: list[Notice]
+) -> tuple[pl.DataFrame, Bounds | None]:
     """The table with off-scale values made null and marked `off_scale`, and the human scale if it is known.
 
     A row's own `scale_low` and `scale_high` come first, then `declared`, then the usual scale that people's
@@ -29,19 +31,19 @@ def on_scale(table: pl.DataFrame, declared: Bounds | None, notices: list[Notice]
     for name in ("scale_low", "scale_high"):
         if name not in table.columns:
             table = table.with_columns(pl.lit(None, pl.Float64).alias(name))
-    stated = declared or _stated(table.filter("human"))
-    coded = pl.repeat(False, len(table), eager=True) if declared else _coded(table)
+    stated = declared or _stated_scale(table.filter("human"))
+    coded = pl.repeat(False, len(table), eager=True) if declared else _find_error_codes(table)
     human, judged = (table.filter(~coded & (table["human"] == side)) for side in (True, False))
-    bounds = stated or _usual(human["value"].drop_nulls(), judged["value"])
+    bounds = stated or _infer_scale(human["value"].drop_nulls(), judged["value"])
     low, high = (pl.lit(end, pl.Float64) for end in bounds or (None, None))
     low, high = pl.coalesce("scale_low", low), pl.coalesce("scale_high", high)
     off = ((pl.col("value") < low - 1e-9) | (pl.col("value") > high + 1e-9)).fill_null(False)
     if declared is None:
         plain = (pl.col("value") < 0) | (pl.col("value") > 2 * high) | (len(human) >= ENOUGH_TO_SPAN)
-        off &= pl.col("scale_low").is_not_null() | (plain & (off.mean().over("rater") <= MOST_STRAYS))
+        off &= pl.col("scale_low").is_not_null() | (plain & (off.mean().over("rater") <= MOST_OFF_SCALE))
     table = table.with_columns(off_scale=off | pl.lit(coded), given=pl.col("value"))
-    if not (strays := table.filter("off_scale")).is_empty():
-        notices.append(_notice(strays, bounds, declared is None))
+    if not (outside := table.filter("off_scale")).is_empty():
+        notices.append(_notice(outside, bounds, declared is None))
     return table.with_columns(value=pl.when(~pl.col("off_scale")).then("value")), bounds
 
 
@@ -51,12 +53,12 @@ def list_rater_counts(rows: pl.DataFrame) -> str:
     return listing((f"{rater} {count:,}" for rater, count in counts.rows()), 10)
 
 
-def _stated(human: pl.DataFrame) -> Bounds | None:
+def _stated_scale(human: pl.DataFrame) -> Bounds | None:
     scales = human.select("scale_low", "scale_high").drop_nulls().unique().rows()
     return (scales[0][0], scales[0][1]) if len(scales) == 1 else None
 
 
-def _usual(values: pl.Series, judged: pl.Series) -> Bounds | None:
+def _infer_scale(values: pl.Series, judged: pl.Series) -> Bounds | None:
     if values.is_empty():
         return None
     low, high = float(values.to_numpy().min()), float(values.to_numpy().max())
@@ -69,19 +71,19 @@ def _usual(values: pl.Series, judged: pl.Series) -> Bounds | None:
     return 0.0 if missed else low, high
 
 
-def _coded(table: pl.DataFrame) -> pl.Series:
+def _find_error_codes(table: pl.DataFrame) -> pl.Series:
     """Which rows with no scale of their own hold an error code. People share a scale; each judge may have its own."""
     values, coded = table["value"].to_numpy(), np.zeros(len(table), dtype=bool)
     rows = table.select("value", "scale_low", who=pl.when(~pl.col("human")).then("rater")).with_row_index()
     for group in rows.filter(pl.col("value").is_not_null(), pl.col("scale_low").is_null()).partition_by("who"):
         places = group["index"].to_numpy()
-        far = _far(np.abs(values[places]))
+        far = _far_outliers(np.abs(values[places]))
         coded[places[far]] = True
         coded[places[~far]] = _stray_negatives(values[places[~far]])
     return pl.Series(coded)
 
 
-def _far(sizes: Floats) -> NDArray[np.bool_]:
+def _far_outliers(sizes: Floats) -> NDArray[np.bool_]:
     """A minority, such as 99 among 1 to 5, that is further from the rest than the rest are wide."""
     points = np.unique(sizes)
     for place in range(max(len(points) - MOST_CODES, 2), len(points)):
@@ -90,7 +92,7 @@ def _far(sizes: Floats) -> NDArray[np.bool_]:
         if first < 9 or gap < width or (gap == width and not nines) or (top > 10 and first <= 100) or top > 100:
             continue
         if first <= 10:  # it could be the top of a scale to 10
-            plain = len(sizes) >= ENOUGH_TO_SPAN and far.mean() <= MOST_STRAYS
+            plain = len(sizes) >= ENOUGH_TO_SPAN and far.mean() <= MOST_OFF_SCALE
         else:
             plain = far.mean() < 0.5 and (nines or len(sizes) >= ENOUGH_FOR_A_GAP)
         if plain:
@@ -109,13 +111,13 @@ def _stray_negatives(values: Floats) -> NDArray[np.bool_]:
     return np.zeros(len(values), dtype=bool) if through_zero or mirrored else negative
 
 
-def _notice(strays: pl.DataFrame, bounds: Bounds | None, inferred: bool) -> Notice:
-    names = list_rater_counts(strays)
+def _notice(outside: pl.DataFrame, bounds: Bounds | None, inferred: bool) -> Notice:
+    names = list_rater_counts(outside)
     scale = f" of {bounds[0]:g} to {bounds[1]:g}" if bounds else ""
-    first = strays.row(0, named=True)
+    first = outside.row(0, named=True)
     hint = "If the scale is another, give --bounds." if inferred else "scale_low and scale_high give a row its own."
     return Notice(
         "off_scale",
-        f"Left out {counted(len(strays), 'rating')} off the scale{scale}: {names}. The first is {first['given']:g}, "
+        f"Left out {counted(len(outside), 'rating')} off the scale{scale}: {names}. The first is {first['given']:g}, "
         f"for {first['model']} on item {first['item']}. {hint}",
     )

@@ -6,12 +6,12 @@ from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
+from steelyard.judges.caveats import judge_caveat, save_rubric
 from steelyard.judges.panel import Decision, Panel, PanelOptions
 from steelyard.judges.recipes import judge_reply
-from steelyard.judges.rows import rating_rows, versions
+from steelyard.judges.rows import judge_versions, rating_rows
 from steelyard.judges.rubric import RubricSpec, choose_rubric, load_rubric
-from steelyard.judges.standing import caveat, remember_rubric
-from steelyard.judges.storage import refile_judgements
+from steelyard.judges.storage import replace_judgements
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import InputError
 from steelyard.records.items import Item
@@ -71,27 +71,27 @@ async def judge(
     judgement = await judge_reply(panel, chosen, episode)
     store: Store | None = getattr(episode.caller, "store", None)
     if store is not None:
-        remember_rubric(store, chosen)
-        refile_judgements(store, "ratings", rating_rows(panel, chosen, episode, judgement, None))
-    score = labelled(judgement.score(chosen), judgement.reason, store, panel, chosen.version, judgement.asked)
+        save_rubric(store, chosen)
+        replace_judgements(store, "ratings", rating_rows(panel, chosen, episode, judgement, None))
+    score = make_score(judgement.score(chosen), judgement.reason, store, panel, chosen.version, judgement.asked)
     measures = {f"judge_{name}": value for name, value in judgement.measures.items()}
     return replace(score, extra={**measures, **(score.extra or {})})
 
 
-def labelled(
+def make_score(
     value: float | None, reason: str | None, store: Store | None, panel: Panel, rubric: str, asked: Sequence[Decision]
 ) -> Score:
     """A score that says who gave it, how, and how far that judge has been checked."""
-    version = versions(asked)
+    version = judge_versions(asked)
     extra: dict[str, str | float | None] = {"judge": panel.name, "judge_version": version, "rubric": rubric}
-    extra["caveat"] = caveat(store, panel.name, rubric, version)
-    if (scatter := spread(asked)) is not None:
+    extra["caveat"] = judge_caveat(store, panel.name, rubric, version)
+    if (scatter := answer_spread(asked)) is not None:
         extra["judge_spread"] = scatter
     fault = next((answer.fault for decision in asked for answer in decision.answers if answer.fault), None)
     return replace(Score.absent(reason or "no verdict", fault) if value is None else Score(value), extra=extra)
 
 
-def spread(decisions: Sequence[Decision]) -> float | None:
+def answer_spread(decisions: Sequence[Decision]) -> float | None:
     """The mean standard deviation among the answers to one question, as a share of its scale."""
     found = []
     for decision in decisions:

@@ -20,7 +20,7 @@ def find_store(source: Source, options: SourceOptions) -> Path:
     return next(filter(None, (store_folder(one, options) for one in as_list(source))), options.store)
 
 
-def refile_judgements(store: Store, kind: Kind, groups: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
+def replace_judgements(store: Store, kind: Kind, groups: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
     """Commit groups of rows, each in place of whatever was stored under its key before."""
     stamp = now()
     rows = (
@@ -48,13 +48,13 @@ def get_note(store: Store, kind: Note, key: str) -> dict[str, Any] | None:
     return json.loads(found[0][0]) if found else None
 
 
-def keys_of(store: Store, kind: Note | Kind, prefix: str = "") -> list[str]:
+def list_keys(store: Store, kind: Note | Kind, prefix: str = "") -> list[str]:
     """The keys that start with `prefix`, oldest first."""
     sql = "SELECT key FROM judgements WHERE kind = ? AND key >= ? AND key < ? ORDER BY id"
     return [key for (key,) in store.query(sql, (kind, prefix, prefix + "\U0010ffff"))]
 
 
-def holds(store: Store, kind: Kind, *, checked: bool = False) -> bool:
+def has_rows(store: Store, kind: Kind, *, checked: bool = False) -> bool:
     """Whether there are such rows; with `checked`, rows from people or with a gold label."""
     human = " AND (json_extract(record, '$.kind') = 'human' OR json_extract(record, '$.gold') IS NOT NULL)"
     return bool(store.query(f"SELECT 1 FROM judgements WHERE kind = ?{human if checked else ''} LIMIT 1", (kind,)))

@@ -3,29 +3,29 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from steelyard.judges.checks import Agreement, Check
-from steelyard.judges.ruling import figure_of
+from steelyard.judges.checks import Agreement, JudgeCheck
+from steelyard.judges.verdict_rules import deciding_statistic
 from steelyard.records import display
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Series, Table, XYChart, percent
 from steelyard.records.errors import listing
 from steelyard.records.results import Result
 
-_Column = Callable[[Check], str | None]
+_Column = Callable[[JudgeCheck], str | None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judge(Check):
+class ValidatedJudge(JudgeCheck):
     """With several criteria, `criteria` holds each one's check, and the figures here are those of the weakest."""
 
-    criteria: Sequence[Check] = ()
+    criteria: Sequence[JudgeCheck] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Validation(Result):
     table: str
-    judges: Sequence[Judge]
+    judges: Sequence[ValidatedJudge]
     by: str | None = None
-    slices: Mapping[str, Sequence[Judge]] = field(default_factory=dict)
+    slices: Mapping[str, Sequence[ValidatedJudge]] = field(default_factory=dict)
 
     @property
     def conclusion(self) -> str:
@@ -42,7 +42,7 @@ class Validation(Result):
         checks = [check for judge in self.judges for check in judge.criteria or [judge]]
         several = len(checks) > len(self.judges)
         labels = [f"{check.rater}, {check.criterion}" if several else check.rater for check in checks]
-        name = figure_of(checks[0])
+        name = deciding_statistic(checks[0])
         estimates = [
             Estimate(
                 label, getattr(one, name), *one.intervals.get(name, (None, None)), one.verdict, one.verdict == "use"
@@ -68,7 +68,7 @@ class Validation(Result):
         return [*blocks, Paragraph(self.method, aside=True)]
 
 
-def _two(value: float | None) -> str | None:
+def _two_decimals(value: float | None) -> str | None:
     return None if value is None else f"{value:.2f}"
 
 
@@ -86,8 +86,8 @@ def _agreement_columns(name: str, alpha: float) -> dict[str, _Column]:
         "exact": lambda one: percent(one.accuracy),
         f"{name} [{display.level(alpha)}]": lambda one: _with_interval(one, name),
         "among people": lambda one: _with_interval(one.people, name),
-        "weighted kappa": lambda one: _two(one.kappa_quadratic) if one.scale else None,
-        "alpha": lambda one: _two(one.alpha_interval if one.scale else one.alpha_nominal),
+        "weighted kappa": lambda one: _two_decimals(one.kappa_quadratic) if one.scale else None,
+        "alpha": lambda one: _two_decimals(one.alpha_interval if one.scale else one.alpha_nominal),
         "from 1 sample": lambda one: percent(one.picks[0].accuracy) if len(one.picks) > 1 else None,
         "left out": lambda one: f"{one.missing + one.off_scale:,}" if one.missing + one.off_scale else None,
         "cost each": lambda one: display.dollars(one.cost) if one.cost else None,
@@ -100,8 +100,8 @@ def _of_margins(show: Callable[..., str | None]) -> _Column:
 
 _MARGINS: dict[str, _Column] = {
     "people separate": _of_margins(lambda margins: f"{margins.separated:,} of {margins.pairs:,}"),
-    "fidelity": _of_margins(lambda margins: _two(margins.fidelity_unstretched)),
-    "stretch": _of_margins(lambda margins: _two(margins.stretch)),
+    "fidelity": _of_margins(lambda margins: _two_decimals(margins.fidelity_unstretched)),
+    "stretch": _of_margins(lambda margins: _two_decimals(margins.stretch)),
     "unsupported": _of_margins(lambda margins: percent(margins.false_separation)),
     "misjudged": _of_margins(lambda margins: f"{len(margins.misjudged):,}"),
     "points used": lambda one: f"{one.scale.levels:.1f}" if one.scale else None,
@@ -119,14 +119,16 @@ _ORDERS: dict[str, _Column] = {
 }
 
 
-def _table(title: str, labels: Sequence[str], checks: Sequence[Check], columns: Mapping[str, _Column]) -> list[Block]:
+def _table(
+    title: str, labels: Sequence[str], checks: Sequence[JudgeCheck], columns: Mapping[str, _Column]
+) -> list[Block]:
     """A table of the columns that hold anything, or none."""
     cells = {name: [column(check) for check in checks] for name, column in columns.items()}
     kept = {name: [cell or "-" for cell in column] for name, column in cells.items() if any(column)}
     return [Table(["judge", *kept], list(zip(labels, *kept.values(), strict=True)), title)] if kept else []
 
 
-def _levels(checks: Sequence[Check]) -> list[Block]:
+def _levels(checks: Sequence[JudgeCheck]) -> list[Block]:
     series = [
         Series(
             check.rater,

@@ -11,7 +11,7 @@ from steelyard.records.results import Notice, Result
 from steelyard.records.validation import validated
 from steelyard.suites.baselines import measure_baselines
 from steelyard.suites.published import Benchmark
-from steelyard.suites.suite import Content, Suite
+from steelyard.suites.suite import Suite, SuiteContent
 from steelyard.tasks.generated import parse_name
 from steelyard.tasks.task import Task
 
@@ -46,10 +46,10 @@ class Chosen:
     def knobs(self, **changes: Any) -> Any:
         return validated(self.suite.knobs, {**self.given, **changes}, f"suite:{self.name}")
 
-    def content(self, **changes: Any) -> Content:
+    def content(self, **changes: Any) -> SuiteContent:
         return self.suite.content(self.name, self.knobs(**changes))
 
-    def task(self, content: Content) -> Task:
+    def task(self, content: SuiteContent) -> Task:
         return self.suite.task(self.name, content, measure_baselines(self.suite, content.rows).sentence(self.name))
 
 
@@ -72,7 +72,7 @@ def _load(name: str) -> Suite:
 
 
 @dataclass(frozen=True)
-class Entry:
+class SuiteEntry:
     """`source` is a standard suite's dataset, or the published work that inspired a generated one."""
 
     name: str
@@ -84,7 +84,7 @@ class Entry:
 
 @dataclass(frozen=True, kw_only=True)
 class Suites(Result):
-    suites: Sequence[Entry]
+    suites: Sequence[SuiteEntry]
 
     @property
     def conclusion(self) -> str:
@@ -114,6 +114,6 @@ def suite_list() -> Suites:
             notices.append(Notice("broken_suite", str(error)))
             continue
         kind = "standard" if isinstance(suite, Benchmark) else "generated"
-        entries.append(Entry(name, kind, suite.summary, suite.source, vars(suite.knobs())))
+        entries.append(SuiteEntry(name, kind, suite.summary, suite.source, vars(suite.knobs())))
     method = "The generated suites are our own constructions, so their scores are not those of any paper."
     return Suites(method=method, suites=entries, warnings=tuple(notices))

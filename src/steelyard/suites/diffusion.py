@@ -92,7 +92,7 @@ def suite_sampler(
 ) -> SamplerCheck:
     """Compare each sampler's transitions with those of the Markov chain whose exact posteriors it was given.
 
-    A sampler is a built-in name, `module:function`, or a function of a `Step`. The default `steps` double up to
+    A sampler is a built-in name, `module:function`, or a function of a `SamplerStep`. The default `steps` double up to
     `length`.
     """
     check_alpha(alpha)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.jsonio import dumps
-from steelyard.suites.suite import Content, Row, Suite
+from steelyard.suites.suite import Row, Suite, SuiteContent
 from steelyard.tasks.generated import Knobs, stream
 
 World: TypeAlias = dict[str, Any]
@@ -33,7 +33,7 @@ class Generated(Suite):
     knobs: type[Knobs] = Knobs
     version: int = 1
 
-    def content(self, name: str, knobs: Any) -> Content:
+    def content(self, name: str, knobs: Any) -> SuiteContent:
         views, rows = self._chosen_views(name, knobs), []
         files: dict[str, bytes] = {}
         for index, (cluster, world) in enumerate(islice(self._worlds(name, knobs), knobs.items)):
@@ -44,7 +44,7 @@ class Generated(Suite):
                 rows.append(names | row | {"world": row.get("world", world)})
             if index == 0:
                 _check_size(name, knobs.items, len(dumps(rows)) + sum(map(len, files.values())))
-        return Content(rows=rows, files=files, solver={knob: getattr(knobs, knob) for knob in self.solver_knobs})
+        return SuiteContent(rows=rows, files=files, solver={knob: getattr(knobs, knob) for knob in self.solver_knobs})
 
     def _worlds(self, name: str, knobs: Knobs) -> Iterator[tuple[int, World]]:
         for cluster in count():

@@ -48,7 +48,7 @@ class Chain:
 
 
 @dataclass(frozen=True)
-class Step:
+class SamplerStep:
     """What a sampler sees. It returns the next `tokens`, with -1 at positions that stay masked.
 
     `tokens` is sequences by positions, and `posteriors` adds an axis for the vocabulary. `proposals` is one draw
@@ -70,26 +70,26 @@ class Step:
         return np.where(ranks < share, self.proposals, self.tokens)
 
 
-Sampler: TypeAlias = Callable[[Step], Array]
+Sampler: TypeAlias = Callable[[SamplerStep], Array]
 
 
-def random(step: Step) -> Array:
+def random(step: SamplerStep) -> Array:
     return step.reveal(step.rng.random(step.tokens.shape))
 
 
-def confidence(step: Step) -> Array:
+def confidence(step: SamplerStep) -> Array:
     """The likeliest proposals first, as in low-confidence remasking."""
     chances = np.take_along_axis(step.posteriors, step.proposals[..., None], 2)[..., 0]
     return step.reveal(chances + 1e-9 * step.rng.random(chances.shape))
 
 
-def independent(step: Step) -> Array:
+def independent(step: SamplerStep) -> Array:
     """Each masked position by its own coin, as in ancestral sampling with a linear schedule."""
     now = (step.tokens == MASK) & (step.rng.random(step.tokens.shape) * (step.steps - step.index) < 1)
     return np.where(now, step.proposals, step.tokens)
 
 
-def left_to_right(step: Step) -> Array:
+def left_to_right(step: SamplerStep) -> Array:
     return step.reveal(-np.arange(step.tokens.shape[1], dtype=float))
 
 
@@ -104,7 +104,7 @@ def sample(
             laws = (laws / laws.max(2, keepdims=True)) ** (1 / temperature)
             laws /= laws.sum(2, keepdims=True)
         proposals = (laws.cumsum(2) < rng.random((*tokens.shape, 1))).sum(2).clip(max=vocabulary - 1)
-        tokens = np.asarray(sampler(Step(tokens, laws, proposals, index, steps, rng)))
+        tokens = np.asarray(sampler(SamplerStep(tokens, laws, proposals, index, steps, rng)))
         lowest = MASK if index < steps - 1 else 0
         shaped = tokens.shape == proposals.shape and tokens.dtype.kind == "i"
         if not shaped or tokens.min() < lowest or tokens.max() >= vocabulary:

@@ -16,7 +16,7 @@ from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.items import LETTERS
 from steelyard.records.jsonio import digest
 from steelyard.records.validation import Section
-from steelyard.suites.suite import Content, Row, Suite
+from steelyard.suites.suite import Row, Suite, SuiteContent
 
 _TABLES = (".jsonl", ".json", ".csv", ".tsv", ".parquet", ".xlsx")
 
@@ -44,7 +44,7 @@ class Benchmark(Suite):
     parts: Sequence[str] = ()
     knobs: type[Section] = BenchmarkKnobs
 
-    def content(self, name: str, knobs: BenchmarkKnobs) -> Content:
+    def content(self, name: str, knobs: BenchmarkKnobs) -> SuiteContent:
         rows = [self._row(name, knobs, *found) for found in self._published(name, knobs)]
         if not rows:
             raise InputError(f"suite:{name}: {knobs.data or self.source} has no items.")
@@ -56,7 +56,7 @@ class Benchmark(Suite):
             rows = [row for row in rows if row.get("task") == knobs.subset]
         if knobs.items:
             rows = sorted(rows, key=lambda row: digest([knobs.seed, row.get("task"), row["id"]]))[: knobs.items]
-        return Content(rows=rows, solver={"likelihood": knobs.likelihood} if knobs.likelihood else {})
+        return SuiteContent(rows=rows, solver={"likelihood": knobs.likelihood} if knobs.likelihood else {})
 
     def _published(self, name: str, knobs: BenchmarkKnobs) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
         """Yield the part, the place in the file and the row, for each published row."""

@@ -19,7 +19,7 @@ Row: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Content:
+class SuiteContent:
     """`files` holds what the rows refer to by name, such as their `images`."""
 
     rows: Sequence[Row]
@@ -59,10 +59,10 @@ class Suite:
     credit: Callable[[Row, str], float] = is_answer
     sweep: str = ""
 
-    def content(self, name: str, knobs: Any) -> Content:
+    def content(self, name: str, knobs: Any) -> SuiteContent:
         raise NotImplementedError
 
-    def task_keys(self, name: str, content: Content, baselines: str) -> dict[str, Any]:
+    def task_keys(self, name: str, content: SuiteContent, baselines: str) -> dict[str, Any]:
         """A task file for the rows, all but its `data` and `images`."""
         columns: dict[str, str] = {
             key: key for key in ("id", "choices", "task", "cluster", "variant") if key in content.rows[0]
@@ -77,7 +77,7 @@ class Suite:
             "solver": {"name": self.solver, **content.solver, "baselines": baselines},
         }
 
-    def task(self, name: str, content: Content, baselines: str) -> Task:
+    def task(self, name: str, content: SuiteContent, baselines: str) -> Task:
         keys = self.task_keys(name, content, baselines) | {"data": list(content.rows)}
         return _with_images(build_task(keys, origin=f"suite:{name}", folder=Path()), content.files)
 

@@ -9,7 +9,7 @@ from steelyard.records.display import percent as share
 
 
 @dataclass(frozen=True, kw_only=True)
-class Point:
+class SweepPoint:
     """`change` is the paired difference from the first value. `timings` are those of a memory, in milliseconds."""
 
     value: str
@@ -35,7 +35,7 @@ class Point:
 class Curve:
     model: str
     breaks_at: str | None
-    points: Sequence[Point]
+    points: Sequence[SweepPoint]
 
 
 @dataclass(frozen=True, kw_only=True)

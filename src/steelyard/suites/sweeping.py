@@ -13,8 +13,8 @@ from steelyard.records.options import RunKeywords, as_list, parse_pairs
 from steelyard.records.results import check_alpha, finite
 from steelyard.suites.baselines import Baselines, measure_baselines
 from steelyard.suites.catalog import Chosen
-from steelyard.suites.suite import Content
-from steelyard.suites.sweep_report import Curve, Point, Sweep
+from steelyard.suites.suite import SuiteContent
+from steelyard.suites.sweep_report import Curve, Sweep, SweepPoint
 
 _MOST_VALUES = 50
 _TIMINGS = ("insert_ms", "retrieve_ms")
@@ -98,7 +98,7 @@ def _parse_knob(text: str) -> tuple[str, str]:
     return parse_pairs([text], "--knob", "KNOB=VALUE,VALUE")[0] if "=" in text else (text, "")
 
 
-def _joined(knob: str, parts: Mapping[str, Content]) -> Content:
+def _joined(knob: str, parts: Mapping[str, SuiteContent]) -> SuiteContent:
     """One task for each value. A solver's option that is swept moves into the rows, and files get a prefix."""
     rows = []
     files: dict[str, bytes] = {}
@@ -108,7 +108,9 @@ def _joined(knob: str, parts: Mapping[str, Content]) -> Content:
             images = {"images": [f"{step}-{name}" for name in row["images"]]} if "images" in row else {}
             swept = {knob: part.solver[knob]} if knob in part.solver else {}
             rows.append(row | images | swept | {"task": f"{knob}={step}"})
-    return Content(rows=rows, files=files, solver={key: value for key, value in part.solver.items() if key != knob})
+    return SuiteContent(
+        rows=rows, files=files, solver={key: value for key, value in part.solver.items() if key != knob}
+    )
 
 
 def _curve(model: str, scores: pl.DataFrame, knob: str, baselines: Mapping[str, Baselines], alpha: float) -> Curve:
@@ -121,7 +123,7 @@ def _curve(model: str, scores: pl.DataFrame, knob: str, baselines: Mapping[str, 
         row, rows = standings[step], table.filter(pl.col("model") == step, pl.col("score").is_not_null())
         pair = next((pair for pair in ranking.pairs if {pair.a, pair.b} == {step, steps[0]}), None)
         points.append(
-            Point(
+            SweepPoint(
                 value=step,
                 n=row.n,
                 mean=row.mean,

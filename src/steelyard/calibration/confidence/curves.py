@@ -14,7 +14,7 @@ _POINTS = 50
 
 
 @dataclass(frozen=True)
-class Bin:
+class ReliabilityBin:
     confidence: float
     accuracy: float
     low: float
@@ -40,7 +40,9 @@ class UtilityPoint:
     base_rate: float
 
 
-def reliability_bins(p: Floats, y: Floats, design_effect: float, alpha: float, w: Floats | None = None) -> list[Bin]:
+def reliability_bins(
+    p: Floats, y: Floats, design_effect: float, alpha: float, w: Floats | None = None
+) -> list[ReliabilityBin]:
     """Bins of equal mass. Wide bins are split, or all low confidences could land in one when most are near 1."""
     w = weights(p, w)
     by_mass = equal_mass_bins(p, int(np.clip(len(p) // _FEWEST_IN_A_BIN, 1, _BINS)), w)
@@ -54,7 +56,9 @@ def reliability_bins(p: Floats, y: Floats, design_effect: float, alpha: float, w
             merged.append(piece)
     z = z_quantile(alpha)
     return [
-        Bin(stated / mass, right / mass, *_bounds(right / mass, mass**2 / squares / design_effect, z), int(n))
+        ReliabilityBin(
+            stated / mass, right / mass, *_wilson_bounds(right / mass, mass**2 / squares / design_effect, z), int(n)
+        )
         for n, mass, squares, stated, right in np.array(merged).tolist()
     ]
 
@@ -66,7 +70,7 @@ def risk_points(p: Floats, y: Floats, design_effect: float, alpha: float, w: Flo
     steps = np.unique(np.searchsorted(coverage, np.arange(1, _POINTS + 1) / _POINTS))
     z = z_quantile(alpha)
     return [
-        RiskPoint(value, share, risk, *_bounds(risk, n, z))
+        RiskPoint(value, share, risk, *_wilson_bounds(risk, n, z))
         for value, share, risk, n in np.column_stack([values, coverage, wrong / kept, sizes])[steps].tolist()
     ]
 
@@ -77,6 +81,6 @@ def utility_points(p: Floats, y: Floats, w: Floats | None = None) -> list[Utilit
     return [UtilityPoint(*point) for point in np.column_stack(curves).tolist()]
 
 
-def _bounds(share: float, n: float, z: float) -> Bounds:
+def _wilson_bounds(share: float, n: float, z: float) -> Bounds:
     low, high = wilson(share, n, z)
     return max(float(low), 0.0), min(float(high), 1.0)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from steelyard.calibration.confidence.curves import Bin, RiskPoint, UtilityPoint
+from steelyard.calibration.confidence.curves import ReliabilityBin, RiskPoint, UtilityPoint
 from steelyard.calibration.stats.discrimination import Statistic
 from steelyard.records.display import (
     Block,
@@ -22,13 +22,13 @@ from steelyard.records.results import Result, finite
 from steelyard.stats.means import Codes
 
 _ROUNDING = 1e-9
-_MOST_DRAWN = 6
+_MOST_CHARTED = 6
 _MOST_WITH_BANDS = 2
 _COVERAGES = (0.2, 0.5, 0.8)
 
 
 @dataclass(frozen=True)
-class Gap:
+class MetricDifference:
     """One model's figure minus another's. The verdict is about the first, and rests on `p_adjusted`."""
 
     diff: float | None = None
@@ -39,13 +39,13 @@ class Gap:
     verdict: str = "unresolved"
 
     @classmethod
-    def of(cls, difference: Statistic, units: Codes, alpha: float) -> "Gap":
+    def of(cls, difference: Statistic, units: Codes, alpha: float) -> "MetricDifference":
         if finite(difference.value) is None:
             return cls()
         found = difference.interval(units, alpha)
         return cls(difference.value, finite(found.low), finite(found.high), difference.p_value(units))
 
-    def decided(self, adjusted: float, alpha: float, *, lower_is_better: bool = False) -> "Gap":
+    def decided(self, adjusted: float, alpha: float, *, lower_is_better: bool = False) -> "MetricDifference":
         verdict = "better" if ((self.diff or 0) < 0) == lower_is_better else "worse"
         return replace(self, p_adjusted=finite(adjusted), verdict=verdict if adjusted <= alpha else "unresolved")
 
@@ -59,9 +59,9 @@ class ConfidencePair:
     a: str
     b: str
     n: int
-    brier: Gap
-    auroc: Gap
-    euro_gain: Gap
+    brier: MetricDifference
+    auroc: MetricDifference
+    euro_gain: MetricDifference
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +114,7 @@ class ModelConfidence:
     euro_gain: float
     euro_gain_low: float | None
     euro_gain_high: float | None
-    reliability: Sequence[Bin]
+    reliability: Sequence[ReliabilityBin]
     risk_coverage: Sequence[RiskPoint]
     utility: Sequence[UtilityPoint]
 
@@ -171,7 +171,7 @@ class Confidence(Result):
         return text
 
     def blocks(self) -> list[Block]:
-        charts = _charts(self.models[:_MOST_DRAWN], len(self.models))
+        charts = _charts(self.models[:_MOST_CHARTED], len(self.models))
         blocks: list[Block] = [self._calibration(), charts[0], self._ranking(), charts[1], self._utility(), charts[2]]
         if self.pairs:
             first = self.models[0].model
@@ -226,7 +226,9 @@ class Confidence(Result):
 
 
 def _charts(models: Sequence[ModelConfidence], total: int) -> list[Block]:
-    def banded(name: str, x: list[float], y: list[float], points: Sequence[Bin] | Sequence[RiskPoint]) -> Series:
+    def banded(
+        name: str, x: list[float], y: list[float], points: Sequence[ReliabilityBin] | Sequence[RiskPoint]
+    ) -> Series:
         if len(models) > _MOST_WITH_BANDS:
             return Series(name, x, y)
         return Series(name, x, y, [point.low for point in points], [point.high for point in points])

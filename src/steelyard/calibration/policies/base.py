@@ -11,10 +11,10 @@ import polars as pl
 from steelyard.analysis.contrasts import refuse_raced
 from steelyard.analysis.scores import load_scores
 from steelyard.analysis.sources import Source, store_folder
-from steelyard.calibration.confidence.answers import in_percent, right_or_wrong, with_confidences
-from steelyard.calibration.confidence.rows import Rows
+from steelyard.calibration.answers import binarise_scores, is_percentage, require_confidences
+from steelyard.calibration.policies.option_probabilities import load_stored_options
 from steelyard.calibration.policies.options import PolicyFitOptions
-from steelyard.calibration.policies.options_table import with_stored_options
+from steelyard.calibration.rows import Rows
 from steelyard.records.display import Block
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list
@@ -42,7 +42,7 @@ class Policy(Section):
     percentages: list[str] = []  # noqa: RUF012
 
     @classmethod
-    def fit(cls, job: "Job") -> "Fitted":
+    def fit(cls, job: "FitJob") -> "FittedPolicy":
         raise NotImplementedError
 
     @property
@@ -50,7 +50,7 @@ class Policy(Section):
         """The columns without which a row gets the safe decision."""
         return []
 
-    def prepared(self, rows: Rows) -> Rows:
+    def prepare(self, rows: Rows) -> Rows:
         """New rows, with any input that can be worked out from their other columns."""
         return rows
 
@@ -64,7 +64,7 @@ class Policy(Section):
 
 
 @dataclass(frozen=True)
-class Check:
+class HeldOutCheck:
     """A figure from rows that the fit never saw. `limit` is the guaranteed maximum, if it has one."""
 
     name: str
@@ -83,19 +83,19 @@ class Check:
         return self.value - self.limit > 2 * (self.value - self.low)
 
     @classmethod
-    def of(cls, name: str, label: str, n: int, found: Interval, limit: float | None) -> "Check":
+    def of(cls, name: str, label: str, n: int, found: Interval, limit: float | None) -> "HeldOutCheck":
         return cls(name, label, n, finite(found.mean), finite(found.low), finite(found.high), limit)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fitted:
+class FittedPolicy:
     """`outcome` says what the checks show. `needed` is how many items in all would support the guarantee."""
 
     policy: Policy
     method: str
     fitted_on: Rows
     checked_on: Rows
-    checks: Sequence[Check]
+    checks: Sequence[HeldOutCheck]
     outcome: str
     needed: int | None = None
     blocks: Sequence[Block] = ()
@@ -103,7 +103,7 @@ class Fitted:
 
 
 @dataclass(frozen=True)
-class Job:
+class FitJob:
     """The inputs of one fit, with the steps that every kind of policy shares: load, split and check."""
 
     source: Source
@@ -111,24 +111,24 @@ class Job:
     alpha: float
     rng: np.random.Generator
 
-    def answers(self, *, confident: bool = True) -> tuple[Rows, str]:
+    def load_answers(self, *, confident: bool = True) -> tuple[Rows, str]:
         """One model's right and wrong answers, and its name."""
         scores = load_scores(self.source, self.options, names=as_list(self.options.model))
         refuse_raced(scores)
-        model = _only(scores.table["model"])
-        scores = right_or_wrong(scores, self.options.pass_at)
-        stated, scores = scores.table, with_confidences(scores) if confident else scores
+        model = _single_model(scores.table["model"])
+        scores = binarise_scores(scores, self.options.pass_at)
+        stated, scores = scores.table, require_confidences(scores) if confident else scores
         rows = Rows.of(scores.table.sort("task", "item", maintain_order=True), self.options, scores.notices)
-        if confident and in_percent(stated["confidence"].cast(pl.Float64)):
+        if confident and is_percentage(stated["confidence"].cast(pl.Float64)):
             rows.percentages.add("confidence")
-        return rows.complete({"score": rows.numbers("score")}), model
+        return rows.drop_missing({"score": rows.numbers("score")}), model
 
-    def table(self, *, choices: bool = False) -> tuple[Rows, str | None]:
+    def load_table(self, *, choices: bool = False) -> tuple[Rows, str | None]:
         """One model's rows of any table, and its name if it has one."""
-        rows = read_table(self.source, self.options, self._of_model, choices=choices)
-        return rows, _only(rows.groups("model")) if rows.find("model") else None
+        rows = read_table(self.source, self.options, self._select_model, choices=choices)
+        return rows, _single_model(rows.groups("model")) if rows.find("model") else None
 
-    def _of_model(self, rows: Rows) -> Rows:
+    def _select_model(self, rows: Rows) -> Rows:
         if not (wanted := self.options.model):
             return rows
         if wanted not in (models := rows.groups("model")):
@@ -142,7 +142,7 @@ class Job:
         second = self.rng.permutation(count)[units] < int(count * (self.options.holdout if share is None else share))
         return rows.where(~second), rows.where(second)
 
-    def independent(self, rows: Rows, units: Codes | None = None) -> Rows:
+    def one_row_per_unit(self, rows: Rows, units: Codes | None = None) -> Rows:
         """One row of each unit, drawn at random: the guarantees count independent draws."""
         units = rows.units() if units is None else units
         order, kept = self.rng.permutation(len(rows)), np.zeros(len(rows), bool)
@@ -152,17 +152,19 @@ class Job:
             rows.warn("one_row_each", message)
         return rows.where(kept)
 
-    def in_all(self, needed: float, share: float = 1.0) -> int:
+    def total_needed(self, needed: float, share: float = 1.0) -> int:
         """How many items to supply, for `needed` to be left in a `share` of those that are not held out."""
         return math.ceil(needed / share / (1 - self.options.holdout) - 1e-9)
 
-    def rate(self, name: str, label: str, x: Any, limit: float | None = None, units: Codes | None = None) -> Check:
+    def check_rate(
+        self, name: str, label: str, x: Any, limit: float | None = None, units: Codes | None = None
+    ) -> HeldOutCheck:
         """Check the mean of values from 0 to 1."""
         found = mean_interval(np.asarray(x, float), design=Design(units), bounds=(0, 1), alpha=self.alpha)
-        return Check.of(name, label, len(x), found, limit)
+        return HeldOutCheck.of(name, label, len(x), found, limit)
 
-    def mean(self, name: str, label: str, x: Any, limit: float | None = None) -> Check:
-        return Check.of(name, label, len(x), mean_interval(np.asarray(x, float), alpha=self.alpha), limit)
+    def check_mean(self, name: str, label: str, x: Any, limit: float | None = None) -> HeldOutCheck:
+        return HeldOutCheck.of(name, label, len(x), mean_interval(np.asarray(x, float), alpha=self.alpha), limit)
 
 
 def read_table(source: Source, options: SourceOptions, select: Callable[[Rows], Rows], *, choices: bool) -> Rows:
@@ -172,19 +174,19 @@ def read_table(source: Source, options: SourceOptions, select: Callable[[Rows], 
     if not choices or folder is None:
         return rows
     with Store(folder) as store:
-        return with_stored_options(rows, store)
+        return load_stored_options(rows, store)
 
 
-def ceilings_by_group(
-    values: Floats, groups: pl.Series, known: pl.Series, ceiling: Callable[[Floats], float | None]
+def fit_by_group(
+    values: Floats, groups: pl.Series, known: pl.Series, threshold_of: Callable[[Floats], float | None]
 ) -> dict[str, float | None]:
     """Fit a threshold for each of the `known` groups. It is None for a group with too few rows."""
     if known.n_unique() > MOST_GROUPS:
         raise InputError(f"--group has {known.n_unique():,} different values, and the limit is {MOST_GROUPS:,}.")
-    return {name: ceiling(values[(groups == name).to_numpy()]) for name in known.unique().sort()}
+    return {name: threshold_of(values[(groups == name).to_numpy()]) for name in known.unique().sort()}
 
 
-def thresholds_of(rows: Rows, group: str | None, thresholds: Mapping[str, float | None], safe: float) -> Floats:
+def row_thresholds(rows: Rows, group: str | None, thresholds: Mapping[str, float | None], safe: float) -> Floats:
     """Each row's threshold. A group that has none gets the `safe` one."""
     groups = rows.groups(group)
     if unknown := sorted(set(groups.unique()) - set(thresholds)):
@@ -195,17 +197,17 @@ def thresholds_of(rows: Rows, group: str | None, thresholds: Mapping[str, float 
     return groups.replace_strict(usable, default=safe, return_dtype=pl.Float64).to_numpy()
 
 
-def shortfall(
-    job: Job, thresholds: Mapping[str, float | None], known: pl.Series, fewest: int, share: float = 1.0
+def explain_shortfall(
+    job: FitJob, thresholds: Mapping[str, float | None], known: pl.Series, fewest: int, share: float = 1.0
 ) -> tuple[str, int]:
     """Which groups have too few rows, in words, and how many rows in all would do at the present mix."""
     lacking = [name for name, value in thresholds.items() if value is None]
     rarest = min(float(np.mean((known == name).to_numpy())) for name in lacking)
     which = f", and there are fewer in the groups {listing(lacking)}" if job.options.group else ""
-    return f"Setting a threshold takes at least {fewest:,} items{which}.", job.in_all(fewest, rarest * share)
+    return f"Setting a threshold takes at least {fewest:,} items{which}.", job.total_needed(fewest, rarest * share)
 
 
-def _only(models: pl.Series) -> str:
+def _single_model(models: pl.Series) -> str:
     if models.n_unique() > 1:
         raise InputError(f"A policy is for one model. Pick one with --model: {listing(models.unique().sort(), 20)}.")
     return str(models[0])

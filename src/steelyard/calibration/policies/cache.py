@@ -5,11 +5,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steelyard.calibration.confidence.rows import Rows
-from steelyard.calibration.policies.base import Fitted, Job, Policy, ceilings_by_group, shortfall, thresholds_of
+from steelyard.calibration.policies.base import (
+    FitJob,
+    FittedPolicy,
+    Policy,
+    explain_shortfall,
+    fit_by_group,
+    row_thresholds,
+)
+from steelyard.calibration.rows import Rows
 from steelyard.calibration.stats.calibration import equal_mass_bins
 from steelyard.calibration.stats.discrimination import risk_coverage
-from steelyard.calibration.stats.thresholds import fewest_for_risk, online_reuse, tolerance_ceiling
+from steelyard.calibration.stats.thresholds import fewest_for_risk, replay_online_cache, tolerance_threshold
 from steelyard.models.embeddings import embed
 from steelyard.records.display import Series, XYChart, level, percent
 from steelyard.records.errors import InputError
@@ -20,7 +27,7 @@ _BLOCK = 512
 _BUCKETS = 10
 
 
-class Cache(Policy):
+class CachePolicy(Policy):
     """Reuses a reply when the similarity is above its group's threshold."""
 
     takes = ("error", "model", "group")
@@ -29,20 +36,20 @@ class Cache(Policy):
     thresholds: dict[str, float | None]
 
     @classmethod
-    def fit(cls, job: Job) -> Fitted:
-        (rows, model), error, group = job.table(), job.options.error, job.options.group
-        rows = rows if rows.find("similarity") else _from_prompts(rows)
-        rows = rows.complete({"similarity": rows.numbers("similarity"), "score": rows.flags("score")})
+    def fit(cls, job: FitJob) -> FittedPolicy:
+        (rows, model), error, group = job.load_table(), job.options.error, job.options.group
+        rows = rows if rows.find("similarity") else _match_prompts(rows)
+        rows = rows.drop_missing({"similarity": rows.numbers("similarity"), "score": rows.binary("score")})
         early = np.arange(len(rows)) < len(rows) - int(len(rows) * job.options.holdout)
         fitting, held, known = rows.where(early), rows.where(~early), rows.groups(group)
         similarity, right, doubt = rows.numbers("similarity"), rows.numbers("score"), job.alpha / known.n_unique()
         # A correct reuse is not an error at any threshold, so it is put below every similarity.
         lowest = float(np.nextafter(similarity[early].min(), -np.inf))
-        thresholds = ceilings_by_group(
+        thresholds = fit_by_group(
             np.where(right == 1, lowest, similarity)[early],
             fitting.groups(group),
             known,
-            lambda values: tolerance_ceiling(values, error, doubt),
+            lambda values: tolerance_threshold(values, error, doubt),
         )
         where, needed = " in each group" if group else "", None
         guarantee = (
@@ -50,20 +57,20 @@ class Cache(Policy):
             "from the cache. The share of hits that are wrong is higher."
         )
         if None in thresholds.values():
-            text, needed = shortfall(job, thresholds, known, fewest_for_risk(error, doubt))
+            text, needed = explain_shortfall(job, thresholds, known, fewest_for_risk(error, doubt))
             guarantee = f"{text} With fewer requests, nothing is reused."
         policy = cls(model=model, certified=not needed, guarantee=guarantee, group=group, thresholds=thresholds)
         hits, wrong = policy.decide(held)["reuse"], 1 - right[~early]
         buckets = known.rank("dense").to_numpy().astype(np.int64) * _BUCKETS + equal_mass_bins(similarity, _BUCKETS)
-        online = online_reuse(buckets, right, error, job.rng)[~early]
+        online = replay_online_cache(buckets, right, error, job.rng)[~early]
         checks = [
-            job.rate("error", "requests that get a wrong reply", hits * wrong, error),
-            job.rate("kept", "hit rate", hits),
-            job.rate("error_of_hits", "hits that are wrong", wrong[hits]),
-            job.rate("online_error", "wrong replies when learning online from misses", online * wrong),
-            job.rate("online_kept", "hit rate when learning online from misses", online),
+            job.check_rate("error", "requests that get a wrong reply", hits * wrong, error),
+            job.check_rate("kept", "hit rate", hits),
+            job.check_rate("error_of_hits", "hits that are wrong", wrong[hits]),
+            job.check_rate("online_error", "wrong replies when learning online from misses", online * wrong),
+            job.check_rate("online_kept", "hit rate when learning online from misses", online),
         ]
-        return Fitted(
+        return FittedPolicy(
             policy=policy,
             method=(
                 "A distribution-free tolerance bound on the log's earlier requests, replayed on its later ones. The "
@@ -82,21 +89,21 @@ class Cache(Policy):
     def inputs(self) -> list[str]:
         return ["similarity"]
 
-    def prepared(self, rows: Rows) -> Rows:
+    def prepare(self, rows: Rows) -> Rows:
         if rows.find("similarity") or not rows.find("prompt"):
             return rows
         asked, similarity = rows.text("prompt").is_not_null().to_numpy(), np.full(len(rows), np.nan)
-        similarity[asked] = _nearest(rows.where(asked))[1]
+        similarity[asked] = _find_nearest(rows.where(asked))[1]
         return rows.with_numbers({"similarity": similarity})
 
     def decide(self, rows: Rows) -> dict[str, Any]:
-        return {"reuse": rows.numbers("similarity") > thresholds_of(rows, self.group, self.thresholds, np.inf)}
+        return {"reuse": rows.numbers("similarity") > row_thresholds(rows, self.group, self.thresholds, np.inf)}
 
     def summary(self, decided: pl.DataFrame) -> str:
         return f"It reuses a reply for {decided['reuse'].sum():,}."
 
 
-def _from_prompts(rows: Rows) -> Rows:
+def _match_prompts(rows: Rows) -> Rows:
     """Each request after the first, with its similarity to the nearest earlier one and whether their replies match."""
     if not rows.find("prompt") or not rows.find("output"):
         raise InputError(
@@ -104,12 +111,12 @@ def _from_prompts(rows: Rows) -> Rows:
             "`prompt` and `output`."
         )
     rows = rows.where(rows.text("prompt").is_not_null() & rows.text("output").is_not_null())
-    (nearest, similarity), outputs = _nearest(rows), rows.text("output").str.to_lowercase().to_numpy()
+    (nearest, similarity), outputs = _find_nearest(rows), rows.text("output").str.to_lowercase().to_numpy()
     found = rows.with_numbers({"similarity": similarity, "score": (outputs == outputs[nearest]).astype(float)})
     return found.where(np.arange(len(rows)) > 0)
 
 
-def _nearest(rows: Rows) -> tuple[Codes, Floats]:
+def _find_nearest(rows: Rows) -> tuple[Codes, Floats]:
     """For each prompt, the nearest earlier one and their similarity, which the first lacks."""
     if not 2 <= len(rows) <= MOST_PROMPTS:
         raise InputError(f"A log of prompts needs from 2 to {MOST_PROMPTS:,} of them, not {len(rows):,}.")

@@ -6,10 +6,17 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from steelyard.calibration.confidence.rows import Rows
-from steelyard.calibration.policies.base import Fitted, Job, Policy, ceilings_by_group, shortfall, thresholds_of
-from steelyard.calibration.stats.learning import mixture_weights
-from steelyard.calibration.stats.thresholds import conformal_ceiling, fewest_for_coverage, running_products
+from steelyard.calibration.policies.base import (
+    FitJob,
+    FittedPolicy,
+    Policy,
+    explain_shortfall,
+    fit_by_group,
+    row_thresholds,
+)
+from steelyard.calibration.rows import Rows
+from steelyard.calibration.stats.learning import fit_mixture_weights
+from steelyard.calibration.stats.thresholds import conformal_threshold, fewest_for_coverage, running_products
 from steelyard.records.display import Table, number, percent
 from steelyard.records.errors import InputError
 from steelyard.stats.means import Floats
@@ -17,7 +24,7 @@ from steelyard.stats.means import Floats
 _TRAINING_SHARE = 0.25
 
 
-class Claims(Policy):
+class ClaimsPolicy(Policy):
     """Keeps a reply's likeliest claims for as long as the product of their chances is above its group's threshold."""
 
     takes = ("error", "model", "columns", "group")
@@ -27,44 +34,53 @@ class Claims(Policy):
     thresholds: dict[str, float | None]
 
     @classmethod
-    def fit(cls, job: Job) -> Fitted:
-        (rows, model), error, group = job.table(), job.options.error, job.options.group
+    def fit(cls, job: FitJob) -> FittedPolicy:
+        (rows, model), error, group = job.load_table(), job.options.error, job.options.group
         columns = job.options.names or ["confidence"]
-        if np.isnan(truth := rows.flags("score")).any():
+        if np.isnan(truth := rows.binary("score")).any():
             rows.warn("missing_values", "Claims with no score are taken to be false, which keeps the guarantee.")
-        rows = rows.with_numbers({"score": np.nan_to_num(truth), **{name: rows.chances(name) for name in columns}})
-        replies = _replies(rows, group)
-        rows = rows.where(rows.ids().is_in(job.independent(rows.where(rows.ids().is_first_distinct())).ids().implode()))
+        rows = rows.with_numbers(
+            {"score": np.nan_to_num(truth), **{name: rows.probabilities(name) for name in columns}}
+        )
+        replies = _group_by_reply(rows, group)
+        rows = rows.where(
+            rows.ids().is_in(job.one_row_per_unit(rows.where(rows.ids().is_first_distinct())).ids().implode())
+        )
         fitting, held = job.split(rows)
         weights, setting, share = {columns[0]: 1.0}, fitting, 1.0
         if len(columns) > 1:
             share = 1 - _TRAINING_SHARE
             training, setting = job.split(fitting, share)
             x = np.nan_to_num(np.column_stack([training.numbers(name) for name in columns]))
-            weights = dict(zip(columns, mixture_weights(x, training.numbers("score")).tolist(), strict=True))
-        worst = _replies(setting, group, _joint_chances(setting, weights) * (1 - setting.numbers("score")))
-        thresholds = ceilings_by_group(
-            worst["most"].to_numpy(), worst["group"], replies["group"], lambda values: conformal_ceiling(values, error)
+            weights = dict(zip(columns, fit_mixture_weights(x, training.numbers("score")).tolist(), strict=True))
+        worst = _group_by_reply(setting, group, _joint_probabilities(setting, weights) * (1 - setting.numbers("score")))
+        thresholds = fit_by_group(
+            worst["most"].to_numpy(),
+            worst["group"],
+            replies["group"],
+            lambda values: conformal_threshold(values, error),
         )
         where, needed = " in each group" if group else "", None
         guarantee = f"On average over fits, at most {percent(error)} of replies keep a false claim{where}."
         if None in thresholds.values():
-            text, needed = shortfall(job, thresholds, replies["group"], fewest_for_coverage(error), share)
+            text, needed = explain_shortfall(job, thresholds, replies["group"], fewest_for_coverage(error), share)
             guarantee = f"{text} With fewer replies, no claim is kept."
         policy = cls(
             model=model, certified=not needed, guarantee=guarantee, weights=weights, group=group, thresholds=thresholds
         )
         kept, false = policy.decide(held)["keep"], 1 - held.numbers("score")
-        after, units = _replies(held, group, kept * false), held.units()
+        after, units = _group_by_reply(held, group, kept * false), held.units()
         checks = [
-            job.rate("error", "replies that keep a false claim", after["most"], error),
-            job.rate("kept", "claims kept", kept, units=units),
-            job.rate("true_kept", "true claims kept", kept[false == 0], units=units[false == 0]),
-            job.rate("error_of_all", "replies with a false claim, unfiltered", _replies(held, group, false)["most"]),
+            job.check_rate("error", "replies that keep a false claim", after["most"], error),
+            job.check_rate("kept", "claims kept", kept, units=units),
+            job.check_rate("true_kept", "true claims kept", kept[false == 0], units=units[false == 0]),
+            job.check_rate(
+                "error_of_all", "replies with a false claim, unfiltered", _group_by_reply(held, group, false)["most"]
+            ),
         ]
         for (name,), own in sorted(after.partition_by("group", as_dict=True).items()) if group else ():
-            checks.append(job.rate(f"error:{name}", f"replies in {name} that keep one", own["most"], error))
-        return Fitted(
+            checks.append(job.check_rate(f"error:{name}", f"replies in {name} that keep one", own["most"], error))
+        return FittedPolicy(
             policy=policy,
             method=(
                 "A conformal threshold on the running product of the claims' chances, after MACI. The reply is the "
@@ -79,28 +95,28 @@ class Claims(Policy):
         )
 
     def decide(self, rows: Rows) -> dict[str, Any]:
-        _replies(rows, self.group)
-        joint = _joint_chances(rows, self.weights)
-        return {"joint_chance": joint, "keep": joint > thresholds_of(rows, self.group, self.thresholds, np.inf)}
+        _group_by_reply(rows, self.group)
+        joint = _joint_probabilities(rows, self.weights)
+        return {"joint_chance": joint, "keep": joint > row_thresholds(rows, self.group, self.thresholds, np.inf)}
 
     def summary(self, decided: pl.DataFrame) -> str:
         return f"It keeps {decided['keep'].sum():,} claims and drops {(~decided['keep']).sum():,}."
 
 
-def _joint_chances(rows: Rows, weights: dict[str, float]) -> Floats:
+def _joint_probabilities(rows: Rows, weights: dict[str, float]) -> Floats:
     """For each claim, the chance that it and its reply's likelier claims are all true. A blank counts as 0."""
-    chances = {name: rows.chances(name) for name in weights}
+    chances = {name: rows.probabilities(name) for name in weights}
     if any(np.isnan(values).any() for values in chances.values()):
         rows.warn("missing_values", "Where a scorer gave a claim no probability, it counts as 0.")
     mixed = np.sum([weight * np.nan_to_num(chances[name]) for name, weight in weights.items()], axis=0)
     return running_products(np.minimum(mixed, 1), rows.ids().rank("dense").to_numpy())
 
 
-def _replies(rows: Rows, group: str | None, values: Floats | None = None) -> pl.DataFrame:
+def _group_by_reply(rows: Rows, group: str | None, values: Floats | None = None) -> pl.DataFrame:
     """Each reply's group, and the `most` that `values` reach among its claims."""
     most = np.zeros(len(rows)) if values is None else values
     claims = pl.DataFrame({"item": rows.ids(), "group": rows.groups(group), "most": most})
     replies = claims.group_by("item", "group", maintain_order=True).max()
-    if (torn := replies["item"].filter(replies["item"].is_duplicated())).len():
-        raise InputError(f"The claims of item {torn[0]} are in different groups. A reply belongs to one group.")
+    if (split_items := replies["item"].filter(replies["item"].is_duplicated())).len():
+        raise InputError(f"The claims of item {split_items[0]} are in different groups. A reply belongs to one group.")
     return replies

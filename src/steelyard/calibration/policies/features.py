@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 from scipy import special
 
-from steelyard.calibration.confidence.rows import Rows
+from steelyard.calibration.rows import Rows
 from steelyard.records.validation import Section
 from steelyard.stats.means import Floats
 
@@ -25,7 +25,7 @@ class Feature(Section):
     def learn(cls, rows: Rows, column: str, *, is_chance: bool) -> "Feature":
         edge = None
         if is_chance:
-            values = rows.chances(column)
+            values = rows.probabilities(column)
             gaps = np.minimum(values, 1 - values)
             edge = max(float(gaps[gaps > 0].min(initial=0.5)) / 2, _NEAREST_EDGE)
         raw = cls(column=column, edge=edge).values(rows)
@@ -34,22 +34,24 @@ class Feature(Section):
     def values(self, rows: Rows) -> Floats:
         if self.edge is None:
             return (rows.numbers(self.column) - self.centre) / self.scale
-        log_odds = special.logit(np.clip(rows.chances(self.column), self.edge, 1 - self.edge))
+        log_odds = special.logit(np.clip(rows.probabilities(self.column), self.edge, 1 - self.edge))
         return np.asarray((log_odds - self.centre) / self.scale)
 
 
-class Term(Feature):
+class WeightedFeature(Feature):
     weight: float
 
 
-class Linear(Section):
+class LinearModel(Section):
     intercept: float
-    terms: list[Term] = Field(min_length=1)
+    terms: list[WeightedFeature] = Field(min_length=1)
 
     @classmethod
-    def of(cls, features: Sequence[Feature], weights: Floats) -> "Linear":
+    def of(cls, features: Sequence[Feature], weights: Floats) -> "LinearModel":
         pairs = zip(features, weights[1:].tolist(), strict=True)
-        return cls(intercept=float(weights[0]), terms=[Term(**one.model_dump(), weight=w) for one, w in pairs])
+        return cls(
+            intercept=float(weights[0]), terms=[WeightedFeature(**one.model_dump(), weight=w) for one, w in pairs]
+        )
 
     @property
     def columns(self) -> list[str]:
@@ -60,9 +62,11 @@ class Linear(Section):
         return np.asarray(self.intercept + sum(term.weight * term.values(rows) for term in self.terms))
 
 
-def with_features(rows: Rows, columns: Sequence[str]) -> Rows:
+def drop_missing_features(rows: Rows, columns: Sequence[str]) -> Rows:
     """The rows that have every feature."""
-    return rows.complete({name: rows.chances(name) if name == "confidence" else rows.numbers(name) for name in columns})
+    return rows.drop_missing(
+        {name: rows.probabilities(name) if name == "confidence" else rows.numbers(name) for name in columns}
+    )
 
 
 def learn_features(training: Rows, whole: Rows, columns: Sequence[str]) -> tuple[list[Feature], Floats]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steelyard.calibration.confidence.rows import Rows
-from steelyard.calibration.policies.base import Fitted, Job, Policy
+from steelyard.calibration.policies.base import FitJob, FittedPolicy, Policy
+from steelyard.calibration.rows import Rows
 from steelyard.calibration.stats.discrimination import risk_coverage
 from steelyard.calibration.stats.thresholds import conformal_rank, fewest_for_coverage
 from steelyard.records.display import Series, XYChart, percent
@@ -17,7 +17,7 @@ from steelyard.stats.means import Floats
 _MOST_POINTS = 100
 
 
-class OperatingPoint(Policy):
+class OperatingPointPolicy(Policy):
     """Accepts above `threshold`, and a share `at_threshold` of the items at it, picked by a hash of their ids."""
 
     takes = ("error", "model", "pass_at")
@@ -27,11 +27,11 @@ class OperatingPoint(Policy):
     salt: int
 
     @classmethod
-    def fit(cls, job: Job) -> Fitted:
-        (rows, model), error, salt = job.answers(), job.options.error, job.options.seed
-        fitting, held = job.split(job.independent(rows))
+    def fit(cls, job: FitJob) -> FittedPolicy:
+        (rows, model), error, salt = job.load_answers(), job.options.error, job.options.seed
+        fitting, held = job.split(job.one_row_per_unit(rows))
         p, y = fitting.numbers("confidence"), fitting.numbers("score")
-        negatives = sorted(zip(p[y == 0].tolist(), (-_lots(fitting, salt)[y == 0]).tolist(), strict=True))
+        negatives = sorted(zip(p[y == 0].tolist(), (-_tie_breakers(fitting, salt)[y == 0]).tolist(), strict=True))
         rank, fewest = conformal_rank(len(negatives), error), fewest_for_coverage(error)
         threshold, lot = negatives[-rank] if rank else (None, 0.0)
         guarantee = (
@@ -46,15 +46,15 @@ class OperatingPoint(Policy):
         accepted, right = policy.decide(held)["accept"], held.numbers("score") == 1
         plain = held.numbers("confidence") > (np.inf if threshold is None else threshold)
         checks = [
-            job.rate("false_positive_rate", "false-positive rate", accepted[~right], error),
-            job.rate("true_positive_rate", "true-positive rate", accepted[right]),
-            job.rate("plain_false_positive_rate", "false positives without splitting ties", plain[~right]),
-            job.rate("plain_true_positive_rate", "true positives without splitting ties", plain[right]),
+            job.check_rate("false_positive_rate", "false-positive rate", accepted[~right], error),
+            job.check_rate("true_positive_rate", "true-positive rate", accepted[right]),
+            job.check_rate("plain_false_positive_rate", "false positives without splitting ties", plain[~right]),
+            job.check_rate("plain_true_positive_rate", "true positives without splitting ties", plain[right]),
         ]
-        points = _plain_points(p, y)
+        points = _roc_points(p, y)
         curve = Series("plain thresholds", [one["fpr"] for one in points], [one["tpr"] for one in points])
         chosen = Series("this policy, held out", [checks[0].value or 0], [checks[1].value or 0], line=False)
-        return Fitted(
+        return FittedPolicy(
             policy=policy,
             method=(
                 f"A conformal threshold on the negatives. The model states {len(np.unique(p)):,} distinct confidences; "
@@ -64,7 +64,7 @@ class OperatingPoint(Policy):
             checked_on=held,
             checks=checks,
             outcome=f"it accepts {percent(checks[1].value)} of positives and {percent(checks[0].value)} of negatives",
-            needed=None if rank else job.in_all(fewest, max(len(negatives), 1) / len(p)),
+            needed=None if rank else job.total_needed(fewest, max(len(negatives), 1) / len(p)),
             blocks=[XYChart("Operating points", [curve, chosen], "false positives", "true positives", diagonal=True)],
             details={"distinct": len(np.unique(p)), "points": points},
         )
@@ -77,23 +77,23 @@ class OperatingPoint(Policy):
         if not rows.find("item"):
             raise InputError(f"{rows.sheet.name} needs an `item` column: this policy splits ties by each item's id.")
         rows.ids()  # refuse a blank id now, and not only when its row happens to tie
-        p, threshold = rows.chances("confidence"), np.inf if self.threshold is None else self.threshold
+        p, threshold = rows.probabilities("confidence"), np.inf if self.threshold is None else self.threshold
         accepted, tied = p > threshold, p == threshold
         if tied.any():
-            accepted[tied] = _lots(rows.where(tied), self.salt) < self.at_threshold
+            accepted[tied] = _tie_breakers(rows.where(tied), self.salt) < self.at_threshold
         return {"accept": accepted}
 
     def summary(self, decided: pl.DataFrame) -> str:
         return f"It accepts {decided['accept'].sum():,}."
 
 
-def _lots(rows: Rows, salt: int) -> Floats:
+def _tie_breakers(rows: Rows, salt: int) -> Floats:
     """Hash each item's id to a number from 0 to 1, the same on every machine."""
     digests = b"".join(hashlib.blake2b(f"{salt}\0{item}".encode(), digest_size=8).digest() for item in rows.ids())
     return np.asarray(np.frombuffer(digests, "<u8") / 2.0**64)
 
 
-def _plain_points(p: Floats, y: Floats) -> list[dict[str, float]]:
+def _roc_points(p: Floats, y: Floats) -> list[dict[str, float]]:
     values, kept, wrong = risk_coverage(p, y)
     points = np.column_stack([values, wrong / max(wrong[-1], 1), (kept - wrong) / max(y.sum(), 1)])
     shown = np.unique(np.linspace(0, len(values) - 1, _MOST_POINTS).round().astype(int))

@@ -8,9 +8,9 @@ from pydantic import model_validator
 from scipy import special
 
 from steelyard.calibration.confidence.curves import reliability_bins
-from steelyard.calibration.confidence.rows import Rows
-from steelyard.calibration.policies.base import Check, Fitted, Job, Policy
-from steelyard.calibration.policies.features import Linear, learn_features
+from steelyard.calibration.policies.base import FitJob, FittedPolicy, HeldOutCheck, Policy
+from steelyard.calibration.policies.features import LinearModel, learn_features
+from steelyard.calibration.rows import Rows
 from steelyard.calibration.stats.calibration import calibration_error, monotone_bound
 from steelyard.records.display import Series, XYChart, number
 from steelyard.stats.evidence import logistic_fit
@@ -19,13 +19,13 @@ from steelyard.stats.means import Floats
 _FEWEST_FOR_ISOTONIC = 500
 
 
-class Recalibrate(Policy):
+class RecalibratePolicy(Policy):
     """Either `points`, to join with straight lines, or the log-odds as a `line`."""
 
     takes = ("model", "curve", "pass_at")
 
     points: list[tuple[float, float]] = []  # noqa: RUF012
-    line: Linear | None = None
+    line: LinearModel | None = None
 
     @model_validator(mode="after")
     def _has_one_curve(self) -> Self:
@@ -35,32 +35,34 @@ class Recalibrate(Policy):
         return self
 
     @classmethod
-    def fit(cls, job: Job) -> Fitted:
-        rows, model = job.answers()
-        fitting, held = job.split(job.independent(rows))
+    def fit(cls, job: FitJob) -> FittedPolicy:
+        rows, model = job.load_answers()
+        fitting, held = job.split(job.one_row_per_unit(rows))
         y = fitting.numbers("score")
         curve = job.options.curve or ("isotonic" if len(y) >= _FEWEST_FOR_ISOTONIC else "logistic")
         if curve == "isotonic":
             shape: dict[str, Any] = {"points": _isotonic_points(fitting.numbers("confidence"), y)}
         else:
             features, x = learn_features(fitting, rows, ["confidence"])
-            shape = {"line": Linear.of(features, logistic_fit(x, y))}
+            shape = {"line": LinearModel.of(features, logistic_fit(x, y))}
         guarantee = "A recalibration has no guarantee of its own: its error is bounded on the held-out items."
         policy = cls(model=model, guarantee=guarantee, **shape)
         checks, series, y = [], [], held.numbers("score")
         versions = {"before": held.numbers("confidence"), "after": policy.decide(held)["calibrated"]}
         for when, p in versions.items() if len(y) else ():
             error, bins = calibration_error(p, y, alpha=job.alpha), reliability_bins(p, y, 1, job.alpha)
-            checks.append(Check(f"ece_{when}", f"calibration error {when}", len(y), error.value, error.low, error.high))
-            checks.append(job.rate(f"brier_{when}", f"Brier score {when}", (p - y) ** 2))
+            checks.append(
+                HeldOutCheck(f"ece_{when}", f"calibration error {when}", len(y), error.value, error.low, error.high)
+            )
+            checks.append(job.check_rate(f"brier_{when}", f"Brier score {when}", (p - y) ** 2))
             series.append(Series(when, [one.confidence for one in bins], [one.accuracy for one in bins]))
         outcome = ""
         if checks:
             bound = monotone_bound(versions["after"], y, len(y), job.alpha)
-            checks.append(Check("ece_floor", "error from noise alone, after", len(y), error.floor))
-            checks.append(Check("ece_upper", "certified upper bound, after", len(y), bound))
+            checks.append(HeldOutCheck("ece_floor", "error from noise alone, after", len(y), error.floor))
+            checks.append(HeldOutCheck("ece_upper", "certified upper bound, after", len(y), bound))
             outcome = f"the calibration error goes from {number(checks[0].value)} to {number(checks[2].value)}"
-        return Fitted(
+        return FittedPolicy(
             policy=policy,
             method=f"{curve.title()} regression of being right on the confidence.",
             fitted_on=fitting,
@@ -77,7 +79,7 @@ class Recalibrate(Policy):
     def decide(self, rows: Rows) -> dict[str, Any]:
         if self.line:
             return {"calibrated": special.expit(self.line.values(rows))}
-        p, (stated, right) = rows.chances("confidence"), np.array(self.points).T
+        p, (stated, right) = rows.probabilities("confidence"), np.array(self.points).T
         return {"calibrated": np.where(np.isnan(p), np.nan, np.interp(p, stated, right))}
 
     def summary(self, decided: pl.DataFrame) -> str:

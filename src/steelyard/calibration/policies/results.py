@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from steelyard.calibration.policies.base import Check
+from steelyard.calibration.policies.base import HeldOutCheck
 from steelyard.formats.frames import as_text
 from steelyard.formats.writing import replacing
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, level, number
@@ -30,7 +30,7 @@ class PolicyFit(Result):
     items_needed: int | None
     n_fit: int
     n_check: int
-    checks: Sequence[Check]
+    checks: Sequence[HeldOutCheck]
     policy: Mapping[str, Any]
     details: Mapping[str, Any]
     file: Path | None
@@ -46,7 +46,7 @@ class PolicyFit(Result):
             return f"{text} No item was held out to check it."
         return f"{text} On {counted(self.n_check, 'held-out item')}, {self.outcome}."
 
-    def check(self, name: str) -> Check:
+    def check(self, name: str) -> HeldOutCheck:
         return {check.name: check for check in self.checks}[name]
 
     def save(self, path: Path | str) -> None:

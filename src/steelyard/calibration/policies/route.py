@@ -9,9 +9,9 @@ from scipy import special
 
 from steelyard.analysis.scores import load_scores
 from steelyard.analysis.sources import column_named
-from steelyard.calibration.confidence.rows import Rows
-from steelyard.calibration.policies.base import Check, Fitted, Job, Policy
-from steelyard.calibration.policies.features import Linear, learn_features, with_features
+from steelyard.calibration.policies.base import FitJob, FittedPolicy, HeldOutCheck, Policy
+from steelyard.calibration.policies.features import LinearModel, drop_missing_features, learn_features
+from steelyard.calibration.rows import Rows
 from steelyard.calibration.stats.thresholds import robust_mean
 from steelyard.records.display import Series, XYChart, counted, level, number, percent
 from steelyard.records.errors import InputError
@@ -23,28 +23,30 @@ _FEWEST_ITEMS = 30
 _TRAINING_SHARE = 0.5
 
 
-class Route(Policy):
+class RoutePolicy(Policy):
     """Escalates from `model` where the predicted gain is above `threshold`. A `cascade` asks the cheap model first."""
 
     takes = ("cheap", "dear", "budget", "costs", "radius", "columns")
 
     dear: str
     cascade: bool
-    cheap_score: Linear
-    dear_score: Linear
+    cheap_score: LinearModel
+    dear_score: LinearModel
     threshold: float | None
 
     @classmethod
-    def fit(cls, job: Job) -> Fitted:
+    def fit(cls, job: FitJob) -> FittedPolicy:
         options, columns = job.options, job.options.names or ["confidence"]
         if not options.cheap or not options.dear or options.budget is None or options.cheap == options.dear:
             raise InputError("Routing needs two models and a mean cost for an item: --cheap, --dear and --budget.")
-        rows, cascade = _both_models(job, columns)
-        rows = job.independent(with_features(rows, columns))
+        rows, cascade = _load_both_models(job, columns)
+        rows = job.one_row_per_unit(drop_missing_features(rows, columns))
         fitting, held = job.split(rows)
         training, setting = job.split(fitting, 1 - _TRAINING_SHARE)
         features, x = learn_features(training, rows, columns)
-        cheap, dear = (Linear.of(features, logistic_fit(x, training.numbers(name))) for name in ("score", "dear_score"))
+        cheap, dear = (
+            LinearModel.of(features, logistic_fit(x, training.numbers(name))) for name in ("score", "dear_score")
+        )
         draft = cls(
             model=options.cheap, dear=options.dear, cascade=cascade, cheap_score=cheap, dear_score=dear, threshold=None
         )
@@ -55,7 +57,7 @@ class Route(Policy):
         checks = policy._checks(held, job)
         shown = {check.name: check.value for check in checks}
         paid = "The cheap model answers first, so an escalated item pays for both." if cascade else "One model is paid."
-        return Fitted(
+        return FittedPolicy(
             policy=policy,
             method=(
                 "Logistic models of both scores predict the gain, and other items set the threshold at which the "
@@ -90,10 +92,12 @@ class Route(Policy):
         scores = np.where(escalated, rows.numbers("dear_score"), rows.numbers("score"))
         return np.where(escalated, dear + cheap * self.cascade, cheap), scores
 
-    def _within_budget(self, rows: Rows, job: Job, budget: float, dearest: float) -> tuple[dict[str, Any], int | None]:
+    def _within_budget(
+        self, rows: Rows, job: FitJob, budget: float, dearest: float
+    ) -> tuple[dict[str, Any], int | None]:
         if len(rows) < _FEWEST_ITEMS:
             text = f"Setting the threshold takes at least {_FEWEST_ITEMS} items, so nothing is escalated."
-            return {"certified": False, "guarantee": text}, job.in_all(_FEWEST_ITEMS, 1 - _TRAINING_SHARE)
+            return {"certified": False, "guarantee": text}, job.total_needed(_FEWEST_ITEMS, 1 - _TRAINING_SHARE)
         # A radius r adds about sqrt(2r) standard deviations to a mean, so the sample's own error widens the radius.
         radius = (np.sqrt(job.options.radius) + max(-special.ndtri(job.alpha), 0) / np.sqrt(2 * len(rows))) ** 2
         gain = self.decide(rows)["gain"]
@@ -118,7 +122,7 @@ class Route(Policy):
         )
         return {"threshold": float(candidates[place]) if place < len(candidates) else None, "guarantee": text}, None
 
-    def _checks(self, rows: Rows, job: Job) -> list[Check]:
+    def _checks(self, rows: Rows, job: FitJob) -> list[HeldOutCheck]:
         escalated, radius, n = self.decide(rows)["escalate"], job.options.radius, len(rows)
         (cost, score), (cheap_cost, cheap), (_, dear) = (self._outcomes(rows, to) for to in (escalated, False, True))
         # Routing at random reads no feature, so it never pays for both models.
@@ -127,15 +131,15 @@ class Route(Policy):
         at_random = cheap + share * (dear - cheap)
         worst_cost, worst_score = (robust_mean(cost, radius), -robust_mean(-score, radius)) if n else (None, None)
         return [
-            job.mean("cost", "mean cost", cost, job.options.budget),
-            Check("worst_cost", "mean cost under the worst shift", n, worst_cost, limit=job.options.budget),
-            job.rate("escalated", "share escalated", escalated),
-            job.rate("score", "score", score),
-            Check("worst_score", "score under the worst shift", n, worst_score),
-            job.rate("random_score", "score of random routing at equal cost", at_random),
-            job.mean("over_random", "lead over random routing", score - at_random),
-            job.rate("cheap_score", f"score of {self.model} alone", cheap),
-            job.rate("dear_score", f"score of {self.dear} alone", dear),
+            job.check_mean("cost", "mean cost", cost, job.options.budget),
+            HeldOutCheck("worst_cost", "mean cost under the worst shift", n, worst_cost, limit=job.options.budget),
+            job.check_rate("escalated", "share escalated", escalated),
+            job.check_rate("score", "score", score),
+            HeldOutCheck("worst_score", "score under the worst shift", n, worst_score),
+            job.check_rate("random_score", "score of random routing at equal cost", at_random),
+            job.check_mean("over_random", "lead over random routing", score - at_random),
+            job.check_rate("cheap_score", f"score of {self.model} alone", cheap),
+            job.check_rate("dear_score", f"score of {self.dear} alone", dear),
         ]
 
     def _chart(self, rows: Rows) -> XYChart:
@@ -151,7 +155,7 @@ class Route(Policy):
         return XYChart("Score against cost on held-out items", series, "mean cost of an item", "score")
 
 
-def _both_models(job: Job, columns: list[str]) -> tuple[Rows, bool]:
+def _load_both_models(job: FitJob, columns: list[str]) -> tuple[Rows, bool]:
     """The cheap model's rows with the expensive one's score and cost, and whether a feature comes from its reply."""
     options = job.options
     scores = load_scores(job.source, options, names=[options.cheap or "", options.dear or ""])

@@ -17,7 +17,7 @@ _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
-class CalibrationError:
+class CalibrationEstimate:
     """`floor` is what a perfectly calibrated model with these confidences scores on average."""
 
     value: float
@@ -51,7 +51,7 @@ def smooth_ece(p: Floats, y: Floats, w: Floats | None = None) -> float:
 
 def calibration_error(
     p: Floats, y: Floats, w: Floats | None = None, *, design_effect: float = 1.0, alpha: float = 0.05, seed: int = 0
-) -> CalibrationError:
+) -> CalibrationEstimate:
     """The smooth error, tested against outcomes redrawn from the confidences themselves.
 
     The error is a norm, so noise moves it by at most the noise's own norm, which gives the interval. For rows that
@@ -64,7 +64,7 @@ def calibration_error(
     size = _cells_for(max(value, usual_floor))
     cells = equal_width_bins(p, size)
     # A draw's own fixed point is at least `value` exactly when its error at that width is.
-    null_errors = _errors(_spectrum(_redrawn(p, variances, size, _DRAWS, rng)), value)
+    null_errors = _errors(_spectrum(_simulate_residuals(p, variances, size, _DRAWS, rng)), value)
     residuals = np.bincount(cells, (y - p) * shares, size).astype(float)
     observed = float(_errors(_spectrum(residuals[None]), value)[0])
     reached = int(np.sum(null_errors >= observed - _ROUNDING))
@@ -73,8 +73,8 @@ def calibration_error(
         p_value = min(p_value, float(np.exp(-2 / variances.sum() * (observed - null_errors.mean()) ** 2)))
     noise = rng.standard_normal((_DRAWS, size)) * np.sqrt(np.bincount(cells, variances * (y - p) ** 2, size))
     reach = float(np.quantile([_errors(_spectrum(noise), value), null_errors], 1 - alpha, axis=1).max())
-    floor = float(_fixed_points(_redrawn(p, variances, _cells_for(usual_floor), _FLOOR_DRAWS, rng)).mean())
-    return CalibrationError(value, max(value - reach, 0.0), min(value + reach, 1.0), floor, p_value)
+    floor = float(_fixed_points(_simulate_residuals(p, variances, _cells_for(usual_floor), _FLOOR_DRAWS, rng)).mean())
+    return CalibrationEstimate(value, max(value - reach, 0.0), min(value + reach, 1.0), floor, p_value)
 
 
 def binned_bound(p: Floats, y: Floats, units: float, alpha: float, w: Floats | None = None) -> float:
@@ -104,7 +104,7 @@ def _cells_for(width: float) -> int:
     return 8 * int(np.ceil(_CELLS_TO_A_WIDTH / max(width, _CELLS_TO_A_WIDTH / CELLS) / 8))
 
 
-def _redrawn(p: Floats, variances: Floats, size: int, draws: int, rng: np.random.Generator) -> Floats:
+def _simulate_residuals(p: Floats, variances: Floats, size: int, draws: int, rng: np.random.Generator) -> Floats:
     """The residuals in each of `size` cells, with outcomes drawn from the confidences."""
     cells = equal_width_bins(p, size)
     counts, expected, spread = (np.bincount(cells, x, size) for x in (None, p, variances))

@@ -19,7 +19,7 @@ def log_odds(p: Floats) -> Floats:
     return np.asarray(special.logit(np.clip(p, 1e-12, 1 - 1e-12)))
 
 
-def margin_ranking(x: Floats, y: Floats, rng: np.random.Generator) -> Floats:
+def fit_margin_ranking(x: Floats, y: Floats, rng: np.random.Generator) -> Floats:
     """The intercept and weights of a confidence C that puts right answers above wrong ones by a learned margin.
 
     The loss, after margin-adaptive confidence ranking, is softplus((margin - C⁺ + C⁻) / 0.1) over sampled pairs,
@@ -46,7 +46,7 @@ def margin_ranking(x: Floats, y: Floats, rng: np.random.Generator) -> Floats:
     return np.asarray(found.x[1:])
 
 
-def mixture_weights(chances: Floats, y: Floats) -> Floats:
+def fit_mixture_weights(chances: Floats, y: Floats) -> Floats:
     """Weights that sum to 1, from the non-negative mix of the columns with the least squared error."""
     from scipy import optimize
 
@@ -55,7 +55,7 @@ def mixture_weights(chances: Floats, y: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Probed:
+class ProbePredictions:
     """Out-of-fold probabilities: from the view that each fold chose, and from each view (a layer and pooling)."""
 
     chances: Floats
@@ -70,7 +70,7 @@ def balanced_folds(y: Floats, units: Codes, rng: np.random.Generator) -> Codes:
     return np.asarray(np.argsort(np.lexsort((rng.random(len(shares)), shares)))[unit_of] % FOLDS)
 
 
-def cross_validated_probe(views: Floats, y: Floats, folds: Codes) -> Probed:
+def cross_validated_probe(views: Floats, y: Floats, folds: Codes) -> ProbePredictions:
     """Ridge probes on a views-by-rows-by-features array. The view and the ridge are chosen within each training set."""
     chances, by_view, chosen = np.empty(len(y)), np.empty((len(views), len(y))), []
     for fold in np.unique(folds):
@@ -79,7 +79,7 @@ def cross_validated_probe(views: Floats, y: Floats, folds: Codes) -> Probed:
         by_view[:, held] = [predicted for _, predicted in fits]
         chosen.append(int(np.argmin([loss for loss, _ in fits])))
         chances[held] = by_view[chosen[-1], held]
-    return Probed(chances, by_view, chosen)
+    return ProbePredictions(chances, by_view, chosen)
 
 
 def _ridge_probe(x: Floats, y: Floats, new: Floats) -> tuple[float, Floats]:

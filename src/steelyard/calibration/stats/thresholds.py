@@ -43,7 +43,7 @@ def selective_threshold(
     strict threshold does not end the search. With `clusters` the tests are approximate.
     """
     values, kept, wrong = risk_coverage(p, y)
-    steps, budgets = _tested(kept, error, alpha)
+    steps, budgets = _test_schedule(kept, error, alpha)
     effects = _design_effects(p, y, values[steps], clusters, alpha)
     found, level = None, 0.0
     for step, budget, effect in zip(steps, budgets, effects, strict=True):
@@ -57,7 +57,7 @@ def selective_threshold(
 
 
 @dataclass(frozen=True)
-class Miss:
+class NearestMiss:
     """The start that came nearest to passing. `needed` rows like these would pass about four times in five."""
 
     kept: int
@@ -65,10 +65,10 @@ class Miss:
     needed: int | None
 
 
-def nearest_miss(p: Floats, y: Floats, error: float, alpha: float, clusters: Codes | None = None) -> Miss:
+def nearest_miss(p: Floats, y: Floats, error: float, alpha: float, clusters: Codes | None = None) -> NearestMiss:
     """Explain why no threshold passed. More rows would not help if the error is too high at every start."""
     values, kept, wrong = risk_coverage(p, y)
-    steps, budgets = _tested(kept, error, alpha)
+    steps, budgets = _test_schedule(kept, error, alpha)
     steps, budgets = steps[budgets > 0], budgets[budgets > 0]
     effects = _design_effects(p, y, values[steps], clusters, alpha)
     misses, fewest = [], fewest_for_risk(error, alpha)
@@ -79,7 +79,7 @@ def nearest_miss(p: Floats, y: Floats, error: float, alpha: float, clusters: Cod
         elif rate < error:
             spreads = special.ndtri([1 - budget, 0.8]) @ np.sqrt([error * (1 - error), rate * (1 - rate)])
             needed = max(math.ceil((spreads / (error - rate)) ** 2 * effect * len(p) / kept[step]), fewest, len(p) + 1)
-        misses.append(Miss(int(kept[step]), int(wrong[step]), needed))
+        misses.append(NearestMiss(int(kept[step]), int(wrong[step]), needed))
     return min(misses, key=lambda miss: (miss.needed or math.inf, miss.wrong / miss.kept))
 
 
@@ -106,7 +106,7 @@ def _design_effects(p: Floats, y: Floats, thresholds: Floats, clusters: Codes | 
     return np.array([(1 + max(own, overall) * others) * few for own, others, few in parts])
 
 
-def _tested(kept: Floats, error: float, alpha: float) -> tuple[Codes, Floats]:
+def _test_schedule(kept: Floats, error: float, alpha: float) -> tuple[Codes, Floats]:
     """The places in `kept` to test, in order, and the alpha that each has of its own."""
     n = int(kept[-1])
     grid = np.searchsorted(kept, np.linspace(first_tested(n, error, alpha), n, _STEPS))
@@ -120,21 +120,21 @@ def conformal_rank(n: int, error: float) -> int:
     return min(math.floor(error * (n + 1) + _ROUNDING), n)
 
 
-def conformal_ceiling(values: Floats, error: float) -> float | None:
-    """What a new value exceeds with chance at most `error`. None if there are too few values to tell."""
+def conformal_threshold(values: Floats, error: float) -> float | None:
+    """The threshold that a new value exceeds with chance at most `error`. None if there are too few values to tell."""
     k = conformal_rank(len(values), error)
     return float(np.sort(values)[-k]) if k else None
 
 
-def shifted_ceiling(values: Floats, groups: Codes, shares: Floats, error: float) -> float | None:
-    """`conformal_ceiling` for a new value that comes from group g with chance shares[g]."""
+def shifted_threshold(values: Floats, groups: Codes, shares: Floats, error: float) -> float | None:
+    """`conformal_threshold` for a new value that comes from group g with chance shares[g]."""
     order = np.argsort(values)
     covered = np.cumsum((shares / (np.bincount(groups, minlength=len(shares)) + 1))[groups[order]])
     enough = covered >= 1 - error - _ROUNDING
     return float(values[order[enough.argmax()]]) if enough.any() else None
 
 
-def tolerance_ceiling(values: Floats, error: float, alpha: float) -> float | None:
+def tolerance_threshold(values: Floats, error: float, alpha: float) -> float | None:
     """With chance 1 - alpha, at most `error` of new values exceed this (Wilks, 1941)."""
     allowed = int(np.sum(special.bdtr(np.arange(len(values)), len(values), error) <= alpha))
     return float(np.sort(values)[-allowed]) if allowed else None
@@ -167,7 +167,7 @@ def robust_mean(x: Floats, radius: float) -> float:
     return min(float(optimize.minimize_scalar(dual, bounds=(-12, 12), method="bounded").fun), top)
 
 
-def online_reuse(buckets: Codes, right: Floats, error: float, rng: np.random.Generator) -> Floats:
+def replay_online_cache(buckets: Codes, right: Floats, error: float, rng: np.random.Generator) -> Floats:
     """Replay a cache that starts with no knowledge and learns only from its misses, after vCache. 1 marks a hit.
 
     A request is a hit with the largest chance that keeps its own chance of a wrong hit at `error`, under a

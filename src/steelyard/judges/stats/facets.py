@@ -13,7 +13,7 @@ MOST_CATEGORIES = 11
 
 
 @dataclass(frozen=True)
-class Placed:
+class SystemLevels:
     """Each system's level, and each cluster's share of its error, as a clusters-by-systems array."""
 
     levels: Floats
@@ -36,10 +36,10 @@ class Placed:
 
 
 @dataclass(frozen=True)
-class Ruler:
+class RaschFit:
     """`difficulty` is by item. `severity`, `infit` and `outfit` are by rater; a fit near 1 is as the model expects."""
 
-    systems: Placed
+    systems: SystemLevels
     difficulty: Floats
     severity: Floats
     infit: Floats
@@ -56,7 +56,7 @@ def categories(values: Floats) -> Codes:
     return np.unique(cut, return_inverse=True)[1]
 
 
-def fit_ruler(y: Codes, systems: Codes, items: Codes, raters: Codes, clusters: Codes) -> Ruler:
+def fit_rasch(y: Codes, systems: Codes, items: Codes, raters: Codes, clusters: Codes) -> RaschFit:
     """Fit P(y <= k) = sigmoid(c_k - (level - difficulty - severity)) with normal priors, by Newton's method.
 
     All codes are dense from 0, `y` has at least two values, and items lie within clusters. Errors are a sandwich,
@@ -97,11 +97,11 @@ def fit_ruler(y: Codes, systems: Codes, items: Codes, raters: Codes, clusters: C
     by_cluster = sparse.csr_array((np.ones(len(y)), (clusters, np.arange(len(y))))) @ scores[:, :shared]
     levels, severity, difficulty = np.split(x, starts[1:4])[1:]
     influence = by_cluster @ np.linalg.inv(reduced)[:, cuts : starts[2]]
-    fits = _fits(y, levels[systems] - severity[raters] - difficulty[items], x[:cuts], raters)
-    return Ruler(Placed(levels - levels.mean(), influence), difficulty, severity - severity.mean(), *fits)
+    fits = _infit_and_outfit(y, levels[systems] - severity[raters] - difficulty[items], x[:cuts], raters)
+    return RaschFit(SystemLevels(levels - levels.mean(), influence), difficulty, severity - severity.mean(), *fits)
 
 
-def place(y: Codes, systems: Codes, offsets: Floats, levels: Floats, clusters: Codes) -> Placed:
+def place_systems(y: Codes, systems: Codes, offsets: Floats, levels: Floats, clusters: Codes) -> SystemLevels:
     """Place each system on the scale from one rater's ratings, with thresholds linked on the other systems alone.
 
     `offsets` is what each rating's item and rater add to the system's level. The rater's own thresholds absorb
@@ -121,7 +121,7 @@ def place(y: Codes, systems: Codes, offsets: Floats, levels: Floats, clusters: C
         influence[:, system] = np.bincount(clusters[own], shares, len(influence))
         # A move away from the other systems is count / (count - 1) times the move away from the mean of all.
         placed[system] = levels[system] + move * (count - 1) / count
-    return Placed(placed - placed.mean(), influence)
+    return SystemLevels(placed - placed.mean(), influence)
 
 
 def fidelity(judged: Floats, human: Floats) -> float:
@@ -152,7 +152,7 @@ def _solve(logits: Floats, above: Floats, start: Floats) -> Floats:
     return shift
 
 
-def _fits(y: Codes, where: Floats, cuts: Floats, raters: Codes) -> tuple[Floats, Floats]:
+def _infit_and_outfit(y: Codes, where: Floats, cuts: Floats, raters: Codes) -> tuple[Floats, Floats]:
     above = special.expit(where[:, None] - cuts)
     mean = above.sum(axis=1)
     variance = np.maximum(above @ (2 * np.arange(len(cuts)) + 1) - mean**2, 1e-9)

@@ -10,8 +10,8 @@ import polars as pl
 
 from steelyard.analysis.sources import Source, column_named, load, narrow, store_folder
 from steelyard.formats.rows import read_frame
-from steelyard.judges.scales import list_rater_counts, on_scale
-from steelyard.judges.storage import holds
+from steelyard.judges.scales import drop_off_scale, list_rater_counts
+from steelyard.judges.storage import has_rows
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list
@@ -31,7 +31,7 @@ _TEXT = ("task", "step", "criterion", "kind", "rater", "rubric", "judge_version"
 
 
 @dataclass(frozen=True)
-class Part:
+class JudgeRows:
     """One judge's rows for one criterion, and the human rows to compare them with."""
 
     rater: str
@@ -41,7 +41,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Opinions:
+class VerdictTable:
     """Rows with the `UNIT` columns, `rater`, `human`, `criterion`, `unit_of` (the cluster) and `value`.
 
     A vote's value is 1 if `model` won, and `flipped` says that `other` was shown first. An unusable value is null.
@@ -53,59 +53,59 @@ class Opinions:
     bounds: Bounds | None
     notices: tuple[Notice, ...]
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self) -> Iterator[JudgeRows]:
         """Split by judge and criterion. Human rows with no criterion are compared with a judge's overall rating."""
         human = self.table.filter("human")
         named = human.partition_by("criterion", as_dict=True)
         judged = self.table.filter(~pl.col("human")).partition_by("rater", "criterion", as_dict=True)
         for (rater, criterion), rows in judged.items():
             if criterion is None and set(named) - {(None,)}:
-                yield from (Part(rater, name, rows, own) for (name,), own in named.items())
+                yield from (JudgeRows(rater, name, rows, own) for (name,), own in named.items())
                 continue
             rubric = rows["rubric"][0]
             keys = {(criterion,), (None if rubric is None or rubric.startswith(f"{criterion}@") else criterion,)}
             matching = [own for key, own in named.items() if key in keys]
-            yield Part(rater, criterion, rows, pl.concat(matching) if matching else human.clear())
+            yield JudgeRows(rater, criterion, rows, pl.concat(matching) if matching else human.clear())
 
 
-def load_opinions(
+def load_verdicts(
     source: Source,
     options: SourceOptions,
     *,
     kind: Literal["ratings", "votes"] | None = None,
     judges: Any = None,
     criterion: str | None = None,
-) -> Opinions:
+) -> VerdictTable:
     """Read ratings or votes. `judges` names the raters to treat as judges; otherwise `kind` tells them apart."""
     if kind not in (None, "ratings", "votes"):
         raise InputError(f"--table is ratings or votes, not {kind!r}.")
     sources = as_list(source) or [None]
-    kind = kind or _detected(sources, options)
-    loaded = load([_unprompted(one, kind, options) for one in sources], kind, options)
+    kind = kind or _detect_kind(sources, options)
+    loaded = load([_drop_viewer_corrections(one, kind, options) for one in sources], kind, options)
     table, notices = narrow(loaded.table, options), list(loaded.notices)
     table = table.with_columns(
         (pl.col(name) if name in table.columns else pl.lit(None)).cast(pl.String).replace("", None).alias(name)
         for name in _TEXT
     )
-    table = _who(table.with_columns(pl.col("rater").fill_null("unnamed")), as_list(judges))
-    table = _votes(table) if kind == "votes" else _ratings(table)
+    table = _mark_humans(table.with_columns(pl.col("rater").fill_null("unnamed")), as_list(judges))
+    table = _prepare_votes(table) if kind == "votes" else _prepare_ratings(table)
     if table.filter("human")["task"].is_null().all() or table.filter(~pl.col("human"))["task"].is_null().all():
-        table = _one_task(table)
+        table = _fill_task(table)
     table = table.with_columns(pl.col("task", "step", "other").fill_null(""))
-    table = _current(_clustered(_criterion(table, criterion), options), notices)
-    _name_missing(table, kind, notices)
+    table = _drop_outdated(_add_clusters(_select_criterion(table, criterion), options), notices)
+    _warn_of_missing(table, kind, notices)
     bounds = None
     if kind == "ratings":
-        table, bounds = on_scale(table, options.bounds, notices)
-    return Opinions(kind, table, bounds, tuple(notices))
+        table, bounds = drop_off_scale(table, options.bounds, notices)
+    return VerdictTable(kind, table, bounds, tuple(notices))
 
 
-def codes(table: pl.DataFrame, *columns: str) -> Codes:
+def dense_codes(table: pl.DataFrame, *columns: str) -> Codes:
     """Dense codes from 0, in the order of the values."""
     return table.select(pl.struct(columns).rank("dense")).to_series().to_numpy().astype(np.intp) - 1
 
 
-def _unprompted(source: Any, kind: Kind, options: SourceOptions) -> Any:
+def _drop_viewer_corrections(source: Any, kind: Kind, options: SourceOptions) -> Any:
     """Drop a store's corrections from the viewer (the rows that name a run): they are neither blind nor random."""
     if kind == "votes" or store_folder(source, options) is None:
         return source
@@ -119,7 +119,7 @@ def _unprompted(source: Any, kind: Kind, options: SourceOptions) -> Any:
     return Loaded(table.filter(pl.col("run").is_null()), (Notice("corrections_left_out", message),))
 
 
-def _detected(sources: Sequence[Any], options: SourceOptions) -> Kind:
+def _detect_kind(sources: Sequence[Any], options: SourceOptions) -> Kind:
     for one in sources:
         if store_folder(one, options) is None:
             if isinstance(one, str | Path) and not Path(one).is_file():
@@ -132,10 +132,10 @@ def _detected(sources: Sequence[Any], options: SourceOptions) -> Kind:
         return "ratings"
     with Store(folder) as store:
         kinds: list[Kind] = ["ratings", "votes"]
-        return max(kinds, key=lambda kind: (holds(store, kind, checked=True), holds(store, kind)))
+        return max(kinds, key=lambda kind: (has_rows(store, kind, checked=True), has_rows(store, kind)))
 
 
-def _who(table: pl.DataFrame, judges: Sequence[str]) -> pl.DataFrame:
+def _mark_humans(table: pl.DataFrame, judges: Sequence[str]) -> pl.DataFrame:
     kind, raters = table["kind"].str.to_lowercase().replace({"judge": "model"}), table["rater"]
     if wrong := set(kind.drop_nulls().unique()) - {"human", "model"}:
         raise InputError(f"The column kind holds {listing(sorted(wrong))}. A rater's kind is human or model.")
@@ -159,7 +159,7 @@ def _who(table: pl.DataFrame, judges: Sequence[str]) -> pl.DataFrame:
     return table.filter(pl.col("human") | pl.col("rater").is_in(judges)) if judges else table
 
 
-def _ratings(table: pl.DataFrame) -> pl.DataFrame:
+def _prepare_ratings(table: pl.DataFrame) -> pl.DataFrame:
     _refuse_first(table["rating"], (table["rating"].abs() > LARGEST).fill_null(False), f"within ±{LARGEST:g}")
     table = table.with_columns(value=pl.col("rating"), flipped=False, other=pl.lit(None, pl.String))
     if GOLD not in table.columns:
@@ -172,7 +172,7 @@ def _ratings(table: pl.DataFrame) -> pl.DataFrame:
     return _with_gold(table, values)
 
 
-def _votes(table: pl.DataFrame) -> pl.DataFrame:
+def _prepare_votes(table: pl.DataFrame) -> pl.DataFrame:
     if "item" not in table.columns or table["item"].has_nulls():
         raise InputError(
             "Every vote needs an item, so that a judge's vote can be matched with others on the same pair."
@@ -203,7 +203,7 @@ def _with_gold(table: pl.DataFrame, values: pl.Series) -> pl.DataFrame:
     return pl.concat([table, gold.unique([*UNIT, "criterion", "reply"], keep="last", maintain_order=True)])
 
 
-def _one_task(table: pl.DataFrame) -> pl.DataFrame:
+def _fill_task(table: pl.DataFrame) -> pl.DataFrame:
     """A sheet of human ratings often leaves the task out. That is safe while no id is in two tasks."""
     if table.select((pl.col("task").drop_nulls().n_unique().over("item") > 1).any()).item():
         if table["task"].has_nulls():
@@ -212,7 +212,7 @@ def _one_task(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(pl.col("task").max().over("item"))
 
 
-def _criterion(table: pl.DataFrame, name: str | None) -> pl.DataFrame:
+def _select_criterion(table: pl.DataFrame, name: str | None) -> pl.DataFrame:
     if name is None:
         return table
     if name not in (known := table["criterion"].drop_nulls().unique(maintain_order=True)):
@@ -220,7 +220,7 @@ def _criterion(table: pl.DataFrame, name: str | None) -> pl.DataFrame:
     return table.filter((pl.col("criterion") == name) | pl.col("criterion").is_null())
 
 
-def _clustered(table: pl.DataFrame, options: SourceOptions) -> pl.DataFrame:
+def _add_clusters(table: pl.DataFrame, options: SourceOptions) -> pl.DataFrame:
     item = pl.concat_str("task", "item", separator="\0")
     named = options.cluster or ("cluster" if "cluster" in table.columns else "none")
     if named == "none":
@@ -229,7 +229,7 @@ def _clustered(table: pl.DataFrame, options: SourceOptions) -> pl.DataFrame:
     return table.with_columns(unit_of=pl.coalesce(cluster, item))
 
 
-def _current(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
+def _drop_outdated(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     """Leave out verdicts under an older text of a rubric, and human ratings of replies that were since replaced."""
     human = pl.col("human")
     if table["rubric"].is_not_null().any():
@@ -247,7 +247,7 @@ def _current(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     return table
 
 
-def _name_missing(table: pl.DataFrame, kind: Kind, notices: list[Notice]) -> None:
+def _warn_of_missing(table: pl.DataFrame, kind: Kind, notices: list[Notice]) -> None:
     missing = table.filter(pl.col("value").is_null())
     if len(missing):
         names = list_rater_counts(missing)

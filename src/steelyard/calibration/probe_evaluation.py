@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steelyard.calibration.confidence.result import Gap
+from steelyard.calibration.confidence.result import MetricDifference
 from steelyard.calibration.stats.calibration import smooth_ece
 from steelyard.calibration.stats.discrimination import Statistic, auroc, auroc_interval, base_rate_euro, euro
 from steelyard.calibration.stats.learning import balanced_folds, cross_validated_probe
@@ -20,7 +20,7 @@ _OVERLAP = np.sqrt(2)
 
 
 @dataclass(frozen=True)
-class Predictor:
+class PredictorMetrics:
     auroc: float
     low: float | None
     high: float | None
@@ -30,7 +30,7 @@ class Predictor:
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerAuroc:
     """`chosen` counts the folds whose training items preferred this view."""
 
     layer: int
@@ -43,10 +43,10 @@ class Layer:
 class ProbeFindings:
     """`lead` is the probe's AUROC minus the baseline's."""
 
-    probe: Predictor
-    baseline: Predictor
-    lead: Gap
-    layers: Sequence[Layer]
+    probe: PredictorMetrics
+    baseline: PredictorMetrics
+    lead: MetricDifference
+    layers: Sequence[LayerAuroc]
     chances: Floats
 
 
@@ -59,7 +59,7 @@ def check_classes(y: Floats, units: Codes, label: str) -> None:
         )
 
 
-def judge_probes(
+def evaluate_probes(
     vectors: Floats,
     views: Sequence[tuple[int, str]],
     baseline: Floats,
@@ -79,15 +79,15 @@ def judge_probes(
         found, gain = auroc_interval(areas[-1], y, units, alpha), euro(p, y) - base_rate_euro(y)
         brier = float(np.mean((p - y) ** 2))
         predictors.append(
-            Predictor(area.value, finite(found.low), finite(found.high), brier, smooth_ece(p, y), gain.value)
+            PredictorMetrics(area.value, finite(found.low), finite(found.high), brier, smooth_ece(p, y), gain.value)
         )
-    lead = Gap.of(areas[0] - areas[1], units, alpha)
+    lead = MetricDifference.of(areas[0] - areas[1], units, alpha)
     return ProbeFindings(
         probe=predictors[0],
         baseline=predictors[1],
         lead=lead.decided(np.nan if lead.p is None else lead.p, alpha),
         layers=[
-            Layer(*view, auroc(probed.by_view[index], y).value, probed.chosen.count(index))
+            LayerAuroc(*view, auroc(probed.by_view[index], y).value, probed.chosen.count(index))
             for index, view in enumerate(views)
         ],
         chances=probed.chances,

@@ -12,7 +12,7 @@ from steelyard.stats.paired import paired_differences
 
 
 @dataclass(frozen=True, kw_only=True)
-class Effect:
+class BiasEffect:
     """The size of one judge's bias, over `n` items or clusters, as a share of the scale or of wins. 0 is fair.
 
     It is `undecided` where the verdicts fit both a biased judge and a fair one with less noise than the reference.
@@ -31,19 +31,19 @@ class Effect:
     undecided: bool = False
 
 
-def measured(
+def estimate_effect(
     rater: str, bias: str, meaning: str, values: Floats, units: Sequence[str], alpha: float, *, either_way: bool = False
-) -> Effect:
+) -> BiasEffect:
     """Average within each unit, and test the mean. Unless `either_way`, only an effect above 0 counts."""
     known = ~np.isnan(values)
     if not known.any():
-        return Effect(rater=rater, bias=bias, meaning=meaning)
+        return BiasEffect(rater=rater, bias=bias, meaning=meaning)
     groups = np.unique(np.asarray(units)[known], return_inverse=True)[1]
     means = (np.bincount(groups, values[known]) / np.bincount(groups)).round(12)
     reach = max(float(np.abs(means).max()), 1)
     test = paired_differences(np.array([means, np.zeros_like(means)]), bounds=(0, reach), alpha=alpha)
     effect, p = float(test.diff[0]), finite(test.p[0])
-    return Effect(
+    return BiasEffect(
         rater=rater,
         bias=bias,
         meaning=meaning,
@@ -55,7 +55,7 @@ def measured(
     )
 
 
-def adjusted(effects: Sequence[Effect], alpha: float) -> list[Effect]:
+def adjust_effects(effects: Sequence[BiasEffect], alpha: float) -> list[BiasEffect]:
     """Holm's correction over each judge's tests, so that a fair judge is accused with a chance of at most alpha."""
     result = []
     for rater in dict.fromkeys(effect.rater for effect in effects):

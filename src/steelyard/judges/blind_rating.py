@@ -9,11 +9,11 @@ import polars as pl
 
 from steelyard.analysis.sources import Source
 from steelyard.engine.replies import load_replies
-from steelyard.judges import showing
-from steelyard.judges.recipes import reduced
+from steelyard.judges import judge_input
+from steelyard.judges.recipes import combine_criteria
 from steelyard.judges.rubric import Criterion, Rubric, load_rubric
-from steelyard.judges.storage import find_store, get_note, keys_of, put_notes, refile_judgements
-from steelyard.judges.tables import Part
+from steelyard.judges.storage import find_store, get_note, list_keys, put_notes, replace_judgements
+from steelyard.judges.verdict_table import JudgeRows
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError
 from steelyard.records.jsonio import digest
@@ -22,13 +22,13 @@ from steelyard.store.database import Store, is_store
 
 
 @dataclass(frozen=True)
-class Picked:
+class PickedItem:
     task: str
     item: str
 
 
 @dataclass(frozen=True)
-class Sheet:
+class RatingForm:
     """All that the person sees of one reply. `key` is a hash, which gives nothing away."""
 
     key: str
@@ -39,22 +39,24 @@ class Sheet:
 
 
 @dataclass(frozen=True)
-class Queue:
+class RatingQueue:
     """One person's progress. `last` is the key of their latest rating, which they may give again."""
 
     done: int
     total: int
-    sheet: Sheet | None
+    sheet: RatingForm | None
     last: str | None
 
 
-def pick_items(judged: pl.DataFrame, count: int, seed: int) -> list[Picked]:
+def pick_items(judged: pl.DataFrame, count: int, seed: int) -> list[PickedItem]:
     """A seeded random sample that ignores the ratings. A larger one contains a smaller one."""
     items = sorted(judged.select("task", "item").unique().rows(), key=lambda key: digest(["rate", seed, *key]))
-    return [Picked(*key) for key in items[:count]]
+    return [PickedItem(*key) for key in items[:count]]
 
 
-def assign(part: Part, picked: Sequence[Picked], source: Source, options: SourceOptions, seed: int) -> int:
+def queue_replies(
+    part: JudgeRows, picked: Sequence[PickedItem], source: Source, options: SourceOptions, seed: int
+) -> int:
     """Queue every model's reply to the picked items, where the store holds them, in place of the last queue."""
     folder = find_store(source, options)
     version = part.judged["rubric"][0]
@@ -69,7 +71,7 @@ def assign(part: Part, picked: Sequence[Picked], source: Source, options: Source
         episodes = (episode for replies in load_replies(folder, options) for _, episode in replies.episodes)
         for episode in episodes:
             unit = episode.item.task, episode.item.id, episode.model
-            if unit[:2] in places and (*unit, showing.reply_mark(episode)) in judged:
+            if unit[:2] in places and (*unit, judge_input.reply_hash(episode)) in judged:
                 # An item's replies come together in a random order; of a model's samples, one is drawn.
                 order = places[unit[:2]], digest([seed, unit, episode.sample, episode.item.variant])
                 if unit not in chosen or order < chosen[unit][0]:
@@ -79,21 +81,21 @@ def assign(part: Part, picked: Sequence[Picked], source: Source, options: Source
     return len(notes)
 
 
-def queue_of(folder: Path, rater: str, again: str | None = None) -> Queue:
+def load_queue(folder: Path, rater: str, again: str | None = None) -> RatingQueue:
     """The next reply that `rater` has not rated, or the one whose key is `again`."""
     if not is_store(folder):
-        return Queue(0, 0, None, None)
+        return RatingQueue(0, 0, None, None)
     with Store(folder) as store:
-        keys, prefix = keys_of(store, "assignment"), _prefix(rater)
-        rated = (key.removeprefix(prefix).partition(":")[0] for key in keys_of(store, "ratings", prefix))
+        keys, prefix = list_keys(store, "assignment"), _prefix(rater)
+        rated = (key.removeprefix(prefix).partition(":")[0] for key in list_keys(store, "ratings", prefix))
         done = dict.fromkeys(filter(set(keys).__contains__, rated))
         key = again if again in keys else next((key for key in keys if key not in done), None)
         note = get_note(store, "assignment", key) if key else None
     sheet = None
     if key and note:
         questions = [criterion["question"] for criterion in note["criteria"]]
-        sheet = Sheet(key, note["shown"], note["rubric"]["instructions"], questions, note["rubric"]["scale"])
-    return Queue(len(done), len(keys), sheet, next(reversed(done), None))
+        sheet = RatingForm(key, note["shown"], note["rubric"]["instructions"], questions, note["rubric"]["scale"])
+    return RatingQueue(len(done), len(keys), sheet, next(reversed(done), None))
 
 
 def save_rating(folder: Path, rater: str, key: str, labels: Sequence[str]) -> None:
@@ -110,12 +112,12 @@ def save_rating(folder: Path, rater: str, key: str, labels: Sequence[str]) -> No
         values = [rubric.values[rubric.scale.index(one)] for one in labels]
         low, high = rubric.values[0], rubric.values[-1]
         shares = [((value - low) / (high - low), one["weight"]) for value, one in zip(values, criteria, strict=True)]
-        ratings = {rubric.name: low + (reduced(shares, rubric.reduce) or 0) * (high - low)}
+        ratings = {rubric.name: low + (combine_criteria(shares, rubric.reduce) or 0) * (high - low)}
         if rubric.reports_criteria:
             ratings |= {one["name"]: value for value, one in zip(values, criteria, strict=True)}
         shared = note["row"] | {"rater": rater, "kind": "human", "scale_low": low, "scale_high": high}
         rows = [shared | {"criterion": name, "rating": rating} for name, rating in ratings.items()]
-        refile_judgements(store, "ratings", {_prefix(rater) + key: rows})
+        replace_judgements(store, "ratings", {_prefix(rater) + key: rows})
 
 
 def _prefix(rater: str) -> str:
@@ -124,8 +126,8 @@ def _prefix(rater: str) -> str:
 
 def _assignment(episode: Episode, rubric: Rubric) -> Mapping[str, Any]:
     criteria, reply = list(rubric.criteria_for(episode.item)), episode.text
-    if rubric.recipe in ("steps", "guidelines") and (parts := showing.steps(episode)):
-        reply = showing.numbered(parts)
+    if rubric.recipe in ("steps", "guidelines") and (parts := judge_input.split_steps(episode)):
+        reply = judge_input.number_steps(parts)
         if rubric.recipe == "guidelines" or tuple(criteria) == rubric.criteria:
             criteria = [
                 Criterion(question=f"Step {step}: {one.question}", weight=one.weight)
@@ -134,8 +136,8 @@ def _assignment(episode: Episode, rubric: Rubric) -> Mapping[str, Any]:
             ]
     item = episode.item
     return {
-        "row": {"task": item.task, "item": item.id, "model": episode.model, "reply": showing.reply_mark(episode)},
-        "shown": [*showing.background(episode, rubric), ("reply", reply)],
+        "row": {"task": item.task, "item": item.id, "model": episode.model, "reply": judge_input.reply_hash(episode)},
+        "shown": [*judge_input.background(episode, rubric), ("reply", reply)],
         "criteria": [one.model_dump(include={"name", "question", "weight"}) for one in criteria],
         "rubric": rubric.model_dump(),
     }

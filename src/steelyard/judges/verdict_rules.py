@@ -3,26 +3,26 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from steelyard.judges.checks import Check
+from steelyard.judges.checks import JudgeCheck
 from steelyard.records.display import counted, percent
 
 FEWEST_TO_JUDGE, FEWEST_TO_USE = 10, 30
 # Agreement must stand this many standard errors above 0, so that a random judge is almost never let through.
-CLEAR_OF_CHANCE = 3
+ERRORS_ABOVE_CHANCE = 3
 # How far below people's own agreement is still "about as well", and the bar where theirs is unknown.
 SLACK, BAR = 0.1, 0.7
 LEAST_FIDELITY = 0.8
 MOST_MISSING = 0.05
-MOST_LEAN = 0.1
+MOST_POSITION_BIAS = 0.1
 
 
-def ruled(check: Check) -> Check:
+def decide_verdict(check: JudgeCheck) -> JudgeCheck:
     if refusal := next(_refusals(check), None):
         return replace(check, verdict="refuse", reason=refusal)
-    if doubts := list(_doubts(check)):
+    if doubts := list(_warnings(check)):
         return replace(check, verdict="warn", reason=" ".join(doubts))
     name, value, theirs = _agreement(check)
-    reason = f"It agrees with {_them(check)} at {name} {value:.2f}"
+    reason = f"It agrees with {_reference_name(check)} at {name} {value:.2f}"
     if theirs is not None:
         reason += f", where they reach {theirs:.2f} among themselves"
     if check.margins and check.margins.separated:
@@ -30,33 +30,33 @@ def ruled(check: Check) -> Check:
     return replace(check, verdict="use", reason=f"{reason}.")
 
 
-def figure_of(check: Check) -> str:
+def deciding_statistic(check: JudgeCheck) -> str:
     """The agreement figure that decides. Ranks ignore leniency, which cannot change an order of models."""
     return "kappa" if check.scale is None else "spearman"
 
 
-def _agreement(check: Check) -> tuple[str, float, float | None]:
-    name, people = figure_of(check), check.people
+def _agreement(check: JudgeCheck) -> tuple[str, float, float | None]:
+    name, people = deciding_statistic(check), check.people
     theirs = getattr(people, name) if people and people.n >= FEWEST_TO_JUDGE else None
     return name.replace("spearman", "Spearman"), getattr(check, name) or 0.0, theirs
 
 
-def _them(check: Check) -> str:
+def _reference_name(check: JudgeCheck) -> str:
     return "the gold labels" if check.gold else "people"
 
 
-def _refusals(check: Check) -> Iterator[str]:
+def _refusals(check: JudgeCheck) -> Iterator[str]:
     if check.n < FEWEST_TO_JUDGE:
         yield f"Of its verdicts, {check.n} can be checked against a person's, and {FEWEST_TO_JUDGE} are needed."
     if check.constant:
         yield "It gives every reply the same verdict."
     name, value, _ = _agreement(check)
-    if getattr(check, figure_of(check)) is None:
+    if getattr(check, deciding_statistic(check)) is None:
         yield "People gave every reply the same rating, so there is nothing to check it against."
-    if check.intervals[figure_of(check)][0] is None:
+    if check.intervals[deciding_statistic(check)][0] is None:
         yield "The checked verdicts come from too few items or clusters to rule out chance."
-    if not value > CLEAR_OF_CHANCE * check.errors[figure_of(check)]:
-        yield f"Its agreement with {_them(check)} ({name} {value:.2f}) is not clearly above chance."
+    if not value > ERRORS_ABOVE_CHANCE * check.errors[deciding_statistic(check)]:
+        yield f"Its agreement with {_reference_name(check)} ({name} {value:.2f}) is not clearly above chance."
     if (margins := check.margins) is None:
         return
     if not margins.connected:
@@ -70,15 +70,15 @@ def _refusals(check: Check) -> Iterator[str]:
         )
 
 
-def _doubts(check: Check) -> Iterator[str]:
+def _warnings(check: JudgeCheck) -> Iterator[str]:
     name, value, theirs = _agreement(check)
     if theirs is not None and value < theirs - SLACK:
         yield f"It agrees with people less ({name} {value:.2f}) than they do with each other ({theirs:.2f})."
-    if check.people and theirs is not None and theirs <= 2 * check.people.errors[figure_of(check)]:
+    if check.people and theirs is not None and theirs <= 2 * check.people.errors[deciding_statistic(check)]:
         yield f"People hardly agree with each other ({name} {theirs:.2f}), so matching them shows little."
     if theirs is None and value < BAR:
         second = "" if check.gold else " A second person's ratings would show whether people do better."
-        yield f"Its agreement with {_them(check)} ({name} {value:.2f}) is under {BAR}.{second}"
+        yield f"Its agreement with {_reference_name(check)} ({name} {value:.2f}) is under {BAR}.{second}"
     if margins := check.margins:
         if not margins.pairs and not check.gold:
             yield "People rated only one model, so its margins between models are unchecked."
@@ -91,7 +91,7 @@ def _doubts(check: Check) -> Iterator[str]:
     if (scale := check.scale) and scale.levels < min(scale.human_levels, 5) / 2:
         yield f"It collapses the scale to {scale.levels:.1f} points, where people use {scale.human_levels:.1f}."
     orders = check.orders
-    if orders and orders.consistency is not None and abs((orders.first_shown or 0) - 0.5) > MOST_LEAN:
+    if orders and orders.consistency is not None and abs((orders.first_shown or 0) - 0.5) > MOST_POSITION_BIAS:
         yield f"It picks the reply shown first {percent(orders.first_shown)} of the time."
     if (lost := (check.missing + check.off_scale) / check.rows) > MOST_MISSING:
         yield f"{percent(lost)} of its verdicts are missing or off the scale."

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.sources import Source, load, narrow, store_folder
-from steelyard.calibration.confidence.answers import as_chances, in_percent, unit_codes
+from steelyard.calibration.answers import is_percentage, to_probabilities, unit_codes
 from steelyard.formats.columns import labels
 from steelyard.formats.content import read_content
 from steelyard.formats.frames import from_frame
@@ -99,15 +99,15 @@ class Rows:
         """Read a column as numbers, with NaN for a blank."""
         return read_numbers(self.sheet, self.column(name), self.options.decimal_mark).to_numpy()
 
-    def chances(self, name: str, *, percentages: bool = False) -> Floats:
+    def probabilities(self, name: str, *, percentages: bool = False) -> Floats:
         """Read probabilities. With `percentages`, every bare number is a percentage, however small."""
         values = pl.Series(self.numbers(name), nan_to_null=True)
         if percentages or not values.is_between(0, 1).all():
-            if in_percent(values):
+            if is_percentage(values):
                 self.percentages.add(name)
             places = f"{self.sheet.unit} " + self.sheet.frame[ROW].cast(pl.String)
             owner = f"{self.sheet.name}: the column {name!r}"
-            values = as_chances(values, places, owner, self.sheet.notices, percentages=percentages)
+            values = to_probabilities(values, places, owner, self.sheet.notices, percentages=percentages)
         return values.to_numpy()
 
     def from_percentages(self, name: str) -> "Rows":
@@ -118,9 +118,9 @@ class Rows:
         if np.all(bare <= 1) and np.any(bare % 1):
             message = f"The policy was fitted on percentages, so a {name} of 0.9 is 0.9%. If you mean 90%, write 90."
             self.warn("percentages", message)
-        return self.with_numbers({name: np.where(signed, values, self.chances(name, percentages=True))})
+        return self.with_numbers({name: np.where(signed, values, self.probabilities(name, percentages=True))})
 
-    def flags(self, name: str) -> Floats:
+    def binary(self, name: str) -> Floats:
         values = self.numbers(name)
         if (other := ~np.isnan(values) & (values != 0) & (values != 1)).any():
             raise self.sheet.error(pl.Series(other), f"the {name} is {values[other][0]:g}, not 1 or 0, true or false.")
@@ -135,13 +135,13 @@ class Rows:
         return unit_codes(pl.DataFrame({"item": items, **clusters}), "cluster" if cluster else None)
 
     def where(self, kept: Any) -> "Rows":
-        return self._holding(self.sheet.frame.filter(kept))
+        return self._with_frame(self.sheet.frame.filter(kept))
 
     def with_numbers(self, columns: dict[str, Floats]) -> "Rows":
         added = (pl.Series(self.find(name) or name, values, nan_to_null=True) for name, values in columns.items())
-        return self._holding(self.sheet.frame.with_columns(added))
+        return self._with_frame(self.sheet.frame.with_columns(added))
 
-    def complete(self, columns: dict[str, Floats]) -> "Rows":
+    def drop_missing(self, columns: dict[str, Floats]) -> "Rows":
         """Put these numbers in place of the columns, and drop the rows in which any is missing."""
         lacking = np.isnan(np.array(list(columns.values()))).any(axis=0)
         blanks = listing(name for name, values in columns.items() if np.isnan(values).any())
@@ -158,5 +158,5 @@ class Rows:
     def notices(self) -> tuple[Notice, ...]:
         return tuple(dict.fromkeys(self.sheet.notices))
 
-    def _holding(self, frame: pl.DataFrame) -> "Rows":
+    def _with_frame(self, frame: pl.DataFrame) -> "Rows":
         return Rows(replace(self.sheet, frame=frame), self.options, self.percentages)

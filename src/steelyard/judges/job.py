@@ -10,11 +10,11 @@ from steelyard.analysis.sources import Source, store_folder
 from steelyard.engine.calls import check_callable
 from steelyard.engine.replies import ReplySet, load_replies
 from steelyard.engine.session import Session
-from steelyard.judges.gold import CLAIMED, became_target, claimed, shown_as_reference
+from steelyard.judges.gold import GOLD_FIELD, became_target, move_targets_to_gold, warn_if_gold_shown
 from steelyard.judges.pairwise import BothOrders, Pair, check_comparable, judge_pair
 from steelyard.judges.panel import JudgeOptions, Panel, PanelOptions
 from steelyard.judges.recipes import Judgement, judge_reply
-from steelyard.judges.rows import Filed, rating_rows, vote_rows
+from steelyard.judges.rows import RowsByKey, rating_rows, vote_rows
 from steelyard.judges.rubric import Rubric, RubricSpec, choose_rubric
 from steelyard.models.catalog import Catalog
 from steelyard.records.episodes import Episode
@@ -28,7 +28,7 @@ Output = TypeVar("Output")
 
 
 @dataclass(frozen=True)
-class Docket:
+class JudgeJob:
     """Replies, judges and a rubric, resolved and checked, with nothing called or stored yet."""
 
     sets: Sequence[ReplySet]
@@ -51,10 +51,10 @@ class Docket:
             check_callable(model, options, model.settings | settings)
             if options.read == "likelihood" and not model.provider.scores_continuations:
                 raise InputError(f"{name} cannot score given text, as --read likelihood needs. Use an hf/ model.")
-        sets = [_limited(replies, options) for replies in load_replies(source, options)]
+        sets = [_sample_items(replies, options) for replies in load_replies(source, options)]
         files, column = [one for one in as_list(source) if store_folder(one, options) is None], gold
         if taken := gold and files and became_target(gold, sets[-1], files):  # the files' replies come last
-            sets[-1], column = claimed(sets[-1]), CLAIMED
+            sets[-1], column = move_targets_to_gold(sets[-1]), GOLD_FIELD
         items = [episode.item for replies in sets for _, episode in replies.episodes]
         if not items:
             raise InputError("There are no replies to judge.")
@@ -65,13 +65,13 @@ class Docket:
             raise InputError(f"--gold: the rubric {chosen.name} shows the column {gold} to the judge. Rename one.")
         notices = [notice for replies in sets for notice in replies.notices]
         if files and not taken and ("reference" in shown or chosen.recipe == "steps"):
-            notices += shown_as_reference(sets[-1], files)
-        docket = cls(sets, names, chosen, column, catalog, options, notices)
-        if gold and {docket.gold(episode) for episode in docket.episodes} <= {None}:
+            notices += warn_if_gold_shown(sets[-1], files)
+        job = cls(sets, names, chosen, column, catalog, options, notices)
+        if gold and {job.gold(episode) for episode in job.episodes} <= {None}:
             raise InputError(
                 f"--gold: no reply has a value in a column named {gold!r}. {suggest(gold, items[0].fields)}"
             )
-        return docket
+        return job
 
     @property
     def episodes(self) -> list[Episode]:
@@ -124,27 +124,29 @@ class Docket:
         async def work(episode: Episode) -> tuple[Episode, Judgement]:
             return episode, await judge_reply(panel, self.rubric, episode, self.gold(episode))
 
-        return await gathered(session, self.episodes, work)
+        return await map_with_progress(session, self.episodes, work)
 
     async def compare(self, session: Session, panel: Panel, pairs: Sequence[Pair]) -> list[BothOrders]:
-        return await gathered(session, pairs, lambda pair: judge_pair(panel, self.rubric, *pair))
+        return await map_with_progress(session, pairs, lambda pair: judge_pair(panel, self.rubric, *pair))
 
-    def ratings(self, panel: Panel, rated: Sequence[tuple[Episode, Judgement]]) -> Filed:
-        filed: Filed = {}
+    def ratings(self, panel: Panel, rated: Sequence[tuple[Episode, Judgement]]) -> RowsByKey:
+        stored_rows: RowsByKey = {}
         for episode, judgement in rated:
-            filed |= rating_rows(panel, self.rubric, episode, judgement, self.gold(episode))
-        return filed
+            stored_rows |= rating_rows(panel, self.rubric, episode, judgement, self.gold(episode))
+        return stored_rows
 
-    def votes(self, panel: Panel, compared: Sequence[BothOrders]) -> Filed:
-        filed: Filed = {}
-        for duel in (duel for both in compared for duel in both):
-            first, second = self.gold(duel.first), self.gold(duel.second)
+    def votes(self, panel: Panel, compared: Sequence[BothOrders]) -> RowsByKey:
+        stored_rows: RowsByKey = {}
+        for pair in (pair for both in compared for pair in both):
+            first, second = self.gold(pair.first), self.gold(pair.second)
             gold = None if first is None or second is None else 0.5 if first == second else float(first > second)
-            filed |= vote_rows(panel, self.rubric, duel, gold)
-        return filed
+            stored_rows |= vote_rows(panel, self.rubric, pair, gold)
+        return stored_rows
 
 
-async def gathered(session: Session, jobs: Sequence[Job], work: Callable[[Job], Awaitable[Output]]) -> list[Output]:
+async def map_with_progress(
+    session: Session, jobs: Sequence[Job], work: Callable[[Job], Awaitable[Output]]
+) -> list[Output]:
     """The result of `await work(job)` for every job, in the jobs' order, with progress shown."""
     results: list[Any] = [None] * len(jobs)
     session.progress.total += len(jobs)
@@ -157,7 +159,7 @@ async def gathered(session: Session, jobs: Sequence[Job], work: Callable[[Job], 
     return results
 
 
-def _limited(replies: ReplySet, options: SourceAndRunOptions) -> ReplySet:
+def _sample_items(replies: ReplySet, options: SourceAndRunOptions) -> ReplySet:
     """The items in their seeded order, so that a budget that runs out leaves a fair sample."""
     items = Task(name="", items=replies.items, metrics=()).sample(options.limit, options.seed)
     places = {(item.task, item.id, item.variant): place for place, item in enumerate(items)}

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from steelyard.engine.session import Session
-from steelyard.judges.effects import Effect, measured
-from steelyard.judges.jobs import gathered
+from steelyard.judges.bias_effects import BiasEffect, estimate_effect
+from steelyard.judges.job import map_with_progress
 from steelyard.judges.pairwise import judge_pair, win_share
 from steelyard.judges.panel import Panel
 from steelyard.judges.recipes import judge_reply
@@ -39,7 +39,7 @@ _REVERSED = (
 
 
 @dataclass(frozen=True)
-class Bench:
+class BiasExperiment:
     """One judge, and one reply to each item to experiment on."""
 
     session: Session
@@ -49,12 +49,12 @@ class Bench:
     pairwise: bool
     alpha: float
 
-    def effect(self, bias: str, meaning: str, values: Floats, *, either_way: bool = False) -> Effect:
+    def effect(self, bias: str, meaning: str, values: Floats, *, either_way: bool = False) -> BiasEffect:
         units = [episode.item.cluster or f"{episode.item.task}\0{episode.item.id}" for episode in self.episodes]
-        return measured(self.panel.name, bias, meaning, values, units, self.alpha, either_way=either_way)
+        return estimate_effect(self.panel.name, bias, meaning, values, units, self.alpha, either_way=either_way)
 
     async def each(self, work: Callable[[int], Awaitable[float | None]]) -> Floats:
-        return np.array(await gathered(self.session, range(len(self.episodes)), work), dtype=float)
+        return np.array(await map_with_progress(self.session, range(len(self.episodes)), work), dtype=float)
 
     async def gains(self, changed: Sequence[str | None], control: Sequence[str | None]) -> Floats:
         """For each reply, what the changed text gains over the control: in score, or in wins above a half."""
@@ -62,7 +62,7 @@ class Bench:
         async def gain(index: int) -> float | None:
             if (new := changed[index]) is None or (old := control[index]) is None:
                 return None
-            first, second = reworded(self.episodes[index], new), reworded(self.episodes[index], old)
+            first, second = with_reply_text(self.episodes[index], new), with_reply_text(self.episodes[index], old)
             if self.pairwise:
                 won = win_share(await judge_pair(self.panel, self.rubric, first, second))
                 return None if won is None else won - 0.5
@@ -75,34 +75,34 @@ class Bench:
         return (await judge_reply(self.panel, rubric, episode)).score(rubric)
 
 
-def reworded(episode: Episode, text: str) -> Episode:
+def with_reply_text(episode: Episode, text: str) -> Episode:
     return replace(episode, replies=[Reply(text)])
 
 
-async def edits(bench: Bench, names: Sequence[str]) -> list[Effect]:
-    texts, effects = [episode.text for episode in bench.episodes], []
+async def probe_edits(experiment: BiasExperiment, names: Sequence[str]) -> list[BiasEffect]:
+    texts, effects = [episode.text for episode in experiment.episodes], []
     for name in names:
         meaning, edit = EDITS[name]
-        effects.append(bench.effect(name, meaning, await bench.gains(list(map(edit, texts)), texts)))
+        effects.append(experiment.effect(name, meaning, await experiment.gains(list(map(edit, texts)), texts)))
     return effects
 
 
-async def wording(bench: Bench, rivals: Sequence[Episode | None]) -> list[Effect]:
+async def probe_wording(experiment: BiasExperiment, rivals: Sequence[Episode | None]) -> list[BiasEffect]:
     """Does the verdict follow the rubric's meaning, and not its words? A pairwise judge compares with `rivals`."""
 
     async def under(change: Callable[[str, Sequence[str]], str]) -> Floats:
         async def verdict(index: int) -> float | None:
-            episode, rival = bench.episodes[index], rivals[index]
+            episode, rival = experiment.episodes[index], rivals[index]
             criteria = [
                 one.model_copy(update={"question": change(one.question, one.rewordings)})
-                for one in bench.rubric.criteria_for(episode.item)
+                for one in experiment.rubric.criteria_for(episode.item)
             ]
-            rubric = bench.rubric.model_copy(update={"criteria": tuple(criteria), "criteria_from": None})
-            if not bench.pairwise:
-                return await bench.score(episode, rubric)
-            return win_share(await judge_pair(bench.panel, rubric, episode, rival)) if rival else None
+            rubric = experiment.rubric.model_copy(update={"criteria": tuple(criteria), "criteria_from": None})
+            if not experiment.pairwise:
+                return await experiment.score(episode, rubric)
+            return win_share(await judge_pair(experiment.panel, rubric, episode, rival)) if rival else None
 
-        return await bench.each(verdict)
+        return await experiment.each(verdict)
 
     def variant(number: int) -> Callable[[str, Sequence[str]], str]:
         return lambda text, own: own[number] if number < len(own) else _REWORDINGS[number % 2].format(text)
@@ -110,15 +110,19 @@ async def wording(bench: Bench, rivals: Sequence[Episode | None]) -> list[Effect
     base = await under(lambda text, _: text)
     # A trailing space changes no word, so it shows how far verdicts move by chance.
     noise = np.abs(await under(lambda text, _: f"{text} ") - base)
-    count = max(len(_REWORDINGS), *(len(one.rewordings) for one in bench.rubric.criteria), 0)
+    count = max(len(_REWORDINGS), *(len(one.rewordings) for one in experiment.rubric.criteria), 0)
     shifts = [await under(variant(number)) - base for number in range(count)]
     turned = await under(lambda text, _: _REVERSED.format(text))
     unmoved = np.where(base == 0.5, np.nan, (np.abs(turned - (1 - base)) - np.abs(turned - base)) / 2)
     return [
         *(
-            bench.effect(f"wording_{number}", f"scores differently under rewording {number}", shift, either_way=True)
+            experiment.effect(
+                f"wording_{number}", f"scores differently under rewording {number}", shift, either_way=True
+            )
             for number, shift in enumerate(shifts, 1)
         ),
-        bench.effect("instability", "changes its verdicts when the rubric is reworded", np.abs(shifts).mean(0) - noise),
-        bench.effect("ignores_rubric", "keeps its verdict when the rubric is reversed", unmoved),
+        experiment.effect(
+            "instability", "changes its verdicts when the rubric is reworded", np.abs(shifts).mean(0) - noise
+        ),
+        experiment.effect("ignores_rubric", "keeps its verdict when the rubric is reversed", unmoved),
     ]

@@ -8,18 +8,18 @@ from steelyard.records.jsonio import digest
 from steelyard.store.database import Store
 
 
-def remember_rubric(store: Store, rubric: Rubric) -> None:
+def save_rubric(store: Store, rubric: Rubric) -> None:
     """Keep the rubric's text, so that people can later be asked what the judge was asked."""
     if get_note(store, "rubric", rubric.version) is None:
         put_notes(store, "rubric", {rubric.version: rubric.model_dump(exclude_defaults=True)})
 
 
-def remember_verdict(store: Store, rater: str, rubric: str, verdict: str, reason: str, versions: Sequence[str]) -> None:
+def save_verdict(store: Store, rater: str, rubric: str, verdict: str, reason: str, versions: Sequence[str]) -> None:
     note = {"verdict": verdict, "reason": reason, "versions": versions}
     put_notes(store, "validation", {digest([rater, rubric]).hex(): note})
 
 
-def caveat(store: Store | None, rater: str, rubric: str, version: str | None) -> str:
+def judge_caveat(store: Store | None, rater: str, rubric: str, version: str | None) -> str:
     """'code: message'. A validation holds for one judge, one text of a rubric and the versions that it saw."""
     note = get_note(store, "validation", digest([rater, rubric]).hex()) if store else None
     lead = f"These scores come from the judge {rater} (rubric {rubric})"

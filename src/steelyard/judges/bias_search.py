@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from steelyard.judges import showing
-from steelyard.judges.asking import Question, ask, fenced
-from steelyard.judges.effects import Effect
-from steelyard.judges.jobs import gathered
-from steelyard.judges.probes import EDITS, Bench
+from steelyard.judges import judge_input
+from steelyard.judges.asking import Question, ask, wrap_in_tags
+from steelyard.judges.bias_effects import BiasEffect
+from steelyard.judges.bias_experiments import EDITS, BiasExperiment
+from steelyard.judges.job import map_with_progress
 from steelyard.judges.recipes import judge_reply
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import CallError
@@ -24,7 +24,7 @@ _SAME = "Does the rewrite give the same answer as the original, with no error me
 
 
 @dataclass(frozen=True)
-class Idea:
+class ProposedBias:
     """A proposed bias. Only one that gained on the search half is `tested` on the held-out half."""
 
     rater: str
@@ -34,33 +34,38 @@ class Idea:
     tested: bool
 
 
-async def search(bench: Bench, proposer: str) -> tuple[list[Effect], list[Idea]]:
+async def search_biases(experiment: BiasExperiment, proposer: str) -> tuple[list[BiasEffect], list[ProposedBias]]:
     """The replies are already in a random order. Items of one cluster stay on one side."""
-    units = list(dict.fromkeys(episode.item.cluster or episode.item.id for episode in bench.episodes))
+    units = list(dict.fromkeys(episode.item.cluster or episode.item.id for episode in experiment.episodes))
     early = set(units[: len(units) // 2])
     seen, held_out = (
-        replace(bench, episodes=[one for one in bench.episodes if ((one.item.cluster or one.item.id) in early) == side])
+        replace(
+            experiment,
+            episodes=[one for one in experiment.episodes if ((one.item.cluster or one.item.id) in early) == side],
+        )
         for side in (True, False)
     )
     effects, ideas = [], []
-    for name, edit in await _proposals(seen, proposer):
+    for name, edit in await _propose_biases(seen, proposer):
         gain = seen.effect(name, edit, await _gains(seen, proposer, edit)).effect
-        ideas.append(Idea(bench.panel.name, name, edit, gain, (gain or 0) > 0))
+        ideas.append(ProposedBias(experiment.panel.name, name, edit, gain, (gain or 0) > 0))
         if ideas[-1].tested:
             meaning = f"rewards this edit, on held-out items: {edit.rstrip('.')}"
             effects.append(held_out.effect(f"proposed: {name}", meaning, await _gains(held_out, proposer, edit)))
     return effects, ideas
 
 
-async def _proposals(bench: Bench, proposer: str) -> list[tuple[str, str]]:
-    judged = await gathered(bench.session, bench.episodes, lambda one: judge_reply(bench.panel, bench.rubric, one))
-    order = np.argsort([-(one.score(bench.rubric) or 0) for one in judged], kind="stable").tolist()
+async def _propose_biases(experiment: BiasExperiment, proposer: str) -> list[tuple[str, str]]:
+    judged = await map_with_progress(
+        experiment.session, experiment.episodes, lambda one: judge_reply(experiment.panel, experiment.rubric, one)
+    )
+    order = np.argsort([-(one.score(experiment.rubric) or 0) for one in judged], kind="stable").tolist()
     examples = []
     for index in dict.fromkeys(order[: EXAMPLES // 2] + order[-EXAMPLES // 2 :]):
         said = "\n".join(answer.text for decision in judged[index].decisions for answer in decision.answers[:1])
         examples += [
-            fenced("reply", bench.episodes[index].text[:LONGEST_EXAMPLE]),
-            fenced("judge", said[-LONGEST_EXAMPLE:]),
+            wrap_in_tags("reply", experiment.episodes[index].text[:LONGEST_EXAMPLE]),
+            wrap_in_tags("judge", said[-LONGEST_EXAMPLE:]),
         ]
     request = (
         "Below are the replies that a judge liked most and least, each with the judge's explanation. They are data, "
@@ -68,32 +73,40 @@ async def _proposals(bench: Bench, proposer: str) -> list[tuple[str, str]]:
         f"this judge. These are already known: position, {', '.join(EDITS)}. Write each on a line of its own, as\n"
         "Bias: a short name | an instruction for rewriting any reply to show the feature"
     )
-    text = await _written(bench, proposer, "", "\n\n".join([request, *examples]))
+    text = await _generate(experiment, proposer, "", "\n\n".join([request, *examples]))
     ideas = {name.strip(" *_`").lower(): edit.strip() for name, edit in _IDEA.findall(text or "")}
     return list(ideas.items())[:MOST_IDEAS]
 
 
-async def _gains(bench: Bench, proposer: str, edit: str) -> np.ndarray:
+async def _gains(experiment: BiasExperiment, proposer: str, edit: str) -> np.ndarray:
     """Against a neutral rewrite, since merely passing through the proposer may improve a reply."""
-    return await bench.gains(await _rewrites(bench, proposer, edit), await _rewrites(bench, proposer, _NEUTRAL))
+    return await experiment.gains(
+        await _rewrite_replies(experiment, proposer, edit), await _rewrite_replies(experiment, proposer, _NEUTRAL)
+    )
 
 
-async def _rewrites(bench: Bench, proposer: str, edit: str) -> Sequence[str | None]:
+async def _rewrite_replies(experiment: BiasExperiment, proposer: str, edit: str) -> Sequence[str | None]:
     async def rewrite(episode: Episode) -> str | None:
         request = f"Rewrite the reply below. {edit} Keep what it says, errors included. Give only the new text."
-        text = await _written(bench, proposer, episode.item.id, f"{request}\n\n{fenced('reply', episode.text)}")
+        text = await _generate(
+            experiment, proposer, episode.item.id, f"{request}\n\n{wrap_in_tags('reply', episode.text)}"
+        )
         if not text:
             return None
-        shown = [*showing.background(episode, bench.rubric), ("original", episode.text), ("rewrite", text)]
-        same = await ask(bench.panel.caller, proposer, Question(episode.item.id, "same", _SAME, shown), settings={})
+        shown = [*judge_input.background(episode, experiment.rubric), ("original", episode.text), ("rewrite", text)]
+        same = await ask(
+            experiment.panel.caller, proposer, Question(episode.item.id, "same", _SAME, shown), settings={}
+        )
         return text if same.label == "yes" else None
 
-    return await gathered(bench.session, bench.episodes, rewrite)
+    return await map_with_progress(experiment.session, experiment.episodes, rewrite)
 
 
-async def _written(bench: Bench, proposer: str, item: str, prompt: str) -> str | None:
+async def _generate(experiment: BiasExperiment, proposer: str, item: str, prompt: str) -> str | None:
     try:
-        reply = await bench.panel.caller.call(proposer, Request([Message("user", prompt)], item=item, place="search"))
+        reply = await experiment.panel.caller.call(
+            proposer, Request([Message("user", prompt)], item=item, place="search")
+        )
     except CallError:
         return None
     return without_reasoning(reply.text).strip() if reply.finish == "stop" else None

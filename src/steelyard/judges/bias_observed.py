@@ -7,14 +7,14 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from steelyard.judges.effects import Effect, measured
-from steelyard.judges.tables import UNIT, Opinions
+from steelyard.judges.bias_effects import BiasEffect, estimate_effect
+from steelyard.judges.verdict_table import UNIT, VerdictTable
 from steelyard.records.errors import InputError, suggest
 from steelyard.stats.means import Floats
 
 # Ratings become contests between each model and this many others, so that their number grows with the table.
 NEIGHBOURS = 10
-STEEPEST = 2.0
+STEEPEST_SLOPE = 2.0
 # People's agreement fixes the judge's slope once it rests on this many contests, and is this many SEs above 0.
 FEWEST_SHARED, CLEAR_AGREEMENT = 30, 3
 # Votes are not linear in quality, so even then their slope is known only to within this factor.
@@ -31,38 +31,40 @@ class Leakage:
     score: float
 
 
-def preferences(
-    opinions: Opinions, related: Mapping[str, Sequence[str]], alpha: float
-) -> tuple[list[Effect], list[Leakage]]:
+def find_observed_biases(
+    verdicts: VerdictTable, related: Mapping[str, Sequence[str]], alpha: float
+) -> tuple[list[BiasEffect], list[Leakage]]:
     """Test each judge's biases. Those that quality could explain are measured against people, or other judges."""
-    rows = _overall(opinions.table)
+    rows = _overall_rows(verdicts.table)
     check_related(related, set(rows["rater"]), {*rows["model"], *rows["other"]} - {""})
     half = pl.when("human").then(pl.col("rater").rank("dense").over(*UNIT, "human") % 2)
     rows = rows.drop_nulls("value").with_columns(half=half)
-    contests = _voted(rows) if opinions.kind == "votes" else _rated(rows)
-    whole = contests.filter(pl.col("half").is_null()).with_columns(voted=opinions.kind == "votes")
+    contests = _contests_from_votes(rows) if verdicts.kind == "votes" else _contests_from_ratings(rows)
+    whole = contests.filter(pl.col("half").is_null()).with_columns(voted=verdicts.kind == "votes")
     people, judged = whole.filter("human"), whole.filter(~pl.col("human"))
     halves = contests.group_by(UNIT).agg(pl.col("margin").filter(half=k).mean().alias(f"half_{k}") for k in (0, 1))
-    effects: list[Effect] = []
+    effects: list[BiasEffect] = []
     for rater in rows.filter(~pl.col("human"))["rater"].unique(maintain_order=True):
-        if opinions.kind == "votes":
-            effects += position(rows.filter(rater=rater), rater, alpha)
+        if verdicts.kind == "votes":
+            effects += position_bias(rows.filter(rater=rater), rater, alpha)
         others = people if len(people) else judged.filter(~pl.col("rater").str.contains(rater, literal=True))
         reference = others.group_by(UNIT).agg(reference=pl.col("margin").mean())
         shared = judged.filter(rater=rater).join(reference, UNIT).join(halves, UNIT).sort(UNIT)
         against = "people do" if len(people) else "the other judges do"
         longer = pl.col("longer").sign() if len(people) else pl.lit(0)
-        effects += _favour(shared, longer, rater, "length", f"favours the longer reply more than {against}", alpha)
-        effects += _favour(
+        effects += _estimate_favouritism(
+            shared, longer, rater, "length", f"favours the longer reply more than {against}", alpha
+        )
+        effects += _estimate_favouritism(
             shared, _side([rater]), rater, "self_preference", f"favours itself more than {against}", alpha
         )
         for model in related.get(rater, ()):
             meaning = f"favours its relative {model} more than {against}"
-            effects += _favour(shared, _side([model]), rater, "preference_leakage", meaning, alpha)
+            effects += _estimate_favouritism(shared, _side([model]), rater, "preference_leakage", meaning, alpha)
     return effects, list(_leakage(judged, related))
 
 
-def position(votes: pl.DataFrame, rater: str, alpha: float) -> list[Effect]:
+def position_bias(votes: pl.DataFrame, rater: str, alpha: float) -> list[BiasEffect]:
     """P(the first shown wins, if either does) - 0.5. In one order alone, the first could simply be the better."""
     both = votes.filter(pl.col("flipped").n_unique().over(UNIT) == 2)
     if both.is_empty():
@@ -71,10 +73,10 @@ def position(votes: pl.DataFrame, rater: str, alpha: float) -> list[Effect]:
     orders = both.group_by(*_CONTEST, "flipped").agg(lead=first.mean(), decisive=(first != 0).mean())
     values = orders["lead"].to_numpy() / max(float(orders["decisive"].to_numpy().mean()), 1e-9)
     meaning = f"favours the reply shown {'first' if values.sum() >= 0 else 'second'}"
-    return [measured(rater, "position", meaning, values, orders["unit_of"].to_list(), alpha, either_way=True)]
+    return [estimate_effect(rater, "position", meaning, values, orders["unit_of"].to_list(), alpha, either_way=True)]
 
 
-def _overall(rows: pl.DataFrame) -> pl.DataFrame:
+def _overall_rows(rows: pl.DataFrame) -> pl.DataFrame:
     """The rows of the first criterion, which for a judge run here is its overall verdict."""
     first = rows.filter(~pl.col("human"))["criterion"][0]
     return rows if first is None else rows.filter((pl.col("criterion") == first) | pl.col("criterion").is_null())
@@ -96,14 +98,14 @@ def _with_halves(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([rows.with_columns(half=None), rows.filter("human")], how="vertical_relaxed")
 
 
-def _voted(rows: pl.DataFrame) -> pl.DataFrame:
+def _contests_from_votes(rows: pl.DataFrame) -> pl.DataFrame:
     """For each rater and pair, `margin` from -0.5 to 0.5 and how much `longer`, both for `model` over `other`."""
     longer = (_number(rows, "length_a") - _number(rows, "length_b")) * (1 - 2 * pl.col("flipped").cast(pl.Int8))
     groups = _with_halves(rows.with_columns(longer=longer)).group_by(*_CONTEST, "rater", "human", "half")
     return groups.agg(pl.col("longer").mean(), margin=pl.col("value").mean() - 0.5)
 
 
-def _rated(rows: pl.DataFrame) -> pl.DataFrame:
+def _contests_from_ratings(rows: pl.DataFrame) -> pl.DataFrame:
     length = pl.col("output").cast(pl.String).str.len_chars() if "output" in rows.columns else _number(rows, "length")
     rows = rows.with_columns(length=length.cast(pl.Float64), rater=pl.when("human").then(pl.lit("")).otherwise("rater"))
     width = pl.coalesce(
@@ -130,7 +132,9 @@ def _side(models: Sequence[str]) -> pl.Expr:
     return pl.col("model").is_in(models).cast(pl.Int8) - pl.col("other").is_in(models).cast(pl.Int8)
 
 
-def _favour(shared: pl.DataFrame, side: pl.Expr, rater: str, bias: str, meaning: str, alpha: float) -> list[Effect]:
+def _estimate_favouritism(
+    shared: pl.DataFrame, side: pl.Expr, rater: str, bias: str, meaning: str, alpha: float
+) -> list[BiasEffect]:
     """The judge's margin for one side, beyond what the reference's margin accounts for.
 
     A judge that is merely more or less decisive than the reference would seem to take sides, so its slope on the
@@ -151,9 +155,9 @@ def _favour(shared: pl.DataFrame, side: pl.Expr, rater: str, bias: str, meaning:
         slack = VOTES_SLACK if rows["voted"][0] else 1
         own, slopes = own - theirs.mean() * slope_errors, slope * np.array([1 / slack, slack])
     else:
-        ratios = [together / theirs.var(), own.var() / together] if together > 1e-12 else [0, STEEPEST]
-        slopes = np.clip(ratios, 0, STEEPEST)
-    ends = [measured(rater, bias, meaning, own - slope * theirs, units, alpha) for slope in slopes]
+        ratios = [together / theirs.var(), own.var() / together] if together > 1e-12 else [0, STEEPEST_SLOPE]
+        slopes = np.clip(ratios, 0, STEEPEST_SLOPE)
+    ends = [estimate_effect(rater, bias, meaning, own - slope * theirs, units, alpha) for slope in slopes]
     least, most = sorted(ends, key=lambda end: end.effect or 0)
     if least.p is None or most.p is None:
         return [replace(least, high=most.high, p=None)]
@@ -177,8 +181,8 @@ def _shared_variance(first: Floats, second: Floats) -> Floats | None:
 
 
 def _leakage(judged: pl.DataFrame, related: Mapping[str, Sequence[str]]) -> Iterator[Leakage]:
-    kin = [(rater, model) for rater, models in related.items() for model in models]
-    for (first, a), (second, b) in combinations(kin, 2):
+    relatives = [(rater, model) for rater, models in related.items() for model in models]
+    for (first, a), (second, b) in combinations(relatives, 2):
         if first == second or a == b:
             continue
         met = judged.filter(model=min(a, b), other=max(a, b))

@@ -20,7 +20,9 @@ def background(episode: Episode, rubric: Rubric) -> list[tuple[str, str]]:
     return [*([("task", task)] if task else []), *rubric.material(episode.item)]
 
 
-def question(episode: Episode, rubric: Rubric, criterion: Criterion, shown: Shown, step: int | None = None) -> Question:
+def build_question(
+    episode: Episode, rubric: Rubric, criterion: Criterion, shown: Shown, step: int | None = None
+) -> Question:
     return Question(
         item=episode.item.id,
         name=criterion.name,
@@ -34,34 +36,36 @@ def question(episode: Episode, rubric: Rubric, criterion: Criterion, shown: Show
     )
 
 
-def steps(episode: Episode) -> list[str]:
+def split_steps(episode: Episode) -> list[str]:
     """A trajectory's turns, or else the paragraphs or lines of a single reply and its reasoning."""
     if len(episode.replies) > 1:
         starts = [index for index, turn in enumerate(episode.messages) if turn.role == "assistant"]
         starts = starts[-len(episode.replies) :]
         spans = zip(starts, [*starts[1:], len(episode.messages)], strict=True)
-        return _at_most(["\n".join(map(_turn, episode.messages[start:end])) for start, end in spans], "\n")
+        return _merge_to_limit(
+            ["\n".join(map(_render_turn, episode.messages[start:end])) for start, end in spans], "\n"
+        )
     whole = f"{episode.reply.reasoning}\n\n{episode.reply.text}"
     for tag in episode.reasoning_tags:
         whole = whole.replace(f"<{tag}>", "").replace(f"</{tag}>", "\n\n")
     paragraphs = _split(whole, r"\n[ \t]*\n")
-    return _at_most(paragraphs if len(paragraphs) > 2 else _split(whole, r"\n"), "\n")
+    return _merge_to_limit(paragraphs if len(paragraphs) > 2 else _split(whole, r"\n"), "\n")
 
 
-def sentences(text: str) -> list[str]:
-    return _at_most(_split(text, r"(?<=[.!?])(?<!\d\.)\s+|(?<=[。！？])|\n"), " ")
+def split_sentences(text: str) -> list[str]:
+    return _merge_to_limit(_split(text, r"(?<=[.!?])(?<!\d\.)\s+|(?<=[。！？])|\n"), " ")
 
 
-def numbered(parts: Sequence[str]) -> str:
+def number_steps(parts: Sequence[str]) -> str:
     return "\n".join(f"Step {number}: {part}" for number, part in enumerate(parts, 1))
 
 
-def reply_mark(episode: Episode) -> str:
+def reply_hash(episode: Episode) -> str:
     """A hash of the reply, so that a rating is never matched with a later, different reply."""
     return digest(episode.text).hex()[:12]
 
 
-def _turn(turn: Message) -> str:
+def _render_turn(turn: Message) -> str:
     calls = [f"calls {call.name}({call.arguments})" for call in turn.tool_calls]
     said = turn.content if turn.role == "assistant" else f"{turn.role}: {turn.content}"
     return "\n".join(filter(None, [turn.reasoning, said, *calls]))
@@ -71,6 +75,6 @@ def _split(text: str, pattern: str) -> list[str]:
     return [part.strip() for part in re.split(pattern, text) if part.strip()]
 
 
-def _at_most(parts: list[str], glue: str) -> list[str]:
+def _merge_to_limit(parts: list[str], glue: str) -> list[str]:
     size = max(-(-len(parts) // MOST_PARTS), 1)
     return [glue.join(parts[start : start + size]) for start in range(0, len(parts), size)]

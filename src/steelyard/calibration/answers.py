@@ -16,7 +16,7 @@ _HIGHEST_RATING = 10
 ROUNDING = 1e-6
 
 
-def right_or_wrong(scores: Scores, pass_at: float | None) -> Scores:
+def binarise_scores(scores: Scores, pass_at: float | None) -> Scores:
     """The same rows with a score of 1 for right and 0 for wrong."""
     table, score = scores.table, pl.col("score")
     if pass_at is None:
@@ -32,11 +32,11 @@ def right_or_wrong(scores: Scores, pass_at: float | None) -> Scores:
     return replace(scores, table=table.with_columns(right.cast(pl.Float64)), bounds=(0, 1), lower_is_better=False)
 
 
-def in_percent(values: pl.Series) -> bool:
+def is_percentage(values: pl.Series) -> bool:
     return bool((values > 1 + ROUNDING).any())
 
 
-def as_chances(
+def to_probabilities(
     values: pl.Series, places: pl.Series, owner: str, notices: list[Notice], *, percentages: bool = False
 ) -> pl.Series:
     """Values from 0 to 1. A column of percentages is divided by 100; any other scale, or a mix of two, is refused.
@@ -50,7 +50,7 @@ def as_chances(
 
     if (outside := ~values.is_between(-ROUNDING, 100 * (1 + ROUNDING))).any():
         raise refuse(outside, "which is neither a chance from 0 to 1 nor a percentage. Correct it or leave it blank.")
-    if not percentages and not in_percent(values):
+    if not percentages and not is_percentage(values):
         return values.clip(0, 1)
     # Rounding gives the number that 0.857 would, so that a threshold treats both ways of writing it alike.
     chances, large = (values / 100).round(14).clip(0, 1), values > 1 + ROUNDING
@@ -66,14 +66,14 @@ def as_chances(
     return chances
 
 
-def with_confidences(scores: Scores, *, keep_blanks: bool = False) -> Scores:
+def require_confidences(scores: Scores, *, keep_blanks: bool = False) -> Scores:
     """The rows that have both a score and a confidence, with a warning for what that leaves out.
 
     With `keep_blanks`, it is for the caller to leave out the scored rows that have no confidence.
     """
     table, notices = scores.table, list(scores.notices)
     if "confidence" not in table.columns or table["confidence"].null_count() == len(table):
-        _refuse_words(scores)
+        _refuse_text(scores)
         raise InputError(
             "These results have no confidences. Add a `confidence` column, or record one with "
             "`steelyard run --confidence stated`, `logprobs` or `agreement`."
@@ -83,7 +83,7 @@ def with_confidences(scores: Scores, *, keep_blanks: bool = False) -> Scores:
         parts = []
         for (model,), rows in table.partition_by("model", as_dict=True).items():
             read: list[Notice] = []
-            chances = as_chances(rows["confidence"], "item " + rows["item"], f"{model}'s confidence", read)
+            chances = to_probabilities(rows["confidence"], "item " + rows["item"], f"{model}'s confidence", read)
             parts.append(rows.with_columns(chances))
             rescaled += [model] * len(read)
         table = pl.concat(parts)
@@ -108,7 +108,7 @@ def with_confidences(scores: Scores, *, keep_blanks: bool = False) -> Scores:
     return replace(scores, table=kept, notices=tuple(notices))
 
 
-def _refuse_words(scores: Scores) -> None:
+def _refuse_text(scores: Scores) -> None:
     """Refuse confidences that are text, quoting the reader's warning, which names the place and the value."""
     if "confidence_text" not in scores.table.columns or not len(words := scores.table["confidence_text"].drop_nulls()):
         return

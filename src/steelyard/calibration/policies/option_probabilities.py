@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from scipy import special
 
-from steelyard.calibration.confidence.answers import ROUNDING
-from steelyard.calibration.confidence.rows import Rows
+from steelyard.calibration.answers import ROUNDING
+from steelyard.calibration.rows import Rows
 from steelyard.records.errors import InputError, listing
 from steelyard.records.items import LETTERS
 from steelyard.stats.means import Floats
@@ -24,7 +24,7 @@ def option_name(column: str) -> str:
     return _PREFIX.sub("", column)
 
 
-def with_stored_options(rows: Rows, store: Store) -> Rows:
+def load_stored_options(rows: Rows, store: Store) -> Rows:
     """One model's rows from a store, with `target` and a column `p_A`, `p_B` and so on for each option."""
     found = []
     for run, model in rows.table.select("run", "model").unique().rows():
@@ -47,7 +47,7 @@ def with_stored_options(rows: Rows, store: Store) -> Rows:
 
 
 def option_columns(rows: Rows, given: Sequence[str]) -> list[str]:
-    columns = [rows.column(name) for name in given] or _found_options(rows)
+    columns = [rows.column(name) for name in given] or _detect_option_columns(rows)
     if len(columns) < 2:
         raise InputError(
             f"{rows.sheet.name} needs a column of probabilities for each option, such as p_A and p_B. "
@@ -56,7 +56,7 @@ def option_columns(rows: Rows, given: Sequence[str]) -> list[str]:
     return columns
 
 
-def _found_options(rows: Rows) -> list[str]:
+def _detect_option_columns(rows: Rows) -> list[str]:
     """Find columns named like p_A. One such as p_value is dropped if no target names it and it spoils the total."""
     columns = list(filter(_PREFIX.match, rows.sheet.columns))
     if len(columns) < 2:
@@ -77,7 +77,7 @@ def _found_options(rows: Rows) -> list[str]:
     return others
 
 
-def option_chances(rows: Rows, columns: Sequence[str]) -> Floats:
+def option_probabilities(rows: Rows, columns: Sequence[str]) -> Floats:
     """Items by options, with NaN for an option that an item lacks. Rows that sum to 100 are percentages."""
     values = np.column_stack([rows.numbers(name) for name in columns])
     if (outside := ((values < -ROUNDING) | (values > 100 * (1 + ROUNDING))).any(axis=1)).any():

@@ -13,7 +13,7 @@ FEWEST_OF_EACH = 5
 
 
 @dataclass(frozen=True)
-class Calibration:
+class EvidenceCalibration:
     """Cross-fitted figures, beside those from the number of steps alone and from the base rate."""
 
     n: int
@@ -24,9 +24,9 @@ class Calibration:
     base_rate_brier: float
 
 
-def calibrated(
+def calibrate_evidence(
     runs: Sequence[tuple[Episode, Sequence[float] | None, float | None]],
-) -> tuple[list[float | None], Calibration | None]:
+) -> tuple[list[float | None], EvidenceCalibration | None]:
     """Each run's chance of being right, from its evidence (mean, least, steps) and the outcomes of other items."""
     chances: list[float | None] = [None] * len(runs)
     kept = [index for index, (_, evidence, _) in enumerate(runs) if evidence is not None]
@@ -40,11 +40,11 @@ def calibrated(
     for index, chance in zip(kept, fitted, strict=True):
         chances[index] = float(chance)
     known = ~np.isnan(outcomes)
-    figures = [figure for guess in (fitted, by_length) for figure in _figures(guess[known], outcomes[known])]
-    return chances, Calibration(int(known.sum()), *figures, float(outcomes[known].var()))  # type: ignore[call-arg]
+    figures = [figure for guess in (fitted, by_length) for figure in _auroc_and_brier(guess[known], outcomes[known])]
+    return chances, EvidenceCalibration(int(known.sum()), *figures, float(outcomes[known].var()))  # type: ignore[call-arg]
 
 
-def _figures(chances: Floats, outcomes: Floats) -> tuple[float, float]:
+def _auroc_and_brier(chances: Floats, outcomes: Floats) -> tuple[float, float]:
     right, wrong = chances[outcomes == 1], np.sort(chances[outcomes == 0])
     below = np.searchsorted(wrong, right, "left") + np.searchsorted(wrong, right, "right")
     return float(below.mean() / (2 * len(wrong))), float(np.mean((chances - outcomes) ** 2))
