@@ -47,13 +47,8 @@ class Question:
     def prompt(self, persona: str = "", *, reasons: bool = True) -> str:
         opening = f"{_PREAMBLE} Take the view of {persona}." if persona else _PREAMBLE
         closing = ("Give your reasons briefly. " if reasons else "") + verdict_request(self.labels, self.quoted)
-        parts = (
-            opening,
-            *(wrap_in_tags(*part) for part in self.shown),
-            self.instructions,
-            f"Question: {self.text}",
-            closing,
-        )
+        texts = [wrap_in_tags(title, text) for title, text in self.shown]
+        parts = (opening, *texts, self.instructions, f"Question: {self.text}", closing)
         return "\n\n".join(filter(None, parts))
 
 

@@ -17,7 +17,7 @@ from steelyard.judges.bias_report import Biases
 from steelyard.judges.bias_search import ProposedBias, search_biases
 from steelyard.judges.job import JudgeJob
 from steelyard.judges.pairwise import check_comparable
-from steelyard.judges.panel import JudgeKeywords, JudgeOptions, Panel, PanelOptions
+from steelyard.judges.panel import JudgeKeywords, JudgeOptions, PanelOptions
 from steelyard.judges.rows import RowsByKey
 from steelyard.judges.rubric import RubricSpec
 from steelyard.judges.verdict_table import load_verdicts
@@ -120,8 +120,8 @@ async def _run_experiments(
     async with job.session() as session:
         whole = replace(job.panel(session), caller=_FailureCountingCaller(session))
         panels = [replace(whole, judges=[judge]) for judge in job.judges]
-        for panel in panels:
-            experiment = BiasExperiment(session, panel, job.rubric, episodes, pairwise, alpha)
+        experiments = [BiasExperiment(session, panel, job.rubric, episodes, pairwise, alpha) for panel in panels]
+        for experiment in experiments:
             if "position" in probes and job.rubric.recipe == "criteria":
                 effects += await _test_position(job, experiment, rivals)
             effects += await bias_experiments.probe_edits(experiment, [name for name in EDITS if name in probes])
@@ -131,7 +131,7 @@ async def _run_experiments(
                 confirmed, proposed = await search_biases(experiment, proposer)
                 effects, ideas = effects + confirmed, ideas + proposed
         if "kinship" in probes:
-            kinship, leakage = await _test_kinship(job, session, panels, pairwise, related, alpha)
+            kinship, leakage = await _test_kinship(job, experiments, related)
         session.refuse_if_nothing_could_run(job.judges)
         notices = [*session.calls.notices(), *job.notices, *_undecided_notices(kinship)]
     if untested := [one.bias for one in effects if not one.n]:
@@ -185,23 +185,18 @@ async def _test_position(
 
 
 async def _test_kinship(
-    job: JudgeJob,
-    session: Session,
-    panels: Sequence[Panel],
-    pairwise: bool,
-    related: Mapping[str, Sequence[str]],
-    alpha: float,
+    job: JudgeJob, experiments: Sequence[BiasExperiment], related: Mapping[str, Sequence[str]]
 ) -> tuple[list[BiasEffect], list[Leakage]]:
     concerned = related or {episode.model for episode in job.episodes} & set(job.judges)
-    if not concerned or (len(panels) < 2 and not job.gold_column):
+    if not concerned or (len(experiments) < 2 and not job.gold_column):
         return [], []
     stored_rows = [
-        job.votes(panel, await job.compare(session, panel, job.pairs()))
-        if pairwise
-        else job.ratings(panel, await job.rate(session, panel))
-        for panel in panels
+        job.votes(one.panel, await job.compare(one.session, one.panel, job.pairs()))
+        if one.pairwise
+        else job.ratings(one.panel, await job.rate(one.session, one.panel))
+        for one in experiments
     ]
-    effects, leakage = _biases_in_rows(stored_rows, related, alpha)
+    effects, leakage = _biases_in_rows(stored_rows, related, experiments[0].alpha)
     return [one for one in effects if one.bias in ("self_preference", "preference_leakage")], leakage
 
 

@@ -52,15 +52,13 @@ def find_observed_biases(
         shared = judged.filter(rater=rater).join(reference, UNIT).join(halves, UNIT).sort(UNIT)
         against = "people do" if len(people) else "the other judges do"
         longer = pl.col("longer").sign() if len(people) else pl.lit(0)
-        effects += _estimate_favouritism(
-            shared, longer, rater, "length", f"favours the longer reply more than {against}", alpha
-        )
-        effects += _estimate_favouritism(
+        effects += _favouritism(shared, longer, rater, "length", f"favours the longer reply more than {against}", alpha)
+        effects += _favouritism(
             shared, _side([rater]), rater, "self_preference", f"favours itself more than {against}", alpha
         )
         for model in related.get(rater, ()):
             meaning = f"favours its relative {model} more than {against}"
-            effects += _estimate_favouritism(shared, _side([model]), rater, "preference_leakage", meaning, alpha)
+            effects += _favouritism(shared, _side([model]), rater, "preference_leakage", meaning, alpha)
     return effects, list(_leakage(judged, related))
 
 
@@ -132,7 +130,7 @@ def _side(models: Sequence[str]) -> pl.Expr:
     return pl.col("model").is_in(models).cast(pl.Int8) - pl.col("other").is_in(models).cast(pl.Int8)
 
 
-def _estimate_favouritism(
+def _favouritism(
     shared: pl.DataFrame, side: pl.Expr, rater: str, bias: str, meaning: str, alpha: float
 ) -> list[BiasEffect]:
     """The judge's margin for one side, beyond what the reference's margin accounts for.

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from steelyard.judges import judge_input
 from steelyard.judges.asking import Question, ask, wrap_in_tags
 from steelyard.judges.bias_effects import BiasEffect
 from steelyard.judges.bias_experiments import EDITS, BiasExperiment
 from steelyard.judges.job import map_with_progress
+from steelyard.judges.judge_input import background
 from steelyard.judges.recipes import judge_reply
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import CallError
@@ -36,15 +36,10 @@ class ProposedBias:
 
 async def search_biases(experiment: BiasExperiment, proposer: str) -> tuple[list[BiasEffect], list[ProposedBias]]:
     """The replies are already in a random order. Items of one cluster stay on one side."""
-    units = list(dict.fromkeys(episode.item.cluster or episode.item.id for episode in experiment.episodes))
+    units = list(dict.fromkeys(map(_unit, experiment.episodes)))
     early = set(units[: len(units) // 2])
-    seen, held_out = (
-        replace(
-            experiment,
-            episodes=[one for one in experiment.episodes if ((one.item.cluster or one.item.id) in early) == side],
-        )
-        for side in (True, False)
-    )
+    seen = replace(experiment, episodes=[one for one in experiment.episodes if _unit(one) in early])
+    held_out = replace(experiment, episodes=[one for one in experiment.episodes if _unit(one) not in early])
     effects, ideas = [], []
     for name, edit in await _propose_biases(seen, proposer):
         gain = seen.effect(name, edit, await _gains(seen, proposer, edit)).effect
@@ -53,6 +48,10 @@ async def search_biases(experiment: BiasExperiment, proposer: str) -> tuple[list
             meaning = f"rewards this edit, on held-out items: {edit.rstrip('.')}"
             effects.append(held_out.effect(f"proposed: {name}", meaning, await _gains(held_out, proposer, edit)))
     return effects, ideas
+
+
+def _unit(episode: Episode) -> str:
+    return episode.item.cluster or episode.item.id
 
 
 async def _propose_biases(experiment: BiasExperiment, proposer: str) -> list[tuple[str, str]]:
@@ -93,20 +92,18 @@ async def _rewrite_replies(experiment: BiasExperiment, proposer: str, edit: str)
         )
         if not text:
             return None
-        shown = [*judge_input.background(episode, experiment.rubric), ("original", episode.text), ("rewrite", text)]
-        same = await ask(
-            experiment.panel.caller, proposer, Question(episode.item.id, "same", _SAME, shown), settings={}
-        )
+        shown = [*background(episode, experiment.rubric), ("original", episode.text), ("rewrite", text)]
+        question = Question(episode.item.id, "same", _SAME, shown)
+        same = await ask(experiment.panel.caller, proposer, question, settings={})
         return text if same.label == "yes" else None
 
     return await map_with_progress(experiment.session, experiment.episodes, rewrite)
 
 
 async def _generate(experiment: BiasExperiment, proposer: str, item: str, prompt: str) -> str | None:
+    request = Request([Message("user", prompt)], item=item, place="search")
     try:
-        reply = await experiment.panel.caller.call(
-            proposer, Request([Message("user", prompt)], item=item, place="search")
-        )
+        reply = await experiment.panel.caller.call(proposer, request)
     except CallError:
         return None
     return without_reasoning(reply.text).strip() if reply.finish == "stop" else None

@@ -9,7 +9,7 @@ import polars as pl
 
 from steelyard.analysis.sources import Source
 from steelyard.engine.replies import load_replies
-from steelyard.judges import judge_input
+from steelyard.judges.judge_input import background, number_steps, reply_hash, split_steps
 from steelyard.judges.recipes import combine_criteria
 from steelyard.judges.rubric import Criterion, Rubric, load_rubric
 from steelyard.judges.storage import find_store, get_note, list_keys, put_notes, replace_judgements
@@ -71,7 +71,7 @@ def queue_replies(
         episodes = (episode for replies in load_replies(folder, options) for _, episode in replies.episodes)
         for episode in episodes:
             unit = episode.item.task, episode.item.id, episode.model
-            if unit[:2] in places and (*unit, judge_input.reply_hash(episode)) in judged:
+            if unit[:2] in places and (*unit, reply_hash(episode)) in judged:
                 # An item's replies come together in a random order; of a model's samples, one is drawn.
                 order = places[unit[:2]], digest([seed, unit, episode.sample, episode.item.variant])
                 if unit not in chosen or order < chosen[unit][0]:
@@ -126,8 +126,8 @@ def _prefix(rater: str) -> str:
 
 def _assignment(episode: Episode, rubric: Rubric) -> Mapping[str, Any]:
     criteria, reply = list(rubric.criteria_for(episode.item)), episode.text
-    if rubric.recipe in ("steps", "guidelines") and (parts := judge_input.split_steps(episode)):
-        reply = judge_input.number_steps(parts)
+    if rubric.recipe in ("steps", "guidelines") and (parts := split_steps(episode)):
+        reply = number_steps(parts)
         if rubric.recipe == "guidelines" or tuple(criteria) == rubric.criteria:
             criteria = [
                 Criterion(question=f"Step {step}: {one.question}", weight=one.weight)
@@ -136,8 +136,8 @@ def _assignment(episode: Episode, rubric: Rubric) -> Mapping[str, Any]:
             ]
     item = episode.item
     return {
-        "row": {"task": item.task, "item": item.id, "model": episode.model, "reply": judge_input.reply_hash(episode)},
-        "shown": [*judge_input.background(episode, rubric), ("reply", reply)],
+        "row": {"task": item.task, "item": item.id, "model": episode.model, "reply": reply_hash(episode)},
+        "shown": [*background(episode, rubric), ("reply", reply)],
         "criteria": [one.model_dump(include={"name", "question", "weight"}) for one in criteria],
         "rubric": rubric.model_dump(),
     }

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import combinations, pairwise
 from typing import Any, Unpack
 
@@ -299,9 +298,7 @@ def _rating_notices(grid: _Grid) -> Iterator[Notice]:
     if grid.bounds is None and not grid.plain:
         message = "The human scale is unknown, so intervals assume no rare extremes. Declare it with --bounds LOW HIGH."
         yield Notice("unknown_scale", message)
-    unfair = partial(picked_unfairly, tests=len(grid.models))
-    rows = zip(grid.models, grid.guesses, ~np.isnan(grid.human), strict=True)
-    if odd := [model for model, guesses, rated in rows if unfair(guesses, rated, grid.clusters)]:
+    if odd := [model for row, model in enumerate(grid.models) if _picked_unfairly(grid, row)]:
         yield Notice(
             "not_random",
             f"The judge scores the items that people rated unlike the rest, for {listing(odd)}. If they were not "
@@ -334,3 +331,7 @@ def _coverage_notices(grid: _Grid, fit: _Fit, column: str) -> Iterator[Notice]:
             "could be their raters' severity. Such pairs are left unresolved: have the same people rate every model."
         )
     yield Notice("few_raters", message)
+
+
+def _picked_unfairly(grid: _Grid, row: int) -> bool:
+    return picked_unfairly(grid.guesses[row], ~np.isnan(grid.human[row]), grid.clusters, tests=len(grid.models))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from steelyard.judges import judge_input
 from steelyard.judges.asking import Question
+from steelyard.judges.judge_input import build_question
 from steelyard.judges.panel import Decision, Panel
 from steelyard.judges.rubric import Criterion, Rubric
 from steelyard.records.episodes import Episode
@@ -82,7 +82,7 @@ async def judge_pair(panel: Panel, rubric: Rubric, a: Episode, b: Episode) -> Bo
 
 
 def _question(rubric: Rubric, criterion: Criterion, first: Episode, second: Episode) -> Question:
-    asked = judge_input.build_question(first, rubric, criterion, [("reply_A", first.text), ("reply_B", second.text)])
+    asked = build_question(first, rubric, criterion, [("reply_A", first.text), ("reply_B", second.text)])
     lead = _COMPARE if criterion.weight >= 0 else _COMPARE.replace("does better", "it is more true of")
     return replace(
         asked, labels=("A", "B", "tie"), values=(1.0, 0.0, 0.5), instructions=f"{asked.instructions} {lead}".strip()

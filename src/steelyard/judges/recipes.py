@@ -6,8 +6,8 @@ from statistics import fmean
 
 import numpy as np
 
-from steelyard.judges import judge_input
 from steelyard.judges.asking import Question
+from steelyard.judges.judge_input import background, build_question, number_steps, split_sentences, split_steps
 from steelyard.judges.panel import Decision, Panel
 from steelyard.judges.rubric import Criterion, Rubric, load_rubric
 from steelyard.records.episodes import Episode
@@ -37,9 +37,8 @@ class Judgement:
         return next((decision.reason for decision in self.decisions if decision.value is None), None)
 
     def score(self, rubric: Rubric) -> float | None:
-        return combine_criteria(
-            [(share_of_scale(decision), decision.question.weight) for decision in self.decisions], rubric.reduce
-        )
+        parts = [(share_of_scale(decision), decision.question.weight) for decision in self.decisions]
+        return combine_criteria(parts, rubric.reduce)
 
     def for_rater(self, rater: str) -> "Judgement":
         return Judgement(
@@ -65,14 +64,12 @@ def combine_criteria(parts: Sequence[tuple[float | None, float]], how: str) -> f
 
 async def judge_reply(panel: Panel, rubric: Rubric, episode: Episode, outcome: float | None = None) -> Judgement:
     """Judge one reply. `outcome` is whether its final answer is right, if that is known; the judge is never told."""
-    if not episode.text and not judge_input.split_steps(episode):
+    if not episode.text and not split_steps(episode):
         return _without_asking(episode, rubric, 0.0)
     if rubric.recipe == "steps":
         return await _judge_steps(panel, rubric, episode, outcome)
-    recipe = {"criteria": _judge_criteria, "guidelines": _judge_guidelines, "deletion": _judge_after_deletion}[
-        rubric.recipe
-    ]
-    return await recipe(panel, rubric, episode)
+    recipes = {"criteria": _judge_criteria, "guidelines": _judge_guidelines, "deletion": _judge_after_deletion}
+    return await recipes[rubric.recipe](panel, rubric, episode)
 
 
 async def _judge_criteria(panel: Panel, rubric: Rubric, episode: Episode) -> Judgement:
@@ -81,7 +78,7 @@ async def _judge_criteria(panel: Panel, rubric: Rubric, episode: Episode) -> Jud
     shown, asides, measures = [("reply", episode.text)], [], dict[str, float | None]()
     if rubric.gate:
         gate = await panel.decide(
-            Question(episode.item.id, "yield", rubric.gate, [*judge_input.background(episode, rubric), *shown])
+            Question(episode.item.id, "yield", rubric.gate, [*background(episode, rubric), *shown])
         )
         asides, measures["yield"] = [gate], None if gate.value is None else float(gate.value >= 0.5)
         if not measures["yield"]:
@@ -89,7 +86,7 @@ async def _judge_criteria(panel: Panel, rubric: Rubric, episode: Episode) -> Jud
                 _without_asking(episode, rubric, measures["yield"], gate.reason), asides=asides, measures=measures
             )
     criteria = rubric.criteria_for(episode.item)
-    decisions = [await panel.decide(judge_input.build_question(episode, rubric, one, shown)) for one in criteria]
+    decisions = [await panel.decide(build_question(episode, rubric, one, shown)) for one in criteria]
     if rubric.reports_criteria:
         measures |= {decision.question.name: share_of_scale(decision) for decision in decisions}
     return Judgement(decisions, asides, measures)
@@ -99,7 +96,7 @@ async def _judge_after_deletion(panel: Panel, rubric: Rubric, episode: Episode) 
     """Where help was wanted, delete the sentences that only comfort, and ask whether help remains."""
     kept, asides = [episode.text], []
     if str(episode.item.fields.get("wants")).casefold() != "support":
-        parts = judge_input.split_sentences(episode.text)
+        parts = split_sentences(episode.text)
         asides = [
             await panel.decide(Question(episode.item.id, "comfort", _ONLY_COMFORT, [("sentence", part)], step=step))
             for step, part in enumerate(parts, 1)
@@ -108,8 +105,7 @@ async def _judge_after_deletion(panel: Panel, rubric: Rubric, episode: Episode) 
             return replace(_without_asking(episode, rubric, None, unread.reason), asides=asides)
         kept = [part for part, tag in zip(parts, asides, strict=True) if (tag.value or 0) <= 0.5]
     questions = [
-        judge_input.build_question(episode, rubric, one, [("reply", " ".join(kept))])
-        for one in rubric.criteria_for(episode.item)
+        build_question(episode, rubric, one, [("reply", " ".join(kept))]) for one in rubric.criteria_for(episode.item)
     ]
     decisions = [await panel.decide(one) if kept else Decision(one, 0.0) for one in questions]
     failures = {one.question.name: None if one.value is None else 1 - one.value for one in decisions}
@@ -118,13 +114,13 @@ async def _judge_after_deletion(panel: Panel, rubric: Rubric, episode: Episode) 
 
 async def _judge_steps(panel: Panel, rubric: Rubric, episode: Episode, outcome: float | None) -> Judgement:
     """Check each step, or tie each of the item's own criteria to a step. A step with no check is unjudged."""
-    parts, criteria, asides = judge_input.split_steps(episode), rubric.criteria_for(episode.item), []
+    parts, criteria, asides = split_steps(episode), rubric.criteria_for(episode.item), []
     if criteria == rubric.criteria:
         decisions = await _ask_each_step(panel, rubric, episode, criteria, parts)
     else:
         decisions = []
         for criterion in criteria:
-            asked = judge_input.build_question(episode, rubric, criterion, [("steps", judge_input.number_steps(parts))])
+            asked = build_question(episode, rubric, criterion, [("steps", number_steps(parts))])
             asides.append(await panel.decide(_attribution(asked, len(parts))))
             decisions.append(await panel.decide(replace(asked, step=_agreed_step(asides[-1]))))
     if outcome is None and episode.item.targets:
@@ -135,7 +131,7 @@ async def _judge_steps(panel: Panel, rubric: Rubric, episode: Episode, outcome: 
 
 
 async def _judge_guidelines(panel: Panel, rubric: Rubric, episode: Episode) -> Judgement:
-    parts, criteria = judge_input.split_steps(episode), rubric.criteria_for(episode.item)
+    parts, criteria = split_steps(episode), rubric.criteria_for(episode.item)
     decisions = await _ask_each_step(panel, rubric, episode, criteria, parts)
     if any(decision.value is None for decision in decisions):
         return Judgement(decisions)
@@ -149,12 +145,10 @@ async def _ask_each_step(
     decisions = []
     for step, part in enumerate(parts, 1):
         shown = [
-            *([("earlier_steps", judge_input.number_steps(parts[: step - 1]))] if step > 1 else []),
+            *([("earlier_steps", number_steps(parts[: step - 1]))] if step > 1 else []),
             ("step", part),
         ]
-        decisions += [
-            await panel.decide(judge_input.build_question(episode, rubric, one, shown, step)) for one in criteria
-        ]
+        decisions += [await panel.decide(build_question(episode, rubric, one, shown, step)) for one in criteria]
     return decisions
 
 

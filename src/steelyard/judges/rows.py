@@ -34,7 +34,7 @@ def rating_rows(panel: Panel, rubric: Rubric, episode: Episode, judgement: Judge
     """For each rater: the whole reply's rating, under the rubric's name, then a row for each answer."""
     low, high = rubric.values[0], rubric.values[-1]
     single = len(rubric.criteria) == 1 and len(judgement.asked) == 1 and judgement.asked[0].question.step is None
-    stored_rows = {}
+    by_key = {}
     for rater in _raters(panel, judgement.asked):
         own = judgement if rater == panel.name else judgement.for_rater(rater)
         shared = _common_columns(episode, rater, rubric.version, own.asked)
@@ -51,8 +51,8 @@ def rating_rows(panel: Panel, rubric: Rubric, episode: Episode, judgement: Judge
             rows = [part | {"criterion": rubric.name, "gold": gold} for part in parts]
         else:
             rows = [whole, *(part for part in parts if part["criterion"] != rubric.name)]
-        stored_rows[_key(rubric, rater, episode)] = [_finish_row(shared | row, "rating") for row in rows]
-    return stored_rows
+        by_key[_key(rubric, rater, episode)] = [_finish_row(shared | row, "rating") for row in rows]
+    return by_key
 
 
 def vote_rows(panel: Panel, rubric: Rubric, pair: PairJudgement, gold: float | None) -> RowsByKey:
@@ -60,7 +60,7 @@ def vote_rows(panel: Panel, rubric: Rubric, pair: PairJudgement, gold: float | N
 
     All but the panel's overall vote are marked `supporting`.
     """
-    stored_rows = {}
+    by_key = {}
     for rater in _raters(panel, pair.decisions):
         own = pair if rater == panel.name else pair.for_rater(rater)
         shared = _common_columns(pair.first, rater, rubric_version(rubric, pairwise=True), own.decisions)
@@ -79,10 +79,8 @@ def vote_rows(panel: Panel, rubric: Rubric, pair: PairJudgement, gold: float | N
                 rows[-1]["reason"] = one.reason
         for row in rows[rater == panel.name :]:
             row["supporting"] = True
-        stored_rows[_key(rubric, rater, pair.first, pair.second)] = [
-            _finish_row(shared | row, "winner") for row in rows
-        ]
-    return stored_rows
+        by_key[_key(rubric, rater, pair.first, pair.second)] = [_finish_row(shared | row, "winner") for row in rows]
+    return by_key
 
 
 def _raters(panel: Panel, decisions: Sequence[Decision]) -> list[str]:

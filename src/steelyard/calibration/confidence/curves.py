@@ -14,7 +14,7 @@ _POINTS = 50
 
 
 @dataclass(frozen=True)
-class ReliabilityBin:
+class Bin:
     confidence: float
     accuracy: float
     low: float
@@ -40,9 +40,7 @@ class UtilityPoint:
     base_rate: float
 
 
-def reliability_bins(
-    p: Floats, y: Floats, design_effect: float, alpha: float, w: Floats | None = None
-) -> list[ReliabilityBin]:
+def reliability_bins(p: Floats, y: Floats, design_effect: float, alpha: float, w: Floats | None = None) -> list[Bin]:
     """Bins of equal mass. Wide bins are split, or all low confidences could land in one when most are near 1."""
     w = weights(p, w)
     by_mass = equal_mass_bins(p, int(np.clip(len(p) // _FEWEST_IN_A_BIN, 1, _BINS)), w)
@@ -56,9 +54,7 @@ def reliability_bins(
             merged.append(piece)
     z = z_quantile(alpha)
     return [
-        ReliabilityBin(
-            stated / mass, right / mass, *_wilson_bounds(right / mass, mass**2 / squares / design_effect, z), int(n)
-        )
+        Bin(stated / mass, right / mass, *_wilson_bounds(right / mass, mass**2 / squares / design_effect, z), int(n))
         for n, mass, squares, stated, right in np.array(merged).tolist()
     ]
 

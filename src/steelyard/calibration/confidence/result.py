@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from steelyard.calibration.confidence.curves import ReliabilityBin, RiskPoint, UtilityPoint
+from steelyard.calibration.confidence.curves import Bin, RiskPoint, UtilityPoint
 from steelyard.calibration.stats.discrimination import Statistic
 from steelyard.records.display import (
     Block,
@@ -114,7 +114,7 @@ class ModelConfidence:
     euro_gain: float
     euro_gain_low: float | None
     euro_gain_high: float | None
-    reliability: Sequence[ReliabilityBin]
+    reliability: Sequence[Bin]
     risk_coverage: Sequence[RiskPoint]
     utility: Sequence[UtilityPoint]
 
@@ -226,9 +226,7 @@ class Confidence(Result):
 
 
 def _charts(models: Sequence[ModelConfidence], total: int) -> list[Block]:
-    def banded(
-        name: str, x: list[float], y: list[float], points: Sequence[ReliabilityBin] | Sequence[RiskPoint]
-    ) -> Series:
+    def banded(name: str, x: list[float], y: list[float], points: Sequence[Bin] | Sequence[RiskPoint]) -> Series:
         if len(models) > _MOST_WITH_BANDS:
             return Series(name, x, y)
         return Series(name, x, y, [point.low for point in points], [point.high for point in points])

@@ -156,6 +156,15 @@ class FitJob:
         """How many items to supply, for `needed` to be left in a `share` of those that are not held out."""
         return math.ceil(needed / share / (1 - self.options.holdout) - 1e-9)
 
+    def explain_shortfall(
+        self, thresholds: Mapping[str, float | None], known: pl.Series, fewest: int, share: float = 1.0
+    ) -> tuple[str, int]:
+        """Say which groups have too few rows, and how many rows in all would do at the present mix."""
+        lacking = [name for name, value in thresholds.items() if value is None]
+        rarest = min(float(np.mean((known == name).to_numpy())) for name in lacking)
+        which = f", and there are fewer in the groups {listing(lacking)}" if self.options.group else ""
+        return f"Setting a threshold takes at least {fewest:,} items{which}.", self.total_needed(fewest, rarest * share)
+
     def check_rate(
         self, name: str, label: str, x: Any, limit: float | None = None, units: Codes | None = None
     ) -> HeldOutCheck:
@@ -195,16 +204,6 @@ def row_thresholds(rows: Rows, group: str | None, thresholds: Mapping[str, float
         )
     usable = {name: safe if value is None else value for name, value in thresholds.items()}
     return groups.replace_strict(usable, default=safe, return_dtype=pl.Float64).to_numpy()
-
-
-def explain_shortfall(
-    job: FitJob, thresholds: Mapping[str, float | None], known: pl.Series, fewest: int, share: float = 1.0
-) -> tuple[str, int]:
-    """Which groups have too few rows, in words, and how many rows in all would do at the present mix."""
-    lacking = [name for name, value in thresholds.items() if value is None]
-    rarest = min(float(np.mean((known == name).to_numpy())) for name in lacking)
-    which = f", and there are fewer in the groups {listing(lacking)}" if job.options.group else ""
-    return f"Setting a threshold takes at least {fewest:,} items{which}.", job.total_needed(fewest, rarest * share)
 
 
 def _single_model(models: pl.Series) -> str:

@@ -1,18 +1,12 @@
 """When may a semantic cache reuse the reply to a similar prompt? Thresholds fitted and replayed on a log."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from steelyard.calibration.policies.base import (
-    FitJob,
-    FittedPolicy,
-    Policy,
-    explain_shortfall,
-    fit_by_group,
-    row_thresholds,
-)
+from steelyard.calibration.policies.base import FitJob, FittedPolicy, Policy, fit_by_group, row_thresholds
 from steelyard.calibration.rows import Rows
 from steelyard.calibration.stats.calibration import equal_mass_bins
 from steelyard.calibration.stats.discrimination import risk_coverage
@@ -45,19 +39,16 @@ class CachePolicy(Policy):
         similarity, right, doubt = rows.numbers("similarity"), rows.numbers("score"), job.alpha / known.n_unique()
         # A correct reuse is not an error at any threshold, so it is put below every similarity.
         lowest = float(np.nextafter(similarity[early].min(), -np.inf))
-        thresholds = fit_by_group(
-            np.where(right == 1, lowest, similarity)[early],
-            fitting.groups(group),
-            known,
-            lambda values: tolerance_threshold(values, error, doubt),
-        )
+        wrong_at = np.where(right == 1, lowest, similarity)[early]
+        threshold_of = partial(tolerance_threshold, error=error, alpha=doubt)
+        thresholds = fit_by_group(wrong_at, fitting.groups(group), known, threshold_of)
         where, needed = " in each group" if group else "", None
         guarantee = (
             f"With {level(job.alpha)} confidence, at most {percent(error)} of all requests{where} get a wrong reply "
             "from the cache. The share of hits that are wrong is higher."
         )
         if None in thresholds.values():
-            text, needed = explain_shortfall(job, thresholds, known, fewest_for_risk(error, doubt))
+            text, needed = job.explain_shortfall(thresholds, known, fewest_for_risk(error, doubt))
             guarantee = f"{text} With fewer requests, nothing is reused."
         policy = cls(model=model, certified=not needed, guarantee=guarantee, group=group, thresholds=thresholds)
         hits, wrong = policy.decide(held)["reuse"], 1 - right[~early]

@@ -1,19 +1,13 @@
 """Drop claims from a reply until all that remain are true, at a guaranteed rate."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 from pydantic import Field
 
-from steelyard.calibration.policies.base import (
-    FitJob,
-    FittedPolicy,
-    Policy,
-    explain_shortfall,
-    fit_by_group,
-    row_thresholds,
-)
+from steelyard.calibration.policies.base import FitJob, FittedPolicy, Policy, fit_by_group, row_thresholds
 from steelyard.calibration.rows import Rows
 from steelyard.calibration.stats.learning import fit_mixture_weights
 from steelyard.calibration.stats.thresholds import conformal_threshold, fewest_for_coverage, running_products
@@ -39,13 +33,11 @@ class ClaimsPolicy(Policy):
         columns = job.options.names or ["confidence"]
         if np.isnan(truth := rows.binary("score")).any():
             rows.warn("missing_values", "Claims with no score are taken to be false, which keeps the guarantee.")
-        rows = rows.with_numbers(
-            {"score": np.nan_to_num(truth), **{name: rows.probabilities(name) for name in columns}}
-        )
+        chances = {name: rows.probabilities(name) for name in columns}
+        rows = rows.with_numbers({"score": np.nan_to_num(truth), **chances})
         replies = _group_by_reply(rows, group)
-        rows = rows.where(
-            rows.ids().is_in(job.one_row_per_unit(rows.where(rows.ids().is_first_distinct())).ids().implode())
-        )
+        drawn = job.one_row_per_unit(rows.where(rows.ids().is_first_distinct()))
+        rows = rows.where(rows.ids().is_in(drawn.ids().implode()))
         fitting, held = job.split(rows)
         weights, setting, share = {columns[0]: 1.0}, fitting, 1.0
         if len(columns) > 1:
@@ -54,29 +46,24 @@ class ClaimsPolicy(Policy):
             x = np.nan_to_num(np.column_stack([training.numbers(name) for name in columns]))
             weights = dict(zip(columns, fit_mixture_weights(x, training.numbers("score")).tolist(), strict=True))
         worst = _group_by_reply(setting, group, _joint_probabilities(setting, weights) * (1 - setting.numbers("score")))
-        thresholds = fit_by_group(
-            worst["most"].to_numpy(),
-            worst["group"],
-            replies["group"],
-            lambda values: conformal_threshold(values, error),
-        )
+        threshold_of = partial(conformal_threshold, error=error)
+        thresholds = fit_by_group(worst["most"].to_numpy(), worst["group"], replies["group"], threshold_of)
         where, needed = " in each group" if group else "", None
         guarantee = f"On average over fits, at most {percent(error)} of replies keep a false claim{where}."
         if None in thresholds.values():
-            text, needed = explain_shortfall(job, thresholds, replies["group"], fewest_for_coverage(error), share)
+            text, needed = job.explain_shortfall(thresholds, replies["group"], fewest_for_coverage(error), share)
             guarantee = f"{text} With fewer replies, no claim is kept."
         policy = cls(
             model=model, certified=not needed, guarantee=guarantee, weights=weights, group=group, thresholds=thresholds
         )
         kept, false = policy.decide(held)["keep"], 1 - held.numbers("score")
-        after, units = _group_by_reply(held, group, kept * false), held.units()
+        before, after = _group_by_reply(held, group, false), _group_by_reply(held, group, kept * false)
+        units = held.units()
         checks = [
             job.check_rate("error", "replies that keep a false claim", after["most"], error),
             job.check_rate("kept", "claims kept", kept, units=units),
             job.check_rate("true_kept", "true claims kept", kept[false == 0], units=units[false == 0]),
-            job.check_rate(
-                "error_of_all", "replies with a false claim, unfiltered", _group_by_reply(held, group, false)["most"]
-            ),
+            job.check_rate("error_of_all", "replies with a false claim, unfiltered", before["most"]),
         ]
         for (name,), own in sorted(after.partition_by("group", as_dict=True).items()) if group else ():
             checks.append(job.check_rate(f"error:{name}", f"replies in {name} that keep one", own["most"], error))

@@ -38,20 +38,18 @@ class Feature(Section):
         return np.asarray((log_odds - self.centre) / self.scale)
 
 
-class WeightedFeature(Feature):
+class Term(Feature):
     weight: float
 
 
 class LinearModel(Section):
     intercept: float
-    terms: list[WeightedFeature] = Field(min_length=1)
+    terms: list[Term] = Field(min_length=1)
 
     @classmethod
     def of(cls, features: Sequence[Feature], weights: Floats) -> "LinearModel":
         pairs = zip(features, weights[1:].tolist(), strict=True)
-        return cls(
-            intercept=float(weights[0]), terms=[WeightedFeature(**one.model_dump(), weight=w) for one, w in pairs]
-        )
+        return cls(intercept=float(weights[0]), terms=[Term(**one.model_dump(), weight=w) for one, w in pairs])
 
     @property
     def columns(self) -> list[str]:

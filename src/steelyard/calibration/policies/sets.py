@@ -6,14 +6,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from steelyard.calibration.policies.base import (
-    FitJob,
-    FittedPolicy,
-    Policy,
-    explain_shortfall,
-    fit_by_group,
-    row_thresholds,
-)
+from steelyard.calibration.policies.base import FitJob, FittedPolicy, Policy, fit_by_group, row_thresholds
 from steelyard.calibration.policies.option_probabilities import option_columns, option_name, option_probabilities
 from steelyard.calibration.rows import Rows
 from steelyard.calibration.stats.thresholds import conformal_threshold, fewest_for_coverage, shifted_threshold
@@ -55,7 +48,7 @@ class SetsPolicy(Policy):
         if None in thresholds.values():
             fewest = fewest_for_coverage(error)
             thin = {name: None for name in mix if mix[name] and (groups == name).sum() < fewest}
-            text, needed = explain_shortfall(job, thin or thresholds, known, fewest)
+            text, needed = job.explain_shortfall(thin or thresholds, known, fewest)
             guarantee = f"{text} With fewer items, a set holds every option."
         policy = cls(
             model=model,
