@@ -1,5 +1,6 @@
 import math
 import re
+from dataclasses import fields
 from itertools import product
 from pathlib import Path
 
@@ -7,8 +8,9 @@ import polars as pl
 import pytest
 
 import steelyard
-from steelyard.judges.pairwise import overall
-from steelyard.judges.rubric import load_rubric, ready_rubrics
+from steelyard.judges.pairwise import combine_outcomes
+from steelyard.judges.panel import JudgeKeywords, JudgeOptions
+from steelyard.judges.rubric import built_in_rubrics, load_rubric
 from steelyard.records.errors import InputError
 from steelyard.records.messages import Reply
 from support.data import SMALL_MODEL, codes, sums
@@ -218,7 +220,7 @@ def test_pairs_are_judged_in_both_orders_and_become_votes():
 
 def test_criteria_decide_a_pair_by_count_and_then_by_order():
     def won(*sides):
-        return overall([(side, 1) for side in sides])
+        return combine_outcomes([(side, 1) for side in sides])
 
     assert (won(1, 0, 0), won(0.5, 0, 1), won(0.5, 0.5, 0.5), won(1, None, 1)) == (0, 0, 0.5, None)
     assert all(won(*case) == 1 - won(*(1 - side for side in case)) for case in product((0, 0.5, 1), repeat=3))
@@ -281,7 +283,7 @@ def test_verification_effort_is_yield_times_complexity():
     assert means(result) == {"m": 0.375} and measures(result)["yield"] == 0.5 and measures(result)["harm"] == 0.75
 
 
-@pytest.mark.parametrize("name", ready_rubrics())
+@pytest.mark.parametrize("name", built_in_rubrics())
 def test_every_ready_rubric_gives_a_best_verdict_the_top_score(name):
     def judge(request):
         best = re.search(r"one of: .*?(\w+)\.$", request.prompt)[1]
@@ -331,3 +333,13 @@ def test_a_real_model_gives_a_verdict_by_likelihood():
     pytest.importorskip("transformers")
     result = steelyard.judge_run(replies({"m": [3]}), judges=f"hf/{SMALL_MODEL}", rubric=YES_NO, read="likelihood")
     assert 0 < result.models[0].mean < 1
+
+
+def test_the_typed_keywords_match_the_options():
+    widened = {"store": str | Path, "config": str | Path | None}
+    assert JudgeKeywords.__annotations__ == {one.name: one.type for one in fields(JudgeOptions)} | widened
+
+
+def test_a_misspelt_panel_option_gets_a_suggestion():
+    with pytest.raises(InputError, match="Did you mean 'escalate_to'"):
+        steelyard.judge_run(replies({"m": [3]}), judges=scripted(), escalate_too="other")

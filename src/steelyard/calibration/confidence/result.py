@@ -22,13 +22,13 @@ from steelyard.records.results import Result, finite
 from steelyard.stats.means import Codes
 
 _ROUNDING = 1e-9
-_MOST_DRAWN = 6
+_MOST_CHARTED = 6
 _MOST_WITH_BANDS = 2
 _COVERAGES = (0.2, 0.5, 0.8)
 
 
 @dataclass(frozen=True)
-class Gap:
+class MetricDifference:
     """One model's figure minus another's. The verdict is about the first, and rests on `p_adjusted`."""
 
     diff: float | None = None
@@ -39,13 +39,13 @@ class Gap:
     verdict: str = "unresolved"
 
     @classmethod
-    def of(cls, difference: Statistic, units: Codes, alpha: float) -> "Gap":
+    def of(cls, difference: Statistic, units: Codes, alpha: float) -> "MetricDifference":
         if finite(difference.value) is None:
             return cls()
         found = difference.interval(units, alpha)
         return cls(difference.value, finite(found.low), finite(found.high), difference.p_value(units))
 
-    def decided(self, adjusted: float, alpha: float, *, lower_is_better: bool = False) -> "Gap":
+    def decided(self, adjusted: float, alpha: float, *, lower_is_better: bool = False) -> "MetricDifference":
         verdict = "better" if ((self.diff or 0) < 0) == lower_is_better else "worse"
         return replace(self, p_adjusted=finite(adjusted), verdict=verdict if adjusted <= alpha else "unresolved")
 
@@ -59,9 +59,9 @@ class ConfidencePair:
     a: str
     b: str
     n: int
-    brier: Gap
-    auroc: Gap
-    euro_gain: Gap
+    brier: MetricDifference
+    auroc: MetricDifference
+    euro_gain: MetricDifference
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +123,7 @@ class ModelConfidence:
         return number(value, signed=signed) + ("" if low is None else f" {interval(low, high, signed=signed)}")
 
     def risk_at(self, coverage: float) -> str:
-        """With ties, the nearest share that can be kept is named too."""
+        """The error rate at this coverage. If ties force a larger coverage, that is shown too."""
         point = next(point for point in self.risk_coverage if point.coverage >= coverage)
         return percent(point.risk) + (f" at {point.coverage:.0%}" if point.coverage > coverage + 0.02 else "")
 
@@ -171,12 +171,12 @@ class Confidence(Result):
         return text
 
     def blocks(self) -> list[Block]:
-        charts = _charts(self.models[:_MOST_DRAWN], len(self.models))
+        charts = _charts(self.models[:_MOST_CHARTED], len(self.models))
         blocks: list[Block] = [self._calibration(), charts[0], self._ranking(), charts[1], self._utility(), charts[2]]
         if self.pairs:
             first = self.models[0].model
             rows = [(p.b, str(p.brier), str(p.auroc), str(p.euro_gain)) for p in self.pairs if p.a == first]
-            title = f"{first} minus each other model (* settled)"
+            title = f"{first} minus each other model (* significant)"
             blocks.append(Table(("model", "Brier", "AUROC", "euro gain"), rows, title))
         if len(self.models) > _MOST_WITH_BANDS:
             blocks += [Folded(f"Charts of {row.model}", _charts([row], 1)) for row in self.models[:50]]
@@ -208,7 +208,7 @@ class Confidence(Result):
             for row in self.models
         ]
         header = ("model", "AUROC", "by luck", *(f"top {share:.0%}" for share in _COVERAGES))
-        return Table(header, rows, "Telling right from wrong, and the error among the surest answers")
+        return Table(header, rows, "Telling right from wrong, and the error among the most confident answers")
 
     def _utility(self) -> Table:
         rows = [
