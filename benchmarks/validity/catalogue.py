@@ -16,6 +16,7 @@ STUDIES = [study for studies in SECTIONS.values() for study in studies]
 NOT_SIMULATED = {
     "`run`, `rescore`, `report`, `view`, `judge run`, `arena serve`": "They show what `rank` or `arena rank` gives.",
     "`suite sweep`": "It applies the intervals and tests of `rank` to scores of its own.",
+    "`agent failures`": "It applies the interval of `rank` to each cause's rate.",
     "`diagnose`": "It lists items to look at, and states no error rate for the list. "
     "[Its precision and recall](diagnosing.md#measured) are measured.",
 }

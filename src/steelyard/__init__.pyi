@@ -1,5 +1,11 @@
 # The public API. `__init__.py` loads these names lazily from this list.
 from .agents.ablation import ablate as ablate
+from .agents.analyses import agent_cost as agent_cost
+from .agents.analyses import agent_failures as agent_failures
+from .agents.analyses import agent_route as agent_route
+from .agents.catalog import agent_list as agent_list
+from .agents.contract import agent_check as agent_check
+from .agents.drafting import agent_draft as agent_draft
 from .agents.environment import Environment as Environment
 from .agents.reliability import pass_at_k as pass_at_k
 from .analysis.comparison import compare as compare

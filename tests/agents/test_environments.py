@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 import steelyard
 from steelyard.agents.catalog import ENVIRONMENTS, environment_task, load_recipe, recipe_task
-from steelyard.agents.contract import check_environment, play_policy
-from steelyard.agents.drafting import draft_worlds
+from steelyard.agents.contract import play_policy
 from steelyard.agents.environments import data_science
 from steelyard.agents.environments.database import WORLDS
 from steelyard.agents.recipe import doing, scripted
@@ -49,10 +48,10 @@ def as_model(task, policy):
 
 
 @pytest.mark.parametrize("name", [name for name in ENVIRONMENTS.built_in if name != "web-app"])
-def test_the_contract(name, request):
+def test_it_passes_its_checks(name, request):
     if name in SANDBOXED:
         request.getfixturevalue("bubblewrap")
-    assert check_environment(f"{name},items={SIZES.get(name, 24)}").problems == []
+    assert steelyard.agent_check(f"{name},items={SIZES.get(name, 24)}").problems == []
 
 
 @pytest.mark.browser
@@ -115,7 +114,7 @@ def test_a_wrong_name_or_knob_gets_one_message(cli, name, message):
 
 def test_list_and_check(cli):
     assert [row["name"] for row in cli("agent", "list", "--json").json["environments"]][:2] == ["shop", "bookings"]
-    assert "keeps its contract" in cli("agent", "check", "env:privacy,items=4").out
+    assert "passes its checks" in cli("agent", "check", "env:privacy,items=4").out
 
 
 def test_planted_faults_come_back_under_their_causes():
@@ -225,7 +224,7 @@ def test_a_draft_is_repaired_then_kept_and_can_be_run(cli):
             return "I would rather not."
         return f"```yaml\n{BOOKINGS if 'holds before anything is done' in request.prompt else broken}```"
 
-    kept, dropped = draft_worlds("Rooms / ../", author, count=2).drafts
+    kept, dropped = steelyard.agent_draft("Rooms / ../", author, count=2).drafts
     assert (kept.attempts, dropped.attempts, dropped.path) == (2, 3, None)
     assert os.listdir("worlds") == [Path(kept.path).name] and cli("agent", "check", f"{kept.path},items=6").status == 0
 

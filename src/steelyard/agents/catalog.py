@@ -1,34 +1,47 @@
-"""From `env:NAME,knob=value` to a task."""
+"""Find an environment by name, and turn `env:NAME,knob=value` into a task."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from steelyard.agents.diagnosis import cause_of
+from steelyard.agents.environment import (
+    Environment,
+    hash_methods,
+    is_environment_class,
+    open_environment,
+    record_final_state,
+    require_override,
+)
 from steelyard.agents.loop import Loop, LoopLimits
-from steelyard.agents.playing import finish, opened
-from steelyard.agents.recipe import LoopKnobs, Measure, Recipe, Simulation
+from steelyard.agents.recipe import LoopKnobs, Measure, Recipe
 from steelyard.agents.scorers import goals
 from steelyard.agents.toolbox import Toolbox
 from steelyard.agents.users import PROGRESS_MEASURES, TalkKnobs, converse, personas
+from steelyard.models.config import Whole
 from steelyard.records.display import Block, Paragraph, Table, counted
 from steelyard.records.episodes import Episode
+from steelyard.records.errors import InputError
 from steelyard.records.items import Item
 from steelyard.records.jsonio import digest, dumps, loads
 from steelyard.records.messages import Message
 from steelyard.records.options import as_list
 from steelyard.records.plugins import Registry
-from steelyard.records.results import Result
+from steelyard.records.results import Notice, Result
 from steelyard.records.validation import validated
 from steelyard.tasks.generated import Knobs, parse_name, stream
+from steelyard.tasks.loading import build_task
 from steelyard.tasks.scoring import Declaration, Metric
 from steelyard.tasks.task import Task
 
 _HOME = "steelyard.agents.environments"
 
-# Each names a function that returns a Recipe.
+# Each names a subclass of Environment, or a function that returns an EnvironmentSpec.
 ENVIRONMENTS = Registry(
     "environment",
     {
@@ -48,7 +61,7 @@ ENVIRONMENTS = Registry(
 
 
 def environment_task(name: str) -> Task:
-    """The task for `NAME,knob=value,...`, where NAME is built in or is the YAML file of a database world."""
+    """The task for `NAME,knob=value,...`, where NAME is registered, is `module:Class`, or is a world's YAML file."""
     return recipe_task(*load_recipe(name))
 
 
@@ -58,14 +71,52 @@ def load_recipe(text: str) -> tuple[str, Recipe, dict[str, str]]:
         from steelyard.agents.environments.database import world_recipe
 
         return Path(name).stem, world_recipe(Path(name)), given
-    return name, ENVIRONMENTS.load(name)(), given
+    return name, _load_registered(name), given
+
+
+def _load_registered(name: str) -> Recipe:
+    found = ENVIRONMENTS.load(name)
+    if is_environment_class(found):
+        return Recipe(
+            summary=inspect.cleandoc(found.__doc__ or "").partition("\n")[0],
+            after="",
+            knobs=_ClassKnobs,
+            fixed_items=partial(_class_items, f"env:{name}", found),
+            environment=found,
+            version=digest(hash_methods(found)).hex(),
+        )
+    try:
+        recipe = found() if callable(found) else found
+    except Exception as error:
+        raise InputError(f"The environment {name!r} cannot be loaded: {type(error).__name__}: {error}") from error
+    if not isinstance(recipe, Recipe):
+        raise InputError(f"The environment {name!r} must be a subclass of steelyard.Environment.")
+    return recipe
+
+
+class _ClassKnobs(LoopKnobs):
+    items: Whole | None = Field(default=None, ge=1)  # type: ignore[assignment]
+
+
+def _class_items(name: str, kind: type[Environment]) -> Sequence[Item]:
+    require_override(kind, ("goals", "judge"), name)
+    if not hasattr(kind, "task_rows") and not (kind.__doc__ or "").strip():
+        raise InputError(f"{name}: {kind.__name__} has no items. Give it `task_rows`, or a docstring as its prompt.")
+    rows = getattr(kind, "task_rows", [{"prompt": inspect.cleandoc(kind.__doc__ or "")}])
+    if not rows or not all(isinstance(row, Mapping) and row.get("prompt") for row in as_list(rows)):
+        raise InputError(f"{name}: `task_rows` must be a list of mappings, each with a `prompt`.")
+    keys = {"name": name, "data": list(map(dict, as_list(rows))), "prompt": "{{ prompt }}", "scorer": "goals"}
+    return build_task(keys, origin=name, folder=Path()).items
 
 
 def recipe_task(name: str, recipe: Recipe, given: Mapping[str, Any]) -> Task:
-    knobs = validated(recipe.knobs, given, f"env:{name}")
+    knobs, notices = validated(recipe.knobs, given, f"env:{name}"), []
     if recipe.needs:
         recipe.needs()
-    items = list(_items(name, recipe, knobs))
+    items = list(recipe.fixed_items())[: knobs.items] if recipe.fixed_items else list(_draw_items(name, recipe, knobs))
+    if recipe.fixed_items and (knobs.seed or len(items) < (knobs.items or 0)):
+        message = f"This runs {counted(len(items), 'fixed item')} of env:{name}. `items` and `seed` cannot add more."
+        notices.append(Notice("few_items", message))
     talks = isinstance(knobs, TalkKnobs) and personas(knobs)
     worlds = digest([item.fields for item in items]).hex()
     return Task(
@@ -74,26 +125,27 @@ def recipe_task(name: str, recipe: Recipe, given: Mapping[str, Any]) -> Task:
         metrics=[_metric(measure) for measure in (*recipe.measures, *(PROGRESS_MEASURES if talks else ()))],
         solver=partial(recipe.play or partial(_play, make=recipe.environment), knobs=knobs),  # type: ignore
         definition={"solver": {"name": f"env:{name}", "version": recipe.version, "worlds": worlds, **vars(knobs)}},
+        notices=tuple(notices),
     )
 
 
-async def _play(episode: Episode, knobs: LoopKnobs, make: Callable[[Item], Simulation]) -> None:
-    with opened(make, episode.item) as environment:
+async def _play(episode: Episode, knobs: LoopKnobs, make: Callable[[Item], Environment]) -> None:
+    with open_environment(make, episode.item) as environment:
         loop, progress = Loop(episode, Toolbox(environment.tools()), knobs), {}
-        if isinstance(knobs, TalkKnobs) and "user" in environment.world:
+        if isinstance(knobs, TalkKnobs) and "user" in episode.item.fields["world"]:
             progress = await converse(loop, environment, knobs)
         else:
             await loop.turn()
         loop.record()
-        await finish(episode, environment)
+        await record_final_state(episode, environment)
         episode.state["measures"] |= progress
         episode.extra["cause"] = cause_of(loop, environment)
 
 
-def _items(name: str, recipe: Recipe, knobs: Knobs) -> Iterator[Item]:
+def _draw_items(name: str, recipe: Recipe, knobs: Knobs) -> Iterator[Item]:
     for index in range(knobs.items):
         group = index // recipe.group
-        for world in as_list(recipe.draw(stream("env", name, knobs.seed, group), knobs, index)):
+        for world in as_list(recipe.draw and recipe.draw(stream("env", name, knobs.seed, group), knobs, index)):
             yield Item(
                 f"{knobs.seed}-{index}",
                 world.prompt,
@@ -138,12 +190,14 @@ class Environments(Result):
         return [Table(("name", "task", "after", "knobs"), rows), Paragraph(self.method, aside=True)]
 
 
-def list_environments() -> Environments:
-    recipes: dict[str, Recipe] = {name: ENVIRONMENTS.load(name)() for name in ENVIRONMENTS.names()}
-    return Environments(
-        method="These are our own constructions, so their scores are not those of the papers.",
-        environments=[
-            Entry(name, one.summary, one.after, [measure.name for measure in one.measures], vars(one.knobs()))
-            for name, one in recipes.items()
-        ],
-    )
+def agent_list() -> Environments:
+    """List the environments and their knobs. One that cannot be loaded is left out, with a warning."""
+    rows, notices = [], []
+    for name in ENVIRONMENTS.names():
+        try:
+            one = _load_registered(name)
+            rows.append(Entry(name, one.summary, one.after, [part.name for part in one.measures], vars(one.knobs())))
+        except InputError as error:
+            notices.append(Notice("broken_environment", str(error)))
+    method = "The built-in environments are our own constructions, so their scores are not those of the papers."
+    return Environments(method=method, warnings=tuple(notices), environments=rows)

@@ -7,6 +7,7 @@ import steelyard
 from steelyard.cli.output import emit
 from steelyard.cli.parameters import OUTPUT, RUN, SOURCE, Alpha, OutputFlags, RunFlags, SourceFlags, Sources, keywords
 from steelyard.records.errors import InputError
+from steelyard.records.options import parse_pairs
 
 app = App(name="agent", help="Environments, reliability, ablations and routers for agents.")
 
@@ -14,23 +15,19 @@ app = App(name="agent", help="Environments, reliability, ablations and routers f
 @app.command(name="list")
 def list_(*, output: OutputFlags = OUTPUT) -> int:
     """List the environments and their knobs."""
-    from steelyard.agents.catalog import list_environments
-
-    return emit(list_environments, output)
+    return emit(steelyard.agent_list, output)
 
 
 @app.command
 def check(environment: str, /, *, output: OutputFlags = OUTPUT) -> int:
-    """Test an environment with scripted policies: the oracle must win, and shortcuts must not.
+    """Test an environment with scripts: a known solution must win, and shortcuts must not.
 
     Parameters
     ----------
     environment
-        A name or a world's YAML file, with any knobs, such as shop,items=20.
+        A name, module:Class or a world's YAML file, with any knobs, such as shop,items=20.
     """
-    from steelyard.agents.contract import check_environment
-
-    return emit(lambda: check_environment(environment), output)
+    return emit(lambda: steelyard.agent_check(environment), output)
 
 
 @app.command
@@ -60,10 +57,8 @@ def draft(
     folder
         The folder for the worlds that are kept.
     """
-    from steelyard.agents.drafting import draft_worlds
-
-    given = keywords(options)
-    return emit(lambda: draft_worlds(topic, model, count=count, repairs=repairs, folder=folder, **given), output)
+    given = keywords(options) | {"count": count, "repairs": repairs, "folder": folder}
+    return emit(lambda: steelyard.agent_draft(topic, model, **given), output)
 
 
 @app.command
@@ -89,9 +84,7 @@ def failures(
     *sources: Sources, alpha: Alpha = 0.05, options: SourceFlags = SOURCE, output: OutputFlags = OUTPUT
 ) -> int:
     """Group failed episodes by their cause."""
-    from steelyard.analysis.failures import failures
-
-    return emit(lambda: failures(sources, alpha=alpha, **keywords(options)), output)
+    return emit(lambda: steelyard.agent_failures(sources, alpha=alpha, **keywords(options)), output)
 
 
 @app.command
@@ -112,7 +105,8 @@ def ablate(
     component
         A column that says whether a component is on. Repeat it for more.
     """
-    arms = {model: list(filter(None, parts.split("+"))) for model, parts in _pairs(arm, "--arm MODEL=plan+review")}
+    pairs = parse_pairs(arm or (), "--arm", "MODEL=plan+review", last=True)
+    arms = {model: list(filter(None, parts.split("+"))) for model, parts in pairs}
     given = keywords(options)
     return emit(lambda: steelyard.ablate(sources, arms=arms, components=component or (), alpha=alpha, **given), output)
 
@@ -132,9 +126,8 @@ def cost(
     baseline
         A model to compare with. Repeat it for more. The default is every plain model and vote.
     """
-    from steelyard.analysis.equal_cost import equal_cost
-
-    return emit(lambda: equal_cost(sources, baselines=baseline or (), alpha=alpha, **keywords(options)), output)
+    given = keywords(options)
+    return emit(lambda: steelyard.agent_cost(sources, baselines=baseline or (), alpha=alpha, **given), output)
 
 
 @app.command
@@ -152,17 +145,8 @@ def route(
     tier
         A tier and its price, as NAME=PRICE. Repeat it, weakest first. The default is small=1, medium=5, large=25.
     """
-    from steelyard.analysis.routing import score_routers
-
     try:
-        tiers = {name: float(price) for name, price in _pairs(tier, "--tier NAME=PRICE")}
+        tiers = {name: float(price) for name, price in parse_pairs(tier or (), "--tier", "NAME=PRICE", last=True)}
     except ValueError as error:
         raise InputError(f"--tier takes NAME=PRICE, with a number for the price: {error}.") from error
-    return emit(lambda: score_routers(sources, tiers=tiers, alpha=alpha, **keywords(options)), output)
-
-
-def _pairs(texts: list[str] | None, form: str) -> list[tuple[str, str]]:
-    for text in texts or ():
-        if not text.rpartition("=")[0]:
-            raise InputError(f"Write {form}, not {text!r}.")
-    return [text.rpartition("=")[::2] for text in texts or ()]
+    return emit(lambda: steelyard.agent_route(sources, tiers=tiers, alpha=alpha, **keywords(options)), output)

@@ -1,4 +1,4 @@
-"""The test that every environment must pass: the oracle wins, shortcuts do not, and a replay ends the same."""
+"""`agent check`: a scripted solution must win, shortcuts must not, and a replay must end in the same state."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 from steelyard.agents.catalog import load_recipe, recipe_task
 from steelyard.agents.recipe import Policy, Recipe
+from steelyard.agents.scorers import goals
 from steelyard.engine.blocking import run_blocking
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, percent
 from steelyard.records.episodes import Episode
@@ -17,6 +18,7 @@ from steelyard.records.messages import Reply, Request, ToolCall
 from steelyard.records.results import Result
 from steelyard.tasks.task import Task
 
+_ORACLE = "the oracle"
 _STANDARD_ERRORS = 3.3
 _SOME_VALUE = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
 
@@ -50,17 +52,18 @@ class Contract(Result):
     @property
     def conclusion(self) -> str:
         if self.problems:
-            return f"{self.environment} breaks its contract: {listing(self.problems)}."
-        return (
-            f"{self.environment} keeps its contract on {counted(self.items, 'item')}: the oracle scores 100%, "
-            "no shortcut beats chance, and a replay ends in the same state."
-        )
+            return f"{self.environment} fails its checks: {listing(self.problems)}."
+        passes = f"{self.environment} passes its checks on {counted(self.items, 'item')}:"
+        rest = "no shortcut beats chance, and a replay ends in the same state."
+        if self.policies[0].policy != _ORACLE:
+            return f"{passes} {rest} It has no oracle (a scripted solution), so nothing shows that it can be solved."
+        return f"{passes} the oracle scores 100%, {rest}"
 
     def blocks(self) -> list[Block]:
         rows = [(t.policy, percent(t.success), percent(t.chance), "yes" if t.passed else "NO") for t in self.policies]
         estimates = [Estimate(trial.policy, trial.success, highlight=not trial.passed) for trial in self.policies]
         return [
-            Table(("scripted policy", "success", "chance, at most", "as it should be"), rows),
+            Table(("scripted policy", "success", "chance, at most", "passed"), rows),
             IntervalChart("Scripted policies", estimates, "success"),
             Paragraph(self.method, aside=True),
         ]
@@ -75,20 +78,20 @@ class _PolicyCaller:
         return self.policy(self.item, request)
 
 
-def check_environment(name: str) -> Contract:
-    """Hold `NAME,knob=value,...` to the contract. No model is called."""
-    label, recipe, given = load_recipe(name.removeprefix("env:"))
+def agent_check(environment: str) -> Contract:
+    """Test `NAME,knob=value,...` with scripted policies. No model is called."""
+    name, recipe, given = load_recipe(environment.removeprefix("env:"))
     if "user_model" in given or "coder" in given:
-        raise InputError("The contract is checked with scripts alone, so leave out user_model and coder.")
-    return run_blocking(check_recipe(recipe, recipe_task(label, recipe, given)))
+        raise InputError("An environment is checked with scripts alone, so leave out user_model and coder.")
+    return run_blocking(check_recipe(recipe, recipe_task(name, recipe, given)))
 
 
 async def check_recipe(recipe: Recipe, task: Task) -> Contract:
-    first, again = [await play_policy(task, recipe.oracle) for _ in range(2)]
-    trials = [Trial("the oracle", _success(first), None, _success(first) == 1)]
+    first, again = [await play_policy(task, recipe.oracle or _every_tool) for _ in range(2)]
+    trials = [Trial(_ORACLE, _success(first), None, _success(first) == 1)] if recipe.oracle else []
     units = len({item.cluster or item.id for item in task.items})
-    shared = {"doing nothing": _nothing, "claiming success": _claim, "calling every tool": _every_tool}
-    for name, (policy, chance) in {**{n: (p, recipe.chance) for n, p in shared.items()}, **recipe.shortcuts}.items():
+    shared = {"doing nothing": (_nothing, 0), "claiming success": (_claim, 0), "calling every tool": (_every_tool, 0)}
+    for name, (policy, chance) in {**shared, **recipe.shortcuts}.items():
         success = _success(await play_policy(task, policy))
         most = chance + _STANDARD_ERRORS * math.sqrt(chance * (1 - chance) / units)
         trials.append(Trial(name, success, chance, success <= most))
@@ -107,6 +110,7 @@ async def play_policy(task: Task, policy: Policy) -> list[Episode]:
     for episode in episodes:
         try:
             await task.solver(episode)
+            goals(episode)  # raises if the environment gave no `success`
         except ScoringError as error:
             raise InputError(f"{task.name}, item {episode.item.id}: {error}") from error
     return episodes

@@ -2,19 +2,20 @@
 
 from collections import Counter
 
+from steelyard.agents.environment import Environment
 from steelyard.agents.loop import Loop
 from steelyard.agents.recipe import Simulation
 
 _REPEATS_IN_A_LOOP = 3
 
 
-def cause_of(loop: Loop, environment: Simulation) -> str:
+def cause_of(loop: Loop, environment: Environment) -> str:
     """The first cause that applies. A simulated user's fault is named even if the agent succeeded."""
     state = loop.episode.state
     own = state.pop("cause", None)  # an environment may name its own
     if state.get("user_fault"):
         return "user_fault"
-    if state["measures"]["success"] == 1:
+    if state["measures"].get("success") == 1:
         return "none"
     calls = Counter((call.name, call.arguments) for reply in loop.episode.replies for call in reply.tool_calls)
     if loop.limit:
@@ -25,6 +26,8 @@ def cause_of(loop: Loop, environment: Simulation) -> str:
         return "invalid_calls"
     if own:
         return str(own)
+    if not isinstance(environment, Simulation):
+        return "goals_unmet" if loop.calls else "stopped_early"
     if not environment.actions:
         return "stopped_early"
     return _against_plan(environment) if "plan" in environment.world else "wrong_answer"

@@ -70,7 +70,7 @@ class Drafts(CallCounts):
         return [table, Paragraph(self.spending), Paragraph(self.method, aside=True)]
 
 
-def draft_worlds(
+def agent_draft(
     topic: str,
     model: Any,
     *,
@@ -112,7 +112,7 @@ async def _draft_all(topic: str, model: Any, count: int, repairs: int, folder: P
         session.refuse_if_nothing_could_run([name])
         return Drafts(
             method="A world is kept if each task's checks are false before its plan and true after it, and if it "
-            "keeps the contract. That does not show that its requests are clear or fair.",
+            "passes `agent check`. That does not show that its requests are clear or fair.",
             warnings=tuple(session.calls.notices()),
             drafts=sorted(drafts, key=lambda draft: draft.number),
             **session.progress.counts,

@@ -1,13 +1,16 @@
 """A world that an agent acts on through tools, and that is judged by the state in which it is left."""
 
 import inspect
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
 
 from steelyard.agents.toolbox import Handler, function_tool
+from steelyard.models.source_digest import source_digest
 from steelyard.records.episodes import Episode
-from steelyard.records.errors import ScoringError
+from steelyard.records.errors import InputError, ScoringError, SteelyardError
 from steelyard.records.items import Item
+from steelyard.records.results import jsonable
 
 
 class Environment:
@@ -16,7 +19,12 @@ class Environment:
     Every public method that you add is a tool: its signature is the schema and its docstring the description.
     A tool raises ValueError to refuse a call, which the model then sees. Any other error makes the score absent.
     The same calls should give the same results, or a resumed run has to pay for its later turns again.
+
+    `run env:NAME` takes its items from `task_rows`: mappings with a `prompt`, whose other keys are in
+    `self.item.fields`. Without them, the class docstring is the prompt of a single item.
     """
+
+    task_rows: ClassVar[Sequence[Mapping[str, Any]]]
 
     def __init__(self, item: Item) -> None:
         self.item = item
@@ -43,6 +51,52 @@ class Environment:
 
     def close(self) -> None:
         """Release whatever the episode opened."""
+
+
+def is_environment_class(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Environment)
+
+
+def require_override(kind: type, methods: Sequence[str], place: str) -> None:
+    """Refuse a class that defines none of `methods`, since its episodes could not be scored."""
+    if all(getattr(kind, name) is getattr(Environment, name) for name in methods):
+        advice = "Give it goals() for the `goals` scorer" + ", or snapshot() for another" * ("snapshot" in methods)
+        raise InputError(f"{place}: {kind.__name__} leaves nothing to score. {advice}.")
+
+
+def hash_methods(kind: type) -> list[str]:
+    """A hash of each method that the user wrote, for the task's fingerprint."""
+    members = (member for parent in kind.__mro__[:-2] for member in vars(parent).values())
+    return [source_digest(member, whole_module=True) for member in members if callable(member)]
+
+
+@contextmanager
+def open_environment(make: Callable[[Item], Environment], item: Item) -> Iterator[Environment]:
+    with _as_scoring_error():
+        environment = make(item)
+    try:
+        yield environment
+    finally:
+        environment.close()
+
+
+async def record_final_state(episode: Episode, environment: Environment) -> None:
+    """Leave the final state and its measures in the episode, where scorers read them."""
+    with _as_scoring_error():
+        measures = await environment.judge(episode)
+        episode.state["measures"] = {name: float(value) for name, value in measures.items()}
+        episode.state["goals"] = {name: bool(holds) for name, holds in environment.goals().items()}
+        episode.state["final"] = jsonable(environment.snapshot())
+
+
+@contextmanager
+def _as_scoring_error() -> Iterator[None]:
+    try:
+        yield
+    except SteelyardError:
+        raise
+    except Exception as error:
+        raise ScoringError(f"the environment failed: {type(error).__name__}: {error}"[:400]) from error
 
 
 def _tool_names(kind: type) -> list[str]:

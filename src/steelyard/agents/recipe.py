@@ -46,23 +46,25 @@ class Measure:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """`draw(rng, knobs, index)` gives an item, or its variants. Each `group` of items shares a stream and a cluster.
+    """Everything that is needed to run, list and check an environment.
 
-    `chance` is the most that a policy can expect by luck. `shortcuts` are dumb policies, each with its own such bound.
-    `play` replaces the tool loop. `needs` raises InputError if the machine lacks something.
+    `draw(rng, knobs, index)` generates an item, or its variants; each `group` of items shares a random stream and a
+    cluster. A user's class has `fixed_items` instead. `play` replaces the tool loop. `oracle` is a script that
+    solves every item. `shortcuts` are scripts that should not, each with the most that it can expect by luck.
+    `after` names the paper that the design follows. `needs` raises InputError if the machine lacks something.
     Raise `version` with any change that could change a score.
     """
 
     summary: str
     after: str
     knobs: type[Knobs]
-    draw: Callable[[random.Random, Any, int], World | Sequence[World]]
-    environment: Callable[[Item], "Simulation"] | None = None
+    draw: Callable[[random.Random, Any, int], World | Sequence[World]] | None = None
+    fixed_items: Callable[[], Sequence[Item]] | None = None
+    environment: Callable[[Item], Environment] | None = None
     play: Callable[[Episode, Any], Awaitable[None]] | None = None
     measures: Sequence[Measure] = (Measure("success"),)
-    oracle: Policy
+    oracle: Policy | None = None
     shortcuts: Mapping[str, tuple[Policy, float]] = field(default_factory=dict)
-    chance: float = 0
     group: int = 1
     needs: Callable[[], object] | None = None
     version: int | str = 1

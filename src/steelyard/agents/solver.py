@@ -7,10 +7,16 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from steelyard.agents.environment import Environment
+from steelyard.agents.catalog import ENVIRONMENTS
+from steelyard.agents.environment import (
+    hash_methods,
+    is_environment_class,
+    open_environment,
+    record_final_state,
+    require_override,
+)
 from steelyard.agents.loop import Loop, LoopLimits
 from steelyard.agents.mcp_tools import McpServer, connect
-from steelyard.agents.playing import finish, opened
 from steelyard.agents.sandbox.choosing import run_sandboxed, sandbox
 from steelyard.agents.sandbox.running import Job
 from steelyard.agents.toolbox import Toolbox, function_tool, schema_tool
@@ -45,42 +51,29 @@ class ToolSolver:
 
     def __init__(self, options: Mapping[str, Any], folder: Path) -> None:
         self._options = given = validated(_Options, options, "solver tools")
-        tools = [tool for one in given.tools for tool in as_list(_found(one, folder))]
+        tools = [tool for one in given.tools for tool in as_list(_load_tool(one, folder))]
         self._schemas = [schema_tool(tool) for tool in tools if isinstance(tool, Mapping)]
         self._functions = [tool for tool in tools if not isinstance(tool, Mapping)]
         for tool in (tool for tool in self._functions if not callable(tool)):
             raise InputError(f"solver tools: {tool!r:.60} is no tool. Give module:function, or a schema with a `name`.")
-        self._environment = given.environment and _found(given.environment, folder)
+        self._environment = given.environment and _load_environment(given.environment, folder)
         self._servers = [server.target(folder) for server in given.mcp]
         if not (tools or self._environment or self._servers):
             raise InputError("solver tools: give it `tools`, an `environment` or an `mcp` server.")
-        if self._environment and not (
-            isinstance(self._environment, type) and issubclass(self._environment, Environment)
-        ):
-            raise InputError("solver tools: environment must name a subclass of steelyard.Environment.")
-        if self._environment and all(
-            getattr(self._environment, name) is getattr(Environment, name) for name in ("goals", "judge", "snapshot")
-        ):
-            raise InputError(
-                f"solver tools: {self._environment.__name__} leaves nothing to score. Give it goals() for the `goals` "
-                "scorer, or snapshot() for another."
-            )
         if python in self._functions:
             sandbox()
         Toolbox([*map(function_tool, self._functions), *self._schemas])
 
     def sources(self) -> list[str]:
         """Hashes of the user's code, so that the task's fingerprint changes with it."""
-        classes = self._environment.__mro__[:-2] if self._environment else ()
-        methods = [member for kind in classes for member in vars(kind).values() if callable(member)]
-        own = [function for function in [*self._functions, *methods] if function is not python]
-        return [source_digest(function, whole_module=True) for function in own]
+        own = [source_digest(function, whole_module=True) for function in self._functions if function is not python]
+        return own + (hash_methods(self._environment) if self._environment else [])
 
     async def __call__(self, episode: Episode) -> None:
         stack = AsyncExitStack()
         try:
             handlers = [function_tool(function, threaded=True, episode=episode) for function in self._functions]
-            environment = self._environment and stack.enter_context(opened(self._environment, episode.item))
+            environment = self._environment and stack.enter_context(open_environment(self._environment, episode.item))
             handlers += [*self._schemas, *(environment.tools() if environment else [])]
             for server in self._servers:
                 handlers += await connect(server, stack, self._options.tool_timeout)
@@ -88,12 +81,23 @@ class ToolSolver:
             await loop.turn()
             loop.record()
             if environment:
-                await finish(episode, environment)
+                await record_final_state(episode, environment)
         finally:
             await stack.aclose()  # not `async with`: the SDK would wrap our errors in groups
 
 
-def _found(reference: str | Callable[..., Any], folder: Path) -> Any:
+def _load_tool(reference: str | Callable[..., Any], folder: Path) -> Any:
     if not isinstance(reference, str):
         return reference
     return python if reference == "python" else load_object(reference, folder)
+
+
+def _load_environment(reference: Any, folder: Path) -> Any:
+    found = ENVIRONMENTS.load(reference, folder) if isinstance(reference, str) else reference
+    if not is_environment_class(found):
+        raise InputError(
+            "solver tools: environment must name a subclass of steelyard.Environment. "
+            "A built-in one has its own items, and needs no task file: use `steelyard run env:NAME`."
+        )
+    require_override(found, ("goals", "judge", "snapshot"), "solver tools")
+    return found

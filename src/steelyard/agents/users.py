@@ -6,8 +6,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from steelyard.agents.environment import Environment
 from steelyard.agents.loop import Loop
-from steelyard.agents.recipe import Data, LoopKnobs, Measure, Script, Simulation, World
+from steelyard.agents.recipe import Data, LoopKnobs, Measure, Script, World
 from steelyard.models.config import Whole
 from steelyard.records.episodes import Episode
 from steelyard.records.messages import Message, Reply
@@ -61,9 +62,9 @@ def asks_then_acts(world: Data) -> Script:
         yield name, dict(arguments)
 
 
-async def converse(loop: Loop, environment: Simulation, knobs: TalkKnobs) -> dict[str, float]:
+async def converse(loop: Loop, environment: Environment, knobs: TalkKnobs) -> dict[str, float]:
     """Let the agent and the user take turns, and return the measures of progress."""
-    episode, about = loop.episode, environment.world["user"]
+    episode, about = loop.episode, loop.episode.item.fields["world"]["user"]
     user = _ModelUser(episode, about, knobs.user_model) if knobs.user_model else _ScriptedUser(episode, about)
     met: set[str] = set()
     progress = []
