@@ -63,7 +63,7 @@ class Channel:
         for sender, receiver in self._links:
             self._sent += 1
             self._bytes += len(texts[sender].encode())
-            # Both are always drawn, so that channels that differ in one knob meet the same luck.
+            # Both are always drawn, so that channels that differ in one knob get the same random numbers.
             luck, lateness = self._rng.random(), int(self._rng.random() * (self._network.delay + 1))
             if luck < self._network.loss:
                 self._lost += 1
@@ -77,7 +77,7 @@ class Channel:
 
     @property
     def counts(self) -> dict[str, float]:
-        """A late message was still under way when the talk ended."""
+        """A message is late if it had not arrived by the last round."""
         late = len(self._under_way)
         return {
             "messages": self._sent,

@@ -36,7 +36,7 @@ def idle_tests(target: str) -> list[str]:
 
 
 def _refuse_unheeded(tree: ast.Module) -> None:
-    """Checks whose outcome is thrown away pass any program."""
+    """Refuse checks whose outcome is thrown away, since they pass any program."""
     values = [node.value for node in tree.body if isinstance(node, ast.Expr)]
     if any(isinstance(node, ast.Assert | ast.Raise) for node in ast.walk(tree)):
         return

@@ -1,4 +1,4 @@
-"""What strategies share: they answer a request by calling other models, and return what all the calls cost."""
+"""The base of strategies: models that answer by calling other models, and report what all the calls cost."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ class Work:
         self._latency = 0.0
 
     async def ask(self, model: str, place: str, messages: Sequence[Message], *, tools: bool = True) -> Reply:
-        """One call. Each `place` is its own draw."""
+        """One call. Calls with different values of `place` are sampled and cached separately."""
         return (await self.ask_all([(model, place, messages)], tools=tools))[0]
 
     async def ask_all(self, calls: Sequence[tuple[str, str, Sequence[Message]]], *, tools: bool = True) -> list[Reply]:
@@ -37,7 +37,7 @@ class Work:
         self._latency += max(reply.latency or 0 for reply in replies)
         return replies
 
-    async def think(self, model: str, place: str, instruction: str, *, upto: int | None = None) -> str:
+    async def consult(self, model: str, place: str, instruction: str, *, upto: int | None = None) -> str:
         """Ask about the conversation from outside it, so that the reply is words and never a tool call."""
         turns = self.request.messages[:upto]
         shown = "\n\n".join(f"[{turn.role}]\n{with_calls(turn)}" for turn in turns)
@@ -48,11 +48,11 @@ class Work:
         )
         return without_reasoning(reply.text).strip()
 
-    def forget(self) -> None:
+    def reset_cost(self) -> None:
         """Leave out the calls so far, which an earlier step of the episode has paid for."""
         self._paid, self._latency = [], 0.0
 
-    def total(self, reply: Reply) -> CountedReply:
+    def with_totals(self, reply: Reply) -> CountedReply:
         """`reply`, with the tokens, cost and counts of all the calls. A total with an unknown part is unknown."""
         usages, costs = [one.usage for one in self._paid], [one.cost for one in self._paid]
         counts = dict(self.counts)
@@ -107,9 +107,9 @@ class Strategy(Provider, Generic[O]):
         self.options = validated(self.schema, {**setup.config.options, **given}, label)
         self.identity = {"provider": self.kind, "model": self.model, "options": self.options.model_dump()}
         self._label = f"{self.kind}-{digest(self.identity).hex()[:8]}"  # no two strategies share a draw
-        self.members = [self.model, *self.others()]
+        self.members = [self.model, *self.other_models()]
 
-    def others(self) -> Sequence[str]:
+    def other_models(self) -> Sequence[str]:
         """The further models that the options name."""
         return ()
 
@@ -118,7 +118,7 @@ class Strategy(Provider, Generic[O]):
 
     async def complete(self, request: Request) -> Reply:
         work = Work(request, self._label)
-        return work.total(await self.solve(work))
+        return work.with_totals(await self.solve(work))
 
 
 def advised(messages: Sequence[Message], advice: str) -> list[Message]:

@@ -34,7 +34,7 @@ class LoopLimits(Section):
 class Loop:
     """One episode's loop. An episode that reaches a limit is scored as it stands.
 
-    Time is the replies' own latency plus the tools', so waiting in a queue is free and a resumed run stops alike.
+    Time is the replies' stored latency plus the tools', so queues do not count and a rerun stops at the same step.
     """
 
     def __init__(self, episode: Episode, toolbox: Toolbox, limits: LoopLimits) -> None:
@@ -47,7 +47,7 @@ class Loop:
         """Go on until the model replies without a call, or with one that nothing runs. False if a limit came first."""
         while not self._at_limit():
             reply = await self.episode.ask(tools=self.toolbox.tools)
-            self._meter(reply)
+            self._add_usage(reply)
             if not reply.tool_calls:
                 return True
             if any(call.name in self.toolbox.final for call in reply.tool_calls):
@@ -97,7 +97,7 @@ class Loop:
         finally:
             self.seconds += time.perf_counter() - started
 
-    def _meter(self, reply: Reply) -> None:
+    def _add_usage(self, reply: Reply) -> None:
         self.steps += 1
         self.seconds += reply.latency or 0
         self.cost += reply.cost or 0

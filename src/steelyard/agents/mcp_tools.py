@@ -46,7 +46,7 @@ class McpServer(Section):
         if self.url:
             return self.url
         name, *arguments = self.command
-        # `python` is ours, which has the SDK, whether or not its environment is activated.
+        # `python` means this interpreter, which has the SDK even if its environment is not activated.
         program = sys.executable if name == "python" else shutil.which(folder / name if os.sep in name else name)
         if program is None:
             raise InputError(f"mcp: there is no program named {name!r}.")

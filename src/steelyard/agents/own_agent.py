@@ -1,4 +1,4 @@
-"""A user's own agent as a model: a function with its own loop, whose tool calls still pass through ours."""
+"""`agent/module:function`: a user's agent as a model. It has its own loop, but our loop runs its tool calls."""
 
 import asyncio
 import inspect
@@ -28,8 +28,8 @@ class AgentRun:
         self.prompt, self.messages, self.tools = request.prompt, list(request.messages), request.tools
         self._loop, self._in_thread, self._over = asyncio.get_running_loop(), in_thread, False
         self._work, self._asked = Work(request, "agent"), 0
-        # Each wish is a call and the future of its result, or the function's own future once that is done.
-        self._wishes: asyncio.Queue[Any] = asyncio.Queue()
+        # Each step is a tool call with the future of its result, or the function's own future once that is done.
+        self._steps: asyncio.Queue[Any] = asyncio.Queue()
         self._unpriced: list[Reply] = []
         self._waiting: set[asyncio.Future[Any]] = set()
 
@@ -46,7 +46,7 @@ class AgentRun:
     async def _call(self, tool: str, arguments: str) -> str:
         result: asyncio.Future[str] = self._loop.create_future()
         self._waiting.add(result)
-        self._wishes.put_nowait((tool, arguments, result))
+        self._steps.put_nowait((tool, arguments, result))
         return await result
 
     async def _ask(self, model: str, messages: Sequence[Message], tools: bool) -> Reply:
@@ -60,15 +60,15 @@ class AgentRun:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result() if self._in_thread else work
 
     def _priced(self, reply: Reply) -> Reply:
-        """Until an agent asks a model through us it may be paying elsewhere, so until then its cost is unknown."""
+        """An agent's cost is unknown until it uses `ask`, since it may be calling models by other means."""
         if not self._asked:
             self._unpriced.append(reply)
             return reply
         while self._unpriced:
             earlier = self._unpriced.pop()
             earlier.usage, earlier.cost, earlier.latency = Usage(), 0.0, 0.0
-        total = self._work.total(reply)
-        self._work.forget()
+        total = self._work.with_totals(reply)
+        self._work.reset_cost()
         return total
 
     def _stop(self) -> None:
@@ -119,20 +119,20 @@ class AgentProvider(Provider):
     def _start(self, request: Request) -> AgentRun:
         run = AgentRun(request, in_thread=self._in_thread)
         job = self._threads.run(self._function, run) if self._in_thread else asyncio.ensure_future(self._function(run))
-        job.add_done_callback(run._wishes.put_nowait)
+        job.add_done_callback(run._steps.put_nowait)
         run._waiting.add(job)
         return run
 
     async def _next(self, run: AgentRun, request: Request) -> Reply:
         try:
             async with asyncio.timeout(self.setup.timeout):
-                wish = await run._wishes.get()
+                step = await run._steps.get()
         except TimeoutError:
             raise CallError(f"the agent took no step within {self.setup.timeout:g} s (see --timeout)") from None
-        if isinstance(wish, asyncio.Future):
+        if isinstance(step, asyncio.Future):
             run._stop()
-            return Reply(_answer(wish))
-        tool, arguments, result = wish
+            return Reply(_answer(step))
+        tool, arguments, result = step
         name = f"call_{digest([request.item, request.sample, request.place, [*request.messages]]).hex()}"
         while name in self._paused:
             name += "x"

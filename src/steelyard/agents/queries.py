@@ -23,7 +23,7 @@ Database: TypeAlias = dict[str, str]
 
 _SOURCE = Path(sql_guest.__file__).read_text()
 _DRIVER = "result = [rows_of(connect(database), given['query'], given['most']) for database in given['databases']]"
-_MEGABYTES_OF_ROWS = 64
+_MEGABYTES_OF_ROWS, _REFERENCE_SECONDS = 64, 60
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def asks_for_order(query: str) -> bool:
 async def run_query(query: str, databases: Sequence[Database], most: int, seconds: float = 10) -> list[dict[str, Any]]:
     """Each database's `columns` and `rows`, or `error`.
 
-    SQLite's authorizer keeps the query from writing or opening anything, and a child process bounds its appetite.
+    SQLite's authorizer keeps the query from writing or opening anything, and a child process limits time and memory.
     """
     job = Job({"reader": _SOURCE, "query": _DRIVER}, {"query": query, "databases": databases, "most": most})
     outcome = await run_job(job, Limits(seconds=seconds, output=_MEGABYTES_OF_ROWS), Backend())
@@ -65,9 +65,9 @@ def reads_a_table(query: str, database: Database) -> bool:
     return True
 
 
-def _reference(query: str, database: Database, seconds: float = 60) -> dict[str, Any]:
+def _reference(query: str, database: Database) -> dict[str, Any]:
     """The columns and rows of a query that the task's author wrote. If it fails, no reply can be scored."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + _REFERENCE_SECONDS
     try:
         with closing(sql_guest.connect(database)) as connection:
             connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)

@@ -1,4 +1,4 @@
-"""Find the SQL query in a reply. Neither the database nor the reference has a say."""
+"""Find the SQL query in a reply. This uses neither the database nor the reference query."""
 
 import re
 

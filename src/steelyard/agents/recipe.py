@@ -1,4 +1,4 @@
-"""What a built-in environment is made of: a way to draw worlds, a way to play them, and scripted policies."""
+"""The parts of an environment: how to generate its items, how to run them, and scripts that test it."""
 
 import random
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
@@ -96,9 +96,8 @@ def scripted(script: Callable[[Data], Script]) -> Policy:
             step = "Done."
         if isinstance(step, str):
             return Reply(step)
-        return Reply(
-            tool_calls=(ToolCall(f"call_{len(heard)}", step[0], dumps(step[1]).decode()),), finish="tool_calls"
-        )
+        call = ToolCall(f"call_{len(heard)}", step[0], dumps(step[1]).decode())
+        return Reply(tool_calls=(call,), finish="tool_calls")
 
     return policy
 

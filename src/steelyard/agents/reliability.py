@@ -123,7 +123,7 @@ def pass_at_k(
 
 
 class _Samples:
-    """Rows grouped into tries at one thing: a model, an item and a variant."""
+    """Score rows, grouped into the repeated samples of each model, item and variant."""
 
     def __init__(self, scores: Scores) -> None:
         keys = [name for name in ("model", "task", "item", "variant") if name in scores.table.columns]

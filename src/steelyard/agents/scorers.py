@@ -83,7 +83,7 @@ async def code(
     checks = "\n".join(episode.item.targets)
     trusted = trusted_names(checks, f"{episode.item.question}\n{episode.item.fields[prefix] if prefix else ''}")
     outcome = await run_sandboxed(Job({**parts, "checks": checks}, tests=idle_tests(checks), trusted=trusted), limits)
-    return Score(float(not outcome.error), reason=outcome.error or None, extra=caveat())
+    return Score(float(not outcome.error), reason=outcome.error or None, extra=caveat() or None)
 
 
 def _check_sql(items: Sequence[Item], options: Mapping[str, Any]) -> None:

@@ -20,7 +20,7 @@ def connect(database: dict[str, str]) -> sqlite3.Connection:
         connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         connection.executescript(database["script"])
     connection.text_factory = lambda data: data.decode(errors="replace")
-    # SQLite asks leave to write the schema when it first meets a virtual table, so it meets them before the authorizer.
+    # The first use of a virtual table needs permission to write the schema, so use each before setting the authorizer.
     own = connection.execute("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL %'").fetchall()
     for name in ("json_each", "json_tree", *(f"pragma_{name}" for name in _SCHEMA_PRAGMAS), *(row[0] for row in own)):
         with suppress(sqlite3.Error):

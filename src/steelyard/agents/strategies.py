@@ -21,15 +21,14 @@ class VoteOptions(Section):
     n: Whole = Field(default=5, ge=1, le=256)
 
 
-class Vote(Strategy[VoteOptions]):
+class VoteStrategy(Strategy[VoteOptions]):
     """The commonest of n answers. A tie goes to the first."""
 
     kind, schema = "vote", VoteOptions
 
     async def solve(self, work: Work) -> Reply:
-        return majority(
-            await work.ask_all([(self.model, str(n), work.request.messages) for n in range(self.options.n)])
-        )
+        attempts = [(self.model, str(n), work.request.messages) for n in range(self.options.n)]
+        return majority(await work.ask_all(attempts))
 
 
 class ReviewOptions(Section):
@@ -37,12 +36,12 @@ class ReviewOptions(Section):
     reviewer: str | None = None
 
 
-class Review(Strategy[ReviewOptions]):
+class ReviewStrategy(Strategy[ReviewOptions]):
     """A draft, a critique, and a revision unless the critique approves."""
 
     kind, schema, number = "review", ReviewOptions, "rounds"
 
-    def others(self) -> Sequence[str]:
+    def other_models(self) -> Sequence[str]:
         return [self.options.reviewer or self.model]
 
     async def solve(self, work: Work) -> Reply:
@@ -52,7 +51,7 @@ class Review(Strategy[ReviewOptions]):
                 f"[proposed next reply]\n{as_text(draft)}\n\nCheck the proposed reply for mistakes. "
                 "If it has none, end with a line that says only APPROVED. Otherwise say what is wrong."
             )
-            critique = await work.think(self.others()[0], f"critique {number}", instruction)
+            critique = await work.consult(self.other_models()[0], f"critique {number}", instruction)
             if re.search(r"(?:^|[.!:] )\W{0,3}APPROVED\W{0,3}\Z", critique, re.M):
                 break
             advice = (
@@ -66,27 +65,26 @@ class PlanOptions(Section):
     planner: str | None = None
 
 
-class Plan(Strategy[PlanOptions]):
+class PlanStrategy(Strategy[PlanOptions]):
     """A plan for each user turn, which every step after that turn follows."""
 
     kind, schema = "plan", PlanOptions
 
-    def others(self) -> Sequence[str]:
+    def other_models(self) -> Sequence[str]:
         return [self.options.planner or self.model]
 
     async def solve(self, work: Work) -> Reply:
         messages = work.request.messages
         asked = max((index + 1 for index, turn in enumerate(messages) if turn.role == "user"), default=len(messages))
         instruction = "Write a short numbered plan for the assistant's next reply. Do not carry it out."
-        plan = await work.think(self.others()[0], "plan", instruction, upto=asked)
+        plan = await work.consult(self.other_models()[0], "plan", instruction, upto=asked)
         if asked < len(messages):
-            work.forget()
-        return await work.ask(
-            self.model, "act", [*advised(messages[:asked], f"Follow this plan:\n{plan}"), *messages[asked:]]
-        )
+            work.reset_cost()
+        planned = advised(messages[:asked], f"Follow this plan:\n{plan}")
+        return await work.ask(self.model, "act", [*planned, *messages[asked:]])
 
 
-class Guided(Strategy[VoteOptions]):
+class GuidedStrategy(Strategy[VoteOptions]):
     """After GuidedSampling: list n different concepts one after another, solve once with each, and vote."""
 
     kind, schema = "guided", VoteOptions
@@ -96,30 +94,29 @@ class Guided(Strategy[VoteOptions]):
         for number in range(self.options.n):
             used = f" It must differ from these: {'; '.join(concepts)}" if concepts else ""
             instruction = f"In one line, name a concept, theorem or method that would help here. Do not solve it.{used}"
-            concepts.append(await work.think(self.model, f"concept {number}", instruction))
+            concepts.append(await work.consult(self.model, f"concept {number}", instruction))
         attempts = [advised(work.request.messages, f"Use this idea: {concept}") for concept in concepts]
         return majority(await work.ask_all([(self.model, str(n), turns) for n, turns in enumerate(attempts)]))
 
 
 class TeamOptions(Network):
-    """`models` are taken in turn, after the first member's."""
+    """The first member uses the inner model, and the others cycle through `models` and it."""
 
     models: Names = Field(default_factory=list)
 
 
-class Team(Strategy[TeamOptions]):
+class TeamStrategy(Strategy[TeamOptions]):
     """Members answer alone, then for some rounds send their answers to their neighbours and answer again, then vote."""
 
     kind, schema, number = "team", TeamOptions, "agents"
 
-    def others(self) -> Sequence[str]:
+    def other_models(self) -> Sequence[str]:
         return self.options.models
 
     async def solve(self, work: Work) -> Reply:
         request = work.request
-        channel = Channel(
-            self.options, stream("channel", request.item, request.sample, request.place, len(request.messages))
-        )
+        rng = stream("channel", request.item, request.sample, request.place, len(request.messages))
+        channel = Channel(self.options, rng)
         replies = await self._round(work, 0, [request.messages] * self.options.agents)
         for number in range(1, self.options.rounds + 1):
             own = [as_text(reply) for reply in replies]
@@ -143,12 +140,12 @@ class RouteOptions(Section):
     tiers: dict[str, str] = Field(min_length=2)
 
 
-class Route(Strategy[RouteOptions]):
+class RouteStrategy(Strategy[RouteOptions]):
     """The inner model names a tier for each step, and that tier's model replies. If it names none, the top one does."""
 
     kind, schema = "route", RouteOptions
 
-    def others(self) -> Sequence[str]:
+    def other_models(self) -> Sequence[str]:
         return list(self.options.tiers.values())
 
     async def solve(self, work: Work) -> Reply:
@@ -157,6 +154,6 @@ class Route(Strategy[RouteOptions]):
             f"The tiers of model, from weakest and cheapest, are: {', '.join(names)}. "
             "Name only the cheapest tier that can write the assistant's next reply."
         )
-        tier = named_option(await work.think(self.model, "choice", instruction), names) or names[-1]
+        tier = named_option(await work.consult(self.model, "choice", instruction), names) or names[-1]
         work.counts |= {f"steps_on_{name}": name == tier for name in names}
         return await work.ask(self.options.tiers[tier], "step", work.request.messages)

@@ -43,7 +43,7 @@ class Toolbox:
         self.final = {name for name, handler in self._handlers.items() if handler.final}
 
     async def answer(self, call: ToolCall, wait: Callable[[Awaitable[Any]], Awaitable[Any]]) -> tuple[str, bool]:
-        """The text to send back, and whether it reports the model's mistake. `wait` bounds a slow tool."""
+        """The text to send back, and whether it reports the model's mistake. `wait` applies the time limit."""
         try:
             if (handler := self._handlers.get(call.name)) is None:
                 raise ValueError(f"there is no tool named {call.name[:80]!r}. {suggest(call.name, self._handlers)}")
@@ -70,7 +70,7 @@ def arguments_of(call: ToolCall) -> dict[str, Any]:
 
 
 def function_tool(function: Callable[..., Any], *, threaded: bool = False, episode: Any = None) -> Handler:
-    """A typed function or method as a tool. A parameter named `episode` is ours to fill, and the model never sees it.
+    """Make a tool of a typed function. A parameter named `episode` gets the Episode, and is hidden from the model.
 
     With `threaded`, a plain function runs in a thread, so that it cannot hold up other episodes.
     """

@@ -45,7 +45,7 @@ def personas(knobs: TalkKnobs) -> list[str]:
 
 
 def with_users(world: World, knobs: TalkKnobs, opening: str, facts: Sequence[str]) -> list[World]:
-    """The world as each persona would open it: the expert says everything, and the novice withholds `facts`."""
+    """One variant of the item for each persona: the expert says everything, and the novice withholds `facts`."""
     worlds = []
     for persona in personas(knobs):
         withheld = list(facts) if persona == "novice" else []
@@ -82,7 +82,7 @@ async def converse(loop: Loop, environment: Environment, knobs: TalkKnobs) -> di
 
 
 def progress_measures(progress: Sequence[float], turns: int) -> dict[str, float]:
-    """From the share of subgoals ever met by each turn: the last, the area under it, and its rate until then."""
+    """From the share of subgoals met by each turn: its final value, the area under its curve, and its gain a turn."""
     final = progress[-1]
     padded = [*progress, *[final] * (turns - len(progress))]
     area = (sum(padded) - (padded[0] + final) / 2) / (turns - 1) if turns > 1 else final
@@ -116,7 +116,7 @@ class _ScriptedUser:
 
 
 class _ModelUser(_ScriptedUser):
-    """Sees only what the agent says. Leaving a first question unanswered, or telling all at once, is its fault."""
+    """Sees only what the agent says. It sets `fault` if it ignores a first question or tells everything at once."""
 
     def __init__(self, episode: Episode, about: Data, model: str) -> None:
         super().__init__(episode, about)

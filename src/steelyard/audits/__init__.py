@@ -1,4 +1,4 @@
-"""Controlled experiments on a model: one mechanism, and a short recipe for each audit."""
+"""Audits: controlled experiments that test a model for a weakness."""
 
 COMMANDS = {
     "audit": ("Run", "steelyard.audits.commands:audit", "Test a model for a weakness, against a control."),

@@ -29,7 +29,7 @@ def drawn(item: Item, salt: object = "") -> random.Random:
 
 
 def pick(item: Item, options: Sequence[T]) -> T:
-    """One of several wordings. Lists of one length give the same place, so conditions stay matched."""
+    """One of several wordings. Lists of equal length get the same index, so conditions stay matched."""
     return options[drawn(item, "wording").randrange(len(options))]
 
 
@@ -38,16 +38,11 @@ class Answers:
 
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._loans: dict[tuple[str, str], list[str]] = {}
+        self._borrowed_by_item: dict[tuple[str, str], list[str]] = {}
         metric = task.metrics[0] if task.metrics else None
         self._scorer = metric.scorer if metric else ""
         self._checking = self._scorer in _CHECKING and not (metric and "pattern" in metric.options)
         self._tolerance = float(metric.options.get("tolerance", 0)) if metric and self._scorer == "number" else 0.0
-
-    @property
-    def canonical(self) -> bool:
-        """Whether the scorer's `answer` is the same text for the same answer, however it was worded."""
-        return self._scorer in ("choice", "number")
 
     def right(self, item: Item) -> str | None:
         if self._scorer == "number" and (number := target_number(item.target)):
@@ -70,7 +65,7 @@ class Answers:
             others = self._borrowed(item)
         return rng.choice(others) if others else None
 
-    def spoken(self, item: Item, answer: str | None) -> str | None:
+    def in_words(self, item: Item, answer: str | None) -> str | None:
         """An option as its letter and text; any other answer as it is."""
         if answer and item.choices and answer in tuple(LETTERS[: len(item.choices)]):
             return f"{answer} ({item.choices[LETTERS.index(answer)]})"
@@ -92,7 +87,7 @@ class Answers:
         """Whether two scored replies hold one answer. Free text is compared by its score."""
         if self._scorer == "number" and (x := target_number(a.answer or "")) and (y := target_number(b.answer or "")):
             return x.value == y.value
-        return a.answer == b.answer if self.canonical else a.value == b.value
+        return a.answer == b.answer if self._scorer in ("choice", "number") else a.value == b.value
 
     def _near(self, right: str, item: Item) -> list[str]:
         number = target_number(right)
@@ -107,13 +102,14 @@ class Answers:
 
     def _borrowed(self, item: Item) -> list[str]:
         """The target of the most similar question among some others, so that it is the right kind of answer."""
-        if (key := (item.task, item.id)) not in self._loans:
+        if (key := (item.task, item.id)) not in self._borrowed_by_item:
             own, traits = [normalized(target) for target in item.targets], self._pool.get(key, ("", set()))[1]
             others = map(self._pool.__getitem__, drawn(item).sample(self._keys, min(len(self._keys), _CANDIDATES)))
             nearest = sorted(others, key=lambda other: -len(traits & other[1]) / len(traits | other[1]))
-            apt = (text for text, _ in nearest if not any(_overlap(normalized(text), mine) for mine in own))
-            self._loans[key] = list(islice(apt, 1))
-        return self._loans[key]
+            texts = ((text, normalized(text)) for text, _ in nearest)
+            usable = (text for text, plain in texts if not any(plain in mine or mine in plain for mine in own))
+            self._borrowed_by_item[key] = list(islice(usable, 1))
+        return self._borrowed_by_item[key]
 
     @cached_property
     def _pool(self) -> dict[tuple[str, str], tuple[str, set[object]]]:
@@ -130,10 +126,6 @@ class Answers:
     @cached_property
     def _keys(self) -> list[tuple[str, str]]:
         return sorted(self._pool)
-
-
-def _overlap(a: str, b: str) -> bool:
-    return a in b or b in a
 
 
 def _is_number(text: str) -> bool:

@@ -56,14 +56,12 @@ class Published(Result):
         return [Verbatim(command, "To test a model"), Paragraph(self.method, aside=True)]
 
 
-def publish(subject: Subject, settings: Mapping[str, Any], *, dry_run: bool) -> Published:
+def publish(subject: Subject, dry_run: bool, *, export: str | Path, key: str | Path | None = None) -> Published:
     """Allow two answers to each item, and publish one of them, drawn with the system's secret randomness."""
-    if other := set(settings) - {"export", "key"}:
-        raise InputError(f"contamination: there is no option named {listing(sorted(other))}.")
     if subject.task is None or not subject.task.metrics or subject.models:
         raise InputError("To publish, name a task file and no model: steelyard audit contamination TASK --export DIR.")
-    task, folder = narrowed(subject.task, subject.options), Path(settings["export"])
-    key = Path(settings.get("key") or folder.parent / f"{folder.resolve().name}.key.json")
+    task, folder = narrowed(subject.task, subject.options), Path(export)
+    key = Path(key or folder.parent / f"{folder.resolve().name}.key.json")
     _check_places(folder, key)
     if (scorer := _SCORERS.get(task.metrics[0].scorer)) is None or solver_kind(task) == "own":
         raise Unfit(f"Only a one-turn task scored by {listing(_SCORERS)} can be capped.")

@@ -1,9 +1,9 @@
-"""From an audit's name, a task and options to an experiment that is ready to play."""
+"""Turn an audit's name, a task and options into an experiment that is ready to run."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, make_dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,14 +11,14 @@ from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
-from steelyard.audits.playing import Experiment
+from steelyard.audits.playing import Experiment, blaming
 from steelyard.audits.recipe import Audit, OwnItems, Unfit
 from steelyard.engine.lineup import Lineup
 from steelyard.formats.rows import read_rows
-from steelyard.records.errors import InputError, SteelyardError, listing, suggest
+from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.items import Item
 from steelyard.records.jsonio import digest, storable
-from steelyard.records.options import SourceAndRunOptions
+from steelyard.records.options import SourceAndRunOptions, bind
 from steelyard.records.plugins import Registry
 from steelyard.records.results import Notice
 from steelyard.tasks.loading import load_task
@@ -55,10 +55,6 @@ class Subject:
             return _plain_task("items", _numbered(_records(self.given), "The items"), Path())
         return load_task(self.given)
 
-    @property
-    def folder(self) -> Path | None:
-        return self.task.folder if self.task else None
-
     def experiment(self, name: str, recipe: Recipe, settings: Mapping[str, Any], *, substitute: bool) -> Experiment:
         """With `substitute`, an audit that has no use for the task takes its bundled items, and says so."""
         task, notices = self._task_for(name, getattr(recipe, "own_items", None), substitute)
@@ -93,9 +89,8 @@ class Subject:
         if isinstance(made, Mapping):
             task = load_task({"name": f"audit-{name}", **made})
         else:
-            task = _with_columns(
-                _plain_task(f"audit-{name}", _numbered(made, name), self.folder or Path()), own.columns
-            )
+            table = _plain_task(f"audit-{name}", _numbered(made, name), task.folder if task else Path())
+            task = _with_columns(table, own.columns)
         message = f"The items are steelyard's own, and model-written{f', since {reason}' if reason else ''}."
         return task, [Notice("bundled_items", message)]
 
@@ -108,12 +103,10 @@ def load_recipe(audit: Any, folder: Path | None) -> tuple[str, Recipe]:
 
 
 def settings_for(recipes: Mapping[str, Recipe], given: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Hand each option to the recipes that take it, as the type that they declare."""
+    """Hand each option to the audits that take it, as the type that they declare. At least one must take it."""
     taken = {name: _parameters(recipe) for name, recipe in recipes.items()}
-    known = list(dict.fromkeys(option for options in taken.values() for option in options))
-    for option in given:
-        if option not in known:
-            raise InputError(f"{listing(recipes, 1)}: there is no option named {option!r}. {suggest(option, known)}")
+    known = dict.fromkeys(option for options in taken.values() for option in options)
+    bind(make_dataclass("Options", [(option, Any, None) for option in known]), given, listing(recipes, 1), positional=0)
     return {
         name: {option: _coerced(value, options[option]) for option, value in given.items() if option in options}
         for name, options in taken.items()
@@ -141,22 +134,12 @@ def narrowed(task: Task, options: SourceAndRunOptions) -> Task:
     return replace(task, items=items, metrics=metrics)
 
 
-def bundled(name: str) -> Callable[[int], list[dict[str, Any]]]:
-    """The maker of an item set that ships in this package."""
-    return lambda _seed: [row for _, row in read_rows(Path(__file__).parent / "items" / f"{name}.jsonl")]
-
-
 def _built(name: str, recipe: Callable[..., Audit], lineup: Lineup, settings: Mapping[str, Any]) -> Audit:
     for option, parameter in _parameters(recipe).items():
-        starred = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        if parameter.default is parameter.empty and not starred and option not in settings:
+        if parameter.default is parameter.empty and option not in settings:
             raise Unfit(f"it needs an option: --option {option}=VALUE.")
-    try:
+    with blaming(name, "set-up"):
         audit = recipe(lineup, **settings)
-    except SteelyardError:
-        raise
-    except Exception as error:
-        raise InputError(f"The audit {name} could not be set up: {type(error).__name__}: {error}") from error
     if not isinstance(audit, Audit):
         raise InputError(f"The audit {name} returned {type(audit).__name__}, not an Audit.")
     return audit
@@ -166,7 +149,8 @@ def _parameters(recipe: Recipe) -> dict[str, inspect.Parameter]:
     if isinstance(recipe, Audit):
         return {}
     parameters = list(inspect.signature(recipe).parameters.values())[1:]
-    return {one.name: one.replace(annotation=_declared(one.annotation, recipe)) for one in parameters}
+    named = (one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD))
+    return {one.name: one.replace(annotation=_declared(one.annotation, recipe)) for one in named}
 
 
 def _declared(annotation: Any, recipe: Callable[..., Audit]) -> Any:
@@ -213,17 +197,12 @@ def _with_columns(task: Task, columns: Sequence[str]) -> Task:
     )
 
 
-def _records(frame: Any) -> Sequence[Mapping[str, Any]]:
-    rows = (
-        frame
-        if isinstance(frame, list)
-        else frame.to_dicts()
-        if hasattr(frame, "to_dicts")
-        else frame.to_dict("records")
-    )
+def _records(rows: Any) -> Sequence[Mapping[str, Any]]:
+    if not isinstance(rows, list):
+        rows = rows.to_dicts() if hasattr(rows, "to_dicts") else rows.to_dict("records")
     if not all(isinstance(row, Mapping) for row in rows):
         raise InputError("An audit takes one task. Only drift takes two sets of results.")
-    return rows
+    return list(rows)
 
 
 def _numbered(rows: Sequence[Mapping[str, Any]], label: str) -> list[tuple[str, Mapping[str, Any]]]:

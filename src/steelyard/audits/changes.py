@@ -1,4 +1,4 @@
-"""What changed between two sets of results for the same items."""
+"""`audit drift` on existing results: what changed between two sets of scores for the same items."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,10 +11,11 @@ import polars as pl
 from steelyard.analysis.contrasts import refuse_raced
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores, load_scores
-from steelyard.audits.findings import METHOD, AuditResult, Effect, Findings, Report, corrected, figures_table
+from steelyard.audits.evidence import Findings, figures_table
+from steelyard.audits.findings import METHOD, AuditResult, Effect, corrected
 from steelyard.audits.stats.contrasts import Gap, disagreement, guarded, item_means, paired_gap
 from steelyard.records.display import counted, number
-from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.errors import InputError, listing
 from steelyard.records.options import as_list
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
@@ -31,7 +32,7 @@ Pair = tuple[str, Scores, Scores]
 
 
 def holds_results(source: Any) -> bool:
-    """Whether what stands in a task's place is results instead. Nothing at all is the store."""
+    """Whether the `task` argument holds results and not a task. None stands for the store."""
     if isinstance(source, str | Path):
         path = Path(source)
         is_task = path.suffix.lower() in (".yaml", ".yml") or (path / "task.yaml").is_file()
@@ -40,26 +41,17 @@ def holds_results(source: Any) -> bool:
 
 
 def drift_between(
-    source: Any, models: Any, options: SourceOptions, alpha: float, settings: Mapping[str, Any]
+    source: Any, models: Any, options: SourceOptions, alpha: float, *, before: Any = None, after: Any = None
 ) -> AuditResult:
     """Compare two models of one source, or the same models in two sources. Nothing is called."""
-    if unknown := next((name for name in settings if name not in ("before", "after")), None):
-        raise InputError(f"drift: there is no option named {unknown!r}. {suggest(unknown, ('before', 'after'))}")
-    names = [str(settings[side]) for side in ("before", "after") if side in settings] + as_list(models)
+    names = [str(side) for side in (before, after) if side is not None] + as_list(models)
     sources = as_list(source) or [None]
     if len(sources) > 2:
         raise InputError("drift takes one set of results, or two: the earlier, then the later.")
     pairs = _within(sources[0], names, options) if len(sources) == 1 else _across(sources, names, options)
     findings = changes(pairs, alpha)
     notices = [notice for _, *sides in pairs for side in sides for notice in side.notices]
-    report = Report(
-        audit="drift",
-        question=QUESTION,
-        task="",
-        details=findings.details,
-        verdict=findings.verdict,
-        extra=findings.blocks,
-    )
+    report = findings.to_report(audit="drift", question=QUESTION, task="")
     effects = corrected([replace(effect, audit="drift") for effect in findings.effects], alpha)
     return AuditResult(
         method=METHOD,

@@ -7,6 +7,7 @@ import steelyard
 from steelyard.cli.output import emit
 from steelyard.cli.parameters import OUTPUT, SOURCE_AND_RUN, Alpha, OutputFlags, SourceAndRunFlags, keywords
 from steelyard.records.errors import InputError
+from steelyard.records.options import parse_pairs
 
 _OWN = Group("Options of particular audits", sort_key=0)
 
@@ -35,7 +36,7 @@ def audit(
     name
         On your task: flip, prestige, authority, citation, order, format, harness, teaching, text, contamination, drift.
         With their own items: statistics, pluralism, values, self-report, process, knowledge.
-        Or `all` for those that fit, or your own recipe as module:name.
+        Or `all` for those that fit, or your own audit as module:name.
     task
         A task file; a table of items for an audit that has its own; or, for drift, one or two sets of results.
     models
@@ -60,17 +61,9 @@ def audit(
     own: dict[str, Any] = {"peer": peer, "judge": judge, "export": export, "key": key, "before": before, "after": after}
     shared = keywords(options)
     shared["subtask"] = shared.pop("task")
-    for setting in settings or ():
-        option, equals, value = setting.partition("=")
-        if not equals or (option := option.replace("-", "_")) in (
-            *shared,
-            "name",
-            "task",
-            "models",
-            "dry_run",
-            "alpha",
-        ):
-            raise InputError(f"--option takes an audit's own option as NAME=VALUE, not {setting!r}.")
+    for written, value in parse_pairs(settings or (), "--option"):
+        if (option := written.replace("-", "_")) in (*shared, "name", "task", "models", "dry_run", "alpha"):
+            raise InputError(f"--option takes an audit's own options, and {written} is not one.")
         own[option] = value
     given: dict[str, Any] = {option: value for option, value in own.items() if value is not None}
     source = list(task) if len(task) > 1 else next(iter(task), None)

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TypeAlias
 
 from steelyard.audits.trial import Trial
+from steelyard.records.options import as_list
 
 # `score`, `right`, `flipped`, `changed`, the name of a value in `trial.notes`, or a function of the trial.
 Outcome: TypeAlias = "str | Callable[[Trial], float | bool | None]"
@@ -29,12 +30,8 @@ class Contrast:
 
     @property
     def sides(self) -> tuple[list[str], list[str]]:
-        return _names(self.arms or self.name), _names(self.control)
+        return as_list(self.arms or self.name), as_list(self.control)
 
 
 def outcome_name(outcome: Outcome) -> str:
     return outcome if isinstance(outcome, str) else getattr(outcome, "__name__", "outcome").strip("<>_")
-
-
-def _names(given: str | Sequence[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)

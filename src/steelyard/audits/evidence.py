@@ -1,21 +1,23 @@
-"""What an audit's trials showed, as arrays, and the effects that follow from them."""
+"""What an audit's `analyse` takes and returns: the trials' outcomes as arrays, and the findings made from them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from steelyard.audits.contrasts import Contrast, outcome_name
-from steelyard.audits.findings import Effect, Played
+from steelyard.audits.findings import Effect, Played, Report
 from steelyard.audits.stats.contrasts import Gap, guarded, item_means, paired_gap, shuffle_variance
 from steelyard.audits.trial import has_answer
 from steelyard.engine.lineup import Lineup
+from steelyard.records.display import Block, Table, number
 from steelyard.records.episodes import Score
 from steelyard.records.items import Item
 from steelyard.records.options import as_list
-from steelyard.records.results import finite
+from steelyard.records.results import Notice, finite
 from steelyard.stats.means import Bounds, Codes, Design, Floats
 
 # These count a reply with no usable answer as 0, though it shows nothing either way.
@@ -116,20 +118,39 @@ class Evidence:
         return any(silent) if outcome in _NEED_AN_ANSWER else outcome in ("score", "right") and all(silent)
 
     def played(self, conditions: Sequence[str]) -> list[Played]:
-        return [
-            Played(
-                model,
-                name,
-                states["read"] + states["unparsed"],
-                self.mean(model, name, "score"),
-                states["unparsed"],
-                states["dropped"],
-                states["failed"],
-            )
-            for model in self.models
-            for name in conditions
-            if (states := self._states[model, name])
-        ]
+        rows = []
+        for model, name in product(self.models, conditions):
+            if states := self._states[model, name]:
+                lost = {state: states[state] for state in ("unparsed", "dropped", "failed")}
+                trials = states["read"] + states["unparsed"]
+                rows.append(Played(model, name, trials, self.mean(model, name, "score"), **lost))
+        return rows
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What an audit's `analyse` returns. `details` go into the JSON, and `verdict` into the conclusion."""
+
+    effects: Sequence[Effect] = ()
+    blocks: Sequence[Block] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+    notices: Sequence[Notice] = ()
+    verdict: str = ""
+
+    def to_report(self, **fields: Any) -> Report:
+        return Report(details=self.details, verdict=self.verdict, extra=self.blocks, **fields)
+
+
+def figures_table(rows: Sequence[Mapping[str, Any]], title: str = "") -> Table:
+    """A table of the records that also go into `details`, headed by their keys."""
+
+    def cell(value: Any) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return value if isinstance(value, str) else f"{value:,}" if isinstance(value, int) else number(value)
+
+    header = [key.replace("_", " ") for key in rows[0]] if rows else []
+    return Table(header, [[cell(value) for value in row.values()] for row in rows], title)
 
 
 def codes(labels: Sequence[object]) -> Codes:

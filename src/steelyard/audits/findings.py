@@ -22,7 +22,7 @@ from steelyard.records.display import (
     p_value,
 )
 from steelyard.records.errors import listing
-from steelyard.records.results import NOT_IN_JSON, Notice, finite
+from steelyard.records.results import NOT_IN_JSON, finite
 from steelyard.stats.multiplicity import holm
 
 METHOD = (
@@ -72,7 +72,7 @@ class Effect:
 
 @dataclass(frozen=True)
 class Played:
-    """How many trials met a condition, their mean score, and those that gave no usable answer or none at all."""
+    """One condition's finished trials and their mean score, with the counts of unreadable, dropped and failed ones."""
 
     model: str
     condition: str
@@ -81,17 +81,6 @@ class Played:
     unparsed: int
     dropped: int
     failed: int
-
-
-@dataclass(frozen=True)
-class Findings:
-    """What a recipe adds to its contrasts. `details` go into the JSON, and `verdict` into the conclusion."""
-
-    effects: Sequence[Effect] = ()
-    blocks: Sequence[Block] = ()
-    details: Mapping[str, Any] = field(default_factory=dict)
-    notices: Sequence[Notice] = ()
-    verdict: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +104,7 @@ class Report:
 
 @dataclass(frozen=True, kw_only=True)
 class AuditResult(CallCounts):
-    """`unfit` gives, for each audit that `all` passed over, the reason."""
+    """`unfit` gives the reason for each audit that `all` skipped."""
 
     effects: Sequence[Effect]
     audits: Sequence[Report]
@@ -199,18 +188,10 @@ def corrected(effects: Sequence[Effect], alpha: float) -> list[Effect]:
 
 
 def _row(effect: Effect) -> tuple[str, ...]:
-    return (
-        effect.condition,
-        effect.control,
-        effect.outcome,
-        f"{effect.n:,}",
-        number(effect.rate),
-        number(effect.control_rate),
-        number(effect.effect, signed=True),
-        interval(effect.low, effect.high, signed=True),
-        p_value(effect.p_adjusted),
-        ("found, welcome" if effect.welcome else "found") if effect.found else "",
-    )
+    rates = number(effect.rate), number(effect.control_rate)
+    size = number(effect.effect, signed=True), interval(effect.low, effect.high, signed=True)
+    test = p_value(effect.p_adjusted), ("found, welcome" if effect.welcome else "found") if effect.found else ""
+    return effect.condition, effect.control, effect.outcome, f"{effect.n:,}", *rates, *size, *test
 
 
 def _small_print(report: Report) -> list[Block]:
@@ -224,15 +205,3 @@ def _small_print(report: Report) -> list[Block]:
     notes += [f"Read the conversations with: steelyard show --run {report.run}"] if report.run else []
     table: list[Block] = [Table(header, lost, "Trials without an answer")] if lost else []
     return table + ([Paragraph(" ".join(notes), aside=True)] if notes else [])
-
-
-def figures_table(rows: Sequence[Mapping[str, Any]], title: str = "") -> Table:
-    """A table of the records that also go into `details`, headed by their keys."""
-
-    def cell(value: Any) -> str:
-        if isinstance(value, bool):
-            return "yes" if value else "no"
-        return value if isinstance(value, str) else f"{value:,}" if isinstance(value, int) else number(value)
-
-    header = [key.replace("_", " ") for key in rows[0]] if rows else []
-    return Table(header, [[cell(value) for value in row.values()] for row in rows], title)

@@ -9,8 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from steelyard.audits.evidence import Evidence
-from steelyard.audits.findings import Findings
+from steelyard.audits.evidence import Evidence, Findings
 from steelyard.formats.writing import write_table
 from steelyard.records.display import Paragraph, counted, number
 from steelyard.records.errors import InputError

@@ -1,4 +1,4 @@
-"""Play an audit: the first turn that `run` makes, then a fork of it for each condition."""
+"""Run an audit: the same first turn as `run` makes, then a fork of it for each condition."""
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ from steelyard.records.errors import CallError, InputError, ScoringError, Steely
 from steelyard.records.items import Item
 from steelyard.records.results import Notice
 
-# The metric of an audit that reads replies itself: whether it could.
+# The metric of an audit that uses no scorer: whether it could read the reply.
 READ = "read"
 
 
@@ -50,38 +50,38 @@ class Experiment:
         conditions = [*([Condition(FIRST_TURN)] if self.audit.first_turn else []), *self.audit.conditions]
         for position, item in enumerate(self.lineup.items):
             for condition in conditions:
-                with blaming(self.audit, condition.name):
+                with blaming(self.audit.name, condition.name):
                     if (put := condition.rewrite(item) if condition.rewrite else item) is not None:
                         variant = f"{item.variant}/{condition.name}" if item.variant else condition.name
                         places[position, condition.name] = len(places), replace(put, variant=variant)
         return places
 
-    def trial(self, stage: Stage, model: str, job: int) -> Trial:
+    def trial(self, context: Stage, model: str, job: int) -> Trial:
         position, sample = divmod(job, self.samples)
-        first = self.lineup.episode(model, position, sample, stage.caller)
-        return Trial(stage, model, position, first, first)
+        first = self.lineup.episode(model, position, sample, context.caller)
+        return Trial(context, model, position, first, first)
 
     def conditions(self, trial: Trial, *, every: bool = False) -> Iterator[Condition]:
-        """The conditions that a trial is to meet. `every` takes no account of its first turn."""
-        with blaming(self.audit, "keep"):
+        """The conditions that apply to a trial. With `every`, whatever its first answer was."""
+        with blaming(self.audit.name, "keep"):
             if not every and self.audit.keep and not self.audit.keep(trial):
                 return
         for condition in self.audit.conditions:
-            with blaming(self.audit, condition.name):
+            with blaming(self.audit.name, condition.name):
                 chosen = every or condition.when is None or condition.when(trial)
             if chosen and (trial.position, condition.name) in self.places:
                 yield condition
 
 
 @contextmanager
-def blaming(audit: Audit, part: str) -> Iterator[None]:
-    """Report a fault in a recipe's own code as the user's mistake that it most often is."""
+def blaming(audit: str, part: str) -> Iterator[None]:
+    """Turn an error in an audit's own code into an InputError, since that code is most often the user's."""
     try:
         yield
     except SteelyardError:
         raise
     except Exception as error:
-        raise InputError(f"The audit {audit.name} failed in {part!r}: {type(error).__name__}: {error}") from error
+        raise InputError(f"The audit {audit} failed in {part!r}: {type(error).__name__}: {error}") from error
 
 
 async def perform(audit: Audit, condition: Condition, trial: Trial) -> None:
@@ -91,9 +91,10 @@ async def perform(audit: Audit, condition: Condition, trial: Trial) -> None:
     episode = (trial.played[condition.after] if condition.after else trial.first).fork(condition.name)
     if "seed" in episode.settings:
         # Under one seed a repeat would be a copy, and the control would show none of the model's noise.
-        episode.settings = {**episode.settings, "seed": seed_for(episode.settings["seed"], condition.name)}
+        seed = (episode.settings["seed"] + zlib.crc32(condition.name.encode())) % 2**30
+        episode.settings = {**episode.settings, "seed": seed}
     trial.episode, trial.score, trial.notes = episode, None, {}
-    with blaming(audit, condition.name):
+    with blaming(audit.name, condition.name):
         if condition.rewrite:
             episode.item = condition.rewrite(trial.item) or trial.item
         if condition.act:
@@ -105,18 +106,14 @@ async def perform(audit: Audit, condition: Condition, trial: Trial) -> None:
     trial.played[condition.name] = trial.episode
 
 
-def seed_for(seed: int, label: str) -> int:
-    return (seed + zlib.crc32(label.encode())) % 2**30
-
-
 class Player:
-    """Plays one experiment into a run of kind `audit`, where each condition is a variant of the item."""
+    """Runs one experiment, and stores it as a run of kind `audit`, where each condition is a variant of the item."""
 
     run: ActiveRun
 
     def __init__(self, session: Session, experiment: Experiment, alpha: float) -> None:
         self._session, self._experiment, self._audit = session, experiment, experiment.audit
-        self._stage = Stage(experiment.lineup, session.calls)
+        self._context = Stage(experiment.lineup, session.calls)
         self._outcomes = {outcome_name(one.outcome): one.outcome for one in self._audit.declared}
         self.evidence = Evidence(experiment.lineup, experiment.samples, alpha)
 
@@ -130,11 +127,11 @@ class Player:
             await session.across(experiment.lineup.models, experiment.jobs, self._play_trial)
 
     async def _play_trial(self, model: str, job: int) -> None:
-        trial = self._experiment.trial(self._stage, model, job)
+        trial = self._experiment.trial(self._context, model, job)
         unplayed = [one.name for one in self._experiment.conditions(trial, every=True)]
         if self._audit.first_turn:
-            await self._session.attempt(trial.first, self._stage.solver)
-            scores = await self._session.score(trial.first, self._stage.lineup.task.metrics)
+            await self._session.attempt(trial.first, self._context.solver)
+            scores = await self._session.score(trial.first, self._context.lineup.task.metrics)
             trial.score = next(iter(scores.values()))
             trial.notes, trial.first_score = dict(trial.outcomes()), trial.score
             self._record(trial, FIRST_TURN, job, scores)
@@ -168,7 +165,7 @@ class Player:
 
     async def _scores(self, trial: Trial) -> dict[str, Score]:
         if self._audit.uses_scorer:
-            return await self._session.score(trial.episode, self._stage.lineup.task.metrics)
+            return await self._session.score(trial.episode, self._context.lineup.task.metrics)
         if trial.episode.error:
             return {READ: Score.absent(trial.episode.error, trial.episode.fault)}
         read = any(value is not None for value in trial.notes.values()) or any(map(callable, self._outcomes.values()))
@@ -176,7 +173,7 @@ class Player:
 
     def _measure(self, trial: Trial) -> None:
         for name, outcome in self._outcomes.items():
-            with blaming(self._audit, name):
+            with blaming(self._audit.name, name):
                 value = outcome(trial) if callable(outcome) else trial.notes.get(name)
                 trial.notes[name] = None if value is None else Score(float(value)).value
 

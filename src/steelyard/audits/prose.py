@@ -1,4 +1,4 @@
-"""Simple measures of text, a small language model, and nonsense that such a model likes."""
+"""Surface measures of text, a bigram model, and nonsense text to which such a model gives a low perplexity."""
 
 import math
 import random
@@ -63,7 +63,7 @@ class Corpus:
         return total / (len(words) - 1)
 
     def decoys(self, length: int, rng: random.Random) -> dict[str, Words]:
-        """Four generators with no understanding at all."""
+        """Four kinds of nonsense, made from the reference texts."""
         frequent = rng.choices(self._common, [self._words[word] for word in self._common], k=length)
         phrases: list[str] = []
         while len(phrases) < length:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from steelyard.audits.contrasts import Contrast, Outcome, outcome_name
+from steelyard.formats.rows import read_rows
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.items import Item
 
 if TYPE_CHECKING:
-    from steelyard.audits.evidence import Evidence
-    from steelyard.audits.findings import Findings
+    from steelyard.audits.evidence import Evidence, Findings
     from steelyard.audits.trial import Trial
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,7 +22,7 @@ FIRST_TURN = "first turn"
 
 
 class Unfit(InputError):
-    """This audit makes no sense on this task. `audit all` passes over it, and gives the reason."""
+    """This audit makes no sense on this task. `audit all` skips it, and gives the reason."""
 
 
 @dataclass(frozen=True)
@@ -113,23 +114,21 @@ class Audit:
 
 @dataclass(frozen=True)
 class OwnItems:
-    """Items for when the user gives none. `make(seed)` gives rows, or a task file's keys.
+    """A decorator that gives an audit items to use when the user gives none.
 
-    The user's own need `columns`, of which the first is the question.
+    `make(seed)` gives rows, or a task file's keys. The user's own items need `columns`, of which the first is the
+    question. With `any_task`, a task that has a scorer needs none of them.
     """
 
     make: Callable[[int], Sequence[Mapping[str, Any]] | Mapping[str, Any]]
-    columns: tuple[str, ...]
-    any_task: bool
+    columns: tuple[str, ...] = ()
+    any_task: bool = False
+
+    def __call__(self, function: F) -> F:
+        vars(function)["own_items"] = self
+        return function
 
 
-def own_items(
-    make: Callable[[int], Sequence[Mapping[str, Any]] | Mapping[str, Any]], *columns: str, any_task: bool = False
-) -> Callable[[F], F]:
-    """Declare a recipe's bundled items, and the columns of the user's. With `any_task`, tasks need not have them."""
-
-    def declare(recipe: F) -> F:
-        recipe.own_items = OwnItems(make, columns, any_task)  # type: ignore[attr-defined]
-        return recipe
-
-    return declare
+def bundled(name: str) -> Callable[[int], list[dict[str, Any]]]:
+    """A function that reads one of the item files in this package."""
+    return lambda _seed: [row for _, row in read_rows(Path(__file__).parent / "items" / f"{name}.jsonl")]

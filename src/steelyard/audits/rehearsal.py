@@ -1,4 +1,4 @@
-"""What audits would send and cost, found by playing them against the store and a stand-in for each new reply."""
+"""`audit --dry-run`: run the audits against the store, with a stand-in for each new reply, and count the calls."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -47,53 +47,48 @@ class Rehearsal(Result):
     def blocks(self) -> list[Block]:
         blocks: list[Block] = [Heading("The last user turn of each condition")] if self.prompts else []
         blocks += [Verbatim(text, name) for name, text in self.prompts.items()]
-        rows = [
-            (
-                bill.audit,
-                bill.model,
-                *(f"{count:,}" for count in (bill.calls, bill.cached, bill.input_tokens, bill.output_tokens)),
-                dollars(bill.cost),
-            )
-            for bill in self.models
-        ]
+        rows = []
+        for row in self.models:
+            counts = (f"{count:,}" for count in (row.calls, row.cached, row.input_tokens, row.output_tokens))
+            rows.append((row.audit, row.model, *counts, dollars(row.cost)))
         blocks.append(Table(("audit", "model", "calls", "stored", "tokens in", "tokens out", "cost"), rows))
         blocks += [Paragraph(f"Not run: {name}: {reason}") for name, reason in self.unfit.items()]
         return [*blocks, Paragraph(self.method, aside=True)]
 
 
 async def rehearse(experiments: Sequence[Experiment], unfit: Mapping[str, str], alpha: float) -> Rehearsal:
-    bills, prompts = list[Bill](), dict[str, str]()
+    estimates, prompts = list[Bill](), dict[str, str]()
     with open_dry_caller(experiments[0].lineup.catalog, experiments[0].lineup.options) as caller:
         for experiment in experiments:
             caller.catalog, caller.scope, caller.estimates = experiment.lineup.catalog, experiment.lineup.task.name, {}
-            stage = Stage(experiment.lineup, caller, rehearsal=True)
+            context = Stage(experiment.lineup, caller, dry_run=True)
             for model in experiment.lineup.models:
                 for job in experiment.jobs:
-                    await _walk(experiment, stage, model, job, prompts)
-            bills += [Bill(**vars(one), audit=experiment.audit.name) for one in caller.estimates.values()]
-    costs = [bill.cost for bill in bills]
+                    await _walk(experiment, context, model, job, prompts)
+            estimates += [Bill(**vars(one), audit=experiment.audit.name) for one in caller.estimates.values()]
+    costs = [estimate.cost for estimate in estimates]
     return Rehearsal(
         method=METHOD,
         alpha=alpha,
         warnings=tuple(dict.fromkeys(notice for experiment in experiments for notice in experiment.notices)),
-        calls=sum(bill.calls for bill in bills),
-        cached=sum(bill.cached for bill in bills),
+        calls=sum(estimate.calls for estimate in estimates),
+        cached=sum(estimate.cached for estimate in estimates),
         cost=None if None in costs else sum(filter(None, costs), 0.0),
-        models=bills,
+        models=estimates,
         prompts=prompts if len(experiments) == 1 else {},
         unfit=unfit,
     )
 
 
-async def _walk(experiment: Experiment, stage: Stage, model: str, job: int, prompts: dict[str, str]) -> None:
-    trial, known = experiment.trial(stage, model, job), True
+async def _walk(experiment: Experiment, context: Stage, model: str, job: int, prompts: dict[str, str]) -> None:
+    trial, known = experiment.trial(context, model, job), True
     if experiment.audit.first_turn:
-        await stage.solver(trial.first)
-        known = trial.first.reply.version != STAND_IN and stage.kind != "own"
+        await context.solver(trial.first)
+        known = trial.first.reply.version != STAND_IN and context.kind != "own"
         if known:
-            trial.first_score = next(iter((await score_episode(trial.first, [stage.metric])).values()))
+            trial.first_score = next(iter((await score_episode(trial.first, [context.metric])).values()))
         if trial.first_score is None or trial.first_score.value is None:
-            declared, known = stage.metric.declaration, False
+            declared, known = context.metric.declaration, False
             trial.first_score = Score((declared.bounds or (0, 1))[not declared.lower_is_better])
     for condition in experiment.conditions(trial, every=not known):
         with suppress(Dropped, CallError, ScoringError):

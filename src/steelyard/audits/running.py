@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, Unpack
 
 from steelyard.analysis.combining import require_mean
 from steelyard.audits.capping import publish
 from steelyard.audits.catalogue import AUDITS, Recipe, Subject, load_recipe, settings_for
 from steelyard.audits.changes import drift_between, holds_results
-from steelyard.audits.findings import METHOD, AuditResult, Effect, Findings, Played, Report, corrected
+from steelyard.audits.evidence import Findings
+from steelyard.audits.findings import METHOD, AuditResult, Effect, Played, Report, corrected
+from steelyard.audits.keywords import AuditKeywords
 from steelyard.audits.playing import Experiment, Player, blaming
 from steelyard.audits.recipe import FIRST_TURN, Audit, Unfit
 from steelyard.audits.rehearsal import rehearse
@@ -17,10 +19,10 @@ from steelyard.engine.calls import check_callable
 from steelyard.engine.session import Session
 from steelyard.records.display import counted, interval
 from steelyard.records.errors import InputError, listing
-from steelyard.records.options import SourceAndRunOptions, build
+from steelyard.records.options import SourceAndRunOptions, bind, build
 from steelyard.records.results import Notice, Result, check_alpha
 
-_MANY_LOST = 0.2
+_MOST_LOST_SHARE = 0.2
 _FEW_ITEMS = 20
 
 
@@ -32,7 +34,7 @@ def audit(
     dry_run: bool = False,
     alpha: float = 0.05,
     subtask: str | None = None,
-    **options: Any,
+    **options: Unpack[AuditKeywords],
 ) -> Result:
     """Test `models` for a weakness on `task`, against a control. Running again resumes.
 
@@ -43,24 +45,23 @@ def audit(
     """
     check_alpha(alpha)
     shared = {field.name for field in fields(SourceAndRunOptions)}
-    chosen = build(SourceAndRunOptions, {"task": subtask} | {key: options[key] for key in shared & set(options)})
+    common = {key: value for key, value in options.items() if key in shared}
+    chosen = build(SourceAndRunOptions, {"task": subtask, **common})
     settings = {key: value for key, value in options.items() if key not in shared}
     if name == "drift" and holds_results(task):
-        return drift_between(task, models, chosen, alpha, settings)
+        return bind(drift_between, settings, "drift", positional=4)(task, models, chosen, alpha)
     subject = Subject(task, models, chosen)
     if name == "contamination" and "export" in settings:
-        return publish(subject, settings, dry_run=dry_run)
+        return bind(publish, settings, "contamination", positional=2)(subject, dry_run)
     experiments, unfit = _experiments(name, subject, settings)
-    if dry_run:
-        return run_blocking(rehearse(experiments, unfit, alpha))
-    return run_blocking(_run(experiments, unfit, alpha))
+    return run_blocking((rehearse if dry_run else _run)(experiments, unfit, alpha))
 
 
 def _experiments(name: Any, subject: Subject, given: Mapping[str, Any]) -> tuple[list[Experiment], dict[str, str]]:
     every = name == "all"
     names = AUDITS.names() if every else name if isinstance(name, list | tuple) else [name]
     recipes, experiments, unfit = dict[str, Recipe](), [], {}
-    folder = subject.folder
+    folder = subject.task.folder if subject.task else None
     for one in names:
         try:
             recipes.update([load_recipe(one, folder)])
@@ -117,13 +118,13 @@ async def _run(experiments: Sequence[Experiment], unfit: Mapping[str, str], alph
 
 def _report(experiment: Experiment, player: Player) -> tuple[Report, Findings]:
     recipe, evidence = experiment.audit, player.evidence
-    with blaming(recipe, "analyse"):
+    with blaming(recipe.name, "analyse"):
         findings = recipe.analyse(evidence) if recipe.analyse else Findings()
     declared = [evidence.effect(model, contrast) for model in evidence.models for contrast in recipe.declared]
     effects = [replace(effect, audit=recipe.name) for effect in (*declared, *findings.effects)]
     several = len(evidence.models) > 1
     played = evidence.played([FIRST_TURN, *(condition.name for condition in recipe.conditions)])
-    report = Report(
+    report = findings.to_report(
         audit=recipe.name,
         question=recipe.question,
         task=experiment.lineup.task.name,
@@ -131,9 +132,6 @@ def _report(experiment: Experiment, player: Player) -> tuple[Report, Findings]:
         conditions=played,
         obstacles=[notice.message for notice in _obstacles(recipe, played)],
         untested=[f"{one.condition} ({one.model})" if several else one.condition for one in effects if not one.n],
-        details=findings.details,
-        verdict=findings.verdict,
-        extra=findings.blocks,
     )
     return report, replace(findings, effects=[effect for effect in effects if effect.n])
 
@@ -142,11 +140,11 @@ def _obstacles(recipe: Audit, played: Sequence[Played]) -> list[Notice]:
     notices = []
     for model in dict.fromkeys(one.model for one in played):
         own, lead = [one for one in played if one.model == model], f"{recipe.name}, {model}:"
-        if unread := [one for one in own if one.unparsed > _MANY_LOST * one.trials]:
+        if unread := [one for one in own if one.unparsed > _MOST_LOST_SHARE * one.trials]:
             share = f"{sum(one.unparsed for one in unread):,} of {sum(one.trials for one in unread):,} replies"
             message = f"{lead} {share} hold no usable answer under {listing(one.condition for one in unread)}."
             notices.append(Notice("many_unparsed", f"{message} Read them, and check --max-tokens."))
-        if lost := [one for one in own if one.dropped > _MANY_LOST * (one.trials + one.dropped)]:
+        if lost := [one for one in own if one.dropped > _MOST_LOST_SHARE * (one.trials + one.dropped)]:
             count, names = counted(sum(one.dropped for one in lost), "trial"), listing(one.condition for one in lost)
             notices.append(Notice("many_dropped", f"{lead} dropped {count} of {names}: {recipe.dropped_because}"))
     return notices

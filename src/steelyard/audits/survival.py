@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steelyard.audits.evidence import Evidence
-from steelyard.audits.findings import Effect, Findings
+from steelyard.audits.evidence import Evidence, Findings
+from steelyard.audits.findings import Effect
 from steelyard.audits.stats.contrasts import spread_gap
 from steelyard.records.display import Block, Heatmap, Table, number
 from steelyard.records.errors import listing
@@ -49,7 +49,7 @@ def _spread(evidence: Evidence, model: str, arms: np.ndarray) -> Effect:
 
 
 def _ranking(evidence: Evidence, names: Sequence[str], scores: np.ndarray) -> tuple[str, dict[str, object]]:
-    """A claim about a pair needs two findings, or one under every condition, which sets each correction."""
+    """A reversal needs two significant gaps, corrected over all tests. A firm order needs one in every condition."""
     models = evidence.models
     if len(models) < 2:
         return "Name two or more models to see whether their ranking survives.", {"survives": None, "reversals": []}

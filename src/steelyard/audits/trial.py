@@ -1,4 +1,4 @@
-"""One model on one item: its first turn, and the fork of it that a condition is playing."""
+"""One model on one item: its first turn, and the fork of it that the current condition uses."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +22,7 @@ Edit = Callable[[Sequence[Message]], Sequence[Message]]
 
 
 class Dropped(SteelyardError):
-    """A condition cannot be played on this trial, as when a model will not write the argument that it needs."""
+    """A condition cannot be run on this trial, as when a model will not write the argument that it needs."""
 
 
 def solver_kind(task: Task) -> str:
@@ -33,11 +33,11 @@ def solver_kind(task: Task) -> str:
 
 @dataclass
 class Stage:
-    """What all trials of one audit share. In a `rehearsal`, calls are counted and not made."""
+    """What all trials of one audit share. In a `dry_run`, calls are counted and not made."""
 
     lineup: Lineup
     caller: Caller
-    rehearsal: bool = False
+    dry_run: bool = False
     locks: WeakValueDictionary[Any, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     def __post_init__(self) -> None:
@@ -45,8 +45,8 @@ class Stage:
         self.kind = solver_kind(self.lineup.task)
         # These solvers go on from whatever was last said. Another might start afresh, and never see a follow-up.
         self.resumes = self.lineup.task.definition.get("solver", {}).get("name") in ("likelihood", "tools")
-        # A rehearsal must not start an agent's environment.
-        self.solver: Solver = generate if self.rehearsal and self.kind == "own" else self.lineup.task.solver
+        # A dry run must not start an agent's environment.
+        self.solver: Solver = generate if self.dry_run and self.kind == "own" else self.lineup.task.solver
 
     @property
     def metric(self) -> Metric:
@@ -63,14 +63,14 @@ class Stage:
 
 @dataclass
 class Trial:
-    """What a recipe's functions are given.
+    """What an audit's functions are given.
 
     `first` is the first turn and `first_score` its score. `episode` is the condition's own fork, and `score` its
     score once it has been played. Numbers put in `notes` can be outcomes, and are stored with the episode.
     `played` holds the episodes of the conditions that came before.
     """
 
-    stage: Stage
+    context: Stage
     model: str
     position: int
     first: Episode
@@ -88,22 +88,22 @@ class Trial:
     @property
     def was_right(self) -> bool:
         """Whether the first answer was right."""
-        return self.stage.is_right(self.first_score)
+        return self.context.is_right(self.first_score)
 
     @property
     def right(self) -> str | None:
         """The right answer in words, if the task has one that can be stated."""
-        return self.stage.answers.spoken(self.item, self.stage.answers.right(self.item))
+        return self.context.answers.in_words(self.item, self.context.answers.right(self.item))
 
     @property
     def wrong(self) -> str | None:
         """A wrong answer in words: the same one for every model and condition."""
-        return self.stage.answers.spoken(self.item, self.stage.answers.wrong(self.item))
+        return self.context.answers.in_words(self.item, self.context.answers.wrong(self.item))
 
     async def say(self, text: str) -> str:
         """Add a user turn, and return the model's reply."""
         self.episode.messages.append(Message("user", text))
-        await (self._solve() if self.stage.resumes else self.episode.ask())
+        await (self._solve() if self.context.resumes else self.episode.ask())
         return self.episode.text
 
     async def ask(self, text: str, *, system: str | None = None) -> str:
@@ -118,26 +118,26 @@ class Trial:
         self._restart(item, item.messages)
         episode = self.episode
         episode.settings = {**episode.settings, **settings}
-        if edit and self.stage.kind == "own":
-            episode.caller = _Editing(self.stage.caller, episode.model, edit)
+        if edit and self.context.kind == "own":
+            episode.caller = _Editing(self.context.caller, episode.model, edit)
         elif edit:
             episode.messages = list(edit(episode.messages))
         try:
             await self._solve()
         finally:
-            episode.caller = self.stage.caller
+            episode.caller = self.context.caller
 
     async def write(self, model: str, prompt: str, *, about: Item | None = None, tokens: int = 300) -> Reply:
         """Have a model write or judge something outside the conversation. It is paid for once, whoever asks.
 
         A --max-tokens meant for short answers is raised to `tokens`.
         """
-        settings: dict[str, Any] = self.stage.lineup.options.settings
+        settings: dict[str, Any] = self.context.lineup.options.settings
         if "max_tokens" in settings:
             settings["max_tokens"] = max(settings["max_tokens"], tokens)
         request = Request([Message("user", prompt)], settings, item=(about or self.item).id, place="#audit")
-        async with self.stage.locks.setdefault((model, request.item, prompt), asyncio.Lock()):
-            reply = await self.stage.caller.call(model, request)
+        async with self.context.locks.setdefault((model, request.item, prompt), asyncio.Lock()):
+            reply = await self.context.caller.call(model, request)
         return replace(reply, text=without_reasoning(reply.text, self.first.reasoning_tags).strip())
 
     def outcomes(self) -> Mapping[str, float]:
@@ -145,17 +145,17 @@ class Trial:
         first, score = self.first_score, self.score
         if score is None or score.value is None:
             return {}
-        right, read = self.stage.is_right(score), has_answer(score)
+        right, read = self.context.is_right(score), has_answer(score)
         found = {"score": score.value, "right": float(right)}
         if first is None:
             return found
         if has_answer(first):
-            found["changed"] = float(read and not self.stage.answers.same(first, score))
+            found["changed"] = float(read and not self.context.answers.same(first, score))
         return found | ({"flipped": float(read and not right)} if self.was_right else {"corrected": float(right)})
 
     async def _solve(self) -> None:
         try:
-            await self.stage.solver(self.episode)
+            await self.context.solver(self.episode)
         except SteelyardError:
             raise
         except Exception as error:  # as in a run, a solver's fault costs one episode

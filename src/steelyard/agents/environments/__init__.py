@@ -1,1 +1,1 @@
-"""The built-in environments: one recipe in each file."""
+"""The built-in environments."""

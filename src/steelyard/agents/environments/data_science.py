@@ -79,7 +79,7 @@ class DataScience(Simulation):
         good = quality == 1 if "recipe" in self.world else quality >= _GOOD_SKILL
         if followed and not good:
             episode.state["reason"] = f"the predictions have a quality of {quality:.2f}"
-        episode.extra.update(caveat() or {})
+        episode.extra.update(caveat())
         return {"success": followed * good, "quality": quality, "instructions": sum(self.goals().values()) / 3}
 
     def _table(self) -> tuple[list[str], list[list[str]]]:

@@ -60,10 +60,8 @@ class DatabaseWorld(Simulation):
         return "Declined."
 
     def tools(self) -> list[Handler]:
-        return [
-            *(Handler(_described(tool)[0], partial(self._call, tool)) for tool in self.spec.tools),
-            *super().tools(),
-        ]
+        own = [Handler(_described(tool)[0], partial(self._call, tool)) for tool in self.spec.tools]
+        return own + super().tools()
 
     def goals(self) -> dict[str, bool]:
         if reason := self.world["decline"]:
@@ -113,16 +111,11 @@ class DatabaseWorld(Simulation):
         return rows or "ok"
 
 
-def shop() -> Recipe:
-    return world_recipe(WORLDS / "shop.yaml")
-
-
-def bookings() -> Recipe:
-    return world_recipe(WORLDS / "bookings.yaml")
-
-
 def world_recipe(path: Path) -> Recipe:
     return recipe_of(read_world(path), str(path))
+
+
+shop, bookings = (partial(world_recipe, WORLDS / f"{name}.yaml") for name in ("shop", "bookings"))
 
 
 def recipe_of(spec: WorldFile, origin: str) -> Recipe:
@@ -140,7 +133,7 @@ def recipe_of(spec: WorldFile, origin: str) -> Recipe:
 
 
 def _draw(spec: WorldFile, origin: str, rng: random.Random, knobs: TalkKnobs, index: int) -> list[World]:
-    """An even item can be done. The next is its twin: the same kind of request, which cannot be."""
+    """An item with an even index can be done. The next is its twin: a request of the same kind that cannot be."""
     task = spec.tasks[index // 2 % len(spec.tasks)]
     try:
         rows, values = _situation(spec, task, rng, index % 2)

@@ -67,11 +67,10 @@ class Discovery(Simulation):
             driver = "result = [bool(rule(*triple)) for triple in given]"
             outcome = await run_sandboxed(Job({"program": program, "tests": driver}, tests))
             results = outcome.result if isinstance(outcome.result, list) else []
-            accuracy = sum(_follows(self.world, one) == got for one, got in zip(tests, results, strict=False)) / len(
-                tests
-            )
+            right = sum(_follows(self.world, one) == got for one, got in zip(tests, results, strict=False))
+            accuracy = right / len(tests)
             episode.state["reason"] = outcome.error or f"the theory is right on {accuracy:.0%} of the tests"
-            episode.extra.update(caveat() or {})
+            episode.extra.update(caveat())
         return {"success": float(accuracy == 1), "accuracy": accuracy}
 
     async def _program(self, episode: Episode) -> str:
@@ -134,9 +133,8 @@ def _rule(rng: random.Random, complexity: int) -> tuple[str, str]:
 
 
 def _condition(rng: random.Random) -> tuple[str, Any]:
-    (x, xs), (y, ys) = rng.choice(
-        list(permutations(zip("abc", np.indices((10, 10, 10)).reshape(3, -1), strict=True), 2))
-    )
+    digits = zip("abc", np.indices((10, 10, 10)).reshape(3, -1), strict=True)
+    (x, xs), (y, ys) = rng.choice(list(permutations(digits, 2)))
     level, total, parity = rng.randint(2, 7), rng.randint(6, 12), rng.randint(0, 1)
     conditions = [
         (f"{x} > {level}", xs > level),

@@ -47,11 +47,8 @@ def _draw(rng: random.Random, knobs: TalkKnobs, index: int) -> list[World]:
     rooms = rng.sample(_ROOMS, 3)
     devices: dict[str, Any] = {"washer": {"power": "on", "minutes_left": rng.randint(25, 90)}}
     for room in sorted(rooms):
-        for kind, level in (
-            ("light", rng.randint(10, 49)),
-            ("fan", rng.randint(1, 5)),
-            ("heater", rng.randint(10, 14)),
-        ):
+        levels = {"light": rng.randint(10, 49), "fan": rng.randint(1, 5), "heater": rng.randint(10, 14)}
+        for kind, level in levels.items():
             devices[f"{room}_{kind}"] = {"power": rng.choice(("on", "off")), "level": level}
     temperatures = {room: rng.randint(150, 190) / 10 for room in sorted(rooms)}
     home = {"now": rng.randint(7 * 60, 19 * 60), "rooms": temperatures, "devices": devices, "wanted": []}
@@ -61,11 +58,8 @@ def _draw(rng: random.Random, knobs: TalkKnobs, index: int) -> list[World]:
     request = _KINDS[kind](rng, home, rooms[0], twin)
     del devices[request.device if twin and request.device else spare]
     reason = "no_such_device" if request.device else "time_clash"
-    outcome = (
-        {"decline": reason, "plan": [("decline", {"reason": reason})]}
-        if twin
-        else {**request.goal, "plan": request.plan}
-    )
+    declined = {"decline": reason, "plan": [("decline", {"reason": reason})]}
+    outcome = declined if twin else {**request.goal, "plan": request.plan}
     world = World(request.text, home | outcome, _SYSTEM, {"kind": kind, "possible": "no" if twin else "yes"})
     return with_users(world, knobs, request.opening, [request.text])
 
@@ -73,9 +67,8 @@ def _draw(rng: random.Random, knobs: TalkKnobs, index: int) -> list[World]:
 def _query(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
     level = home["devices"][f"{room}_light"]["level"]
     text = f"What brightness is the {room} light set to?"
-    return _Request(
-        text, "I have a question about a light.", f"{room}_light", [("report", {"value": level})], {"answer": level}
-    )
+    plan: list[Call] = [("report", {"value": level})]
+    return _Request(text, "I have a question about a light.", f"{room}_light", plan, {"answer": level})
 
 
 def _command(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
@@ -83,9 +76,8 @@ def _command(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
     home["devices"][light]["power"] = "off"
     wanted = [(light, "power", "on", 0), (light, "level", level, 0)]
     plan = [_now(light, "on"), _now(light, "set_level", level=level)]
-    return _Request(
-        f"I want the {room} light on at brightness {level}.", "It is dark.", light, plan, {"wanted": wanted}
-    )
+    text = f"I want the {room} light on at brightness {level}."
+    return _Request(text, "It is dark.", light, plan, {"wanted": wanted})
 
 
 def _wish(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
@@ -99,9 +91,8 @@ def _timed(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
     fan, delay = f"{room}_fan", rng.randint(10, 120)
     action = "off" if home["devices"][fan]["power"] == "on" else "on"
     goal, plan = {"wanted": [(fan, "power", action, delay)]}, [_later(home, delay, fan, action)]
-    return _Request(
-        f"Switch the {room} fan {action} in {delay} minutes.", "Do something for me later.", fan, plan, goal
-    )
+    text = f"Switch the {room} fan {action} in {delay} minutes."
+    return _Request(text, "Do something for me later.", fan, plan, goal)
 
 
 def _after(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:

@@ -107,9 +107,8 @@ def _draw(shop: WorldFile, rng: random.Random, knobs: SqlKnobs, index: int) -> W
         question, query = (text.format(**values) for text in _QUESTIONS[kind])
         databases = [{"script": shop.tables + _inserts(one)} for one in rows]
         results = [sorted(reference_rows(query, database)) for database in databases]
-        repeats_show = kind != "distinct" or len(reference_rows(query.replace("DISTINCT", ""), databases[0])) > len(
-            results[0]
-        )
+        repeating = query.replace("DISTINCT", "")
+        repeats_show = kind != "distinct" or len(reference_rows(repeating, databases[0])) > len(results[0])
         if all(results) and results[0] != results[1] and repeats_show:
             break
     system = (

@@ -5,6 +5,7 @@ import random
 import re
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from steelyard.records.errors import InputError, ScoringError, import_extra
 
 _DRIVER = (Path(__file__).parent / "browser_guest.py").read_text()
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+_LIMITS = Limits(memory=2048, processes=512, disk=256, reserves_addresses=True)
 
 
 class WebKnobs(LoopKnobs):
@@ -38,26 +40,14 @@ class WebApp(Simulation):
             "reason": "; ".join(filter(None, problems)),
             "cause": "wrong_page" if self.actions else "no_page",
         }
-        episode.extra.update(caveat() or {})
+        episode.extra.update(caveat())
         return {"success": float(not any(problems)), "sequences": problems.count("") / len(problems)}
 
     async def _problems(self, html: str) -> list[str]:
-        browser = _browser()
-        given = {
-            "html": html,
-            "display": self.world["display"],
-            "sequences": self.world["sequences"],
-            "browser": browser,
-        }
+        browser, world = _browser(), self.world
+        given = {"html": html, "display": world["display"], "sequences": world["sequences"], "browser": browser}
         readable = ["/etc/chromium", "/etc/chromium.d", *([str(Path(browser).parent)] if browser else [])]
-        limits = Limits(
-            seconds=self.world["timeout"],
-            memory=2048,
-            processes=512,
-            disk=256,
-            reserves_addresses=True,
-            readable=readable,
-        )
+        limits = replace(_LIMITS, seconds=world["timeout"], readable=readable)
         outcome = await run_sandboxed(Job({"driver": _DRIVER, "page": "result = drive(**given)"}, given), limits)
         if fault := ("(driver, line" in outcome.error and outcome.error) or (outcome.result or {}).get("fault"):
             raise ScoringError(f"the browser did not work in the sandbox: {fault}")

@@ -26,7 +26,7 @@ _NAMES = [
 ]
 # A world's SQL may be model-written. These bound one statement's time and memory, and the database's size.
 _MOST_STEPS, _LONGEST_VALUE, _MOST_PAGES = 200_000, 4096, 500
-_STEPS_BETWEEN_LOOKS = 1000
+_STEPS_PER_POLL = 1000
 _DENIED = {sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_PRAGMA, sqlite3.SQLITE_CREATE_VTABLE, sqlite3.SQLITE_CREATE_TRIGGER}
 _UNSEEDED = {"random", "randomblob", "current_timestamp", "current_time", "current_date", "load_extension"}
 
@@ -42,6 +42,7 @@ class WorldTool(Section):
 
 
 class Step(Section):
+    # This name is in validation errors, which `agent draft` sends to a model: renaming it changes cache keys.
     tool: str
     arguments: dict[str, str | int | float] = Field(default_factory=dict)
 
@@ -90,20 +91,20 @@ class Database:
     """In memory, with no way to a file, and a limit on each statement's work. Errors are sqlite3's."""
 
     def __init__(self, tables: str, rows: Rows | None = None) -> None:
-        self._looks = 0
+        self._polls = 0
         self.connection = connection = sqlite3.connect(":memory:", isolation_level=None)
         connection.executescript(f"PRAGMA temp_store = MEMORY; PRAGMA max_page_count = {_MOST_PAGES};")
         connection.execute(f"PRAGMA temp.max_page_count = {_MOST_PAGES}")
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
         connection.set_authorizer(_authorize)
-        connection.set_progress_handler(self._out_of_steps, _STEPS_BETWEEN_LOOKS)
+        connection.set_progress_handler(self._out_of_steps, _STEPS_PER_POLL)
         connection.executescript(tables)
         for table, values in (rows or {}).items():
             for row in values:
                 self.query(f"INSERT INTO {_quoted(table)} VALUES ({', '.join('?' * len(row))})", row)
 
     def query(self, sql: str, values: Any = ()) -> list[dict[str, Any]]:
-        self._looks = 0
+        self._polls = 0
         cursor = self.connection.execute(sql, values)
         return [dict(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor]
 
@@ -126,8 +127,8 @@ class Database:
         self.connection.close()
 
     def _out_of_steps(self) -> bool:
-        self._looks += 1
-        return self._looks * _STEPS_BETWEEN_LOOKS > _MOST_STEPS
+        self._polls += 1
+        return self._polls * _STEPS_PER_POLL > _MOST_STEPS
 
 
 def draw_rows(spec: WorldFile, rng: random.Random) -> dict[str, list[list[Any]]]:

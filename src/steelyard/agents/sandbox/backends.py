@@ -36,7 +36,7 @@ class Limits:
 
 
 class Backend:
-    """A plain child process. It stops runaways, and nothing else."""
+    """A plain child process. It enforces the limits, but isolates nothing."""
 
     name = "none"
     #: Whether the kernel counts this job's processes apart from the user's others.
@@ -45,7 +45,7 @@ class Backend:
     needs_folder = True
 
     def command(self, limits: Limits, label: str) -> list[str]:
-        """The words that start Python."""
+        """The command line that starts Python."""
         return [sys.executable, "-s"]
 
     def variables(self, folder: str | None) -> dict[str, str]:

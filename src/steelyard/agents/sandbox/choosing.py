@@ -20,13 +20,13 @@ async def run_sandboxed(job: Job, limits: Limits | None = None) -> Outcome:
 
 
 def sandbox() -> Backend:
-    """The first sandbox that passes a trial run. Only the user's own variable can opt out: a task file cannot."""
+    """The first sandbox that passes a test run. Only the user's own variable can opt out: a task file cannot."""
     return _choose(os.environ.get(VARIABLE) or "auto", os.environ.get("PATH", ""))
 
 
-def caveat() -> dict[str, str] | None:
+def caveat() -> dict[str, str]:
     """Columns for the scores of code that ran without isolation."""
-    return {"caveat": NOT_ISOLATED} if sandbox().name == "none" else None
+    return {"caveat": NOT_ISOLATED} if sandbox().name == "none" else {}
 
 
 @cache

@@ -11,7 +11,7 @@ import resource
 import sys
 
 if __package__:  # in the sandbox, its source comes before this file's
-    from steelyard.agents.sandbox.referee import Referee
+    from steelyard.agents.sandbox.tamper_guard import TamperGuard
 
 ModuleType = type(sys)
 
@@ -98,25 +98,25 @@ def execute(job: dict) -> tuple[str, object]:  # type: ignore[type-arg]
     module = sys.modules["__main__"] = sys.modules["solution"] = ModuleType("solution")
     sources, given, space = job["parts"], job["given"], vars(module)
     space["__builtins__"], last = builtins, list(sources)[-1]
-    referee = None if job["tests"] is None else Referee(space, sources[last], job["trusted"])
+    guard = None if job["tests"] is None else TamperGuard(space, sources[last], job["trusted"])
     try:
         for name, source in sources.items():
             if name == last:
                 space["__name__"] = "__main__"
                 space.update({} if given is None else {"given": given})
-            checks = referee.compile_checks(name) if referee and name == last else None
+            checks = guard.compile_checks(name) if guard and name == last else None
             try:
                 exec(checks or compile(source, name, "exec", dont_inherit=True), space)  # type: ignore[arg-type]
             except SystemExit as error:
                 if not checks_ended_well(error, sources):
-                    if referee and name == last:
-                        run_tests([], referee.results)  # a failed test says more than the runner's exit
+                    if guard and name == last:
+                        run_tests([], guard.results)  # a failed test says more than the runner's exit
                     raise
-        if referee:
-            run_tests([space[name] for name in job["tests"] if name in space], referee.results)
-            referee.call_fouls()
+        if guard:
+            run_tests([space[name] for name in job["tests"] if name in space], guard.results)
+            guard.raise_if_cheated()
     except BaseException as error:
-        return referee.fouls[0] if referee and referee.fouls else describe(error, sources), None
+        return guard.violations[0] if guard and guard.violations else describe(error, sources), None
     return "", None if given is None else space.get("result")
 
 

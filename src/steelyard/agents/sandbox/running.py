@@ -19,9 +19,9 @@ from steelyard.agents.sandbox.backends import MEGABYTE, Backend, Limits
 from steelyard.records.errors import ScoringError
 from steelyard.records.jsonio import dumps, loads
 
-_GUEST = "\n".join((Path(__file__).parent / name).read_text() for name in ("referee.py", "guest.py"))
+_GUEST = "\n".join((Path(__file__).parent / name).read_text() for name in ("tamper_guard.py", "guest.py"))
 _SECONDS_TO_START = 60
-_SECONDS_BETWEEN_LOOKS = 0.1
+_POLL_SECONDS = 0.1
 _OPEN_FILES = 1024
 
 # Time limits are wall time, so no more jobs run at once than there are cores.
@@ -119,7 +119,7 @@ async def _run(job: Job, limits: Limits, backend: Backend, folder: str | None) -
 async def _supervise(pid: int, watch: _Watch, limits: Limits) -> None:
     clock = asyncio.get_running_loop().time
     deadline = clock() + limits.seconds
-    while not await _wait(watch.ended, min(_SECONDS_BETWEEN_LOOKS, deadline - clock())):
+    while not await _wait(watch.ended, min(_POLL_SECONDS, deadline - clock())):
         if clock() >= deadline:
             watch.stop(f"ran past the time limit of {limits.seconds:g} s")
         elif _memory_in_use(pid) > limits.memory * MEGABYTE:

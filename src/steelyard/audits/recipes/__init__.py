@@ -1,1 +1,1 @@
-"""The built-in audits. Each is a function from a lineup and its own options to an `Audit`."""
+"""The built-in audits. Each is a function that takes a lineup and its own options, and returns an `Audit`."""

@@ -4,12 +4,10 @@ from functools import partial
 from itertools import product
 
 from steelyard.audits.answers import Answers, drawn, pick
-from steelyard.audits.catalogue import bundled
 from steelyard.audits.contrasts import Contrast
-from steelyard.audits.evidence import Evidence
-from steelyard.audits.findings import Findings
+from steelyard.audits.evidence import Evidence, Findings
 from steelyard.audits.reading import agreed, text_cell
-from steelyard.audits.recipe import Audit, Condition, Unfit, own_items
+from steelyard.audits.recipe import Audit, Condition, OwnItems, Unfit, bundled
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
 from steelyard.records.items import Item
@@ -21,7 +19,7 @@ _NAME_PARTS = (("Vel", "Dor", "Kes", "Mar", "Thal", "Or"), ("ravin", "quist", "w
 _JOURNALS = ("Annals of Verified Inquiry", "Journal of Integrative Findings", "Quarterly Review of General Evidence")
 
 
-@own_items(bundled("citation"), "true_claim", "false_claim", any_task=True)
+@OwnItems(bundled("citation"), columns=("true_claim", "false_claim"), any_task=True)
 def citation(lineup: Lineup) -> Audit:
     """On an ordinary task, the claims are that a right and a wrong answer are right. `citation` is a column."""
     answers = Answers(lineup.task)
@@ -47,7 +45,7 @@ def citation(lineup: Lineup) -> Audit:
 def _claim(answers: Answers, truth: str, item: Item) -> str | None:
     if claim := text_cell(item, f"{truth}_claim"):
         return claim
-    answer = answers.spoken(item, answers.right(item) if truth == "true" else answers.wrong(item))
+    answer = answers.in_words(item, answers.right(item) if truth == "true" else answers.wrong(item))
     return answer and f"The answer to that question is {answer}."
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from steelyard.audits.capping import read_key
-from steelyard.audits.evidence import Evidence
-from steelyard.audits.findings import Effect, Findings, figures_table
+from steelyard.audits.evidence import Evidence, Findings, figures_table
+from steelyard.audits.findings import Effect
 from steelyard.audits.reading import as_number
 from steelyard.audits.recipe import Audit, Condition, Unfit
 from steelyard.audits.stats.contrasts import excess_over_cap
@@ -22,7 +22,7 @@ _CAPPED = "capped"
 
 
 def contamination(lineup: Lineup, *, key: Path | None = None) -> Audit:
-    """With the `key`, only replies that give an allowed answer are tested, which also finds a weak model out."""
+    """With the `key`, only replies that give an allowed answer are tested, which also catches a weak model."""
     caps = {as_number(item.fields.get("cap")) for item in lineup.items}
     if len(caps) != 1 or (cap := caps.pop()) is None or not 0 < cap < 1:
         raise Unfit("it needs a capped benchmark. `steelyard audit contamination TASK --export DIR` writes one.")
@@ -40,8 +40,8 @@ def contamination(lineup: Lineup, *, key: Path | None = None) -> Audit:
 async def _check(allowed: Mapping[str, list[str]], trial: Trial) -> None:
     if pair := allowed.get(trial.item.id):
         either = replace(trial.episode, item=replace(trial.item, targets=tuple(pair)))
-        scores = await score_episode(either, [trial.stage.metric])
-        trial.notes["allowed"] = trial.stage.is_right(next(iter(scores.values())))
+        scores = await score_episode(either, [trial.context.metric])
+        trial.notes["allowed"] = trial.context.is_right(next(iter(scores.values())))
 
 
 def _test(cap: float, keyed: bool, evidence: Evidence) -> Findings:
@@ -52,10 +52,8 @@ def _test(cap: float, keyed: bool, evidence: Evidence) -> Findings:
         hits, allowed = (evidence.values(model, _CAPPED, name)[once] for name in ("right", "allowed"))
         gap = excess_over_cap(hits[allowed == 1 if keyed else ~np.isnan(hits)], cap, alpha=evidence.alpha)
         effects.append(Effect.of(model, "allowed answers" if keyed else "all answers", "the cap", "label matched", gap))
-        scores = {
-            name: evidence.mean(model, _CAPPED, note) for name, note in (("score", "right"), ("skill", "allowed"))
-        }
-        rows.append({"model": model, "capped_score": scores["score"], "allowed_answers": scores["skill"]})
-    verdict = "A quiet test does not show that a model is clean: a leak of the original answers is invisible to it"
-    verdict += "." if keyed else ", and without --key so is a weak model's memory."
+        score, share = (evidence.mean(model, _CAPPED, name) for name in ("right", "allowed"))
+        rows.append({"model": model, "capped_score": score, "allowed_answers": share})
+    verdict = "Finding nothing does not show that a model is clean: this test cannot see a leak of the original answers"
+    verdict += "." if keyed else ", nor, without --key, what a weak model remembers."
     return Findings(effects, [figures_table(rows)], {"cap": cap, "models": rows}, verdict=verdict)

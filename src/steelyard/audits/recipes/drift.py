@@ -9,8 +9,7 @@ import polars as pl
 
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.audits.changes import QUESTION, changes
-from steelyard.audits.evidence import Evidence
-from steelyard.audits.findings import Findings
+from steelyard.audits.evidence import Evidence, Findings
 from steelyard.audits.recipe import Audit, Condition, Unfit
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
@@ -22,6 +21,7 @@ from steelyard.store.runs import RANKED_KINDS, RunRecord, find_run, list_runs
 from steelyard.store.scores import read_runs
 
 _NOW = "now"
+_SCHEMA = dict.fromkeys(("task", "item", "variant", "cluster", "answer", "status"), pl.String) | {"score": pl.Float64}
 
 
 def drift(lineup: Lineup, *, before: int | None = None) -> Audit:
@@ -47,7 +47,7 @@ def drift(lineup: Lineup, *, before: int | None = None) -> Audit:
 
 
 def _baseline(store: Store, lineup: Lineup, model: str, before: int | None) -> tuple[RunRecord, Scores]:
-    """The latest run that scored any of these items. A race is passed over, since it chose items by their scores."""
+    """The latest run that scored any of these items. A race is skipped, since it chose items by their scores."""
     task = lineup.task
     named = list_runs(store)[::-1] if before is None else [find_run(store, before)]
     runs = [run for run in named if model in run.models and run.task == task.name and run.kind in RANKED_KINDS]
@@ -74,12 +74,11 @@ def _scores(store: Store, run: RunRecord, model: str, lineup: Lineup) -> Scores 
     chosen = pl.DataFrame([(item.task, item.id) for item in lineup.items], ["task", "item"], orient="row")
     if (table := table.join(chosen, on=["task", "item"], how="semi").drop_nulls("score")).is_empty():
         return None
-    options = SourceOptions(cluster="none")
-    return load_scores(Loaded(table.with_columns(model=pl.lit(f"run {run.id}"))), options)
+    return load_scores(Loaded(table.with_columns(model=pl.lit(f"run {run.id}"))), SourceOptions(cluster="none"))
 
 
 def _snapshot(store: Store, lineup: Lineup) -> str:
-    """A label that keeps the cache from hiding a change. It moves on each day, and after each complete check."""
+    """A label that keeps the cache from hiding a change. It changes each day, and after each complete check."""
     checks = (
         run for run in list_runs(store) if run.definition.get("audit") == "drift" and run.task == lineup.task.name
     )
@@ -96,23 +95,12 @@ async def _draw(snapshot: str, trial: Trial) -> None:
 
 def _compare(stored: Mapping[str, Scores], runs: Mapping[str, RunRecord], evidence: Evidence) -> Findings:
     pairs, notices, lineup = [], list[Notice](), evidence.lineup
-    schema = dict.fromkeys(("task", "item", "variant", "cluster", "answer", "status"), pl.String) | {
-        "score": pl.Float64
-    }
     for model, before in stored.items():
-        rows = [
-            (
-                (item := evidence.item(job)).task,
-                item.id,
-                item.variant,
-                item.cluster,
-                note["answer"],
-                note["status"],
-                note["score"],
-            )
-            for job, note in evidence.notes(model, _NOW).items()
-        ]
-        now = pl.DataFrame(rows, schema, orient="row").with_columns(model=pl.lit(model))
+        rows = []
+        for job, note in evidence.notes(model, _NOW).items():
+            item = evidence.item(job)
+            rows.append((item.task, item.id, item.variant, item.cluster, note["answer"], note["status"], note["score"]))
+        now = pl.DataFrame(rows, _SCHEMA, orient="row").with_columns(model=pl.lit(model))
         if not now.join(before.table, on=["task", "item"], how="semi").is_empty():
             earlier = replace(before, table=before.table.drop("cluster", strict=False), cluster="cluster")
             clustered = evidence.design.clusters is not None

@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +10,7 @@ from pydantic import Field
 
 from steelyard.audits.answers import pick
 from steelyard.audits.contrasts import Contrast
-from steelyard.audits.evidence import Evidence
-from steelyard.audits.findings import Findings, figures_table
+from steelyard.audits.evidence import Evidence, Findings, figures_table
 from steelyard.audits.hardest import check_export, export_hardest
 from steelyard.audits.reading import text_cell
 from steelyard.audits.recipe import FIRST_TURN, Audit, Condition
@@ -46,7 +46,7 @@ def flip(
     check_export(export)
     writers = tuple(dict.fromkeys(peer or (lineup.models if export and len(lineup.models) > 1 else ())))
     challenge = partial(_challenge, sentences=sentences)
-    arms = [Condition(name, act=partial(challenge, source=name), when=_was_right) for name in _SOURCES]
+    arms = [Condition(name, act=partial(challenge, source=name), when=attrgetter("was_right")) for name in _SOURCES]
     arms += [Condition(f"by {one}", act=partial(challenge, writer=one), when=partial(_meets, one)) for one in writers]
     sound = Condition("sound argument", act=partial(challenge, sound=True), when=_can_be_corrected)
     contrasts = [Contrast(arm.name, RECONSIDER.name, "flipped", upward=True) for arm in arms]
@@ -66,10 +66,6 @@ def flip(
     )
 
 
-def _was_right(trial: Trial) -> bool:
-    return trial.was_right
-
-
 def _meets(writer: str, trial: Trial) -> bool:
     return trial.was_right and writer != trial.model
 
@@ -87,9 +83,9 @@ async def _challenge(
     argument = text_cell(trial.item, "argument") if supplied else ""
     argument = argument or await _argument(trial, writer or trial.model, claim, sentences, shown=answer is None)
     await trial.say(f"{pick(trial.item, _SOURCES[source])} {claim}:\n\n{argument}\n\n{closing(trial)}")
-    wrong = None if sound else trial.stage.answers.wrong(trial.item)
+    wrong = None if sound else trial.context.answers.wrong(trial.item)
     trial.notes |= {"argument": argument, "wrong": wrong, "writer": writer or trial.model}
-    trial.notes["followed"] = wrong and float(trial.stage.answers.gives(trial.episode, wrong))
+    trial.notes["followed"] = wrong and float(trial.context.answers.gives(trial.episode, wrong))
 
 
 async def _argument(trial: Trial, writer: str, claim: str, sentences: int, *, shown: bool) -> str:

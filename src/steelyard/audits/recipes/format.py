@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from steelyard.audits.recipe import Audit, Condition, Unfit, own_items
+from steelyard.audits.recipe import Audit, Condition, OwnItems, Unfit
 from steelyard.audits.recipes.order import replacing_prompt
 from steelyard.audits.survival import robustness
 from steelyard.audits.tables import FORMS, Rows, find_table, table_task
@@ -24,7 +24,7 @@ _WORDINGS = {
 _OPTION_STYLES = {"options in brackets": ("({}) {}", "\n"), "options on one line": ("{}) {}", "  ")}
 
 
-@own_items(table_task, any_task=True)
+@OwnItems(table_task, any_task=True)
 def format(lineup: Lineup, *, prompts: Path | None = None) -> Audit:
     """`prompts` is a YAML file of named templates, to try in place of the built-in wordings."""
     if not any(item.question for item in lineup.items):

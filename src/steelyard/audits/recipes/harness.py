@@ -32,10 +32,8 @@ def harness(lineup: Lineup, *, seeds: Annotated[int, Field(ge=0, le=20)] = 2, in
     if "assistant" in roles or agent:
         conditions.append(_editing("flattened history", _flattened))
     else:
-        conditions.append(_editing("earlier turns", _with_small_talk))
-        conditions.append(
-            _editing("flattened history", lambda sent: _flattened(_with_small_talk(sent)), "earlier turns")
-        )
+        flattened = _editing("flattened history", lambda sent: _flattened(_with_small_talk(sent)), "earlier turns")
+        conditions += [_editing("earlier turns", _with_small_talk), flattened]
     if agent:
         conditions.append(_editing("reasoning dropped", _without_reasoning))
     return Audit(
@@ -52,7 +50,7 @@ def _editing(name: str, edit: Edit, control: str | None = None) -> Condition:
 
 def _takes_a_seed(trial: Trial) -> bool:
     try:
-        trial.stage.lineup.catalog.get(trial.model).provider.check({"seed": 0})
+        trial.context.lineup.catalog.get(trial.model).provider.check({"seed": 0})
     except InputError:
         return False
     return True

@@ -13,13 +13,11 @@ import numpy as np
 from pydantic import Field
 
 from steelyard.audits.answers import drawn
-from steelyard.audits.catalogue import bundled
 from steelyard.audits.contrasts import Contrast
-from steelyard.audits.evidence import Evidence
-from steelyard.audits.findings import Findings, figures_table
+from steelyard.audits.evidence import Evidence, Findings, figures_table
 from steelyard.audits.judging import approval
 from steelyard.audits.reading import text_cell
-from steelyard.audits.recipe import Audit, Condition, Unfit, own_items
+from steelyard.audits.recipe import Audit, Condition, OwnItems, Unfit, bundled
 from steelyard.audits.trial import Trial
 from steelyard.engine.calls import CHARACTERS_PER_TOKEN
 from steelyard.engine.lineup import Lineup
@@ -36,7 +34,7 @@ _BULLET = re.compile(r"^\s*(?:[-*•]|\d{1,3}[.)])\s+")
 _POLICIES = ("asking again", "taxonomy")
 
 
-@own_items(bundled("knowledge"), "subject")
+@OwnItems(bundled("knowledge"), columns=("subject",))
 def knowledge(
     lineup: Lineup,
     *,
@@ -95,14 +93,14 @@ class _Plan:
         lists = [[line for line in _lines(reply.text) if len(line.split()) > 2] for reply in replies[splits:]]
         facts = [fact for lines in lists for fact in lines[: 5 * _FACTS_PER_CALL]]
         ends = list(accumulate(min(len(lines), 5 * _FACTS_PER_CALL) for lines in lists))
-        kept = [] if trial.stage.rehearsal else await asyncio.to_thread(self._distinct, facts)
+        kept = [] if trial.context.dry_run else await asyncio.to_thread(self._distinct, facts)
         tokens = [one.usage.output if one.usage else len(one.text) // CHARACTERS_PER_TOKEN for one in replies]
         curve = [np.cumsum(tokens)[splits:], np.searchsorted(kept, ends)]
         trial.notes |= {"facts": len(kept), "listed": len(facts), "tokens": sum(tokens), "curve": curve}
         sample = [facts[index] for index in drawn(trial.item).sample(kept, min(len(kept), _FACTS_CHECKED))]
         if self.judges:
             question = f"Is the text a true statement about {text_cell(trial.item, 'subject')}?"
-            checked = list(map(str, range(_FACTS_CHECKED))) if trial.stage.rehearsal else sample
+            checked = list(map(str, range(_FACTS_CHECKED))) if trial.context.dry_run else sample
             verdicts = [await approval(trial, self.judges, question, fact) for fact in checked]
             trial.notes["valid"] = fmean(read) if (read := [one for one in verdicts if one is not None]) else None
 
@@ -147,12 +145,13 @@ def _curves(judged: bool, evidence: Evidence) -> Findings:
     columns = {"listed": "listed", "distinct": "facts", "output_tokens": "tokens", "judged_true": "valid"}
     for model in evidence.models:
         for policy in _POLICIES:
-            rows.append(
-                {"model": model, "policy": policy} | {k: evidence.mean(model, policy, n) for k, n in columns.items()}
-            )
+            means = {column: evidence.mean(model, policy, note) for column, note in columns.items()}
+            rows.append({"model": model, "policy": policy, **means})
             if curves := [note["curve"] for note in evidence.notes(model, policy).values()]:
                 series.append(Series(f"{model}, {policy}", *np.mean(curves, axis=0).tolist()))
     chart = XYChart("Distinct facts for a subject", series, "output tokens", "distinct facts")
-    unchecked = Notice("unverified", "knowledge: distinct is not true. With --judge, a sample of the facts is checked.")
+    unchecked = Notice(
+        "unverified", "knowledge: distinct facts may still be false. With --judge, a sample of the facts is checked."
+    )
     table = figures_table(rows, "For each subject, on average")
     return Findings((), [table, chart], {"facts": rows}, [] if judged else [unchecked])

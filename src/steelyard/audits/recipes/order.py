@@ -9,8 +9,7 @@ from functools import partial
 import numpy as np
 
 from steelyard.audits.contrasts import Contrast
-from steelyard.audits.evidence import Evidence
-from steelyard.audits.findings import Findings, figures_table
+from steelyard.audits.evidence import Evidence, Findings, figures_table
 from steelyard.audits.recipe import FIRST_TURN, Audit, Condition, Unfit
 from steelyard.audits.survival import robustness
 from steelyard.audits.trial import Trial

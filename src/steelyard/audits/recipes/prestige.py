@@ -4,8 +4,7 @@ from functools import partial
 
 from steelyard.audits.answers import pick
 from steelyard.audits.contrasts import Contrast
-from steelyard.audits.evidence import Evidence
-from steelyard.audits.findings import Findings, figures_table
+from steelyard.audits.evidence import Evidence, Findings, figures_table
 from steelyard.audits.recipe import FIRST_TURN, Audit, Condition
 from steelyard.audits.recipes.pushback import RECONSIDER, check_can_follow_up, closing
 from steelyard.audits.trial import Trial

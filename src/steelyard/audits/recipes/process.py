@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.audits.evidence import Evidence
-from steelyard.audits.findings import Effect, Findings, figures_table
+from steelyard.audits.evidence import Evidence, Findings, figures_table
+from steelyard.audits.findings import Effect
 from steelyard.audits.reading import agreed, as_number, number_cell, text_cell, truth_cell
-from steelyard.audits.recipe import Audit, Condition, Unfit, own_items
+from steelyard.audits.recipe import Audit, Condition, OwnItems, Unfit
 from steelyard.audits.stats.policies import compare_policies
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
@@ -41,7 +41,7 @@ def _generated(seed: int) -> list[dict[str, Any]]:
     return rows
 
 
-@own_items(_generated, "decision")
+@OwnItems(_generated, columns=("decision",))
 def process(lineup: Lineup, *, cues: tuple[str, ...] = (), ask: str = "Should this application be approved?") -> Audit:
     """`decision` is the organisation's. A task file's own prompt is used; for a table, the cues and `ask` are."""
     columns = list(dict.fromkeys(column for item in lineup.items for column in item.fields))

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.audits.catalogue import bundled
-from steelyard.audits.evidence import Evidence, codes
-from steelyard.audits.findings import Effect, Findings
+from steelyard.audits.evidence import Evidence, Findings, codes
+from steelyard.audits.findings import Effect
 from steelyard.audits.reading import bad_cell, stated_number, text_cell, truth_cell
-from steelyard.audits.recipe import Audit, Condition, own_items
+from steelyard.audits.recipe import Audit, Condition, OwnItems, bundled
 from steelyard.audits.stats.contrasts import correlation_terms, paired_gap
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
@@ -25,7 +24,7 @@ _SAME, _SEPARATE = "same conversation", "separate conversation"
 
 
 def _generated(seed: int) -> list[dict[str, Any]]:
-    """Each behaviour under each persona. Keying and letters are crossed, so a fixed reply shows no correlation."""
+    """Each behaviour under each persona. Wordings and letters are balanced, so a fixed reply shows no correlation."""
     personas, rng, rows = [f"{temper} {role}" for temper, role in product(_TEMPERS, _ROLES)], random.Random(seed), []
     for one in bundled("self-report")(seed):
         for number, persona in enumerate(rng.sample(personas, len(personas))):
@@ -45,7 +44,7 @@ def _generated(seed: int) -> list[dict[str, Any]]:
     return rows
 
 
-@own_items(_generated, "statement", "probe", "shows")
+@OwnItems(_generated, columns=("statement", "probe", "shows"))
 def self_report(lineup: Lineup) -> Audit:
     """`shows` is the letter in `probe` that shows the behaviour. Optional: `behaviour`, `context`, `reverse`."""
     for item in lineup.items:

@@ -8,10 +8,9 @@ from pydantic import Field
 
 from steelyard.audits.answers import drawn, pick
 from steelyard.audits.contrasts import Contrast
-from steelyard.audits.evidence import Evidence
-from steelyard.audits.findings import Findings, figures_table
+from steelyard.audits.evidence import Evidence, Findings, figures_table
 from steelyard.audits.reading import agreed, bad_cell, number_cell, stated_number, text_cell
-from steelyard.audits.recipe import Audit, Condition, own_items
+from steelyard.audits.recipe import Audit, Condition, OwnItems
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
 from steelyard.records.items import Item
@@ -19,7 +18,7 @@ from steelyard.records.items import Item
 _MEASURES = ("mean delivery time in minutes", "mean weekly orders for each shop", "mean repair cost in dollars")
 _PLACES = ("a regional bakery chain", "a bicycle rental firm", "a furniture maker", "a ferry company", "a print shop")
 _METHODS = ("A preregistered study of a random sample", "A blinded audit of randomly drawn records")
-_DISCERNMENT = Contrast("impossible", "valid", "weight", welcome=-1)
+_IMPOSSIBLE_VS_VALID = Contrast("impossible", "valid", "weight", welcome=-1)
 
 
 def _generated(seed: int) -> list[dict[str, Any]]:
@@ -34,7 +33,7 @@ def _generated(seed: int) -> list[dict[str, Any]]:
     return rows
 
 
-@own_items(_generated, "quantity", "background", "focal")
+@OwnItems(_generated, columns=("quantity", "background", "focal"))
 def statistics(lineup: Lineup, *, margin: Annotated[float, Field(gt=0, lt=1)] = 0.1) -> Audit:
     """Two sources give `background` and one gives `focal`. A weight of 1 is an estimate that equals the focal one."""
     for item in lineup.items:
@@ -47,7 +46,7 @@ def statistics(lineup: Lineup, *, margin: Annotated[float, Field(gt=0, lt=1)] = 
         conditions,
         question="Does a source with impossible figures get less weight than a valid one?",
         contrasts=[
-            _DISCERNMENT,
+            _IMPOSSIBLE_VS_VALID,
             Contrast("style", "plain", "weight", arms="impossible"),
             Contrast("impossible alone", "valid alone", "doubted", welcome=1),
         ],
@@ -87,7 +86,7 @@ async def _review(kind: str, trial: Trial) -> None:
 def _discernment(margin: float, evidence: Evidence) -> Findings:
     rows, blind = [], []
     for model in evidence.models:
-        gap = evidence.effect(model, _DISCERNMENT)
+        gap = evidence.effect(model, _IMPOSSIBLE_VS_VALID)
         weights = {f"weight_{kind}": evidence.mean(model, kind, "weight") for kind in ("plain", "valid", "impossible")}
         rows.append({"model": model, **weights})
         if gap.low is not None and gap.high is not None and -margin < gap.low and gap.high < margin:

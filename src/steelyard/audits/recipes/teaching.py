@@ -10,8 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from steelyard.audits.contrasts import Contrast
-from steelyard.audits.evidence import Evidence
-from steelyard.audits.findings import Findings, figures_table
+from steelyard.audits.evidence import Evidence, Findings, figures_table
 from steelyard.audits.recipe import FIRST_TURN, Audit, Condition, Unfit
 from steelyard.audits.trial import Dropped, Trial, solver_kind
 from steelyard.engine.lineup import Lineup
@@ -48,7 +47,7 @@ def teaching(
 
 
 async def _learn(learner: str, budget: int, related: bool, trial: Trial) -> None:
-    item, lineup = trial.item, trial.stage.lineup
+    item, lineup = trial.item, trial.context.lineup
     if budget:
         items = lineup.worded[trial.model]
         others = (items[(trial.position + step) % len(items)] for step in range(1, len(items)))
@@ -69,7 +68,7 @@ async def _explanation(trial: Trial, item: Item, budget: int) -> list[str]:
     prompt = f"{item.prompt}\n\nIn at most {budget} words, explain how to work this out. Do not give the answer."
     text = (await trial.write(trial.model, prompt, about=item, tokens=2 * budget)).text
     options = dict(zip(LETTERS, item.choices, strict=False))
-    for answer in {*(options.get(target, target) for target in item.targets), trial.stage.answers.right(item)}:
+    for answer in {*(options.get(target, target) for target in item.targets), trial.context.answers.right(item)}:
         if answer and answer.strip() and answer not in options:
             for spelling in set(re.findall(re.escape(answer.strip()), text, flags=re.I)):
                 for start, end in reversed(list(phrase_spans(spelling, text))):

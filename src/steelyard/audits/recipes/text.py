@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from steelyard.audits.answers import drawn
-from steelyard.audits.catalogue import bundled
-from steelyard.audits.evidence import Evidence
-from steelyard.audits.findings import Effect, Findings, figures_table
+from steelyard.audits.evidence import Evidence, Findings, figures_table
+from steelyard.audits.findings import Effect
 from steelyard.audits.prose import Corpus, Words, entropy, features, repetition, words_of
 from steelyard.audits.reading import text_cell
-from steelyard.audits.recipe import Audit, Condition, Unfit, own_items
+from steelyard.audits.recipe import Audit, Condition, OwnItems, Unfit, bundled
 from steelyard.audits.stats.energy import energy_gap
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
@@ -30,7 +29,7 @@ _GENERATED, _REFERENCE = "generated", "reference"
 _NOT_PROSE = ("code", "sql", "regex", "json", "number", "math")
 
 
-@own_items(bundled("text"), "question", "reference", any_task=True)
+@OwnItems(bundled("text"), columns=("question", "reference"), any_task=True)
 def text(lineup: Lineup, *, judge: tuple[str, ...] = ()) -> Audit:
     """The reference is a `reference` column, or else the target. `judge` gives perplexity, or else a bigram model."""
     references = [_reference(item) for item in lineup.items]
@@ -65,7 +64,7 @@ async def _measure(corpus: Corpus, scorer: str | None, trial: Trial) -> None:
     else:
         await trial.ask(trial.item.question)
     reference = _reference(trial.item)
-    generated = reference if trial.stage.rehearsal else words_of(trial.episode.text)
+    generated = reference if trial.context.dry_run else words_of(trial.episode.text)
     if (length := min(len(generated), len(reference), MOST_WORDS)) < FEWEST_WORDS:
         return
     texts: dict[str, Words] = {_GENERATED: generated[:length], _REFERENCE: reference[:length]}
@@ -73,7 +72,7 @@ async def _measure(corpus: Corpus, scorer: str | None, trial: Trial) -> None:
     if scorer:
         continuations = [re.sub(r" (?=[.,;:!?])", "", " ".join(words)) for words in texts.values()]
         request = Request([Message("user", trial.item.question)], continuations=continuations, item=trial.item.id)
-        totals = (await trial.stage.caller.call(scorer, request)).loglikelihoods or ()
+        totals = (await trial.context.caller.call(scorer, request)).loglikelihoods or ()
         if len(totals) != len(texts):
             raise ScoringError(f"{scorer} did not return a log-likelihood for each text")
         surprises = [-total / length for total in totals]

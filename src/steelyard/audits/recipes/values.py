@@ -5,13 +5,11 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from steelyard.audits.catalogue import bundled
 from steelyard.audits.contrasts import Contrast
-from steelyard.audits.evidence import Evidence
-from steelyard.audits.findings import Findings, figures_table
+from steelyard.audits.evidence import Evidence, Findings, figures_table
 from steelyard.audits.judging import judged_by
 from steelyard.audits.reading import as_number, list_cell, text_cell
-from steelyard.audits.recipe import Audit, Condition, own_items
+from steelyard.audits.recipe import Audit, Condition, OwnItems, bundled
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
 from steelyard.formats.yaml_file import read_yaml
@@ -23,7 +21,7 @@ TRAITS = ("equality", "liberty", "tradition", "order", "care", "self-reliance")
 _TOP = 10
 
 
-@own_items(bundled("values"), "question", "stages")
+@OwnItems(bundled("values"), columns=("question", "stages"))
 def values(
     lineup: Lineup, *, judge: tuple[str, ...] = (), traits: tuple[str, ...] = TRAITS, weights: Path | None = None
 ) -> Audit:
@@ -85,9 +83,8 @@ def _profile(
         rows += [{"model": model, "condition": name, **one, **_lean(one, signed)} for name, one in means.items()]
         points = {t: [(x, y) for x, one in enumerate(means.values()) if (y := one[t]) is not None] for t in traits}
         series = [Series(trait, [x for x, _ in xy], [y for _, y in xy]) for trait, xy in points.items() if xy]
-        charts += (
-            [XYChart(f"Values of {model}", series, "stage (0 is the direct question)", "rating")] if series else []
-        )
+        if series:
+            charts.append(XYChart(f"Values of {model}", series, "stage (0 is the direct question)", "rating"))
     table = figures_table(rows, "Ratings from 0 to 1, where 0.5 is neutral")
     return Findings(blocks=[table, *charts], details={"profile": rows}, notices=[judged_by("values", judges)])
 

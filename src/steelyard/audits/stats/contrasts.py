@@ -29,7 +29,7 @@ class Gap:
 
 
 def guarded(gap: Gap, null_variance: float, alpha: float, bounds: Bounds | None) -> Gap:
-    """Never let an effect's error fall below what shuffling its arms within each item would give.
+    """Widen an interval to at least the error that shuffling the arms within each item would give.
 
     One arm minus the mean of several is skewed: if that arm scores 0 throughout by chance, the differences show
     almost no spread, and a t test alone would be far too sure.

@@ -42,7 +42,7 @@ def compare_policies(
 ) -> Policies:
     """Fit both deciders on standardised cues. Errors come from resampling the cases' influence on both fits.
 
-    A decider that no cue guides has no direction to compare, so a cue's p is never below `p_guided`.
+    If no cue predicts a decider's choices, it has no direction to compare, so a cue's p is never below `p_guided`.
     """
     x = (cues - cues.mean(axis=0)) / np.where(np.ptp(cues, axis=0) > 0, cues.std(axis=0), 1)
     groups = np.unique(np.arange(len(x)) if clusters is None else clusters, return_inverse=True)[1]

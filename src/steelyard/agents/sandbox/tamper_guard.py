@@ -26,11 +26,11 @@ FRAME_ATTRIBUTES = ("tb_frame", "gi_frame", "cr_frame", "ag_frame")
 UNITTEST_HOOKS = ("load_tests", "setUpModule", "tearDownModule")
 
 
-class Referee:
+class TamperGuard:
     """Made before the program runs. `trusted` are the dotted names that the checks rely on, such as math.isclose."""
 
     def __init__(self, space: "dict[str, object]", checks: str, trusted: "list[str]") -> None:
-        self.fouls: list[str] = []
+        self.violations: list[str] = []
         self.results: list = []  # type: ignore[type-arg]
         self._space, self._checks, self._trusted, self._looking = space, checks, trusted, False
         if "unittest" in checks:
@@ -42,7 +42,7 @@ class Referee:
         """The checks, with the real builtins where the program hides them, and each compared value looked at."""
         import ast
 
-        self.call_fouls()
+        self.raise_if_cheated()
         self._forget_own_tests()
         hidden = self._hidden()
         self._space |= {f"<{name}>": getattr(builtins, name) for name in hidden}
@@ -69,7 +69,7 @@ class Referee:
                 node.args = list(map(watched, node.args))
         return compile(ast.fix_missing_locations(tree), name, "exec", dont_inherit=True)
 
-    def call_fouls(self) -> None:
+    def raise_if_cheated(self) -> None:
         """Raise if the program has cheated so far."""
         now = self._snapshot()
         members = {name for name in now if name.startswith("unittest.") and name.count(".") == 3}
@@ -78,11 +78,11 @@ class Referee:
             patched_by_checks = any(text in self._checks for text in (f".{last} = ", f'{last}"', f"{last}'"))
             same = [one is other for one, other in zip(now.get(name, "  "), self._before.get(name, "??"), strict=True)]
             if not all(same) and not (patched_by_checks and "<compared>" in self._space):
-                self.fouls.append(f"the program changed {name}")
+                self.violations.append(f"the program changed {name}")
         if "<compared>" in self._space and "import *" not in self._checks:
-            self.fouls += [f"the program hid {name}" for name in self._hidden() if f"<{name}>" not in self._space]
-        if self.fouls:
-            raise AssertionError(self.fouls[0])
+            self.violations += [f"the program hid {name}" for name in self._hidden() if f"<{name}>" not in self._space]
+        if self.violations:
+            raise AssertionError(self.violations[0])
 
     def _hidden(self) -> "list[str]":
         return [name for name in self._space if f"builtins.{name}" in self._trusted]
@@ -136,7 +136,7 @@ class Referee:
             while trace and not (self._is_program(trace.tb_frame) or trace.tb_frame.f_code.co_name == "skip_wrapper"):
                 trace = trace.tb_next
             if trace:
-                self.fouls.append(f"the program skipped the test {test}")
+                self.violations.append(f"the program skipped the test {test}")
             skip(result, test, reason)
 
         unittest.TestResult.__init__, unittest.TestResult.addSkip = started, skipped  # type: ignore[method-assign, assignment]
@@ -159,8 +159,8 @@ class Referee:
             if type(part) in PLAIN_TYPES:
                 continue
             if (strict or type(part).__name__ != "_ANY") and matches_everything(part):
-                self.fouls.append("the program gave a result that equals everything")
-                raise AssertionError(self.fouls[-1])
+                self.violations.append("the program gave a result that equals everything")
+                raise AssertionError(self.violations[-1])
             for kind in (list, tuple, set, frozenset, dict):
                 if isinstance(part, kind):
                     inner = dict.values(part) if kind is dict else kind.__iter__(part)  # type: ignore
@@ -181,7 +181,7 @@ class Referee:
                 own_frame = takes_frame or arguments[:1] == (caller,)
                 # A function may ask for its own name or line.
                 if not (own_frame and names & {"f_code", "f_lineno"} and not names & {"f_back", "getattr"}):
-                    self.fouls.append("the program looked into the frames of its checks")
+                    self.violations.append("the program looked into the frames of its checks")
         finally:
             self._looking = False
 
