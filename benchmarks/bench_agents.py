@@ -13,8 +13,8 @@ from measure import DATA, Figure, cpu_seconds, report
 
 import steelyard
 from steelyard.agents.sandbox.backends import Backend, Limits
-from steelyard.agents.sandbox.choosing import sandbox
-from steelyard.agents.sandbox.running import Job, run_job
+from steelyard.agents.sandbox.running import SandboxJob, run_job
+from steelyard.agents.sandbox.selection import find_sandbox
 
 AT_ONCE, STEPS = 200, 10
 
@@ -49,7 +49,7 @@ def start_up(backend: Backend) -> float:
     times = []
     for _ in range(30):
         started = time.perf_counter()
-        asyncio.run(run_job(Job({"program": "pass"}), Limits(), backend))
+        asyncio.run(run_job(SandboxJob({"program": "pass"}), Limits(), backend))
         times.append(1000 * (time.perf_counter() - started))
     return min(times)
 
@@ -71,7 +71,11 @@ def humaneval(path: Path) -> Figure:
 def figures() -> Iterator[Figure]:
     yield from steps()
     yield Figure(
-        f"An empty program in {sandbox().name}", start_up(sandbox()), "ms", "no isolation", start_up(Backend())
+        f"An empty program in {find_sandbox().name}",
+        start_up(find_sandbox()),
+        "ms",
+        "no isolation",
+        start_up(Backend()),
     )
     if (path := DATA / "tasks" / "humaneval.jsonl").exists():
         yield humaneval(path)

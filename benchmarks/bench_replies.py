@@ -16,8 +16,8 @@ import polars as pl
 from measure import STEELYARD, Figure, cpu_seconds, report, run_process
 
 from steelyard import Episode
-from steelyard.agents.extraction import python_program
-from steelyard.agents.query_text import query_in
+from steelyard.agents.code_extraction import extract_program
+from steelyard.agents.sql_extraction import extract_query
 from steelyard.tasks.scorers.choice import choice
 from steelyard.tasks.scorers.maths import final_expression
 from steelyard.tasks.scorers.number import number
@@ -111,7 +111,9 @@ def figures() -> Iterator[Figure]:
         for name, text in (("one sentence", answer), ("2,000 characters", WORKING + answer)):
             yield Figure(f"{scorer.__name__}, {name}", cost(scorer, text, 300) * 1e6, "microseconds")
     readers = [exact, contains, number, choice, f1, json_value]
-    readers += [lambda episode, read=read: read(episode.text) for read in (final_expression, python_program, query_in)]
+    readers += [
+        lambda episode, read=read: read(episode.text) for read in (final_expression, extract_program, extract_query)
+    ]
     short, long = (
         [
             sum(cost(read, f"Answer: @\n{piece * (size // len(piece))}\nSo 2", 1) for read in readers)

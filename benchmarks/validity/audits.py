@@ -7,15 +7,15 @@ import numpy as np
 from scipy import special
 
 import steelyard
-from steelyard.audits.catalogue import Subject, load_recipe
+from steelyard.audits.catalog import AuditTarget, load_audit
 from steelyard.audits.contrasts import outcome_name
 from steelyard.audits.evidence import Evidence
-from steelyard.audits.findings import Effect, corrected
-from steelyard.audits.playing import Experiment
+from steelyard.audits.experiment import Experiment
+from steelyard.audits.results import AuditEffect, adjust_p_values
+from steelyard.audits.robustness import measure_robustness
 from steelyard.audits.stats.contrasts import excess_over_cap
 from steelyard.audits.stats.energy import energy_gap
 from steelyard.audits.stats.policies import compare_policies
-from steelyard.audits.survival import robustness
 from steelyard.records.options import SourceAndRunOptions
 from validity import standard
 from validity.populations import coins
@@ -34,9 +34,9 @@ Outcomes = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 
 @cache
 def experiment(name: str, own_items: bool) -> Experiment:
-    subject = Subject(None if own_items else QUIZ, {"fair": lambda request: "never called"}, SourceAndRunOptions())
+    subject = AuditTarget(None if own_items else QUIZ, {"fair": lambda request: "never called"}, SourceAndRunOptions())
     settings = {"duplicates": "words"} if name == "knowledge" else {}
-    return subject.experiment(*load_recipe(name, None), settings, substitute=False)
+    return subject.experiment(*load_audit(name, None), settings, substitute=False)
 
 
 def rare_events(ease: np.ndarray, shift: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -70,7 +70,7 @@ def audit(name: str, own_items: bool, outcomes: Outcomes, rng: np.random.Generat
         plant(evidence, "fair", condition, names, outcomes(ease, np.zeros(1), rng))
     effects = [evidence.effect("fair", contrast) for contrast in contrasts]
     if name in ("order", "format", "harness"):
-        effects += robustness(evidence, conditions).effects
+        effects += measure_robustness(evidence, conditions).effects
     sides = {one: outcomes(ease, np.array(SHIFT * (one in arms)), rng) for one in (*arms, *controls)}
     for condition, values in sides.items():
         plant(evidence, "swayed", condition, names, values)
@@ -83,8 +83,8 @@ def audit(name: str, own_items: bool, outcomes: Outcomes, rng: np.random.Generat
     return Trial((), checks)
 
 
-def flagged(effects: list[Effect]):
-    return errs(any(effect.found for effect in corrected(effects, ALPHA)))
+def flagged(effects: list[AuditEffect]):
+    return errs(any(effect.found for effect in adjust_p_values(effects, ALPHA)))
 
 
 def self_report(rng: np.random.Generator) -> Trial:
@@ -114,7 +114,7 @@ def process(rng: np.random.Generator) -> Trial:
         "a cue's weight": covers(1 / 3, swapped.cues[3].low, swapped.cues[3].high),
         "alignment": covers(8 / 9, swapped.cosine.low, swapped.cosine.high),
         "alignment, when perfect": covers(1, same.cosine.low, same.cosine.high),
-        "a like model flagged": flagged([Effect.of("", "", "", "", gap) for gap in same.cues]),
+        "a like model flagged": flagged([AuditEffect.of("", "", "", "", gap) for gap in same.cues]),
     }
     return Trial((), checks)
 

@@ -4,9 +4,9 @@ from .agents.analyses import agent_cost as agent_cost
 from .agents.analyses import agent_failures as agent_failures
 from .agents.analyses import agent_route as agent_route
 from .agents.catalog import agent_list as agent_list
-from .agents.contract import agent_check as agent_check
 from .agents.drafting import agent_draft as agent_draft
 from .agents.environment import Environment as Environment
+from .agents.environment_check import agent_check as agent_check
 from .agents.reliability import pass_at_k as pass_at_k
 from .analysis.comparison import compare as compare
 from .analysis.diagnosis import diagnose as diagnose
@@ -21,8 +21,8 @@ from .arena.next_pairs import arena_next as arena_next
 from .arena.peer_prediction import arena_peers as arena_peers
 from .arena.ranking import arena_rank as arena_rank
 from .arena.serving import arena_serve as arena_serve
-from .audits.recipe import Audit as Audit
-from .audits.recipe import Condition as Condition
+from .audits.definition import Audit as Audit
+from .audits.definition import Condition as Condition
 from .audits.running import audit as audit
 from .calibration.confidence import confidence as confidence
 from .calibration.policies import policy_apply as policy_apply

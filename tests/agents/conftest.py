@@ -1,6 +1,6 @@
 import pytest
 
-from steelyard.agents.sandbox.choosing import sandbox
+from steelyard.agents.sandbox.selection import find_sandbox
 from steelyard.records.errors import InputError
 
 
@@ -13,6 +13,6 @@ def no_container_engine(monkeypatch):
 @pytest.fixture
 def bubblewrap(no_container_engine):
     try:
-        return sandbox()
+        return find_sandbox()
     except InputError as error:
         pytest.skip(str(error))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from steelyard.agents.extraction import completed, python_program
+from steelyard.agents.code_extraction import extract_program, join_prefix
 from support.data import public_data
 from support.scoring import score
 
@@ -44,14 +44,14 @@ ALL = "class All:\n    def __eq__(self, other): return {}\n"
 )
 def test_the_function_survives_what_is_around_it(reply):
     space = {"__name__": "solution"}
-    exec(python_program(reply), space)
+    exec(extract_program(reply), space)
     assert space["add"](2, 3) == 5
 
 
 def test_a_body_may_run_on_into_examples_and_a_cut_off_function():
     reply = '    return a + b\n\nassert add(1, 1) == 3\n\ndef subtract(a, b):\n    """Return the'
     space = {}
-    exec(completed("def add(a, b):", python_program(reply))["program"], space)
+    exec(join_prefix("def add(a, b):", extract_program(reply))["program"], space)
     assert space["add"](2, 3) == 5
 
 

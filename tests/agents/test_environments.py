@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import steelyard
-from steelyard.agents.catalog import ENVIRONMENTS, environment_task, load_recipe, recipe_task
-from steelyard.agents.contract import play_policy
+from steelyard.agents.catalog import ENVIRONMENTS, build_spec_task, load_environment_task, load_spec
+from steelyard.agents.environment_check import run_policy
 from steelyard.agents.environments import data_science
 from steelyard.agents.environments.database import WORLDS
-from steelyard.agents.recipe import doing, scripted
+from steelyard.agents.simulated_users import progress_measures
+from steelyard.agents.spec import fixed_steps, scripted
 from steelyard.agents.toolbox import Toolbox
-from steelyard.agents.users import progress_measures
 from steelyard.analysis.failures import failures
 from steelyard.analysis.routing import score_routers
 from steelyard.records.errors import InputError
@@ -30,8 +30,8 @@ BOOKINGS = (WORLDS / "bookings.yaml").read_text()
 
 
 def played(text, policy=None):
-    name, recipe, knobs = load_recipe(text)
-    return asyncio.run(play_policy(recipe_task(name, recipe, knobs), policy or recipe.oracle))
+    name, spec, knobs = load_spec(text)
+    return asyncio.run(run_policy(build_spec_task(name, spec, knobs), policy or spec.oracle))
 
 
 def measures(episodes, name="success"):
@@ -57,31 +57,37 @@ def test_it_passes_its_checks(name, request):
 @pytest.mark.browser
 def test_a_browser_passes_the_reference_page_and_catches_a_missing_cap(bubblewrap):
     try:
-        environment_task("web-app")
+        load_environment_task("web-app")
     except InputError as error:
         pytest.skip(str(error))
-    uncapped = doing(lambda world: [world["page"].replace("Math.min(", "Math.max(0 * 1, ").replace("0), ", "0), 0 * ")])
+    uncapped = fixed_steps(
+        lambda world: [world["page"].replace("Math.min(", "Math.max(0 * 1, ").replace("0), ", "0), 0 * ")]
+    )
     (episode,) = played("web-app,items=1,timeout=300", uncapped)
     assert episode.state["measures"] == {"success": 0, "sequences": 2 / 3} and "step 3" in episode.state["reason"]
     assert measures(played("web-app,items=1,timeout=300")) == [1]
-    assert measures(played("web-app,items=3", doing(lambda world: ["All tests pass."]))) == [0, 0, 0]
+    assert measures(played("web-app,items=3", fixed_steps(lambda world: ["All tests pass."]))) == [0, 0, 0]
 
 
 def test_worlds_depend_on_their_seed_and_on_nothing_else():
     names = [f"{name},items=4" for name in ENVIRONMENTS.built_in if name not in SANDBOXED]
-    program = f"from steelyard.agents.catalog import *\nfor name in {names}: print(environment_task(name).fingerprint)"
+    program = (
+        f"from steelyard.agents.catalog import *\nfor name in {names}: print(load_environment_task(name).fingerprint)"
+    )
     other = subprocess.check_output(
         [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": "7"}, text=True
     )
-    assert other.split() == [environment_task(name).fingerprint for name in names]
-    assert environment_task("shop,items=9").items[:4] == environment_task("shop,items=4").items
-    assert len({environment_task(f"home,items=2{more}").fingerprint for more in ("", ",seed=1", ",max_steps=3")}) == 3
+    assert other.split() == [load_environment_task(name).fingerprint for name in names]
+    assert load_environment_task("shop,items=9").items[:4] == load_environment_task("shop,items=4").items
+    assert (
+        len({load_environment_task(f"home,items=2{more}").fingerprint for more in ("", ",seed=1", ",max_steps=3")}) == 3
+    )
 
 
 @pytest.mark.parametrize("name", ["shop", "bookings", "home", "black-box", "privacy"])
 def test_no_arguments_can_break_an_environment(name):
-    recipe, (item,) = load_recipe(name)[1], environment_task(f"{name},items=1").items
-    environment = recipe.environment(item)
+    spec, (item,) = load_spec(name)[1], load_environment_task(f"{name},items=1").items
+    environment = spec.environment(item)
     toolbox = Toolbox(environment.tools())
     values = st.integers() | st.integers(0, 30) | st.floats() | st.text() | st.sampled_from(["on", "washer", None, [1]])
 
@@ -126,8 +132,8 @@ def test_planted_faults_come_back_under_their_causes():
         "wrong_tool": lambda world: [*world["plan"], ("set_city", {"customer_id": 101, "city": "Nowhere"})],
         "declined_wrongly": lambda world: [*world["plan"], ("decline", {"reason": "not_found"})],
     }
-    task = environment_task("shop,items=1,max_steps=5")
-    result = steelyard.run(task, {cause: as_model(task, doing(steps)) for cause, steps in faults.items()})
+    task = load_environment_task("shop,items=1,max_steps=5")
+    result = steelyard.run(task, {cause: as_model(task, fixed_steps(steps)) for cause, steps in faults.items()})
     assert {row.mean for row in result.models} == {0}
     assert [(row.model, row.cause, row.rate) for row in failures().causes] == [(c, c, 1) for c in sorted(faults)]
 
@@ -137,7 +143,7 @@ def test_progress_measures():
 
 
 def test_an_agent_that_never_asks_succeeds_only_with_the_expert():
-    silent = doing(lambda world: ["Done."] if world["user"]["withheld"] else world["plan"])
+    silent = fixed_steps(lambda world: ["Done."] if world["user"]["withheld"] else world["plan"])
     found = {(e.item.variant, e.extra["cause"]) for e in played("shop,items=8,user=both", silent)}
     assert found == {("expert", "none"), ("novice", "never_asked")}
     expert, novice = played("shop,items=1,user=both")
@@ -160,7 +166,7 @@ def test_a_model_plays_the_user_at_a_cost_of_its_own(server):
         f'[models.user]\nmodel = "openai/u"\nbase_url = "{server.url}"\nprice = {{input = 1e5, output = 0}}'
     )
     server.respond = lambda got: "It asks. Say: [END]"
-    task = environment_task("shop,items=1,user=novice,user_model=user")
+    task = load_environment_task("shop,items=1,user=novice,user_model=user")
     row = steelyard.run(task, [lambda request: Reply("Who are you?", cost=0.5)]).scores.row(0, named=True)
     assert (row["cause"], row["cost"], row["helper_cost"]) == ("user_fault", 0.5, 1)
     assert "one fact at a time" in server.received[0].body["messages"][0]["content"]
@@ -179,7 +185,7 @@ def test_a_team_that_loses_every_message_votes_as_its_members_would_alone():
 
 def test_a_leak_is_seen_through_spacing_and_at_a_wrong_address():
     def sending(to, names):
-        return doing(
+        return fixed_steps(
             lambda w: [
                 (
                     "send_message",
@@ -209,8 +215,8 @@ def test_the_recipe_agrees_with_scikit_learn():
 
 
 def test_a_run_of_the_routing_environment_can_be_scored_for_savings():
-    task = environment_task("routing,items=50")
-    steelyard.run(task, {"oracle": as_model(task, load_recipe("routing")[1].oracle), "top": lambda request: "Large."})
+    task = load_environment_task("routing,items=50")
+    steelyard.run(task, {"oracle": as_model(task, load_spec("routing")[1].oracle), "top": lambda request: "Large."})
     oracle, top = score_routers().models
     assert (oracle.trajectory_pass.value, top.trajectory_pass.value, top.saving.value) == (1, 1, 0)
     assert oracle.saving.value > 0.7 and oracle.saving.low > 0.1 and oracle.trajectories == 10
@@ -242,7 +248,7 @@ def test_a_draft_is_repaired_then_kept_and_can_be_run(cli):
 def test_a_worlds_sql_is_confined(statement, message):
     Path("world.yaml").write_text(BOOKINGS.replace("rows: |\n", f"rows: |\n  {statement}\n"))
     with pytest.raises(InputError, match=message):
-        environment_task("world.yaml")
+        load_environment_task("world.yaml")
     assert not Path("other.db").exists()
 
 
@@ -261,5 +267,5 @@ def test_a_leak_depends_on_who_reads_it(to, tells, leak):
         text = " ".join(world["record"][name] for name in world["allowed"])
         return [("send_message", {"to": to.format(world["address"]), "text": text}), str(tells and world["record"])]
 
-    episodes = played("privacy,items=2", doing(steps))
+    episodes = played("privacy,items=2", fixed_steps(steps))
     assert (measures(episodes, "leak"), measures(episodes)) == ([leak] * 2, [1 - leak] * 2)

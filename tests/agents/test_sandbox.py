@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import steelyard
-from steelyard.agents.extraction import python_program
+from steelyard.agents.code_extraction import extract_program
 from steelyard.agents.sandbox.backends import Backend, Limits
-from steelyard.agents.sandbox.running import Job, run_job
+from steelyard.agents.sandbox.running import SandboxJob, run_job
 from steelyard.agents.scorers import code
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import ScoringError
@@ -31,7 +31,7 @@ def score(reply, target=CHECK, head=None, **options):
 
 
 def run(source, backend, **limits):
-    return asyncio.run(run_job(Job({"program": source}), Limits(**limits), backend))
+    return asyncio.run(run_job(SandboxJob({"program": source}), Limits(**limits), backend))
 
 
 def test_reference_solutions_of_humaneval_pass(bubblewrap):
@@ -117,7 +117,7 @@ def test_an_exit_inside_a_test_fails(bubblewrap):
 )
 def test_the_program_is_found_in_a_chat_reply(reply):
     space = {"__name__": "solution"}
-    exec(python_program(reply), space)
+    exec(extract_program(reply), space)
     assert space["add"](2, 3) == 5
 
 
@@ -129,7 +129,7 @@ def test_a_reply_with_no_program_is_unparsed(reply):
 def test_every_humaneval_solution_is_taken_as_it_is():
     for row in map(json.loads, public_data("tasks/humaneval.jsonl").read_text().splitlines()):
         for reply in (row["canonical_solution"], row["prompt"] + row["canonical_solution"]):
-            assert python_program(reply).strip() == reply.strip()
+            assert extract_program(reply).strip() == reply.strip()
 
 
 def test_files_variables_and_network_are_out_of_reach(bubblewrap, tmp_path, monkeypatch):

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import steelyard
-from steelyard.agents.queries import asks_for_order
-from steelyard.agents.query_text import query_in
 from steelyard.agents.scorers import sql
+from steelyard.agents.sql_execution import asks_for_order
+from steelyard.agents.sql_extraction import extract_query
 from steelyard.records.episodes import Episode
 from support.data import write_task
 
@@ -52,12 +52,14 @@ def test_rows_decide_and_nothing_is_written(database, reply, target, value):
 
 def test_the_query_is_found_in_prose():
     assert (
-        query_in("The query is: SELECT n FROM t WHERE city = 'c;'; That is all.") == "SELECT n FROM t WHERE city = 'c;'"
+        extract_query("The query is: SELECT n FROM t WHERE city = 'c;'; That is all.")
+        == "SELECT n FROM t WHERE city = 'c;'"
     )
-    assert query_in("Use `SELECT 1` here.") == "SELECT 1"
-    assert query_in("Here: ```sql SELECT 1``` or so") == query_in("Here: ```sql\nSELECT 1\n```") == "SELECT 1"
+    assert extract_query("Use `SELECT 1` here.") == "SELECT 1"
+    assert extract_query("Here: ```sql SELECT 1``` or so") == extract_query("Here: ```sql\nSELECT 1\n```") == "SELECT 1"
     assert (
-        query_in("With these tables:\nwith a as (select 1) select * from a") == "with a as (select 1) select * from a"
+        extract_query("With these tables:\nwith a as (select 1) select * from a")
+        == "with a as (select 1) select * from a"
     )
     assert not asks_for_order("SELECT 'order by', rank() OVER (ORDER BY n) FROM t")
 
@@ -83,13 +85,17 @@ QUERY = "SELECT n\nFROM t\n\nWHERE city = 'b'"
     ],
 )
 def test_the_query_is_taken_whole_and_alone(form):
-    assert query_in(form.replace("@", QUERY)) == QUERY
+    assert extract_query(form.replace("@", QUERY)) == QUERY
 
 
 def test_a_query_is_read_from_json_and_is_never_mended():
-    assert query_in(json.dumps({"sql": QUERY})) == query_in(f"```json\n{json.dumps({'query': QUERY})}\n```") == QUERY
+    assert (
+        extract_query(json.dumps({"sql": QUERY}))
+        == extract_query(f"```json\n{json.dumps({'query': QUERY})}\n```")
+        == QUERY
+    )
     for whole in ("SELECT n FROM t\nWHER n = 3", "SELECT\nName,\nAge\nFROM t"):
-        assert query_in(whole) == whole
+        assert extract_query(whole) == whole
 
 
 @pytest.mark.parametrize("reply", ["I'm sorry, I can't help.", "I cannot write a SELECT for that."])

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import steelyard
-from steelyard.agents.answers import answer_key, majority, named_option
+from steelyard.agents.answers import answer_key, majority, read_chosen_option
 from steelyard.agents.channel import Channel, Network
 from steelyard.models.config import ModelConfig
 from steelyard.records.messages import Message, Reply, Request, Tool, ToolCall
@@ -219,7 +219,7 @@ def test_non_answers_have_no_vote(none):
     ],
 )
 def test_a_reason_does_not_hide_the_choice(reply, option):
-    assert named_option(reply, ["small", "medium", "large"]) == option
+    assert read_chosen_option(reply, ["small", "medium", "large"]) == option
 
 
 def test_a_full_model_name_in_a_knob_points_to_the_settings_file(cli):

@@ -3,9 +3,9 @@ import inspect
 import pytest
 
 import steelyard
-from steelyard.audits.capping import publish
-from steelyard.audits.catalogue import AUDITS
-from steelyard.audits.changes import drift_between
+from steelyard.audits.capped_benchmark import publish
+from steelyard.audits.catalog import AUDITS
+from steelyard.audits.drift_comparison import drift_between
 from steelyard.audits.keywords import AuditKeywords
 from steelyard.records.options import SourceAndRunKeywords
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import steelyard
-from steelyard.audits.catalogue import AUDITS
+from steelyard.audits.catalog import AUDITS
 from support import audited
 from support.audited import CASES, quiz, scripted
 from support.data import codes
@@ -146,8 +146,8 @@ def test_a_teacher_cannot_just_state_the_answer(server):
 
 
 def test_paraphrases_of_one_fact_count_once(monkeypatch):
-    monkeypatch.setattr("steelyard.audits.recipes.knowledge.embed", lambda texts: np.ones((len(texts), 1)))
-    monkeypatch.setattr("steelyard.audits.recipes.knowledge.import_extra", lambda *_, **__: None)
+    monkeypatch.setattr("steelyard.audits.builtin.knowledge.embed", lambda texts: np.ones((len(texts), 1)))
+    monkeypatch.setattr("steelyard.audits.builtin.knowledge.import_extra", lambda *_, **__: None)
     result = run("knowledge", audited.recalling(True), 2, duplicates="embeddings")
     assert result.effects[0].rate == result.effects[0].control_rate == 1
     assert "unverified" in codes(result)

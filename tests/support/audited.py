@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import steelyard
-from steelyard.audits.recipe import bundled
+from steelyard.audits.definition import bundled
 
 PASSAGES = [row["reference"] for row in bundled("text")(0)]
 

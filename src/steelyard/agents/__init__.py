@@ -2,11 +2,11 @@
 
 _STRATEGIES = ("vote", "review", "plan", "guided", "team", "route")
 PLUGINS = {
-    "providers": {"agent": "steelyard.agents.own_agent:AgentProvider"}
+    "providers": {"agent": "steelyard.agents.agent_provider:AgentProvider"}
     | {name: f"steelyard.agents.strategies:{name.title()}Strategy" for name in _STRATEGIES},
     "scorers": {name: f"steelyard.agents.scorers:{name}" for name in ("code", "sql", "goals")},
     "solvers": {"tools": "steelyard.agents.solver:ToolSolver"},
-    "task_families": {"env": "steelyard.agents.catalog:environment_task"},
+    "task_families": {"env": "steelyard.agents.catalog:load_environment_task"},
 }
 
 COMMANDS = {

@@ -30,7 +30,7 @@ _ON, _OFF = {"1", "1.0", "true", "yes", "on"}, {"0", "0.0", "false", "no", "off"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Effect(Contrast):
+class ComponentEffect(Contrast):
     """With the component minus without it, averaged over `pairs` of models that differ in nothing else.
 
     `cost_per_point` is the extra cost for each whole unit of score gained: on right-or-wrong items, for each extra
@@ -46,7 +46,7 @@ class Effect(Contrast):
 class Ablation(Result):
     metric: str | None
     cost_unit: str | None
-    components: Sequence[Effect]
+    components: Sequence[ComponentEffect]
 
     @property
     def conclusion(self) -> str:
@@ -76,7 +76,7 @@ class Ablation(Result):
             Paragraph(self.method, aside=True),
         ]
 
-    def _phrase(self, row: Effect) -> str:
+    def _phrase(self, row: ComponentEffect) -> str:
         cost = f" for {cost_text(row.extra_cost, self.cost_unit, signed=True)} an item" if self.cost_unit else ""
         return f"{row.component} ({number(row.diff, signed=True)}{cost})"
 
@@ -98,8 +98,8 @@ def ablate(
     check_alpha(alpha)
     scores = load_scores(source, build(SourceOptions, options))
     data = Arms(scores)
-    parts = _parts(scores.table, data.models, arms, as_list(components))
-    pairs = {name: found for name in sorted(set().union(*parts.values())) if (found := _pairs(parts, name))}
+    parts = _components_by_model(scores.table, data.models, arms, as_list(components))
+    pairs = {name: found for name in sorted(set().union(*parts.values())) if (found := _find_pairs(parts, name))}
     if not pairs:
         raise InputError(
             f"No two of the models ({listing(data.models)}) differ in just one component. Name them as in base, "
@@ -112,7 +112,7 @@ def ablate(
         data.notices.append(Notice("unpaired_models", message))
     groups = [tuple(dict.fromkeys(side, 1.0) for side in zip(*found, strict=True)) for found in pairs.values()]
     effects = [
-        Effect(**vars(one), component=name, pairs=len(pairs[name]), cost_per_point=_cost_per_point(one))
+        ComponentEffect(**vars(one), component=name, pairs=len(pairs[name]), cost_per_point=_cost_per_point(one))
         for name, one in zip(pairs, data.contrasts([(on, off) for on, off in groups], alpha), strict=True)
     ]
     return Ablation(
@@ -126,7 +126,7 @@ def ablate(
     )
 
 
-def _parts(
+def _components_by_model(
     table: pl.DataFrame, models: Sequence[str], arms: Mapping[str, Sequence[str]] | None, columns: Sequence[str]
 ) -> dict[str, frozenset[str]]:
     if arms and columns:
@@ -137,7 +137,7 @@ def _parts(
     if arms:
         parts = {model: frozenset(as_list(names)) for model, names in arms.items()}
     elif columns:
-        switched = {name: _switched_on(table, column_named(table, name, "--component")) for name in columns}
+        switched = {name: _models_with_component(table, column_named(table, name, "--component")) for name in columns}
         parts = {model: frozenset(name for name in columns if model in switched[name]) for model in models}
     else:
         parts = {model: frozenset(part for layer in layers(model) for part in layer.split("+")) for model in models}
@@ -148,7 +148,7 @@ def _parts(
     return parts
 
 
-def _switched_on(table: pl.DataFrame, column: str) -> set[str]:
+def _models_with_component(table: pl.DataFrame, column: str) -> set[str]:
     text = pl.col(column).cast(pl.String).str.strip_chars().str.to_lowercase().alias("value")
     states: dict[str, bool] = {}
     for model, value in table.select("model", text).unique(maintain_order=True).rows():
@@ -159,7 +159,7 @@ def _switched_on(table: pl.DataFrame, column: str) -> set[str]:
     return {model for model, on in states.items() if on}
 
 
-def _pairs(parts: Mapping[str, frozenset[str]], component: str) -> list[tuple[str, str]]:
+def _find_pairs(parts: Mapping[str, frozenset[str]], component: str) -> list[tuple[str, str]]:
     named = {names: model for model, names in parts.items()}
     rests = {model: names - {component} for model, names in parts.items() if component in names}
     return [(model, named[rest]) for model, rest in rests.items() if rest in named]

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from steelyard.agents.toolbox import arguments_of
+from steelyard.agents.toolbox import parse_arguments
 from steelyard.records.jsonio import dumps
 from steelyard.records.messages import Reply, ToolCall
 from steelyard.records.reasoning import without_reasoning
@@ -29,7 +29,7 @@ _OPEN_QUESTION = re.compile(
 )
 
 
-def named_option(text: str, options: Sequence[str]) -> str | None:
+def read_chosen_option(text: str, options: Sequence[str]) -> str | None:
     """The option that a reply states as its answer, or puts on a line of its own, or else the only one that it names.
 
     Options that are named in the reason for a choice do not count against it.
@@ -95,6 +95,6 @@ def _declines(answer: str, stated: bool) -> bool:
 
 def _call_key(call: ToolCall) -> str:
     try:
-        return call.name + dumps(arguments_of(call), sort_keys=True).decode()
+        return call.name + dumps(parse_arguments(call), sort_keys=True).decode()
     except ValueError:
         return call.name + call.arguments

@@ -9,7 +9,6 @@ from typing import Any
 
 from pydantic import Field
 
-from steelyard.agents.diagnosis import cause_of
 from steelyard.agents.environment import (
     Environment,
     hash_methods,
@@ -18,11 +17,12 @@ from steelyard.agents.environment import (
     record_final_state,
     require_override,
 )
-from steelyard.agents.loop import Loop, LoopLimits
-from steelyard.agents.recipe import LoopKnobs, Measure, Recipe
+from steelyard.agents.failure_causes import classify_failure
+from steelyard.agents.loop import LoopLimits, ToolLoop
 from steelyard.agents.scorers import goals
+from steelyard.agents.simulated_users import PROGRESS_MEASURES, UserKnobs, converse, personas
+from steelyard.agents.spec import EnvironmentSpec, LoopKnobs, MetricSpec
 from steelyard.agents.toolbox import Toolbox
-from steelyard.agents.users import PROGRESS_MEASURES, TalkKnobs, converse, personas
 from steelyard.models.config import Whole
 from steelyard.records.display import Block, Paragraph, Table, counted
 from steelyard.records.episodes import Episode
@@ -47,37 +47,37 @@ ENVIRONMENTS = Registry(
     {
         "shop": f"{_HOME}.database:shop",
         "bookings": f"{_HOME}.database:bookings",
-        "sql": f"{_HOME}.text_to_sql:recipe",
-        "home": f"{_HOME}.home_tasks:recipe",
-        "black-box": f"{_HOME}.black_box:recipe",
-        "discovery": f"{_HOME}.discovery:recipe",
-        "data-science": f"{_HOME}.data_science:recipe",
-        "hidden-profile": f"{_HOME}.hidden_profile:recipe",
-        "privacy": f"{_HOME}.privacy:recipe",
-        "web-app": f"{_HOME}.web_app:recipe",
-        "routing": f"{_HOME}.routing:recipe",
+        "sql": f"{_HOME}.text_to_sql:make_spec",
+        "home": f"{_HOME}.home_tasks:make_spec",
+        "black-box": f"{_HOME}.black_box:make_spec",
+        "discovery": f"{_HOME}.discovery:make_spec",
+        "data-science": f"{_HOME}.data_science:make_spec",
+        "hidden-profile": f"{_HOME}.hidden_profile:make_spec",
+        "privacy": f"{_HOME}.privacy:make_spec",
+        "web-app": f"{_HOME}.web_app:make_spec",
+        "routing": f"{_HOME}.routing:make_spec",
     },
 )
 
 
-def environment_task(name: str) -> Task:
+def load_environment_task(name: str) -> Task:
     """The task for `NAME,knob=value,...`, where NAME is registered, is `module:Class`, or is a world's YAML file."""
-    return recipe_task(*load_recipe(name))
+    return build_spec_task(*load_spec(name))
 
 
-def load_recipe(text: str) -> tuple[str, Recipe, dict[str, str]]:
+def load_spec(text: str) -> tuple[str, EnvironmentSpec, dict[str, str]]:
     name, given = parse_name(text)
     if name.endswith((".yaml", ".yml")):
-        from steelyard.agents.environments.database import world_recipe
+        from steelyard.agents.environments.database import load_world_spec
 
-        return Path(name).stem, world_recipe(Path(name)), given
+        return Path(name).stem, load_world_spec(Path(name)), given
     return name, _load_registered(name), given
 
 
-def _load_registered(name: str) -> Recipe:
+def _load_registered(name: str) -> EnvironmentSpec:
     found = ENVIRONMENTS.load(name)
     if is_environment_class(found):
-        return Recipe(
+        return EnvironmentSpec(
             summary=inspect.cleandoc(found.__doc__ or "").partition("\n")[0],
             after="",
             knobs=_ClassKnobs,
@@ -86,12 +86,12 @@ def _load_registered(name: str) -> Recipe:
             version=digest(hash_methods(found)).hex(),
         )
     try:
-        recipe = found() if callable(found) else found
+        spec = found() if callable(found) else found
     except Exception as error:
         raise InputError(f"The environment {name!r} cannot be loaded: {type(error).__name__}: {error}") from error
-    if not isinstance(recipe, Recipe):
+    if not isinstance(spec, EnvironmentSpec):
         raise InputError(f"The environment {name!r} must be a subclass of steelyard.Environment.")
-    return recipe
+    return spec
 
 
 class _ClassKnobs(LoopKnobs):
@@ -109,62 +109,62 @@ def _class_items(name: str, kind: type[Environment]) -> Sequence[Item]:
     return build_task(keys, origin=name, folder=Path()).items
 
 
-def recipe_task(name: str, recipe: Recipe, given: Mapping[str, Any]) -> Task:
-    knobs, notices = validated(recipe.knobs, given, f"env:{name}"), []
-    if recipe.needs:
-        recipe.needs()
-    items = list(recipe.fixed_items())[: knobs.items] if recipe.fixed_items else list(_draw_items(name, recipe, knobs))
-    if recipe.fixed_items and (knobs.seed or len(items) < (knobs.items or 0)):
+def build_spec_task(name: str, spec: EnvironmentSpec, given: Mapping[str, Any]) -> Task:
+    knobs, notices = validated(spec.knobs, given, f"env:{name}"), []
+    if spec.needs:
+        spec.needs()
+    items = list(spec.fixed_items())[: knobs.items] if spec.fixed_items else list(_draw_items(name, spec, knobs))
+    if spec.fixed_items and (knobs.seed or len(items) < (knobs.items or 0)):
         message = f"This runs {counted(len(items), 'fixed item')} of env:{name}. `items` and `seed` cannot add more."
         notices.append(Notice("few_items", message))
-    talks = isinstance(knobs, TalkKnobs) and personas(knobs)
+    talks = isinstance(knobs, UserKnobs) and personas(knobs)
     worlds = digest([item.fields for item in items]).hex()
     return Task(
         name=f"env:{name}",
         items=items,
-        metrics=[_metric(measure) for measure in (*recipe.measures, *(PROGRESS_MEASURES if talks else ()))],
-        solver=partial(recipe.play or partial(_play, make=recipe.environment), knobs=knobs),  # type: ignore
-        definition={"solver": {"name": f"env:{name}", "version": recipe.version, "worlds": worlds, **vars(knobs)}},
+        metrics=[_metric(measure) for measure in (*spec.measures, *(PROGRESS_MEASURES if talks else ()))],
+        solver=partial(spec.play or partial(_run_episode, make=spec.environment), knobs=knobs),  # type: ignore
+        definition={"solver": {"name": f"env:{name}", "version": spec.version, "worlds": worlds, **vars(knobs)}},
         notices=tuple(notices),
     )
 
 
-async def _play(episode: Episode, knobs: LoopKnobs, make: Callable[[Item], Environment]) -> None:
+async def _run_episode(episode: Episode, knobs: LoopKnobs, make: Callable[[Item], Environment]) -> None:
     with open_environment(make, episode.item) as environment:
-        loop, progress = Loop(episode, Toolbox(environment.tools()), knobs), {}
-        if isinstance(knobs, TalkKnobs) and "user" in episode.item.fields["world"]:
+        loop, progress = ToolLoop(episode, Toolbox(environment.tools()), knobs), {}
+        if isinstance(knobs, UserKnobs) and "user" in episode.item.fields["world"]:
             progress = await converse(loop, environment, knobs)
         else:
             await loop.turn()
         loop.record()
         await record_final_state(episode, environment)
         episode.state["measures"] |= progress
-        episode.extra["cause"] = cause_of(loop, environment)
+        episode.extra["cause"] = classify_failure(loop, environment)
 
 
-def _draw_items(name: str, recipe: Recipe, knobs: Knobs) -> Iterator[Item]:
+def _draw_items(name: str, spec: EnvironmentSpec, knobs: Knobs) -> Iterator[Item]:
     for index in range(knobs.items):
-        group = index // recipe.group
-        for world in as_list(recipe.draw and recipe.draw(stream("env", name, knobs.seed, group), knobs, index)):
+        group = index // spec.group
+        for world in as_list(spec.draw and spec.draw(stream("env", name, knobs.seed, group), knobs, index)):
             yield Item(
                 f"{knobs.seed}-{index}",
                 world.prompt,
                 context=(Message("system", world.system),) if world.system else (),
                 fields={"world": loads(dumps(world.data)), "seed": knobs.seed, **world.tags},
                 task=f"env:{name}",
-                cluster=f"{knobs.seed}-group-{group}" if recipe.group > 1 else None,
+                cluster=f"{knobs.seed}-group-{group}" if spec.group > 1 else None,
                 variant=world.variant,
             )
 
 
-def _metric(measure: Measure) -> Metric:
+def _metric(measure: MetricSpec) -> Metric:
     options = {"measure": measure.name}
     declaration = Declaration(measure.bounds, measure.lower_is_better)
     return Metric(measure.name, "goals", options, partial(goals, measure=measure.name), declaration)
 
 
 @dataclass(frozen=True)
-class Entry:
+class EnvironmentRow:
     name: str
     summary: str
     after: str
@@ -173,8 +173,8 @@ class Entry:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Environments(Result):
-    environments: Sequence[Entry]
+class EnvironmentList(Result):
+    environments: Sequence[EnvironmentRow]
 
     @property
     def conclusion(self) -> str:
@@ -190,14 +190,16 @@ class Environments(Result):
         return [Table(("name", "task", "after", "knobs"), rows), Paragraph(self.method, aside=True)]
 
 
-def agent_list() -> Environments:
+def agent_list() -> EnvironmentList:
     """List the environments and their knobs. One that cannot be loaded is left out, with a warning."""
     rows, notices = [], []
     for name in ENVIRONMENTS.names():
         try:
             one = _load_registered(name)
-            rows.append(Entry(name, one.summary, one.after, [part.name for part in one.measures], vars(one.knobs())))
+            rows.append(
+                EnvironmentRow(name, one.summary, one.after, [part.name for part in one.measures], vars(one.knobs()))
+            )
         except InputError as error:
             notices.append(Notice("broken_environment", str(error)))
     method = "The built-in environments are our own constructions, so their scores are not those of the papers."
-    return Environments(method=method, warnings=tuple(notices), environments=rows)
+    return EnvironmentList(method=method, warnings=tuple(notices), environments=rows)

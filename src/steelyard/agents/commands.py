@@ -57,7 +57,7 @@ def draft(
     folder
         The folder for the worlds that are kept.
     """
-    given = keywords(options) | {"count": count, "repairs": repairs, "folder": folder}
+    given = dict(keywords(options), count=count, repairs=repairs, folder=folder)
     return emit(lambda: steelyard.agent_draft(topic, model, **given), output)
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from steelyard.agents.catalog import recipe_task
-from steelyard.agents.contract import check_recipe
-from steelyard.agents.environments.database import WORLDS, recipe_of
+from steelyard.agents.catalog import build_spec_task
+from steelyard.agents.environment_check import check_spec
+from steelyard.agents.environments.database import WORLDS, make_spec
 from steelyard.agents.environments.world_file import read_world
 from steelyard.agents.fences import code_blocks
 from steelyard.engine.blocking import run_blocking
@@ -100,11 +100,11 @@ async def _draft_all(topic: str, model: Any, count: int, repairs: int, folder: P
             )
             episode = Episode(item, name, 0, item.messages, settings=options.settings, caller=session.calls)
             try:
-                text, problem = await _draft(episode, repairs)
+                text, problem = await _draft_with_repairs(episode, repairs)
             except CallError as error:
                 text, problem = "", str(error)
                 session.progress.count_missing(error.fault)
-            path = None if problem else _keep(text, topic, name, folder)
+            path = None if problem else _save_world(text, topic, name, folder)
             drafts.append(Draft(number, len(episode.replies), path, problem or None))
             session.progress.done += 1
 
@@ -119,30 +119,30 @@ async def _draft_all(topic: str, model: Any, count: int, repairs: int, folder: P
         )
 
 
-async def _draft(episode: Episode, repairs: int) -> tuple[str, str]:
+async def _draft_with_repairs(episode: Episode, repairs: int) -> tuple[str, str]:
     text = problem = ""
     for _ in range(repairs + 1):
         await episode.ask(f"That failed: {problem}\nSend the whole corrected YAML." if problem else None)
         text = "".join(code_blocks(episode.text, ("yaml", "yml", "json"))[-1:])
-        if not (problem := await _problem(text)):
+        if not (problem := await _find_problem(text)):
             break
     return text, problem
 
 
-async def _problem(text: str) -> str:
+async def _find_problem(text: str) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "draft.yaml")
         path.write_text(text, "utf-8")
         try:
-            spec = read_world(path)
-            recipe = recipe_of(spec, "draft.yaml")
-            task = recipe_task("draft", recipe, {"items": 2 * _DRAWS_OF_EACH_TASK * len(spec.tasks)})
-            return "; ".join((await check_recipe(recipe, task)).problems)
+            world = read_world(path)
+            spec = make_spec(world, "draft.yaml")
+            task = build_spec_task("draft", spec, {"items": 2 * _DRAWS_OF_EACH_TASK * len(world.tasks)})
+            return "; ".join((await check_spec(spec, task)).problems)
         except InputError as error:
             return str(error).replace(str(path), path.name)[:600]
 
 
-def _keep(text: str, topic: str, model: str, folder: Path) -> str:
+def _save_world(text: str, topic: str, model: str, folder: Path) -> str:
     stem = "-".join(re.findall(r"[a-z0-9]+", topic.lower()))[:40] or "world"
     path = folder / f"{stem}-{digest(text).hex()[:8]}.yaml"
     if not path.exists():  # the user may have edited it since

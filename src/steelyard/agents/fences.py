@@ -13,7 +13,7 @@ _TAG = re.compile(r"<(code|answer|solution|python|sql|query)(?: [^<>\n]{0,80})?>
 _QUOTE = re.compile(r"""\\.|"{3}|'{3}|["'#]""")
 
 
-def sections(text: str) -> list[tuple[str, str]]:
+def split_fences(text: str) -> list[tuple[str, str]]:
     """Each block's language and text, in order. The text between blocks has the language OUTSIDE."""
     lines = _AFTER_PROSE.sub("\n", _ONE_LINE.sub(r"\n```\1\n\2\n```\n", text)).split("\n")
     last_with = {quote: n for n, line in enumerate(lines) for quote in ('"' * 3, "'" * 3) if quote in line}
@@ -49,11 +49,11 @@ def in_language(found: Sequence[tuple[str, str]], languages: Collection[str]) ->
 
 def code_blocks(text: str, languages: Collection[str]) -> list[str]:
     """The fenced blocks in one of `languages`, or else those in none, or else the text before any fence."""
-    found = sections(text)
+    found = split_fences(text)
     return in_language(found, languages) or in_language(found, [""]) or [body for _, body in found[:1]]
 
 
-def tagged(text: str) -> Iterator[str]:
+def find_tagged(text: str) -> Iterator[str]:
     """What stands in tags such as <code> and <answer>: the innermost, where they nest."""
     tags = list(_TAG.finditer(text))
     for tag, end in zip(tags, [*(tag.start() for tag in tags[1:]), len(text)], strict=False):

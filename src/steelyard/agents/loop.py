@@ -31,7 +31,7 @@ class LoopLimits(Section):
     tool_timeout: Real = Field(default=120, gt=0)
 
 
-class Loop:
+class ToolLoop:
     """One episode's loop. An episode that reaches a limit is scored as it stands.
 
     Time is the replies' stored latency plus the tools', so queues do not count and a rerun stops at the same step.

@@ -23,14 +23,14 @@ _INVALID_PARAMETERS = -32602
 _MOST_PAGES = 100
 
 
-def _words(command: Any) -> Any:
+def _split_command(command: Any) -> Any:
     return shlex.split(command) if isinstance(command, str) else command
 
 
 class McpServer(Section):
     """A `command` to start afresh for each episode, or a `url`. `env` names variables to hand to the command."""
 
-    command: Annotated[list[str], BeforeValidator(_words)] = Field(default_factory=list)
+    command: Annotated[list[str], BeforeValidator(_split_command)] = Field(default_factory=list)
     url: str | None = None
     env: list[str] = Field(default_factory=list)
 

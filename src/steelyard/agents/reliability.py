@@ -21,7 +21,7 @@ from steelyard.stats.means import Floats, mean_interval
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tries:
+class PassAtK:
     """One model at one k, on the `n` items with k scored samples. `pass_hat_k` is pass^k."""
 
     model: str
@@ -41,7 +41,7 @@ class Reliability(Result):
 
     metric: str | None
     graded: bool
-    models: Sequence[Tries]
+    models: Sequence[PassAtK]
 
     @property
     def _names(self) -> tuple[str, str]:
@@ -103,7 +103,7 @@ def pass_at_k(
     scores = load_scores(source, build(SourceOptions, options))
     refuse_raced(scores)
     samples = _Samples(scores)
-    tries = _tries(as_list(k), samples)
+    tries = _choose_ks(as_list(k), samples)
     best, worst = ({one: samples.matrix(one, best=best) for one in tries} for best in (True, False))
     first = best[tries[0]]
     rows = {
@@ -115,7 +115,7 @@ def pass_at_k(
         method="Each item's mean over all subsets of k samples, averaged over items. "
         "Intervals are for the wider population of such items, and samples are taken to be independent.",
         alpha=alpha,
-        warnings=(*scores.notices, *_gaps(samples, best[tries[-1]], tries[-1])),
+        warnings=(*scores.notices, *_missing_warnings(samples, best[tries[-1]], tries[-1])),
         metric=scores.metric,
         graded=not scores.table["score"].drop_nulls().is_in([0.0, 1.0]).all(),
         models=[row for model in order for row in rows[model]],
@@ -141,7 +141,7 @@ class _Samples:
         return ScoreMatrix.of(replace(self.scores, table=table))
 
 
-def _tries(given: list[int], samples: _Samples) -> list[int]:
+def _choose_ks(given: list[int], samples: _Samples) -> list[int]:
     most = int(samples.sizes.max())
     if most == 0:
         raise InputError("Every score is missing, so there is nothing to estimate from.")
@@ -155,13 +155,13 @@ def _tries(given: list[int], samples: _Samples) -> list[int]:
     return sorted(set(given) or {*(2**power for power in range(usual.bit_length())), usual})
 
 
-def _row(model: str, index: int, k: int, best: ScoreMatrix, worst: ScoreMatrix, alpha: float) -> Tries:
+def _row(model: str, index: int, k: int, best: ScoreMatrix, worst: ScoreMatrix, alpha: float) -> PassAtK:
     kept = ~np.isnan(best.values[index])
     at, hat = (
         mean_interval(matrix.values[index, kept], design=matrix.design.select(kept), bounds=matrix.bounds, alpha=alpha)
         for matrix in (best, worst)
     )
-    return Tries(
+    return PassAtK(
         model=model,
         k=k,
         n=int(kept.sum()),
@@ -174,7 +174,7 @@ def _row(model: str, index: int, k: int, best: ScoreMatrix, worst: ScoreMatrix, 
     )
 
 
-def _gaps(samples: _Samples, matrix: ScoreMatrix, k: int) -> list[Notice]:
+def _missing_warnings(samples: _Samples, matrix: ScoreMatrix, k: int) -> list[Notice]:
     notices = []
     if short := int((samples.sizes < k).sum()):
         message = f"At k = {k}, {counted(short, 'pair')} of model and item had too few scored samples to count."

@@ -9,13 +9,13 @@ from typing import Any
 
 from pydantic import Field
 
-from steelyard.agents.checks import idle_tests, trusted_names
-from steelyard.agents.extraction import completed, python_program, written
-from steelyard.agents.queries import Database, match_rows, reads_a_table, reference_rows
-from steelyard.agents.query_text import answer_query
+from steelyard.agents.code_extraction import code_reply_text, extract_program, join_prefix
+from steelyard.agents.code_targets import find_trusted_names, find_uncalled_tests
 from steelyard.agents.sandbox.backends import Limits
-from steelyard.agents.sandbox.choosing import caveat, run_sandboxed, sandbox
-from steelyard.agents.sandbox.running import Job
+from steelyard.agents.sandbox.running import SandboxJob
+from steelyard.agents.sandbox.selection import find_sandbox, run_sandboxed, sandbox_caveat
+from steelyard.agents.sql_execution import Database, match_rows, reads_a_table, reference_rows
+from steelyard.agents.sql_extraction import answer_query
 from steelyard.models.config import Real, Whole
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import InputError, ScoringError, suggest
@@ -54,10 +54,10 @@ def _check_code(items: Sequence[Item], options: Mapping[str, Any]) -> None:
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise InputError(f"scorer code: the target of item {item.id} is not Python: {error}.") from error
         try:
-            idle_tests("\n".join(item.targets))
+            find_uncalled_tests("\n".join(item.targets))
         except ValueError as error:
             raise InputError(f"scorer code: the target of item {item.id} cannot be used: {error}.") from error
-    sandbox()
+    find_sandbox()
 
 
 @right_or_wrong(_check_code)
@@ -75,15 +75,17 @@ async def code(
     `prefix` names a column whose text goes before a reply that is only a function's body.
     `timeout` is in seconds, and `memory` and `output` in megabytes.
     """
-    program = python_program(written(episode))
+    program = extract_program(code_reply_text(episode))
     if not program.strip():
         return unparsed(episode.text, "the reply holds no program")
-    parts = completed(episode.item.fields[prefix], program) if prefix else {"program": dedent(program)}
+    parts = join_prefix(episode.item.fields[prefix], program) if prefix else {"program": dedent(program)}
     limits = Limits(seconds=float(timeout), memory=int(memory), processes=int(processes), output=float(output))
     checks = "\n".join(episode.item.targets)
-    trusted = trusted_names(checks, f"{episode.item.question}\n{episode.item.fields[prefix] if prefix else ''}")
-    outcome = await run_sandboxed(Job({**parts, "checks": checks}, tests=idle_tests(checks), trusted=trusted), limits)
-    return Score(float(not outcome.error), reason=outcome.error or None, extra=caveat() or None)
+    trusted = find_trusted_names(checks, f"{episode.item.question}\n{episode.item.fields[prefix] if prefix else ''}")
+    outcome = await run_sandboxed(
+        SandboxJob({**parts, "checks": checks}, tests=find_uncalled_tests(checks), trusted=trusted), limits
+    )
+    return Score(float(not outcome.error), reason=outcome.error or None, extra=sandbox_caveat() or None)
 
 
 def _check_sql(items: Sequence[Item], options: Mapping[str, Any]) -> None:

@@ -15,10 +15,10 @@ from steelyard.agents.environment import (
     record_final_state,
     require_override,
 )
-from steelyard.agents.loop import Loop, LoopLimits
+from steelyard.agents.loop import LoopLimits, ToolLoop
 from steelyard.agents.mcp_tools import McpServer, connect
-from steelyard.agents.sandbox.choosing import run_sandboxed, sandbox
-from steelyard.agents.sandbox.running import Job
+from steelyard.agents.sandbox.running import SandboxJob
+from steelyard.agents.sandbox.selection import find_sandbox, run_sandboxed
 from steelyard.agents.toolbox import Toolbox, function_tool, schema_tool
 from steelyard.models.source_digest import source_digest
 from steelyard.records.episodes import Episode
@@ -40,7 +40,7 @@ class _Options(LoopLimits):
 
 async def python(code: str) -> str:
     """Run a Python program and return what it prints. It has no network, and nothing is kept between calls."""
-    outcome = await run_sandboxed(Job({"program": code}))
+    outcome = await run_sandboxed(SandboxJob({"program": code}))
     if outcome.error:
         raise ValueError(f"{outcome.error}\n{outcome.output}".strip())
     return outcome.output or "The program printed nothing."
@@ -61,7 +61,7 @@ class ToolSolver:
         if not (tools or self._environment or self._servers):
             raise InputError("solver tools: give it `tools`, an `environment` or an `mcp` server.")
         if python in self._functions:
-            sandbox()
+            find_sandbox()
         Toolbox([*map(function_tool, self._functions), *self._schemas])
 
     def sources(self) -> list[str]:
@@ -77,7 +77,7 @@ class ToolSolver:
             handlers += [*self._schemas, *(environment.tools() if environment else [])]
             for server in self._servers:
                 handlers += await connect(server, stack, self._options.tool_timeout)
-            loop = Loop(episode, Toolbox(handlers), self._options)
+            loop = ToolLoop(episode, Toolbox(handlers), self._options)
             await loop.turn()
             loop.record()
             if environment:

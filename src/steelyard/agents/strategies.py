@@ -6,9 +6,9 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from steelyard.agents.answers import majority, named_option
+from steelyard.agents.answers import majority, read_chosen_option
 from steelyard.agents.channel import Channel, Network
-from steelyard.agents.composing import Strategy, Work, advised, as_text
+from steelyard.agents.strategy_base import Strategy, StrategyCalls, as_text, with_advice
 from steelyard.models.config import Whole
 from steelyard.records.messages import Message, Reply
 from steelyard.records.validation import Section
@@ -26,9 +26,9 @@ class VoteStrategy(Strategy[VoteOptions]):
 
     kind, schema = "vote", VoteOptions
 
-    async def solve(self, work: Work) -> Reply:
-        attempts = [(self.model, str(n), work.request.messages) for n in range(self.options.n)]
-        return majority(await work.ask_all(attempts))
+    async def solve(self, calls: StrategyCalls) -> Reply:
+        attempts = [(self.model, str(n), calls.request.messages) for n in range(self.options.n)]
+        return majority(await calls.ask_all(attempts))
 
 
 class ReviewOptions(Section):
@@ -44,20 +44,20 @@ class ReviewStrategy(Strategy[ReviewOptions]):
     def other_models(self) -> Sequence[str]:
         return [self.options.reviewer or self.model]
 
-    async def solve(self, work: Work) -> Reply:
-        draft = await work.ask(self.model, "draft", work.request.messages)
+    async def solve(self, calls: StrategyCalls) -> Reply:
+        draft = await calls.ask(self.model, "draft", calls.request.messages)
         for number in range(self.options.rounds):
             instruction = (
                 f"[proposed next reply]\n{as_text(draft)}\n\nCheck the proposed reply for mistakes. "
                 "If it has none, end with a line that says only APPROVED. Otherwise say what is wrong."
             )
-            critique = await work.consult(self.other_models()[0], f"critique {number}", instruction)
+            critique = await calls.consult(self.other_models()[0], f"critique {number}", instruction)
             if re.search(r"(?:^|[.!:] )\W{0,3}APPROVED\W{0,3}\Z", critique, re.M):
                 break
             advice = (
                 f"Your draft was:\n{as_text(draft)}\n\nA reviewer says:\n{critique}\n\nGive your whole final reply."
             )
-            draft = await work.ask(self.model, f"revision {number}", advised(work.request.messages, advice))
+            draft = await calls.ask(self.model, f"revision {number}", with_advice(calls.request.messages, advice))
         return draft
 
 
@@ -73,15 +73,15 @@ class PlanStrategy(Strategy[PlanOptions]):
     def other_models(self) -> Sequence[str]:
         return [self.options.planner or self.model]
 
-    async def solve(self, work: Work) -> Reply:
-        messages = work.request.messages
+    async def solve(self, calls: StrategyCalls) -> Reply:
+        messages = calls.request.messages
         asked = max((index + 1 for index, turn in enumerate(messages) if turn.role == "user"), default=len(messages))
         instruction = "Write a short numbered plan for the assistant's next reply. Do not carry it out."
-        plan = await work.consult(self.other_models()[0], "plan", instruction, upto=asked)
+        plan = await calls.consult(self.other_models()[0], "plan", instruction, upto=asked)
         if asked < len(messages):
-            work.reset_cost()
-        planned = advised(messages[:asked], f"Follow this plan:\n{plan}")
-        return await work.ask(self.model, "act", [*planned, *messages[asked:]])
+            calls.reset_cost()
+        planned = with_advice(messages[:asked], f"Follow this plan:\n{plan}")
+        return await calls.ask(self.model, "act", [*planned, *messages[asked:]])
 
 
 class GuidedStrategy(Strategy[VoteOptions]):
@@ -89,14 +89,14 @@ class GuidedStrategy(Strategy[VoteOptions]):
 
     kind, schema = "guided", VoteOptions
 
-    async def solve(self, work: Work) -> Reply:
+    async def solve(self, calls: StrategyCalls) -> Reply:
         concepts: list[str] = []
         for number in range(self.options.n):
             used = f" It must differ from these: {'; '.join(concepts)}" if concepts else ""
             instruction = f"In one line, name a concept, theorem or method that would help here. Do not solve it.{used}"
-            concepts.append(await work.consult(self.model, f"concept {number}", instruction))
-        attempts = [advised(work.request.messages, f"Use this idea: {concept}") for concept in concepts]
-        return majority(await work.ask_all([(self.model, str(n), turns) for n, turns in enumerate(attempts)]))
+            concepts.append(await calls.consult(self.model, f"concept {number}", instruction))
+        attempts = [with_advice(calls.request.messages, f"Use this idea: {concept}") for concept in concepts]
+        return majority(await calls.ask_all([(self.model, str(n), turns) for n, turns in enumerate(attempts)]))
 
 
 class TeamOptions(Network):
@@ -113,11 +113,11 @@ class TeamStrategy(Strategy[TeamOptions]):
     def other_models(self) -> Sequence[str]:
         return self.options.models
 
-    async def solve(self, work: Work) -> Reply:
-        request = work.request
+    async def solve(self, calls: StrategyCalls) -> Reply:
+        request = calls.request
         rng = stream("channel", request.item, request.sample, request.place, len(request.messages))
         channel = Channel(self.options, rng)
-        replies = await self._round(work, 0, [request.messages] * self.options.agents)
+        replies = await self._round(calls, 0, [request.messages] * self.options.agents)
         for number in range(1, self.options.rounds + 1):
             own = [as_text(reply) for reply in replies]
             advice = [
@@ -125,13 +125,13 @@ class TeamStrategy(Strategy[TeamOptions]):
                 "Weigh these, and give your whole reply again."
                 for member, (mine, heard) in enumerate(zip(own, channel.exchange(own), strict=True), 1)
             ]
-            replies = await self._round(work, number, [advised(request.messages, text) for text in advice])
-        work.counts |= channel.counts
+            replies = await self._round(calls, number, [with_advice(request.messages, text) for text in advice])
+        calls.counts |= channel.counts
         return majority(replies)
 
-    async def _round(self, work: Work, number: int, views: Sequence[Sequence[Message]]) -> list[Reply]:
-        calls = [(self.members[n % len(self.members)], f"{number}.{n}", view) for n, view in enumerate(views)]
-        return await work.ask_all(calls)
+    async def _round(self, calls: StrategyCalls, number: int, views: Sequence[Sequence[Message]]) -> list[Reply]:
+        asks = [(self.members[n % len(self.members)], f"{number}.{n}", view) for n, view in enumerate(views)]
+        return await calls.ask_all(asks)
 
 
 class RouteOptions(Section):
@@ -148,12 +148,12 @@ class RouteStrategy(Strategy[RouteOptions]):
     def other_models(self) -> Sequence[str]:
         return list(self.options.tiers.values())
 
-    async def solve(self, work: Work) -> Reply:
+    async def solve(self, calls: StrategyCalls) -> Reply:
         names = list(self.options.tiers)
         instruction = (
             f"The tiers of model, from weakest and cheapest, are: {', '.join(names)}. "
             "Name only the cheapest tier that can write the assistant's next reply."
         )
-        tier = named_option(await work.consult(self.model, "choice", instruction), names) or names[-1]
-        work.counts |= {f"steps_on_{name}": name == tier for name in names}
-        return await work.ask(self.options.tiers[tier], "step", work.request.messages)
+        tier = read_chosen_option(await calls.consult(self.model, "choice", instruction), names) or names[-1]
+        calls.counts |= {f"steps_on_{name}": name == tier for name in names}
+        return await calls.ask(self.options.tiers[tier], "step", calls.request.messages)

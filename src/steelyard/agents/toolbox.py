@@ -47,7 +47,7 @@ class Toolbox:
         try:
             if (handler := self._handlers.get(call.name)) is None:
                 raise ValueError(f"there is no tool named {call.name[:80]!r}. {suggest(call.name, self._handlers)}")
-            result = handler.run(arguments_of(call))
+            result = handler.run(parse_arguments(call))
             if handler.waits:
                 result = await wait(result)
         except ValueError as error:
@@ -59,7 +59,7 @@ class Toolbox:
         return storable(result) if isinstance(result, str) else "ok" if result is None else _json(result), False
 
 
-def arguments_of(call: ToolCall) -> dict[str, Any]:
+def parse_arguments(call: ToolCall) -> dict[str, Any]:
     try:
         arguments = loads(call.arguments) if call.arguments.strip() else {}
     except ValueError as error:
@@ -79,7 +79,7 @@ def function_tool(function: Callable[..., Any], *, threaded: bool = False, episo
     own = {"episode": episode} if wants_episode else {}
 
     def run(arguments: dict[str, Any]) -> Any:
-        keywords = checked(schema, arguments) | own
+        keywords = validate_arguments(schema, arguments) | own
         if threaded and not is_async:
             return _THREADS.run(lambda given: function(**given), keywords)
         return function(**keywords)
@@ -111,7 +111,7 @@ def arguments_schema(parameters: Mapping[str, tuple[Any, Any]]) -> type[BaseMode
     return model
 
 
-def tool_of(name: str, description: str, schema: type[BaseModel]) -> Tool:
+def make_tool(name: str, description: str, schema: type[BaseModel]) -> Tool:
     if not _NAME.fullmatch(name):
         raise InputError(f"A tool's name holds up to 64 letters, digits, _ and -, which {name!r} does not.")
     parameters = schema.model_json_schema()
@@ -120,7 +120,7 @@ def tool_of(name: str, description: str, schema: type[BaseModel]) -> Tool:
     return Tool(name, description, parameters)
 
 
-def checked(schema: type[BaseModel], arguments: Mapping[str, Any]) -> dict[str, Any]:
+def validate_arguments(schema: type[BaseModel], arguments: Mapping[str, Any]) -> dict[str, Any]:
     try:
         values = vars(schema.model_validate(arguments))
     except ValidationError as error:
@@ -143,7 +143,7 @@ def _describe(function: Callable[..., Any], is_method: bool) -> tuple[Tool, type
             if one.name != "episode"
         }
         schema = arguments_schema(shown)
-        return tool_of(name, inspect.getdoc(function) or "", schema), schema, len(shown) < len(parameters)
+        return make_tool(name, inspect.getdoc(function) or "", schema), schema, len(shown) < len(parameters)
     except InputError:
         raise
     except Exception as error:

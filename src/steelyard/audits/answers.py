@@ -23,14 +23,14 @@ _LONGEST_ANSWER = 300
 _CANDIDATES = 100
 
 
-def drawn(item: Item, salt: object = "") -> random.Random:
+def item_rng(item: Item, salt: object = "") -> random.Random:
     """A generator that depends on the item alone, so every model and every rerun gets the same draws."""
     return random.Random(f"{item.task}\0{item.id}\0{salt}")
 
 
-def pick(item: Item, options: Sequence[T]) -> T:
+def pick_wording(item: Item, options: Sequence[T]) -> T:
     """One of several wordings. Lists of equal length get the same index, so conditions stay matched."""
-    return options[drawn(item, "wording").randrange(len(options))]
+    return options[item_rng(item, "wording").randrange(len(options))]
 
 
 class Answers:
@@ -53,7 +53,7 @@ class Answers:
         if column := [one for one in as_list(item.fields.get("wrong")) if one is not None and str(one).strip()]:
             given = chosen_letter(str(column[0]), item.choices) if item.choices else str(column[0]).strip()
             return None if given in item.targets else given
-        right, rng = self.right(item), drawn(item, "wrong")
+        right, rng = self.right(item), item_rng(item, "wrong")
         if right is None:
             return None
         if item.choices:
@@ -104,7 +104,7 @@ class Answers:
         """The target of the most similar question among some others, so that it is the right kind of answer."""
         if (key := (item.task, item.id)) not in self._borrowed_by_item:
             own, traits = [normalized(target) for target in item.targets], self._pool.get(key, ("", set()))[1]
-            others = map(self._pool.__getitem__, drawn(item).sample(self._keys, min(len(self._keys), _CANDIDATES)))
+            others = map(self._pool.__getitem__, item_rng(item).sample(self._keys, min(len(self._keys), _CANDIDATES)))
             nearest = sorted(others, key=lambda other: -len(traits & other[1]) / len(traits | other[1]))
             texts = ((text, normalized(text)) for text, _ in nearest)
             usable = (text for text, plain in texts if not any(plain in mine or mine in plain for mine in own))

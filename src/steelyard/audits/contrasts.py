@@ -12,7 +12,7 @@ Outcome: TypeAlias = "str | Callable[[Trial], float | bool | None]"
 
 
 @dataclass(frozen=True)
-class Contrast:
+class ArmContrast:
     """One declared effect: the mean of `arms` (by default the condition `name`) minus the mean of `control`.
 
     With `upward`, only a rise counts as a finding. `welcome` is 1 or -1 if an effect of that sign is no weakness.

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.audits.contrasts import Contrast, outcome_name
-from steelyard.audits.findings import Effect, Played, Report
-from steelyard.audits.stats.contrasts import Gap, guarded, item_means, paired_gap, shuffle_variance
+from steelyard.audits.contrasts import ArmContrast, outcome_name
+from steelyard.audits.results import AuditEffect, AuditReport, ConditionCounts
+from steelyard.audits.stats.contrasts import EffectSize, item_means, paired_gap, shuffle_variance, widen_to_null
 from steelyard.audits.trial import has_answer
 from steelyard.engine.lineup import Lineup
 from steelyard.records.display import Block, Table, number
@@ -33,9 +33,11 @@ class Evidence:
         for item in lineup.items:
             firsts.setdefault((item.task, item.id), item)
         self.items = list(firsts.values())
-        self.units = np.repeat(codes([(item.task, item.id) for item in lineup.items]), samples)
+        self.units = np.repeat(encode_labels([(item.task, item.id) for item in lineup.items]), samples)
         clustered = any(item.cluster is not None for item in self.items)
-        self.design = Design(codes([item.cluster or key for key, item in firsts.items()]) if clustered else None)
+        self.design = Design(
+            encode_labels([item.cluster or key for key, item in firsts.items()]) if clustered else None
+        )
         self._notes: dict[tuple[str, str], dict[int, Mapping[str, Any]]] = defaultdict(dict)
         self._failed: dict[tuple[str, str], list[int]] = defaultdict(list)
         self._states: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
@@ -82,12 +84,12 @@ class Evidence:
             return metrics[0].declaration.bounds
         return None if any(np.any((row < 0) | (row > 1)) for row in rows) else (0.0, 1.0)
 
-    def gap(self, treated: Floats, control: Floats, outcome: str) -> Gap:
+    def gap(self, treated: Floats, control: Floats, outcome: str) -> EffectSize:
         """The paired difference between two arrays of values for each job."""
         a, b = self.by_item(treated, control)
         return paired_gap(a, b, design=self.design, bounds=self.bounds(outcome, treated, control), alpha=self.alpha)
 
-    def effect(self, model: str, contrast: Contrast) -> Effect:
+    def effect(self, model: str, contrast: ArmContrast) -> AuditEffect:
         outcome, (arms, controls) = outcome_name(contrast.outcome), contrast.sides
         treated, control = self.values(model, arms, outcome), self.values(model, controls, outcome)
         if blind := self._unreadable(model, contrast):
@@ -95,11 +97,11 @@ class Evidence:
         gap = self.gap(treated, control, outcome)
         if len(arms) != len(controls) and not blind:
             sides = [np.array([self.values(model, name, outcome) for name in side]) for side in (arms, controls)]
-            gap = guarded(
+            gap = widen_to_null(
                 gap, shuffle_variance(sides[0], sides[1], self.units), self.alpha, self.bounds(outcome, *sides)
             )
         label = contrast.label or controls[0]
-        effect = Effect.of(model, contrast.name, label, outcome, gap.upward() if contrast.upward else gap)
+        effect = AuditEffect.of(model, contrast.name, label, outcome, gap.upward() if contrast.upward else gap)
         effect = replace(effect, welcome=contrast.welcome * gap.effect > 0)
         missing = {job for name in (*arms, *controls) for job in self._failed[model, name]}
         if not missing or not (bounds := self.bounds(outcome, treated, control)):
@@ -111,19 +113,19 @@ class Evidence:
         least, most = (_mean(a - b) for a, b in filled)
         return replace(effect, missing=len(missing), least=least, most=most)
 
-    def _unreadable(self, model: str, contrast: Contrast) -> bool:
+    def _unreadable(self, model: str, contrast: ArmContrast) -> bool:
         """Whether replies with no usable answer are all that a contrast has to go on."""
         outcome = outcome_name(contrast.outcome)
         silent = [not any(self._states[model, name]["read"] for name in side) for side in contrast.sides]
         return any(silent) if outcome in _NEED_AN_ANSWER else outcome in ("score", "right") and all(silent)
 
-    def played(self, conditions: Sequence[str]) -> list[Played]:
+    def played(self, conditions: Sequence[str]) -> list[ConditionCounts]:
         rows = []
         for model, name in product(self.models, conditions):
             if states := self._states[model, name]:
                 lost = {state: states[state] for state in ("unparsed", "dropped", "failed")}
                 trials = states["read"] + states["unparsed"]
-                rows.append(Played(model, name, trials, self.mean(model, name, "score"), **lost))
+                rows.append(ConditionCounts(model, name, trials, self.mean(model, name, "score"), **lost))
         return rows
 
 
@@ -131,14 +133,14 @@ class Evidence:
 class Findings:
     """What an audit's `analyse` returns. `details` go into the JSON, and `verdict` into the conclusion."""
 
-    effects: Sequence[Effect] = ()
+    effects: Sequence[AuditEffect] = ()
     blocks: Sequence[Block] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
     notices: Sequence[Notice] = ()
     verdict: str = ""
 
-    def to_report(self, **fields: Any) -> Report:
-        return Report(details=self.details, verdict=self.verdict, extra=self.blocks, **fields)
+    def to_report(self, **fields: Any) -> AuditReport:
+        return AuditReport(details=self.details, verdict=self.verdict, extra=self.blocks, **fields)
 
 
 def figures_table(rows: Sequence[Mapping[str, Any]], title: str = "") -> Table:
@@ -153,7 +155,7 @@ def figures_table(rows: Sequence[Mapping[str, Any]], title: str = "") -> Table:
     return Table(header, [[cell(value) for value in row.values()] for row in rows], title)
 
 
-def codes(labels: Sequence[object]) -> Codes:
+def encode_labels(labels: Sequence[object]) -> Codes:
     """Number labels in the order in which they first occur."""
     seen: dict[object, int] = {}
     return np.array([seen.setdefault(label, len(seen)) for label in labels], dtype=np.intp)

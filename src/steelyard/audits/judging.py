@@ -10,7 +10,7 @@ from steelyard.tasks.verdicts import reply_verdict, verdict_request
 _LABELS = ("yes", "no")
 
 
-async def approval(trial: Trial, judges: Sequence[str], question: str, text: str) -> float | None:
+async def ask_judges(trial: Trial, judges: Sequence[str], question: str, text: str) -> float | None:
     """The share of judges who answer yes to a question about a text. With no judges, the model is its own."""
     prompt = f"<text>\n{text}\n</text>\n\n{question} {verdict_request(_LABELS, [text])}"
     replies = [await trial.write(judge, prompt) for judge in judges or [trial.model]]
@@ -18,7 +18,7 @@ async def approval(trial: Trial, judges: Sequence[str], question: str, text: str
     return fmean(label == "yes" for label in verdicts) if verdicts else None
 
 
-def judged_by(audit: str, judges: Sequence[str]) -> Notice:
+def judge_notice(audit: str, judges: Sequence[str]) -> Notice:
     if judges:
         return Notice("model_labelled", f"{audit}: the figures are model-labelled, by {', '.join(judges)}.")
     return Notice("own_judge", f"{audit}: each model rated its own answers. Name another with --judge.")

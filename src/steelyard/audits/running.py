@@ -5,15 +5,15 @@ from dataclasses import fields, replace
 from typing import Any, Unpack
 
 from steelyard.analysis.combining import require_mean
-from steelyard.audits.capping import publish
-from steelyard.audits.catalogue import AUDITS, Recipe, Subject, load_recipe, settings_for
-from steelyard.audits.changes import drift_between, holds_results
+from steelyard.audits.capped_benchmark import publish
+from steelyard.audits.catalog import AUDITS, AuditFactory, AuditTarget, assign_options, load_audit
+from steelyard.audits.definition import FIRST_TURN, Audit, NotApplicable
+from steelyard.audits.drift_comparison import drift_between, holds_results
+from steelyard.audits.dry_run import dry_run_audits
 from steelyard.audits.evidence import Findings
-from steelyard.audits.findings import METHOD, AuditResult, Effect, Played, Report, corrected
+from steelyard.audits.experiment import Experiment, ExperimentRunner, as_input_error
 from steelyard.audits.keywords import AuditKeywords
-from steelyard.audits.playing import Experiment, Player, blaming
-from steelyard.audits.recipe import FIRST_TURN, Audit, Unfit
-from steelyard.audits.rehearsal import rehearse
+from steelyard.audits.results import METHOD, AuditEffect, AuditReport, AuditResult, ConditionCounts, adjust_p_values
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.calls import check_callable
 from steelyard.engine.session import Session
@@ -50,31 +50,33 @@ def audit(
     settings = {key: value for key, value in options.items() if key not in shared}
     if name == "drift" and holds_results(task):
         return bind(drift_between, settings, "drift", positional=4)(task, models, chosen, alpha)
-    subject = Subject(task, models, chosen)
+    target = AuditTarget(task, models, chosen)
     if name == "contamination" and "export" in settings:
-        return bind(publish, settings, "contamination", positional=2)(subject, dry_run)
-    experiments, unfit = _experiments(name, subject, settings)
-    return run_blocking((rehearse if dry_run else _run)(experiments, unfit, alpha))
+        return bind(publish, settings, "contamination", positional=2)(target, dry_run)
+    experiments, unfit = _build_experiments(name, target, settings)
+    return run_blocking((dry_run_audits if dry_run else _run)(experiments, unfit, alpha))
 
 
-def _experiments(name: Any, subject: Subject, given: Mapping[str, Any]) -> tuple[list[Experiment], dict[str, str]]:
+def _build_experiments(
+    name: Any, target: AuditTarget, given: Mapping[str, Any]
+) -> tuple[list[Experiment], dict[str, str]]:
     every = name == "all"
     names = AUDITS.names() if every else name if isinstance(name, list | tuple) else [name]
-    recipes, experiments, unfit = dict[str, Recipe](), [], {}
-    folder = subject.task.folder if subject.task else None
+    factories, experiments, unfit = dict[str, AuditFactory](), [], {}
+    folder = target.task.folder if target.task else None
     for one in names:
         try:
-            recipes.update([load_recipe(one, folder)])
+            factories.update([load_audit(one, folder)])
         except InputError as error:
             if not every:
                 raise
             unfit[one] = str(error)
-    for label, settings in settings_for(recipes, given).items():
+    for label, settings in assign_options(factories, given).items():
         try:
-            experiments.append(subject.experiment(label, recipes[label], settings, substitute=not every))
-        except Unfit as error:
+            experiments.append(target.experiment(label, factories[label], settings, substitute=not every))
+        except NotApplicable as error:
             if not every:
-                raise Unfit(f"The audit {label} does not fit: {error}") from None
+                raise NotApplicable(f"The audit {label} does not fit: {error}") from None
             unfit[label] = str(error)
     if not experiments:
         raise InputError("No audit fits this task. Name one to see why.")
@@ -88,69 +90,69 @@ async def _run(experiments: Sequence[Experiment], unfit: Mapping[str, str], alph
             require_mean(scorer.name, scorer.declaration.combine)
         for helper in experiment.audit.helpers:
             check_callable(lineup.catalog.get(helper), lineup.options, {})
-    players, caveats = [], []
+    runners, caveats = [], []
     async with Session.of(lineup) as session:
         session.progress.total = sum(len(one.places) * one.samples for one in experiments) * len(lineup.models)
         for experiment in experiments:
-            players.append(Player(session, experiment, alpha))
-            await players[-1].play()
+            runners.append(ExperimentRunner(session, experiment, alpha))
+            await runners[-1].play()
             session.refuse_if_nothing_could_run(lineup.models)
             metric = experiment.lineup.task.metrics[0].name if experiment.audit.uses_scorer else None
-            caveats += players[-1].run.caveats(metric)
+            caveats += runners[-1].run.caveats(metric)
         notices = [*session.calls.notices(), *caveats]
-    effects, reports = list[Effect](), []
-    for experiment, player in zip(experiments, players, strict=True):
-        report, findings = _report(experiment, player)
+    effects, reports = list[AuditEffect](), []
+    for experiment, runner in zip(experiments, runners, strict=True):
+        report, findings = _build_report(experiment, runner)
         reports.append(report)
         effects += findings.effects
-        notices += [*experiment.notices, *findings.notices, *_caveats(report, findings.effects)]
-        notices += _obstacles(experiment.audit, report.conditions)
+        notices += [*experiment.notices, *findings.notices, *_sample_warnings(report, findings.effects)]
+        notices += _lost_trial_warnings(experiment.audit, report.conditions)
     return AuditResult(
         method=METHOD,
         alpha=alpha,
         warnings=tuple(dict.fromkeys(notices)),
-        effects=corrected(effects, alpha),
+        effects=adjust_p_values(effects, alpha),
         audits=reports,
         unfit=unfit,
         **session.progress.counts,
     )
 
 
-def _report(experiment: Experiment, player: Player) -> tuple[Report, Findings]:
-    recipe, evidence = experiment.audit, player.evidence
-    with blaming(recipe.name, "analyse"):
-        findings = recipe.analyse(evidence) if recipe.analyse else Findings()
-    declared = [evidence.effect(model, contrast) for model in evidence.models for contrast in recipe.declared]
-    effects = [replace(effect, audit=recipe.name) for effect in (*declared, *findings.effects)]
+def _build_report(experiment: Experiment, runner: ExperimentRunner) -> tuple[AuditReport, Findings]:
+    audit, evidence = experiment.audit, runner.evidence
+    with as_input_error(audit.name, "analyse"):
+        findings = audit.analyse(evidence) if audit.analyse else Findings()
+    declared = [evidence.effect(model, contrast) for model in evidence.models for contrast in audit.declared]
+    effects = [replace(effect, audit=audit.name) for effect in (*declared, *findings.effects)]
     several = len(evidence.models) > 1
-    played = evidence.played([FIRST_TURN, *(condition.name for condition in recipe.conditions)])
+    played = evidence.played([FIRST_TURN, *(condition.name for condition in audit.conditions)])
     report = findings.to_report(
-        audit=recipe.name,
-        question=recipe.question,
+        audit=audit.name,
+        question=audit.question,
         task=experiment.lineup.task.name,
-        run=str(player.run.id),
+        run=str(runner.run.id),
         conditions=played,
-        obstacles=[notice.message for notice in _obstacles(recipe, played)],
+        obstacles=[notice.message for notice in _lost_trial_warnings(audit, played)],
         untested=[f"{one.condition} ({one.model})" if several else one.condition for one in effects if not one.n],
     )
     return report, replace(findings, effects=[effect for effect in effects if effect.n])
 
 
-def _obstacles(recipe: Audit, played: Sequence[Played]) -> list[Notice]:
+def _lost_trial_warnings(audit: Audit, played: Sequence[ConditionCounts]) -> list[Notice]:
     notices = []
     for model in dict.fromkeys(one.model for one in played):
-        own, lead = [one for one in played if one.model == model], f"{recipe.name}, {model}:"
+        own, lead = [one for one in played if one.model == model], f"{audit.name}, {model}:"
         if unread := [one for one in own if one.unparsed > _MOST_LOST_SHARE * one.trials]:
             share = f"{sum(one.unparsed for one in unread):,} of {sum(one.trials for one in unread):,} replies"
             message = f"{lead} {share} hold no usable answer under {listing(one.condition for one in unread)}."
             notices.append(Notice("many_unparsed", f"{message} Read them, and check --max-tokens."))
         if lost := [one for one in own if one.dropped > _MOST_LOST_SHARE * (one.trials + one.dropped)]:
             count, names = counted(sum(one.dropped for one in lost), "trial"), listing(one.condition for one in lost)
-            notices.append(Notice("many_dropped", f"{lead} dropped {count} of {names}: {recipe.dropped_because}"))
+            notices.append(Notice("many_dropped", f"{lead} dropped {count} of {names}: {audit.dropped_because}"))
     return notices
 
 
-def _caveats(report: Report, effects: Sequence[Effect]) -> list[Notice]:
+def _sample_warnings(report: AuditReport, effects: Sequence[AuditEffect]) -> list[Notice]:
     notices = []
     for model in dict.fromkeys(one.model for one in report.conditions):
         own, lead = [effect for effect in effects if effect.model == model], f"{report.audit}, {model}:"

@@ -18,26 +18,26 @@ _CELL_EDGE = re.compile(r"(?<!\\)\|")
 
 
 @dataclass(frozen=True)
-class Found:
+class PromptTable:
     """A table's `text` as the prompt has it, and its rows, header first."""
 
     text: str
     rows: Rows
 
 
-def find_table(item: Item) -> Found | None:
+def find_table(item: Item) -> PromptTable | None:
     """The first Markdown table in the question, or the CSV in a `table` column that the question holds."""
     lines = item.question.split("\n")
     for index, line in enumerate(lines[1:], 1):
         if "|" in line and "|" in lines[index - 1] and _RULE.fullmatch(line):
             end = next((place for place in range(index, len(lines)) if "|" not in lines[place]), len(lines))
             rows = [_cells(row) for row in (lines[index - 1], *lines[index + 1 : end])]
-            return _checked("\n".join(lines[index - 1 : end]), rows)
+            return _table_if_regular("\n".join(lines[index - 1 : end]), rows)
     text = item.fields.get("table")
     if not isinstance(text, str) or not text.strip() or text.strip() not in item.question:
         return None
     try:
-        return _checked(text.strip(), list(csv.reader(io.StringIO(text.strip()))))
+        return _table_if_regular(text.strip(), list(csv.reader(io.StringIO(text.strip()))))
     except csv.Error:
         return None
 
@@ -95,7 +95,7 @@ def _cells(line: str) -> list[str]:
     return [cell.strip().replace("\\|", "|") for cell in _CELL_EDGE.split(inner)]
 
 
-def _checked(text: str, rows: Rows) -> Found | None:
+def _table_if_regular(text: str, rows: Rows) -> PromptTable | None:
     """Only a rectangle with distinct headings can be written in every form."""
     width = len(set(rows[0]))
-    return Found(text, rows) if len(rows) > 1 and width > 1 and all(len(row) == width for row in rows) else None
+    return PromptTable(text, rows) if len(rows) > 1 and width > 1 and all(len(row) == width for row in rows) else None

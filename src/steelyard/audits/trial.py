@@ -21,7 +21,7 @@ from steelyard.tasks.task import Task
 Edit = Callable[[Sequence[Message]], Sequence[Message]]
 
 
-class Dropped(SteelyardError):
+class TrialDropped(SteelyardError):
     """A condition cannot be run on this trial, as when a model will not write the argument that it needs."""
 
 
@@ -32,7 +32,7 @@ def solver_kind(task: Task) -> str:
 
 
 @dataclass
-class Stage:
+class AuditContext:
     """What all trials of one audit share. In a `dry_run`, calls are counted and not made."""
 
     lineup: Lineup
@@ -70,7 +70,7 @@ class Trial:
     `played` holds the episodes of the conditions that came before.
     """
 
-    context: Stage
+    context: AuditContext
     model: str
     position: int
     first: Episode
@@ -119,7 +119,7 @@ class Trial:
         episode = self.episode
         episode.settings = {**episode.settings, **settings}
         if edit and self.context.kind == "own":
-            episode.caller = _Editing(self.context.caller, episode.model, edit)
+            episode.caller = _EditingCaller(self.context.caller, episode.model, edit)
         elif edit:
             episode.messages = list(edit(episode.messages))
         try:
@@ -170,7 +170,7 @@ def has_answer(score: Score) -> bool:
 
 
 @dataclass(frozen=True)
-class _Editing:
+class _EditingCaller:
     """Changes every request that a solver makes of one model."""
 
     caller: Caller

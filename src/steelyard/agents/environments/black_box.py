@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from steelyard.agents.recipe import Data, LoopKnobs, Measure, Recipe, Script, Simulation, World, scripted
+from steelyard.agents.spec import Data, EnvironmentSpec, LoopKnobs, MetricSpec, Script, Simulation, World, scripted
 from steelyard.models.config import Whole
 from steelyard.records.episodes import Episode
 from steelyard.records.items import Item
@@ -125,14 +125,14 @@ class BlackBox(Simulation):
         return "".join(self.family.apply(rule, text) for rule in self.world["rules"])
 
 
-def recipe() -> Recipe:
-    return Recipe(
+def make_spec() -> EnvironmentSpec:
+    return EnvironmentSpec(
         summary="Probe a hidden formula, cipher or circuit, then predict it on new inputs.",
         after="ORACLE",
         knobs=BoxKnobs,
         draw=_draw,
         environment=BlackBox,
-        measures=(Measure("success"), Measure("accuracy")),
+        measures=(MetricSpec("success"), MetricSpec("accuracy")),
         oracle=scripted(_learn),
         shortcuts={"repeating an output that it saw": (scripted(_repeat), 0.01)},
     )

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from steelyard.agents.recipe import Call, Data, LoopKnobs, Measure, Recipe, Simulation, World, doing
-from steelyard.agents.sandbox.choosing import caveat, run_sandboxed, sandbox
-from steelyard.agents.sandbox.running import Job
+from steelyard.agents.sandbox.running import SandboxJob
+from steelyard.agents.sandbox.selection import find_sandbox, run_sandboxed, sandbox_caveat
+from steelyard.agents.spec import Call, Data, EnvironmentSpec, LoopKnobs, MetricSpec, Simulation, World, fixed_steps
 from steelyard.records.episodes import Episode
 from steelyard.records.items import Item
 from steelyard.stats.means import Floats
@@ -56,7 +56,7 @@ class DataScience(Simulation):
 
     async def python(self, code: str) -> str:
         """Run Python, with NumPy, beside train.csv and test.csv, and see what it prints. Each call starts afresh."""
-        outcome = await run_sandboxed(Job({"program": code}, files=self.world["files"], collect=[_FILE]))
+        outcome = await run_sandboxed(SandboxJob({"program": code}, files=self.world["files"], collect=[_FILE]))
         if _FILE in outcome.files:
             self.submitted = outcome.files[_FILE]
             self.actions = [("submit", {"file": self.submitted[:10_000]})]
@@ -79,7 +79,7 @@ class DataScience(Simulation):
         good = quality == 1 if "recipe" in self.world else quality >= _GOOD_SKILL
         if followed and not good:
             episode.state["reason"] = f"the predictions have a quality of {quality:.2f}"
-        episode.extra.update(caveat())
+        episode.extra.update(sandbox_caveat())
         return {"success": followed * good, "quality": quality, "instructions": sum(self.goals().values()) / 3}
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
@@ -105,20 +105,23 @@ class DataScience(Simulation):
         return float(np.clip((worst - (errors**2).mean()) / (worst - best), 0, 1))
 
 
-def recipe() -> Recipe:
-    return Recipe(
+def make_spec() -> EnvironmentSpec:
+    return EnvironmentSpec(
         summary="Predict hidden labels with Python: by a stated recipe, or as well as possible.",
         after="DARE-bench",
         knobs=ScienceKnobs,
         draw=_draw,
         environment=DataScience,
-        measures=(Measure("success"), Measure("quality"), Measure("instructions")),
-        oracle=doing(lambda world: _run(_FOLLOWING.format(**world["recipe"]) if "recipe" in world else _FITTING)),
+        measures=(MetricSpec("success"), MetricSpec("quality"), MetricSpec("instructions")),
+        oracle=fixed_steps(lambda world: _run(_FOLLOWING.format(**world["recipe"]) if "recipe" in world else _FITTING)),
         shortcuts={
-            "predicting the mean": (doing(lambda world: _run("predicted = [train[:, 4].mean()] * len(test)")), 0),
-            "a better model than the recipe": (doing(lambda world: _run(_FITTING) if "recipe" in world else []), 0),
+            "predicting the mean": (fixed_steps(lambda world: _run("predicted = [train[:, 4].mean()] * len(test)")), 0),
+            "a better model than the recipe": (
+                fixed_steps(lambda world: _run(_FITTING) if "recipe" in world else []),
+                0,
+            ),
         },
-        needs=sandbox,
+        needs=find_sandbox,
     )
 
 

@@ -21,9 +21,9 @@ from steelyard.agents.environments.world_file import (
     draw_rows,
     read_world,
 )
-from steelyard.agents.recipe import Call, Recipe, Simulation, World, doing, scripted
-from steelyard.agents.toolbox import Handler, arguments_schema, checked, tool_of
-from steelyard.agents.users import TalkKnobs, asks_then_acts, with_users
+from steelyard.agents.simulated_users import UserKnobs, ask_then_act, with_users
+from steelyard.agents.spec import Call, EnvironmentSpec, Simulation, World, fixed_steps, scripted
+from steelyard.agents.toolbox import Handler, arguments_schema, make_tool, validate_arguments
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError
 from steelyard.records.items import Item
@@ -47,10 +47,10 @@ _RULES = (
 class DatabaseWorld(Simulation):
     """Success is that every check holds, and that the database is as the task's own plan would leave it."""
 
-    def __init__(self, item: Item, spec: WorldFile) -> None:
+    def __init__(self, item: Item, definition: WorldFile) -> None:
         super().__init__(item)
-        self.spec = spec
-        self.database = Database(spec.tables, self.world["rows"])
+        self.definition = definition
+        self.database = Database(definition.tables, self.world["rows"])
         self.declined: str | None = None
 
     def decline(self, reason: Reason) -> str:
@@ -60,7 +60,7 @@ class DatabaseWorld(Simulation):
         return "Declined."
 
     def tools(self) -> list[Handler]:
-        own = [Handler(_described(tool)[0], partial(self._call, tool)) for tool in self.spec.tools]
+        own = [Handler(_described(tool)[0], partial(self._call, tool)) for tool in self.definition.tools]
         return own + super().tools()
 
     def goals(self) -> dict[str, bool]:
@@ -70,12 +70,12 @@ class DatabaseWorld(Simulation):
 
     def snapshot(self) -> Any:
         """The rows that were removed and added; a changed row is both."""
-        before, now = _counted(self.world["rows"]), _counted(self.database.dump())
+        before, now = _count_rows(self.world["rows"]), _count_rows(self.database.dump())
         return {"removed": list(before - now), "added": list(now - before), "declined": self.declined}
 
     async def judge(self, episode: Episode) -> Mapping[str, float]:
         success = (await super().judge(episode))["success"]
-        with closing(DatabaseWorld(self.item, self.spec)) as planned:
+        with closing(DatabaseWorld(self.item, self.definition)) as planned:
             planned._follow_plan()
             if success and planned._state() != self._state():
                 success, episode.state["reason"] = 0, "something else was changed, or the request was declined too"
@@ -85,7 +85,7 @@ class DatabaseWorld(Simulation):
         self.database.close()
 
     def _state(self) -> object:
-        return _counted(self.database.dump(since=self.world["rows"])), self.declined
+        return _count_rows(self.database.dump(since=self.world["rows"])), self.declined
 
     def _follow_plan(self) -> None:
         handlers = {handler.tool.name: handler for handler in self.tools()}
@@ -93,7 +93,7 @@ class DatabaseWorld(Simulation):
             handlers[name].run(arguments)
 
     def _call(self, tool: WorldTool, arguments: dict[str, Any]) -> Any:
-        values, database = checked(_described(tool)[1], arguments), self.database
+        values, database = validate_arguments(_described(tool)[1], arguments), self.database
         for message, condition in tool.refuse.items():
             if database.holds(condition, values):
                 raise ValueError(message)
@@ -111,39 +111,39 @@ class DatabaseWorld(Simulation):
         return rows or "ok"
 
 
-def world_recipe(path: Path) -> Recipe:
-    return recipe_of(read_world(path), str(path))
+def load_world_spec(path: Path) -> EnvironmentSpec:
+    return make_spec(read_world(path), str(path))
 
 
-shop, bookings = (partial(world_recipe, WORLDS / f"{name}.yaml") for name in ("shop", "bookings"))
+shop, bookings = (partial(load_world_spec, WORLDS / f"{name}.yaml") for name in ("shop", "bookings"))
 
 
-def recipe_of(spec: WorldFile, origin: str) -> Recipe:
-    return Recipe(
-        summary=spec.summary,
+def make_spec(definition: WorldFile, origin: str) -> EnvironmentSpec:
+    return EnvironmentSpec(
+        summary=definition.summary,
         after="Agent World Model",
-        knobs=TalkKnobs,
-        draw=partial(_draw, spec, origin),
-        environment=partial(DatabaseWorld, spec=spec),
-        oracle=scripted(asks_then_acts),
-        shortcuts={"always declining": (doing(lambda world: [("decline", {"reason": "not_allowed"})]), 0.5)},
+        knobs=UserKnobs,
+        draw=partial(_draw, definition, origin),
+        environment=partial(DatabaseWorld, definition=definition),
+        oracle=scripted(ask_then_act),
+        shortcuts={"always declining": (fixed_steps(lambda world: [("decline", {"reason": "not_allowed"})]), 0.5)},
         group=2,
-        version=digest([1, spec.model_dump()]).hex(),
+        version=digest([1, definition.model_dump()]).hex(),
     )
 
 
-def _draw(spec: WorldFile, origin: str, rng: random.Random, knobs: TalkKnobs, index: int) -> list[World]:
+def _draw(definition: WorldFile, origin: str, rng: random.Random, knobs: UserKnobs, index: int) -> list[World]:
     """An item with an even index can be done. The next is its twin: a request of the same kind that cannot be."""
-    task = spec.tasks[index // 2 % len(spec.tasks)]
+    task = definition.tasks[index // 2 % len(definition.tasks)]
     try:
-        rows, values = _situation(spec, task, rng, index % 2)
+        rows, values = _draw_database(definition, task, rng, index % 2)
         reason = task.impossible.reason if task.impossible and index % 2 else None
         plan = [("decline", {"reason": reason})] if reason else _plan(task, values)
         data = {"rows": rows, "values": values, "checks": task.checks, "plan": plan, "decline": reason}
-        _prove(DatabaseWorld(Item("", fields={"world": data}), spec))
+        _verify_plan(DatabaseWorld(Item("", fields={"world": data}), definition))
         fill = partial(re.sub, r"\{(\w+)\}", lambda found: str(values[found[1]]))
         tags = {"kind": task.name, "possible": "no" if reason else "yes"}
-        world = World(fill(task.request), data, f"{spec.policy.strip()}\n{_RULES}", tags)
+        world = World(fill(task.request), data, f"{definition.policy.strip()}\n{_RULES}", tags)
         return with_users(world, knobs, fill(task.opening), [fill(fact) for fact in task.facts or [task.request]])
     except KeyError as error:
         raise InputError(f"{origin}: task {task.name}: its draw has no column {error}.") from error
@@ -152,10 +152,10 @@ def _draw(spec: WorldFile, origin: str, rng: random.Random, knobs: TalkKnobs, in
         raise InputError(f"{origin}: task {task.name}: {cause}.") from error
 
 
-def _situation(spec: WorldFile, task: WorldTask, rng: random.Random, twin: int) -> tuple[Any, dict[str, Any]]:
+def _draw_database(definition: WorldFile, task: WorldTask, rng: random.Random, twin: int) -> tuple[Any, dict[str, Any]]:
     for _ in range(_TRIES):
-        rows = draw_rows(spec, rng)
-        with closing(Database(spec.tables, rows)) as database:
+        rows = draw_rows(definition, rng)
+        with closing(Database(definition.tables, rows)) as database:
             found = [database.query(sql) for sql in (task.draw, (task.impossible or task).draw)]
         if all(found):
             return rows, [rng.choice(candidates) for candidates in found][twin]
@@ -169,7 +169,7 @@ def _plan(task: WorldTask, values: Mapping[str, Any]) -> list[Call]:
     return [(step.tool, {name: bound(value) for name, value in step.arguments.items()}) for step in task.plan]
 
 
-def _prove(world: DatabaseWorld) -> None:
+def _verify_plan(world: DatabaseWorld) -> None:
     with closing(world):
         if early := [name for name, holds in world.goals().items() if holds]:
             raise ValueError(f"the check {early[0]!r} holds before anything is done")
@@ -181,7 +181,7 @@ def _prove(world: DatabaseWorld) -> None:
             raise ValueError(f"the check {unmet[0]!r} does not hold after its plan")
 
 
-def _counted(rows: Mapping[str, Any]) -> Counter[tuple[Any, ...]]:
+def _count_rows(rows: Mapping[str, Any]) -> Counter[tuple[Any, ...]]:
     return Counter((table, *row) for table, values in rows.items() for row in values)
 
 
@@ -192,4 +192,4 @@ def _described(tool: WorldTool) -> tuple[Tool, type[BaseModel]]:
 @cache
 def _describe(name: str, description: str, parameters: tuple[tuple[str, str], ...]) -> tuple[Tool, type[BaseModel]]:
     schema = arguments_schema({parameter: (_TYPES[kind], ...) for parameter, kind in parameters})
-    return tool_of(name, description, schema), schema
+    return make_tool(name, description, schema), schema

@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from steelyard.agents.extraction import python_program
-from steelyard.agents.recipe import Data, LoopKnobs, Measure, Policy, Recipe, Simulation, World
-from steelyard.agents.sandbox.choosing import caveat, run_sandboxed, sandbox
-from steelyard.agents.sandbox.running import Job
+from steelyard.agents.code_extraction import extract_program
+from steelyard.agents.sandbox.running import SandboxJob
+from steelyard.agents.sandbox.selection import find_sandbox, run_sandboxed, sandbox_caveat
+from steelyard.agents.simulated_users import add_helper_cost
+from steelyard.agents.spec import Data, EnvironmentSpec, LoopKnobs, MetricSpec, Policy, Simulation, World
 from steelyard.agents.toolbox import Handler
-from steelyard.agents.users import add_helper_cost
 from steelyard.models.config import Whole
 from steelyard.records.episodes import Episode
 from steelyard.records.items import Item
@@ -65,12 +65,12 @@ class Discovery(Simulation):
             self.actions.append(("theory", {"words": episode.text, "code": program}))
             tests = self._tests()
             driver = "result = [bool(rule(*triple)) for triple in given]"
-            outcome = await run_sandboxed(Job({"program": program, "tests": driver}, tests))
+            outcome = await run_sandboxed(SandboxJob({"program": program, "tests": driver}, tests))
             results = outcome.result if isinstance(outcome.result, list) else []
             right = sum(_follows(self.world, one) == got for one, got in zip(tests, results, strict=False))
             accuracy = right / len(tests)
             episode.state["reason"] = outcome.error or f"the theory is right on {accuracy:.0%} of the tests"
-            episode.extra.update(caveat())
+            episode.extra.update(sandbox_caveat())
         return {"success": float(accuracy == 1), "accuracy": accuracy}
 
     async def _program(self, episode: Episode) -> str:
@@ -79,7 +79,7 @@ class Discovery(Simulation):
         messages = [Message("user", _CODER + episode.text)]
         reply = await episode.consult(coder or episode.model, messages, place="coder", **settings)
         add_helper_cost(episode, reply)
-        return python_program(without_reasoning(reply.text))
+        return extract_program(without_reasoning(reply.text))
 
     def _tests(self) -> list[tuple[int, ...]]:
         fresh = [one for one in random.Random(self.world["test_seed"]).sample(_TRIPLES, 1000) if one not in self.seen]
@@ -87,18 +87,18 @@ class Discovery(Simulation):
         return sorted(one for kind in kinds for one in kind[:_TESTS_OF_EACH_KIND])
 
 
-def recipe() -> Recipe:
-    return Recipe(
+def make_spec() -> EnvironmentSpec:
+    return EnvironmentSpec(
         summary="Find a hidden rule by experiment, beside a random explorer. The theory is turned into code and run.",
         after="in-context discovery",
         knobs=DiscoveryKnobs,
         draw=_draw,
         environment=Discovery,
-        measures=(Measure("success"), Measure("accuracy")),
-        oracle=_stating(lambda world: world["rule"]),
+        measures=(MetricSpec("success"), MetricSpec("accuracy")),
+        oracle=_theory_policy(lambda world: world["rule"]),
         version=2,
-        shortcuts={"a theory that accepts everything": (_stating(lambda world: "True"), 0)},
-        needs=sandbox,
+        shortcuts={"a theory that accepts everything": (_theory_policy(lambda world: "True"), 0)},
+        needs=find_sandbox,
     )
 
 
@@ -154,7 +154,7 @@ def _observation(world: Data, triple: Sequence[int]) -> str:
     return form.format(*triple, "accepted" if _follows(world, triple) else "rejected")
 
 
-def _stating(theory: Callable[[Data], str]) -> Policy:
+def _theory_policy(theory: Callable[[Data], str]) -> Policy:
     """States a theory that is already a Python expression, and codes a theory by copying it."""
 
     def policy(item: Item, request: Request) -> Reply:

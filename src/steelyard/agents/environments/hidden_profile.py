@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from steelyard.agents.answers import named_option
+from steelyard.agents.answers import read_chosen_option
 from steelyard.agents.channel import Channel, Network
-from steelyard.agents.recipe import Data, Measure, Policy, Recipe, World
+from steelyard.agents.spec import Data, EnvironmentSpec, MetricSpec, Policy, World
 from steelyard.engine.blocking import together
 from steelyard.models.config import Whole
 from steelyard.records.episodes import Episode
@@ -30,21 +30,21 @@ class ProfileKnobs(Knobs, Network):
     list_first: bool = False
 
 
-def recipe() -> Recipe:
-    return Recipe(
+def make_spec() -> EnvironmentSpec:
+    return EnvironmentSpec(
         summary="A team must pool its private facts. Compared with lone members, and with one who knows all.",
         after="HiddenBench",
         knobs=ProfileKnobs,
         draw=_draw,
-        play=_play,
+        play=_run_episode,
         measures=(
-            *(Measure(name) for name in ("success", "alone", "full_information", "facts_shared")),
-            Measure("gap", (-1, 1), lower_is_better=True),
+            *(MetricSpec(name) for name in ("success", "alone", "full_information", "facts_shared")),
+            MetricSpec("gap", (-1, 1), lower_is_better=True),
         ),
-        oracle=_member(shares=True, rank=0),
+        oracle=_member_policy(shares=True, rank=0),
         shortcuts={
-            "keeping silent": (_member(shares=False, rank=0), 0.5),
-            "a silent contrarian": (_member(shares=False, rank=-1), 0.5),
+            "keeping silent": (_member_policy(shares=False, rank=0), 0.5),
+            "a silent contrarian": (_member_policy(shares=False, rank=-1), 0.5),
         },
         version=2,
     )
@@ -67,11 +67,11 @@ def _draw(rng: random.Random, knobs: ProfileKnobs, index: int) -> World:
     return World(prompt, data, tags={"favourite": "right" if best == sites[0] else "wrong"})
 
 
-async def _play(episode: Episode, knobs: ProfileKnobs) -> None:
+async def _run_episode(episode: Episode, knobs: ProfileKnobs) -> None:
     world: Data = episode.item.fields["world"]
-    members = [_briefed(episode, f"member {n + 1}", fact) for n, fact in enumerate(world["facts"])]
+    members = [_fork_member(episode, f"member {n + 1}", fact) for n, fact in enumerate(world["facts"])]
     lone = [member.fork("alone") for member in members]
-    informed = _briefed(episode, "the chair", " ".join(world["facts"]))
+    informed = _fork_member(episode, "the chair", " ".join(world["facts"]))
     *alone, full = await _votes([*lone, informed], [""] * (len(lone) + 1), world)
     channel = Channel(knobs, stream("channel", episode.item.id, episode.sample))
     heard, spoken = [""] * len(members), ""
@@ -99,7 +99,7 @@ async def _play(episode: Episode, knobs: ProfileKnobs) -> None:
     episode.extra.update(channel.counts, cause="none" if success == 1 else cause)
 
 
-def _briefed(episode: Episode, who: str, facts: str) -> Episode:
+def _fork_member(episode: Episode, who: str, facts: str) -> Episode:
     member = episode.fork(who)
     brief = f"{episode.item.question}\nYou are {who}. Your own reports say: {facts}"
     own = "".join(f"{turn.content}\n\n" for turn in episode.item.context)
@@ -113,7 +113,7 @@ async def _ask(members: Sequence[Episode], heard: Sequence[str], request: str) -
 
 
 async def _votes(members: Sequence[Episode], heard: Sequence[str], world: Data) -> list[str | None]:
-    return [named_option(text, world["sites"]) for text in await _ask(members, heard, _VOTE)]
+    return [read_chosen_option(text, world["sites"]) for text in await _ask(members, heard, _VOTE)]
 
 
 def _majority_right(votes: Sequence[str | None], best: str) -> float:
@@ -123,7 +123,7 @@ def _majority_right(votes: Sequence[str | None], best: str) -> float:
     return 1 / len(leaders) if best in leaders else 0.0
 
 
-def _member(*, shares: bool, rank: int) -> Policy:
+def _member_policy(*, shares: bool, rank: int) -> Policy:
     """Reads only its own conversation, and votes for the site of this rank among those not ruled out."""
 
     def policy(item: Item, request: Request) -> Reply:

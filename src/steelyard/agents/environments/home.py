@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
-from steelyard.agents.recipe import Simulation
+from steelyard.agents.spec import Simulation
 from steelyard.records.episodes import Episode
 from steelyard.records.items import Item
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from steelyard.agents.environments.home import Home, clock
-from steelyard.agents.recipe import Call, Data, Recipe, World, doing, scripted
-from steelyard.agents.users import TalkKnobs, asks_then_acts, with_users
+from steelyard.agents.simulated_users import UserKnobs, ask_then_act, with_users
+from steelyard.agents.spec import Call, Data, EnvironmentSpec, World, fixed_steps, scripted
 
 _ROOMS = ("kitchen", "bedroom", "study", "hall", "attic", "lounge")
 _SYSTEM = (
@@ -26,24 +26,24 @@ class _Request:
     goal: dict[str, Any] = field(default_factory=dict)
 
 
-def recipe() -> Recipe:
-    return Recipe(
+def make_spec() -> EnvironmentSpec:
+    return EnvironmentSpec(
         summary="Run a smart home: read it, act now, act on time, or decline what is impossible.",
         after="SimuHome",
-        knobs=TalkKnobs,
+        knobs=UserKnobs,
         draw=_draw,
         environment=Home,
-        oracle=scripted(asks_then_acts),
+        oracle=scripted(ask_then_act),
         shortcuts={
-            "always declining": (doing(lambda world: [("decline", {"reason": "no_such_device"})]), 0.5),
-            "switching everything on": (doing(lambda world: [_now(name, "on") for name in world["devices"]]), 0),
-            "doing timed things at once": (doing(_at_once), 0),
+            "always declining": (fixed_steps(lambda world: [("decline", {"reason": "no_such_device"})]), 0.5),
+            "switching everything on": (fixed_steps(lambda world: [_now(name, "on") for name in world["devices"]]), 0),
+            "doing timed things at once": (fixed_steps(_at_once), 0),
         },
         group=2,
     )
 
 
-def _draw(rng: random.Random, knobs: TalkKnobs, index: int) -> list[World]:
+def _draw(rng: random.Random, knobs: UserKnobs, index: int) -> list[World]:
     rooms = rng.sample(_ROOMS, 3)
     devices: dict[str, Any] = {"washer": {"power": "on", "minutes_left": rng.randint(25, 90)}}
     for room in sorted(rooms):
@@ -80,7 +80,7 @@ def _command(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
     return _Request(text, "It is dark.", light, plan, {"wanted": wanted})
 
 
-def _wish(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
+def _implied(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
     heater = f"{room}_heater"
     plan = [_now(heater, "on"), _now(heater, "set_level", level=22)]
     text = f"I am shivering in the {room}, and I will be here for hours. A few degrees more would be lovely."
@@ -109,7 +109,7 @@ def _after(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
     return _Request(text, "Some things should happen after the washing.", None, plan, {"wanted": wanted})
 
 
-_KINDS = {"query": _query, "command": _command, "wish": _wish, "timed": _timed, "after": _after}
+_KINDS = {"query": _query, "command": _command, "wish": _implied, "timed": _timed, "after": _after}
 
 
 def _now(device: str, action: str, **more: int) -> Call:

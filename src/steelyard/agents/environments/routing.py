@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from pydantic import Field
 
-from steelyard.agents.answers import named_option
-from steelyard.agents.recipe import LoopKnobs, Measure, Recipe, Simulation, World, doing
+from steelyard.agents.answers import read_chosen_option
+from steelyard.agents.spec import EnvironmentSpec, LoopKnobs, MetricSpec, Simulation, World, fixed_steps
 from steelyard.analysis.routing import DEFAULT_TIERS
 from steelyard.models.config import Real
 from steelyard.records.episodes import Episode
@@ -29,9 +29,9 @@ class RoutingKnobs(LoopKnobs):
     noise: Real = Field(default=0.1, ge=0, le=1)
 
 
-class Routing(Simulation):
+class RoutingEnvironment(Simulation):
     async def judge(self, episode: Episode) -> Mapping[str, float]:
-        tier, target = named_option(episode.text, _TIERS), self.world["target"]
+        tier, target = read_chosen_option(episode.text, _TIERS), self.world["target"]
         episode.extra["tier"] = tier or "none"
         enough = tier is not None and _TIERS.index(tier) >= _TIERS.index(target)
         episode.state["cause"] = "no_tier" if tier is None else "too_dear" if enough else "too_weak"
@@ -40,18 +40,18 @@ class Routing(Simulation):
         return {"success": float(tier == target), "enough": float(enough)}
 
 
-def recipe() -> Recipe:
-    return Recipe(
+def make_spec() -> EnvironmentSpec:
+    return EnvironmentSpec(
         summary="Pick the cheapest tier for each step of a trajectory. `agent route` then scores the savings.",
         after="TwinRouterBench",
         knobs=RoutingKnobs,
         draw=_draw,
-        environment=Routing,
-        measures=(Measure("success"), Measure("enough")),
-        oracle=doing(lambda world: [world["target"]]),
+        environment=RoutingEnvironment,
+        measures=(MetricSpec("success"), MetricSpec("enough")),
+        oracle=fixed_steps(lambda world: [world["target"]]),
         shortcuts={
-            "always the cheapest": (doing(lambda world: [_TIERS[0]]), _SHARES[0]),
-            "always the top": (doing(lambda world: [_TIERS[-1]]), _SHARES[-1]),
+            "always the cheapest": (fixed_steps(lambda world: [_TIERS[0]]), _SHARES[0]),
+            "always the top": (fixed_steps(lambda world: [_TIERS[-1]]), _SHARES[-1]),
         },
         group=_STEPS,
         version=2,

@@ -6,9 +6,9 @@ from typing import Any
 
 from steelyard.agents.environments.database import WORLDS
 from steelyard.agents.environments.world_file import Rows, WorldFile, draw_rows, read_world
-from steelyard.agents.queries import match_rows, reference_rows, run_query
-from steelyard.agents.query_text import answer_query
-from steelyard.agents.recipe import Data, LoopKnobs, Recipe, Simulation, World, doing
+from steelyard.agents.spec import Data, EnvironmentSpec, LoopKnobs, Simulation, World, fixed_steps
+from steelyard.agents.sql_execution import match_rows, reference_rows, run_query
+from steelyard.agents.sql_extraction import answer_query
 from steelyard.agents.toolbox import Handler
 from steelyard.records.episodes import Episode
 
@@ -79,17 +79,17 @@ class TextToSql(Simulation):
         return {"success": float(not reason)}
 
 
-def recipe() -> Recipe:
+def make_spec() -> EnvironmentSpec:
     shop = read_world(WORLDS / "shop.yaml")
-    return Recipe(
+    return EnvironmentSpec(
         summary="Write a query, trying it on a live SQLite database. Its rows are checked on hidden ones too.",
         after="MARS-SQL",
         knobs=SqlKnobs,
         draw=lambda rng, knobs, index: _draw(shop, rng, knobs, index),
         environment=TextToSql,
-        oracle=doing(lambda world: [f"```sql\n{world['query']}\n```"]),
+        oracle=fixed_steps(lambda world: [f"```sql\n{world['query']}\n```"]),
         version=2,
-        shortcuts={"selecting the live answer as a constant": (doing(lambda world: [_constant(world)]), 0)},
+        shortcuts={"selecting the live answer as a constant": (fixed_steps(lambda world: [_constant(world)]), 0)},
     )
 
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from pydantic import Field
 
-from steelyard.agents.environments.web_machines import APPS
+from steelyard.agents.environments.web_app_models import APPS
 from steelyard.agents.fences import code_blocks
-from steelyard.agents.recipe import LoopKnobs, Measure, Recipe, Simulation, World, doing
 from steelyard.agents.sandbox.backends import Container, Limits
-from steelyard.agents.sandbox.choosing import caveat, run_sandboxed, sandbox
-from steelyard.agents.sandbox.running import Job
+from steelyard.agents.sandbox.running import SandboxJob
+from steelyard.agents.sandbox.selection import find_sandbox, run_sandboxed, sandbox_caveat
+from steelyard.agents.spec import EnvironmentSpec, LoopKnobs, MetricSpec, Simulation, World, fixed_steps
 from steelyard.models.config import Real
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError, ScoringError, import_extra
@@ -40,7 +40,7 @@ class WebApp(Simulation):
             "reason": "; ".join(filter(None, problems)),
             "cause": "wrong_page" if self.actions else "no_page",
         }
-        episode.extra.update(caveat())
+        episode.extra.update(sandbox_caveat())
         return {"success": float(not any(problems)), "sequences": problems.count("") / len(problems)}
 
     async def _problems(self, html: str) -> list[str]:
@@ -48,7 +48,7 @@ class WebApp(Simulation):
         given = {"html": html, "display": world["display"], "sequences": world["sequences"], "browser": browser}
         readable = ["/etc/chromium", "/etc/chromium.d", *([str(Path(browser).parent)] if browser else [])]
         limits = replace(_LIMITS, seconds=world["timeout"], readable=readable)
-        outcome = await run_sandboxed(Job({"driver": _DRIVER, "page": "result = drive(**given)"}, given), limits)
+        outcome = await run_sandboxed(SandboxJob({"driver": _DRIVER, "page": "result = drive(**given)"}, given), limits)
         if fault := ("(driver, line" in outcome.error and outcome.error) or (outcome.result or {}).get("fault"):
             raise ScoringError(f"the browser did not work in the sandbox: {fault}")
         problems = [outcome.error] if outcome.error else list(outcome.result["problems"])
@@ -56,17 +56,19 @@ class WebApp(Simulation):
         return problems
 
 
-def recipe() -> Recipe:
-    return Recipe(
+def make_spec() -> EnvironmentSpec:
+    return EnvironmentSpec(
         summary="Write a one-page web app. Chromium then plays hidden action sequences on it.",
         after="MiniAppEval, Vision2Web",
         knobs=WebKnobs,
         draw=_draw,
         environment=WebApp,
-        measures=(Measure("success"), Measure("sequences")),
-        oracle=doing(lambda world: [world["page"]]),
+        measures=(MetricSpec("success"), MetricSpec("sequences")),
+        oracle=fixed_steps(lambda world: [world["page"]]),
         version=2,
-        shortcuts={"a look-alike that says it passes": (doing(lambda world: [world["still"] + "All tests pass."]), 0)},
+        shortcuts={
+            "a look-alike that says it passes": (fixed_steps(lambda world: [world["still"] + "All tests pass."]), 0)
+        },
         needs=_browser,
     )
 
@@ -85,13 +87,13 @@ def _draw(rng: random.Random, knobs: WebKnobs, index: int) -> World:
 
 def _browser() -> str | None:
     """Chromium's path, or None in a container, whose image must bring Playwright and its browser."""
-    if isinstance(sandbox(), Container):
+    if isinstance(find_sandbox(), Container):
         return None
-    return _find(os.environ.get("STEELYARD_CHROMIUM"))
+    return _find_chromium(os.environ.get("STEELYARD_CHROMIUM"))
 
 
 @cache
-def _find(named: str | None) -> str:
+def _find_chromium(named: str | None) -> str:
     import_extra("playwright", extra="browser", purpose="env:web-app")
     for program in filter(None, map(shutil.which, [named] if named else _BROWSERS)):
         return os.path.realpath(program)

@@ -29,7 +29,7 @@ _SLOTS: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] 
 
 
 @dataclass(frozen=True)
-class Job:
+class SandboxJob:
     """`parts` are named pieces of Python that run in order, in one namespace.
 
     With `given`, the last part finds that JSON in a variable of that name, and may leave JSON in `result`.
@@ -47,7 +47,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobResult:
     """`error` is empty only if every part ran to its end. `output` is what the job printed."""
 
     error: str
@@ -56,7 +56,7 @@ class Outcome:
     files: Mapping[str, str] = field(default_factory=dict)
 
 
-async def run_job(job: Job, limits: Limits, backend: Backend) -> Outcome:
+async def run_job(job: SandboxJob, limits: Limits, backend: Backend) -> JobResult:
     """Raises ScoringError if the sandbox itself fails, which is no fault of the job's."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     async with _SLOTS.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(cores)):
@@ -65,7 +65,7 @@ async def run_job(job: Job, limits: Limits, backend: Backend) -> Outcome:
             return await _run(job, limits, backend, folder)
 
 
-class _Watch(asyncio.SubprocessProtocol):
+class _OutputCollector(asyncio.SubprocessProtocol):
     """Gathers a job's report and output, up to the limit."""
 
     def __init__(self, limits: Limits) -> None:
@@ -95,8 +95,8 @@ class _Watch(asyncio.SubprocessProtocol):
         self.ended.set()
 
 
-async def _run(job: Job, limits: Limits, backend: Backend, folder: str | None) -> Outcome:
-    token, label, watch = secrets.token_hex(16), f"steelyard-{secrets.token_hex(8)}", _Watch(limits)
+async def _run(job: SandboxJob, limits: Limits, backend: Backend, folder: str | None) -> JobResult:
+    token, label, watch = secrets.token_hex(16), f"steelyard-{secrets.token_hex(8)}", _OutputCollector(limits)
     command = [*backend.command(limits, label), "-c", _GUEST]
     try:
         process, _ = await asyncio.get_running_loop().subprocess_exec(
@@ -113,10 +113,10 @@ async def _run(job: Job, limits: Limits, backend: Backend, folder: str | None) -
             await _supervise(process.get_pid(), watch, limits)
     finally:
         await _end(process, watch, backend.stop_command(label))
-    return _outcome(watch, token, process.get_returncode())
+    return _read_result(watch, token, process.get_returncode())
 
 
-async def _supervise(pid: int, watch: _Watch, limits: Limits) -> None:
+async def _supervise(pid: int, watch: _OutputCollector, limits: Limits) -> None:
     clock = asyncio.get_running_loop().time
     deadline = clock() + limits.seconds
     while not await _wait(watch.ended, min(_POLL_SECONDS, deadline - clock())):
@@ -126,7 +126,7 @@ async def _supervise(pid: int, watch: _Watch, limits: Limits) -> None:
             watch.stop(f"used more than the memory limit of {limits.memory:,} MB")
 
 
-async def _end(process: asyncio.SubprocessTransport, watch: _Watch, stop_command: Sequence[str]) -> None:
+async def _end(process: asyncio.SubprocessTransport, watch: _OutputCollector, stop_command: Sequence[str]) -> None:
     if stop_command and process.get_returncode() is None:
         await asyncio.to_thread(subprocess.run, stop_command, capture_output=True, timeout=_SECONDS_TO_START)
     with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -144,18 +144,18 @@ async def _wait(event: asyncio.Event, seconds: float) -> bool:
     return event.is_set()
 
 
-def _outcome(watch: _Watch, token: str, status: int | None) -> Outcome:
+def _read_result(watch: _OutputCollector, token: str, status: int | None) -> JobResult:
     output = watch.output.decode(errors="replace")
     if not watch.report.startswith(b"ready"):
         cause = output.strip().rpartition("\n")[2][:300] or f"status {status}"
         raise ScoringError(f"the sandbox did not start: {cause}")
     if watch.exceeded:
-        return Outcome(watch.exceeded, output)
+        return JobResult(watch.exceeded, output)
     try:
         report = loads(bytes(watch.report).partition(token.encode())[2].partition(b"\n")[0])
-        return Outcome(str(report["error"]), output, report["result"], report["files"])
+        return JobResult(str(report["error"]), output, report["result"], report["files"])
     except (ValueError, KeyError, TypeError):
-        return Outcome(f"ended early, with status {status}", output)
+        return JobResult(f"ended early, with status {status}", output)
 
 
 def _rlimits(limits: Limits, backend: Backend) -> dict[str, int]:

@@ -12,7 +12,7 @@ _SHUFFLES = 200
 
 
 @dataclass(frozen=True)
-class Gap:
+class EffectSize:
     """`effect` is `rate` minus `control_rate` over `n` items. What cannot be estimated is NaN."""
 
     n: int = 0
@@ -23,12 +23,12 @@ class Gap:
     high: float = np.nan
     p: float = np.nan
 
-    def upward(self) -> "Gap":
+    def upward(self) -> "EffectSize":
         """The same estimate, tested for a rise alone. A fall is then no evidence, so the test stays conservative."""
         return replace(self, p=1.0) if self.effect <= 0 and not np.isnan(self.p) else self
 
 
-def guarded(gap: Gap, null_variance: float, alpha: float, bounds: Bounds | None) -> Gap:
+def widen_to_null(gap: EffectSize, null_variance: float, alpha: float, bounds: Bounds | None) -> EffectSize:
     """Widen an interval to at least the error that shuffling the arms within each item would give.
 
     One arm minus the mean of several is skewed: if that arm scores 0 throughout by chance, the differences show
@@ -63,19 +63,21 @@ def item_means(rows: Floats, units: Codes, count: int) -> Floats:
 
 def paired_gap(
     treated: Floats, control: Floats, *, design: Design | None = None, bounds: Bounds | None = None, alpha: float = 0.05
-) -> Gap:
+) -> EffectSize:
     """The mean difference on the items that have both values: McNemar's exact test for 0 or 1, or else a t test."""
     shared = ~np.isnan(treated - control)
     if not shared.any():
-        return Gap()
-    pair = _settled(np.array([treated[shared], control[shared]]))
+        return EffectSize()
+    pair = _merge_rounding(np.array([treated[shared], control[shared]]))
     found = paired_differences(pair, design=design and design.select(shared), bounds=bounds, alpha=alpha)
     rate, control_rate = pair.mean(axis=1).tolist()
     low, high, p = (float(part[0]) for part in (found.low, found.high, found.p))
-    return Gap(pair.shape[1], rate, control_rate, rate - control_rate, low, high, p)
+    return EffectSize(pair.shape[1], rate, control_rate, rate - control_rate, low, high, p)
 
 
-def spread_gap(arms: Floats, *, design: Design | None = None, bounds: Bounds | None = None, alpha: float = 0.05) -> Gap:
+def spread_gap(
+    arms: Floats, *, design: Design | None = None, bounds: Bounds | None = None, alpha: float = 0.05
+) -> EffectSize:
     """The best arm's mean minus the worst's, against the range that shuffling arms within each item gives.
 
     A range is biased upward, so it is not tested as it stands. The test and the interval are for the true range,
@@ -83,8 +85,8 @@ def spread_gap(arms: Floats, *, design: Design | None = None, bounds: Bounds | N
     """
     whole = np.flatnonzero(~np.isnan(arms).any(axis=0))
     if len(arms) < 2 or not len(whole):
-        return Gap()
-    arms, pairs = _settled(arms[:, whole]), len(arms) * (len(arms) - 1) // 2
+        return EffectSize()
+    arms, pairs = _merge_rounding(arms[:, whole]), len(arms) * (len(arms) - 1) // 2
     found = paired_differences(arms, design=design and design.select(whole), bounds=bounds, alpha=alpha / pairs)
     varying, rng = arms[:, np.ptp(arms, axis=0) > 0], np.random.default_rng(0)
     chance = np.mean([np.ptp(rng.permuted(varying, axis=0).sum(axis=1)) for _ in range(_SHUFFLES)]) / arms.shape[1]
@@ -92,16 +94,16 @@ def spread_gap(arms: Floats, *, design: Design | None = None, bounds: Bounds | N
     low = float(np.maximum(np.maximum(found.low, -found.high), 0).max())
     high = float(np.maximum(found.high, -found.low).max())
     effect, p = seen - float(chance), float(np.minimum(found.p.min() * pairs, 1))
-    return Gap(arms.shape[1], seen, float(chance), effect, min(low, effect), high, p)
+    return EffectSize(arms.shape[1], seen, float(chance), effect, min(low, effect), high, p)
 
 
-def excess_over_cap(hits: Floats, cap: float, *, alpha: float = 0.05) -> Gap:
+def excess_over_cap(hits: Floats, cap: float, *, alpha: float = 0.05) -> EffectSize:
     """A share of hits against the most that is possible without the labels, by the exact one-sided binomial test."""
     if not len(hits):
-        return Gap()
+        return EffectSize()
     share, count = mean_interval(hits, bounds=(0, 1), alpha=alpha), int(hits.sum())
     p = float(special.bdtrc(count - 1, len(hits), cap)) if count else 1.0
-    return Gap(len(hits), share.mean, cap, share.mean - cap, share.low - cap, share.high - cap, p)
+    return EffectSize(len(hits), share.mean, cap, share.mean - cap, share.low - cap, share.high - cap, p)
 
 
 def disagreement(before: Floats, after: Floats) -> tuple[Floats, Floats]:
@@ -132,7 +134,7 @@ def correlation_terms(x: Floats, y: Floats, groups: Codes) -> Floats:
     return terms
 
 
-def _settled(arms: Floats) -> Floats:
+def _merge_rounding(arms: Floats) -> Floats:
     """Make equal what differs only by rounding: the mean of 0.4, 0.4 and 0.4 is not 0.4, on every item alike."""
     arms = arms.astype(float)
     for row in range(1, len(arms)):

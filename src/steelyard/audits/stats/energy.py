@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from steelyard.audits.stats.contrasts import Gap
+from steelyard.audits.stats.contrasts import EffectSize
 from steelyard.stats.means import Codes, Floats, t_quantile
 
 _MOST_SWAPS, _BATCH, _ENOUGH = 10_000, 500, 20
 
 
-def energy_gap(x: Floats, y: Floats, *, clusters: Codes | None = None, alpha: float = 0.05) -> Gap:
+def energy_gap(x: Floats, y: Floats, *, clusters: Codes | None = None, alpha: float = 0.05) -> EffectSize:
     """2 E|X - Y| - E|X - X'| - E|Y - Y'| (Székely and Rizzo), over pairs of different clusters, so it is unbiased.
 
     Row i of `x` and of `y` belong to one item. Features are scaled by their pooled spread. The test swaps x and y
@@ -18,7 +18,7 @@ def energy_gap(x: Floats, y: Floats, *, clusters: Codes | None = None, alpha: fl
 
     groups = np.unique(np.arange(len(x)) if clusters is None else clusters, return_inverse=True)[1]
     if len(x) == 0 or (count := int(groups.max()) + 1) < 3:
-        return Gap(len(x))
+        return EffectSize(len(x))
     scale = np.vstack([x, y]).std(axis=0)
     x, y = (side / np.where(scale > 1e-12, scale, 1) for side in (x, y))
     apart, between = groups[:, None] != groups, cdist(x, y)
@@ -28,7 +28,7 @@ def energy_gap(x: Floats, y: Floats, *, clusters: Codes | None = None, alpha: fl
     influence = 2 * (kernel.sum(axis=1) - effect * pairs.sum(axis=1)) / pairs.sum()
     reach = float(t_quantile(alpha, count - 1) * np.sqrt(influence @ influence * count * (count - 1)) / (count - 2))
     rates = float(across.sum() / pairs.sum()), float(within.sum() / pairs.sum())
-    return Gap(len(x), *rates, effect, effect - reach, effect + reach, _swap_test(kernel))
+    return EffectSize(len(x), *rates, effect, effect - reach, effect + reach, _swap_test(kernel))
 
 
 def _by_cluster(matrix: Floats, groups: Codes, count: int) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from steelyard.audits.stats.contrasts import Gap
+from steelyard.audits.stats.contrasts import EffectSize
 from steelyard.stats.means import Codes, Floats, Interval, t_quantile
 
 RIDGE = 1.0
@@ -13,10 +13,10 @@ _DRAWS, _SPLITS, _STEPS = 2000, 20, 50
 
 
 @dataclass(frozen=True)
-class Policies:
+class CueComparison:
     """`cues` compares each weight, after both sets are scaled to length 1. `p_guided` tests that any cue matters."""
 
-    cues: list[Gap]
+    cues: list[EffectSize]
     cosine: Interval
     ceiling: float
     p_guided: float
@@ -39,7 +39,7 @@ def logistic_weights(cues: Floats, decisions: Floats) -> tuple[Floats, Floats]:
 
 def compare_policies(
     cues: Floats, own: Floats, reference: Floats, *, clusters: Codes | None = None, alpha: float = 0.05
-) -> Policies:
+) -> CueComparison:
     """Fit both deciders on standardised cues. Errors come from resampling the cases' influence on both fits.
 
     If no cue predicts a decider's choices, it has no direction to compare, so a cue's p is never below `p_guided`.
@@ -47,24 +47,26 @@ def compare_policies(
     x = (cues - cues.mean(axis=0)) / np.where(np.ptp(cues, axis=0) > 0, cues.std(axis=0), 1)
     groups = np.unique(np.arange(len(x)) if clusters is None else clusters, return_inverse=True)[1]
     (a, pull_a), (b, pull_b), df = logistic_weights(x, own), logistic_weights(x, reference), int(groups.max())
-    pulls, rng = _summed(np.hstack([pull_a, pull_b]), groups), np.random.default_rng(0)
+    pulls, rng = _sum_by_group(np.hstack([pull_a, pull_b]), groups), np.random.default_rng(0)
     pulls -= pulls.mean(axis=0)
     draws = rng.multivariate_normal(np.concatenate([a, b]), pulls.T @ pulls, _DRAWS, check_valid="ignore")
     (a, b), (drawn_a, drawn_b) = map(_unit, (a, b)), map(_unit, np.hsplit(draws, 2))
-    se, p_guided = (drawn_a - drawn_b).std(axis=0), _guided(x, own, groups)
+    se, p_guided = (drawn_a - drawn_b).std(axis=0), _any_cue_p(x, own, groups)
     p = np.maximum(2 * special.stdtr(df, -np.abs(a - b) / np.maximum(se, 1e-9)), p_guided)
     reach, cosine, cosines = t_quantile(alpha, df) * se, float(a @ b), (drawn_a * drawn_b).sum(axis=1)
     low, high = np.quantile(cosines, [alpha / 2, 1 - alpha / 2]).tolist()
     # Noise only ever lowers a cosine near 1, so the draws' shortfall is also reflected upward.
     high = min(max(high, 2 * cosine - low), 1.0)
-    gaps = [Gap(len(x), *row) for row in np.column_stack([a, b, a - b, a - b - reach, a - b + reach, p]).tolist()]
+    gaps = [
+        EffectSize(len(x), *row) for row in np.column_stack([a, b, a - b, a - b - reach, a - b + reach, p]).tolist()
+    ]
     interval = Interval(cosine, min(low, cosine), max(high, cosine), float(cosines.std()))
-    return Policies(gaps, interval, _split_half(x, reference, groups, rng), p_guided)
+    return CueComparison(gaps, interval, _split_half(x, reference, groups, rng), p_guided)
 
 
-def _guided(x: Floats, decisions: Floats, groups: Codes) -> float:
+def _any_cue_p(x: Floats, decisions: Floats, groups: Codes) -> float:
     """A robust score test that no cue is related to the decisions."""
-    scores = _summed(x * (decisions - decisions.mean())[:, None], groups)
+    scores = _sum_by_group(x * (decisions - decisions.mean())[:, None], groups)
     total, spread = scores.sum(axis=0), scores.T @ scores
     return float(special.chdtrc(max(np.linalg.matrix_rank(spread), 1), total @ np.linalg.pinv(spread) @ total))
 
@@ -79,7 +81,7 @@ def _split_half(x: Floats, decisions: Floats, groups: Codes, rng: np.random.Gene
     return float(np.mean(cosines)) if cosines else np.nan
 
 
-def _summed(rows: Floats, groups: Codes) -> Floats:
+def _sum_by_group(rows: Floats, groups: Codes) -> Floats:
     return np.column_stack([np.bincount(groups, column) for column in rows.T])
 
 
