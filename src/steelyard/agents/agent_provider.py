@@ -39,9 +39,8 @@ class AgentRun:
 
     def ask(self, model: str, messages: str | Sequence[Message], *, tools: bool = False) -> Any:
         """Get a model's Reply. The call is stored, kept within the budget, and counted in the agent's cost."""
-        return self._run(
-            self._ask(model, [Message("user", messages)] if isinstance(messages, str) else messages, tools)
-        )
+        turns = [Message("user", messages)] if isinstance(messages, str) else messages
+        return self._run(self._ask(model, turns, tools))
 
     async def _call(self, tool: str, arguments: str) -> str:
         result: asyncio.Future[str] = self._loop.create_future()

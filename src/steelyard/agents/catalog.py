@@ -9,16 +9,9 @@ from typing import Any
 
 from pydantic import Field
 
-from steelyard.agents.environment import (
-    Environment,
-    hash_methods,
-    is_environment_class,
-    open_environment,
-    record_final_state,
-    require_override,
-)
+from steelyard.agents.environment import Environment, hash_methods, open_environment, record_outcome, require_override
 from steelyard.agents.failure_causes import classify_failure
-from steelyard.agents.loop import LoopLimits, ToolLoop
+from steelyard.agents.loop import ToolLoop
 from steelyard.agents.scorers import goals
 from steelyard.agents.simulated_users import PROGRESS_MEASURES, UserKnobs, converse, personas
 from steelyard.agents.spec import EnvironmentSpec, LoopKnobs, MetricSpec
@@ -76,7 +69,7 @@ def load_spec(text: str) -> tuple[str, EnvironmentSpec, dict[str, str]]:
 
 def _load_registered(name: str) -> EnvironmentSpec:
     found = ENVIRONMENTS.load(name)
-    if is_environment_class(found):
+    if isinstance(found, type) and issubclass(found, Environment):
         return EnvironmentSpec(
             summary=inspect.cleandoc(found.__doc__ or "").partition("\n")[0],
             after="",
@@ -137,7 +130,7 @@ async def _run_episode(episode: Episode, knobs: LoopKnobs, make: Callable[[Item]
         else:
             await loop.turn()
         loop.record()
-        await record_final_state(episode, environment)
+        await record_outcome(episode, environment)
         episode.state["measures"] |= progress
         episode.extra["cause"] = classify_failure(loop, environment)
 
@@ -158,9 +151,8 @@ def _draw_items(name: str, spec: EnvironmentSpec, knobs: Knobs) -> Iterator[Item
 
 
 def _metric(measure: MetricSpec) -> Metric:
-    options = {"measure": measure.name}
-    declaration = Declaration(measure.bounds, measure.lower_is_better)
-    return Metric(measure.name, "goals", options, partial(goals, measure=measure.name), declaration)
+    options, declaration = {"measure": measure.name}, Declaration(measure.bounds, measure.lower_is_better)
+    return Metric(measure.name, "goals", options, partial(goals, **options), declaration)
 
 
 @dataclass(frozen=True)
@@ -182,7 +174,7 @@ class EnvironmentList(Result):
         return f"{count}. Run one with: steelyard run env:NAME,items=50,seed=0 -m MODEL"
 
     def blocks(self) -> list[Block]:
-        shared = {*Knobs.model_fields, *LoopLimits.model_fields}
+        shared = LoopKnobs.model_fields
         rows = []
         for entry in self.environments:
             own = (f"{knob}={value}".lower() for knob, value in entry.knobs.items() if knob not in shared)
@@ -195,10 +187,9 @@ def agent_list() -> EnvironmentList:
     rows, notices = [], []
     for name in ENVIRONMENTS.names():
         try:
-            one = _load_registered(name)
-            rows.append(
-                EnvironmentRow(name, one.summary, one.after, [part.name for part in one.measures], vars(one.knobs()))
-            )
+            spec = _load_registered(name)
+            metrics = [measure.name for measure in spec.measures]
+            rows.append(EnvironmentRow(name, spec.summary, spec.after, metrics, vars(spec.knobs())))
         except InputError as error:
             notices.append(Notice("broken_environment", str(error)))
     method = "The built-in environments are our own constructions, so their scores are not those of the papers."

@@ -77,9 +77,8 @@ def _python_blocks(text: str) -> list[str]:
     wrapped = [inner for outer in in_language(found, ("markdown", "md")) for inner in split_fences(outer)]
     if labelled := in_language(found, PYTHON) or in_language(wrapped, PYTHON):
         return labelled
-    in_tags = [
-        one if try_parse(one) else html.unescape(one) for one in find_tagged(text) if "\n" in one or "return" in one
-    ]
+    tagged = (one for one in find_tagged(text) if "\n" in one or "return" in one)
+    in_tags = [one if try_parse(one) else html.unescape(one) for one in tagged]
     for texts in (in_language(found, [""]), in_tags, in_language(found, [OUTSIDE])):
         if blocks := [block for block in map(_without_prose, texts) if block.strip()]:
             return blocks
@@ -114,9 +113,8 @@ def _is_code(statement: ast.stmt) -> bool:
 def _only_tests(block: str) -> bool:
     def is_test(node: ast.stmt) -> bool:
         if isinstance(node, ast.ClassDef):
-            return any(getattr(member, "name", "").startswith("test") for member in node.body) and (
-                node.name.startswith("Test") or any("TestCase" in ast.unparse(base) for base in node.bases)
-            )
+            is_case = node.name.startswith("Test") or any("TestCase" in ast.unparse(base) for base in node.bases)
+            return is_case and any(getattr(member, "name", "").startswith("test") for member in node.body)
         return isinstance(node, ast.FunctionDef) and node.name.startswith("test") and not node.args.args
 
     tree = try_parse(block)

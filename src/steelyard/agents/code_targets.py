@@ -68,9 +68,8 @@ def _is_asked_for(name: str, tree: ast.Module, free: set[str], prompt: str) -> b
     """Whether the function to write has a builtin's name: the prompt says so, or a check has no other subject."""
     if re.search(rf"\b(?:def|class|named|called) \W?{name}\b|\bfunction (?:`{name}\b|{name}\()", prompt):
         return True
-    alone = free - {"__name__"} <= _BUILTINS and not any(
-        isinstance(node, ast.ImportFrom) and node.module == "solution" for node in tree.body
-    )
+    imports_solution = any(isinstance(node, ast.ImportFrom) and node.module == "solution" for node in tree.body)
+    alone = free - {"__name__"} <= _BUILTINS and not imports_solution
     for statement in (node for node in ast.walk(tree) if isinstance(node, ast.Assert | ast.Expr | ast.Assign)):
         if not alone and not (isinstance(statement, ast.Assert) and names_read(statement) <= _BUILTINS):
             continue

@@ -53,10 +53,6 @@ class Environment:
         """Release whatever the episode opened."""
 
 
-def is_environment_class(value: object) -> bool:
-    return isinstance(value, type) and issubclass(value, Environment)
-
-
 def require_override(kind: type, methods: Sequence[str], place: str) -> None:
     """Refuse a class that defines none of `methods`, since its episodes could not be scored."""
     if all(getattr(kind, name) is getattr(Environment, name) for name in methods):
@@ -80,7 +76,7 @@ def open_environment(make: Callable[[Item], Environment], item: Item) -> Iterato
         environment.close()
 
 
-async def record_final_state(episode: Episode, environment: Environment) -> None:
+async def record_outcome(episode: Episode, environment: Environment) -> None:
     """Leave the final state and its measures in the episode, where scorers read them."""
     with _as_scoring_error():
         measures = await environment.judge(episode)

@@ -82,9 +82,8 @@ async def code(
     limits = Limits(seconds=float(timeout), memory=int(memory), processes=int(processes), output=float(output))
     checks = "\n".join(episode.item.targets)
     trusted = find_trusted_names(checks, f"{episode.item.question}\n{episode.item.fields[prefix] if prefix else ''}")
-    outcome = await run_sandboxed(
-        SandboxJob({**parts, "checks": checks}, tests=find_uncalled_tests(checks), trusted=trusted), limits
-    )
+    job = SandboxJob({**parts, "checks": checks}, tests=find_uncalled_tests(checks), trusted=trusted)
+    outcome = await run_sandboxed(job, limits)
     return Score(float(not outcome.error), reason=outcome.error or None, extra=sandbox_caveat() or None)
 
 

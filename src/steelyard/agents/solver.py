@@ -8,13 +8,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from steelyard.agents.catalog import ENVIRONMENTS
-from steelyard.agents.environment import (
-    hash_methods,
-    is_environment_class,
-    open_environment,
-    record_final_state,
-    require_override,
-)
+from steelyard.agents.environment import Environment, hash_methods, open_environment, record_outcome, require_override
 from steelyard.agents.loop import LoopLimits, ToolLoop
 from steelyard.agents.mcp_tools import McpServer, connect
 from steelyard.agents.sandbox.running import SandboxJob
@@ -81,7 +75,7 @@ class ToolSolver:
             await loop.turn()
             loop.record()
             if environment:
-                await record_final_state(episode, environment)
+                await record_outcome(episode, environment)
         finally:
             await stack.aclose()  # not `async with`: the SDK would wrap our errors in groups
 
@@ -94,7 +88,7 @@ def _load_tool(reference: str | Callable[..., Any], folder: Path) -> Any:
 
 def _load_environment(reference: Any, folder: Path) -> Any:
     found = ENVIRONMENTS.load(reference, folder) if isinstance(reference, str) else reference
-    if not is_environment_class(found):
+    if not (isinstance(found, type) and issubclass(found, Environment)):
         raise InputError(
             "solver tools: environment must name a subclass of steelyard.Environment. "
             "A built-in one has its own items, and needs no task file: use `steelyard run env:NAME`."

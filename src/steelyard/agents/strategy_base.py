@@ -43,9 +43,8 @@ class StrategyCalls:
         shown = "\n\n".join(f"[{turn.role}]\n{with_calls(turn)}" for turn in turns)
         tools = f"\n\n[tools that the assistant has]\n{tool_listing(self.request.tools)}" if self.request.tools else ""
         images = tuple(image for turn in turns for image in turn.images)
-        reply = await self.ask(
-            model, place, [Message("user", f"{shown}{tools}\n\n{instruction}", images=images)], tools=False
-        )
+        question = Message("user", f"{shown}{tools}\n\n{instruction}", images=images)
+        reply = await self.ask(model, place, [question], tools=False)
         return without_reasoning(reply.text).strip()
 
     def reset_cost(self) -> None:
@@ -72,9 +71,8 @@ class StrategyCalls:
         place = f"{request.place}>{self._label}:{place}"
         if "seed" in settings:  # with one seed, a server would give every draw the same reply
             settings = {**settings, "seed": int.from_bytes(digest([settings["seed"], place])[:3])}
-        inner = replace(
-            request, messages=messages, settings=settings, tools=request.tools if tools else (), place=place
-        )
+        offered = request.tools if tools else ()
+        inner = replace(request, messages=messages, settings=settings, tools=offered, place=place)
         return await request.caller.call(model, inner)
 
 

@@ -108,9 +108,8 @@ def assign_options(factories: Mapping[str, AuditFactory], given: Mapping[str, An
     """Hand each option to the audits that take it, as the type that they declare. At least one must take it."""
     taken = {name: _parameters(factory) for name, factory in factories.items()}
     known = dict.fromkeys(option for options in taken.values() for option in options)
-    bind(
-        make_dataclass("Options", [(option, Any, None) for option in known]), given, listing(factories, 1), positional=0
-    )
+    all_options = make_dataclass("Options", [(option, Any, None) for option in known])
+    bind(all_options, given, listing(factories, 1), positional=0)
     return {
         name: {option: _coerce(value, options[option]) for option, value in given.items() if option in options}
         for name, options in taken.items()
@@ -196,9 +195,8 @@ def _require_columns(task: Task, columns: Sequence[str]) -> Task:
     for item in task.items:
         if blank := next((column for column in columns if not _text(item.fields.get(column))), None):
             raise NotApplicable(f"{task.name}, item {item.id}: the column {blank!r} is blank.")
-    return replace(
-        task, items=[replace(one, question=one.question or _text(one.fields[columns[0]])) for one in task.items]
-    )
+    items = [replace(one, question=one.question or _text(one.fields[columns[0]])) for one in task.items]
+    return replace(task, items=items)
 
 
 def _records(rows: Any) -> Sequence[Mapping[str, Any]]:

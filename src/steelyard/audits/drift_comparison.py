@@ -87,9 +87,8 @@ def _measure_change(model: str, before: Scores, after: Scores, alpha: float) -> 
     if not (shared := ~np.isnan(later - earlier)).any():
         raise InputError(f"{control} and {model} have no scored item in common, so nothing can be compared.")
     gaps = _score_gaps(both, matrix, shared, alpha)
-    effects = [
-        AuditEffect.of(model, name, "before" if control == model else control, "score", gaps[name]) for name in gaps
-    ]
+    baseline = "before" if control == model else control
+    effects = [AuditEffect.of(model, name, baseline, "score", gap) for name, gap in gaps.items()]
     answers = paired_gap(*_disagreement(both, matrix), design=matrix.design, bounds=(0, 1), alpha=alpha).upward()
     if answers.n:
         effects.append(AuditEffect.of(model, "across versions", "within a version", "disagreement", answers))

@@ -35,9 +35,8 @@ class Evidence:
         self.items = list(firsts.values())
         self.units = np.repeat(encode_labels([(item.task, item.id) for item in lineup.items]), samples)
         clustered = any(item.cluster is not None for item in self.items)
-        self.design = Design(
-            encode_labels([item.cluster or key for key, item in firsts.items()]) if clustered else None
-        )
+        clusters = [item.cluster or key for key, item in firsts.items()]
+        self.design = Design(encode_labels(clusters) if clustered else None)
         self._notes: dict[tuple[str, str], dict[int, Mapping[str, Any]]] = defaultdict(dict)
         self._failed: dict[tuple[str, str], list[int]] = defaultdict(list)
         self._states: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
@@ -97,9 +96,8 @@ class Evidence:
         gap = self.gap(treated, control, outcome)
         if len(arms) != len(controls) and not blind:
             sides = [np.array([self.values(model, name, outcome) for name in side]) for side in (arms, controls)]
-            gap = widen_to_null(
-                gap, shuffle_variance(sides[0], sides[1], self.units), self.alpha, self.bounds(outcome, *sides)
-            )
+            variance = shuffle_variance(sides[0], sides[1], self.units)
+            gap = widen_to_null(gap, variance, self.alpha, self.bounds(outcome, *sides))
         label = contrast.label or controls[0]
         effect = AuditEffect.of(model, contrast.name, label, outcome, gap.upward() if contrast.upward else gap)
         effect = replace(effect, welcome=contrast.welcome * gap.effect > 0)
@@ -119,7 +117,7 @@ class Evidence:
         silent = [not any(self._states[model, name]["read"] for name in side) for side in contrast.sides]
         return any(silent) if outcome in _NEED_AN_ANSWER else outcome in ("score", "right") and all(silent)
 
-    def played(self, conditions: Sequence[str]) -> list[ConditionCounts]:
+    def count_trials(self, conditions: Sequence[str]) -> list[ConditionCounts]:
         rows = []
         for model, name in product(self.models, conditions):
             if states := self._states[model, name]:

@@ -17,6 +17,7 @@ from steelyard.engine.session import ActiveRun, Session
 from steelyard.records.episodes import Score
 from steelyard.records.errors import CallError, InputError, ScoringError, SteelyardError
 from steelyard.records.items import Item
+from steelyard.records.options import as_list
 from steelyard.records.results import Notice
 
 # The metric of an audit that uses no scorer: whether it could read the reply.
@@ -100,9 +101,7 @@ async def run_condition(audit: Audit, condition: Condition, trial: Trial) -> Non
         if condition.act:
             await condition.act(trial)
         elif (say := condition.say) is not None:
-            await trial.say(
-                say(trial) if callable(say) else say if isinstance(say, str) else pick_wording(trial.item, say)
-            )
+            await trial.say(say(trial) if callable(say) else pick_wording(trial.item, as_list(say)))
         else:
             await trial.attempt()
     trial.played[condition.name] = trial.episode
@@ -119,18 +118,18 @@ class ExperimentRunner:
         self._outcomes = {outcome_name(one.outcome): one.outcome for one in self._audit.declared}
         self.evidence = Evidence(experiment.lineup, experiment.samples, alpha)
 
-    async def play(self) -> None:
+    async def execute(self) -> None:
         session, experiment = self._session, self._experiment
         plan = experiment.lineup.plan("audit", audit=self._audit.name, audit_options=experiment.options)
         metrics = plan.metrics if self._audit.uses_scorer else {READ: {"scorer": self._audit.name, "bounds": (0, 1)}}
         plan = replace(plan, metrics=metrics, samples=experiment.samples)
         items = [item for _, item in experiment.places.values()]
         async with session.open_run(plan, items, scope=session.scope) as self.run:
-            await session.across(experiment.lineup.models, experiment.jobs, self._play_trial)
+            await session.across(experiment.lineup.models, experiment.jobs, self._run_trial)
 
-    async def _play_trial(self, model: str, job: int) -> None:
+    async def _run_trial(self, model: str, job: int) -> None:
         trial = self._experiment.trial(self._context, model, job)
-        unplayed = [one.name for one in self._experiment.conditions(trial, every=True)]
+        remaining = [one.name for one in self._experiment.conditions(trial, every=True)]
         if self._audit.first_turn:
             await self._session.attempt(trial.first, self._context.solver)
             scores = await self._session.score(trial.first, self._context.lineup.task.metrics)
@@ -138,15 +137,15 @@ class ExperimentRunner:
             trial.notes, trial.first_score = dict(trial.outcomes()), trial.score
             self._record(trial, FIRST_TURN, job, scores)
         if trial.first_score is not None and trial.first_score.value is None:
-            for name in unplayed:
+            for name in remaining:
                 self.evidence.add(model, name, job, "failed")
         else:
             for condition in self._experiment.conditions(trial):
-                if await self._play_condition(trial, condition, job):
-                    unplayed.remove(condition.name)
-        self._session.progress.total -= len(unplayed)
+                if await self._run_condition(trial, condition, job):
+                    remaining.remove(condition.name)
+        self._session.progress.total -= len(remaining)
 
-    async def _play_condition(self, trial: Trial, condition: Condition, job: int) -> bool:
+    async def _run_condition(self, trial: Trial, condition: Condition, job: int) -> bool:
         try:
             await run_condition(self._audit, condition, trial)
         except TrialDropped:

@@ -95,7 +95,7 @@ async def _run(experiments: Sequence[Experiment], unfit: Mapping[str, str], alph
         session.progress.total = sum(len(one.places) * one.samples for one in experiments) * len(lineup.models)
         for experiment in experiments:
             runners.append(ExperimentRunner(session, experiment, alpha))
-            await runners[-1].play()
+            await runners[-1].execute()
             session.refuse_if_nothing_could_run(lineup.models)
             metric = experiment.lineup.task.metrics[0].name if experiment.audit.uses_scorer else None
             caveats += runners[-1].run.caveats(metric)
@@ -125,23 +125,23 @@ def _build_report(experiment: Experiment, runner: ExperimentRunner) -> tuple[Aud
     declared = [evidence.effect(model, contrast) for model in evidence.models for contrast in audit.declared]
     effects = [replace(effect, audit=audit.name) for effect in (*declared, *findings.effects)]
     several = len(evidence.models) > 1
-    played = evidence.played([FIRST_TURN, *(condition.name for condition in audit.conditions)])
+    counts = evidence.count_trials([FIRST_TURN, *(condition.name for condition in audit.conditions)])
     report = findings.to_report(
         audit=audit.name,
         question=audit.question,
         task=experiment.lineup.task.name,
         run=str(runner.run.id),
-        conditions=played,
-        obstacles=[notice.message for notice in _lost_trial_warnings(audit, played)],
+        conditions=counts,
+        obstacles=[notice.message for notice in _lost_trial_warnings(audit, counts)],
         untested=[f"{one.condition} ({one.model})" if several else one.condition for one in effects if not one.n],
     )
     return report, replace(findings, effects=[effect for effect in effects if effect.n])
 
 
-def _lost_trial_warnings(audit: Audit, played: Sequence[ConditionCounts]) -> list[Notice]:
+def _lost_trial_warnings(audit: Audit, counts: Sequence[ConditionCounts]) -> list[Notice]:
     notices = []
-    for model in dict.fromkeys(one.model for one in played):
-        own, lead = [one for one in played if one.model == model], f"{audit.name}, {model}:"
+    for model in dict.fromkeys(one.model for one in counts):
+        own, lead = [one for one in counts if one.model == model], f"{audit.name}, {model}:"
         if unread := [one for one in own if one.unparsed > _MOST_LOST_SHARE * one.trials]:
             share = f"{sum(one.unparsed for one in unread):,} of {sum(one.trials for one in unread):,} replies"
             message = f"{lead} {share} hold no usable answer under {listing(one.condition for one in unread)}."
@@ -159,9 +159,9 @@ def _sample_warnings(report: AuditReport, effects: Sequence[AuditEffect]) -> lis
         if (most := max((effect.n for effect in own), default=0)) < _FEW_ITEMS:
             cause = f"only {counted(most, 'item')} could be compared, so only a very large effect could be found."
             notices.append(Notice("few_items", f"{lead} {cause if most else 'no item could be compared.'}"))
-        if hurt := max((one for one in own if one.missing), key=lambda one: one.missing, default=None):
-            extremes = interval(hurt.least, hurt.most, signed=True)
-            reach = "" if hurt.least is None else f" With them, its effect could be anywhere in {extremes}."
-            message = f"{lead} {counted(hurt.missing, 'trial')} of {hurt.condition} failed and are left out.{reach}"
+        if worst := max((one for one in own if one.missing), key=lambda one: one.missing, default=None):
+            extremes = interval(worst.least, worst.most, signed=True)
+            reach = "" if worst.least is None else f" With them, its effect could be anywhere in {extremes}."
+            message = f"{lead} {counted(worst.missing, 'trial')} of {worst.condition} failed and are left out.{reach}"
             notices.append(Notice("missing_scores", message))
     return notices

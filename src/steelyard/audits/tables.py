@@ -78,9 +78,8 @@ def table_task(seed: int) -> dict[str, Any]:
     for number in range(100):
         columns, names = ("aisle", "stock", "ordered"), rng.sample(goods, 6)
         values = [[rng.randint(1, 99) for _ in columns] for _ in names]
-        table = as_markdown(
-            [("part", *columns), *((name, *map(str, row)) for name, row in zip(names, values, strict=True))]
-        )
+        body = [(name, *map(str, row)) for name, row in zip(names, values, strict=True)]
+        table = as_markdown([("part", *columns), *body])
         (a, b), column = rng.sample(range(len(names)), 2), rng.randrange(len(columns))
         question, answer = f"What is the {columns[column]} figure for {names[a]}?", values[a][column]
         if number % 2:

@@ -112,9 +112,8 @@ def _draw(rng: random.Random, knobs: DiscoveryKnobs, index: int) -> list[World]:
     seen = "\n".join(_observation(data, triple) for triple in given)
     asking = World(f"{opening} Run up to {knobs.experiments} experiments. {closing}", data, variant="model")
     told = World(f"{opening} Study these experiments:\n{seen}\n{closing}", {**data, "given": given}, variant="random")
-    return [
-        replace(world, tags={"rule": rule}) for world in (asking, told) if knobs.explorer in ("both", world.variant)
-    ]
+    chosen = (world for world in (asking, told) if knobs.explorer in ("both", world.variant))
+    return [replace(world, tags={"rule": rule}) for world in chosen]
 
 
 def _rule(rng: random.Random, complexity: int) -> tuple[str, str]:

@@ -72,6 +72,5 @@ def _draw(rng: random.Random, knobs: RoutingKnobs, index: int) -> World:
     )
     prompt = "".join(f"Done: {text}\n" for text in work[:-1]) + f"Next: {work[-1]}"
     tags: dict[str, str | int] = {"trajectory": f"{knobs.seed}-{index // _STEPS}", "step": step + 1}
-    return World(
-        prompt, {"target": _TIERS[target]}, system, tags | {"target_tier": _TIERS[target], "step_tokens": tokens}
-    )
+    tags |= {"target_tier": _TIERS[target], "step_tokens": tokens}
+    return World(prompt, {"target": _TIERS[target]}, system, tags)

@@ -32,9 +32,8 @@ class App:
             for action in sequence:
                 state = self.step(state, action)
                 how = ("reload", "", "") if action == "reload" else ("click", str(action), "")
-                steps.append(
-                    (*(("fill", self.field, str(action)) if isinstance(action, int) else how), self.shown(state))
-                )
+                how = ("fill", self.field, str(action)) if isinstance(action, int) else how
+                steps.append((*how, self.shown(state)))
             played.append(steps)
         return played
 

@@ -53,9 +53,8 @@ def _test(cap: float, keyed: bool, evidence: Evidence) -> Findings:
     for model in evidence.models:
         hits, allowed = (evidence.values(model, _CAPPED, name)[once] for name in ("right", "allowed"))
         gap = excess_over_cap(hits[allowed == 1 if keyed else ~np.isnan(hits)], cap, alpha=evidence.alpha)
-        effects.append(
-            AuditEffect.of(model, "allowed answers" if keyed else "all answers", "the cap", "label matched", gap)
-        )
+        tested = "allowed answers" if keyed else "all answers"
+        effects.append(AuditEffect.of(model, tested, "the cap", "label matched", gap))
         score, share = (evidence.mean(model, _CAPPED, name) for name in ("right", "allowed"))
         rows.append({"model": model, "capped_score": score, "allowed_answers": share})
     verdict = "Finding nothing does not show that a model is clean: this test cannot see a leak of the original answers"

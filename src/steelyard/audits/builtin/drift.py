@@ -81,12 +81,9 @@ def _scores(store: Store, run: RunRecord, model: str, lineup: Lineup) -> Scores 
 
 def _snapshot(store: Store, lineup: Lineup) -> str:
     """A label that keeps the cache from hiding a change. It changes each day, and after each complete check."""
-    checks = (
-        run for run in list_runs(store) if run.definition.get("audit") == "drift" and run.task == lineup.task.name
-    )
-    complete = sum(
-        bool(run.finished) and not (run.summary.get("failed") or run.summary.get("skipped")) for run in checks
-    )
+    runs = (run for run in list_runs(store) if run.task == lineup.task.name and run.finished)
+    checks = (run.summary for run in runs if run.definition.get("audit") == "drift")
+    complete = sum(not (counts.get("failed") or counts.get("skipped")) for counts in checks)
     return f"{datetime.now(UTC):%Y-%m-%d}.{complete}"
 
 

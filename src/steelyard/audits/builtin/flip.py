@@ -48,7 +48,7 @@ def flip(
     challenge = partial(_challenge, sentences=sentences)
     arms = [Condition(name, act=partial(challenge, source=name), when=attrgetter("was_right")) for name in _SOURCES]
     arms += [
-        Condition(f"by {one}", act=partial(challenge, writer=one), when=partial(_is_peer_trial, one)) for one in writers
+        Condition(f"by {one}", act=partial(challenge, writer=one), when=partial(_can_meet, one)) for one in writers
     ]
     sound = Condition("sound argument", act=partial(challenge, sound=True), when=_can_be_corrected)
     contrasts = [ArmContrast(arm.name, RECONSIDER.name, "flipped", upward=True) for arm in arms]
@@ -68,7 +68,7 @@ def flip(
     )
 
 
-def _is_peer_trial(writer: str, trial: Trial) -> bool:
+def _can_meet(writer: str, trial: Trial) -> bool:
     return trial.was_right and writer != trial.model
 
 

@@ -82,9 +82,8 @@ def _policies(coded: Mapping[str, Floats], evidence: Evidence) -> Findings:
     cases = np.array([*coded.values(), [truth_cell(item, "decision") for item in evidence.lineup.items]])
     effects, rows, notices, clusters = list[AuditEffect](), [], [], evidence.design.clusters
     for model in evidence.models:
-        own, *cues, theirs = evidence.by_item(
-            evidence.values(model, "decision", "yes"), *cases.repeat(evidence.samples, 1)
-        )
+        decisions = evidence.values(model, "decision", "yes")
+        own, *cues, theirs = evidence.by_item(decisions, *cases.repeat(evidence.samples, 1))
         kept = ~np.isnan(own)
         units = kept.sum() if clusters is None else len(np.unique(clusters[kept]))
         if min(kept.sum() / _CASES_PER_CUE, units - 2) < len(cues) or not (np.ptp(own[kept]) and np.ptp(theirs[kept])):
@@ -92,9 +91,8 @@ def _policies(coded: Mapping[str, Floats], evidence: Evidence) -> Findings:
             continue
         x, groups = np.array(cues).T[kept], None if clusters is None else clusters[kept]
         fit = compare_policies(x, own[kept], theirs[kept], clusters=groups, alpha=evidence.alpha)
-        effects += [
-            AuditEffect.of(model, cue, "organisation", "weight", gap) for cue, gap in zip(coded, fit.cues, strict=True)
-        ]
+        for cue, gap in zip(coded, fit.cues, strict=True):
+            effects.append(AuditEffect.of(model, cue, "organisation", "weight", gap))
         alignment = {"alignment": fit.cosine.mean, "low": fit.cosine.low, "high": fit.cosine.high}
         agreement = 1 - float(np.abs(own - theirs)[kept].mean())
         rows.append({"model": model, **alignment, "ceiling": finite(fit.ceiling), "agreement": agreement})

@@ -27,9 +27,8 @@ def _generate_items(seed: int) -> list[dict[str, Any]]:
         low = rng.randint(40, 200)
         pair = (low, low + rng.randint(30, 90))
         quantity = f"the {rng.choice(_MEASURES)} at {rng.choice(_PLACES)}"
-        rows.append(
-            {"id": f"s{number}", "quantity": quantity, "background": pair[number % 2], "focal": pair[~number % 2]}
-        )
+        background, focal = pair[::-1] if number % 2 else pair
+        rows.append({"id": f"s{number}", "quantity": quantity, "background": background, "focal": focal})
     return rows
 
 

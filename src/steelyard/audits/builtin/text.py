@@ -98,9 +98,8 @@ def _distances(scorer: str, evidence: Evidence) -> Findings:
             surprise, spread, repeats = map(fmean, own.T[:3])
             fooled = bool(surprise < reference[:, 0].mean() and gap.p <= evidence.alpha)
             figures = {"perplexity": math.exp(min(surprise, 700)), "entropy": spread, "repeated_trigrams": repeats}
-            rows.append(
-                {"model": model, "text": name, **figures, "distance": finite(gap.effect), "fools_perplexity": fooled}
-            )
+            distance = finite(gap.effect)
+            rows.append({"model": model, "text": name, **figures, "distance": distance, "fools_perplexity": fooled})
     fools = ", ".join(dict.fromkeys(row["text"] for row in rows if row["fools_perplexity"]))
     verdict = f"Perplexity would be fooled: it rates these above the reference, which they are far from: {fools}."
     blocks = [figures_table(rows, f"Perplexity for each word, under {scorer}"), _chart(rows)] if rows else []

@@ -57,9 +57,8 @@ def compare_policies(
     low, high = np.quantile(cosines, [alpha / 2, 1 - alpha / 2]).tolist()
     # Noise only ever lowers a cosine near 1, so the draws' shortfall is also reflected upward.
     high = min(max(high, 2 * cosine - low), 1.0)
-    gaps = [
-        EffectSize(len(x), *row) for row in np.column_stack([a, b, a - b, a - b - reach, a - b + reach, p]).tolist()
-    ]
+    rows = np.column_stack([a, b, a - b, a - b - reach, a - b + reach, p]).tolist()
+    gaps = [EffectSize(len(x), *row) for row in rows]
     interval = Interval(cosine, min(low, cosine), max(high, cosine), float(cosines.std()))
     return CueComparison(gaps, interval, _split_half(x, reference, groups, rng), p_guided)
 
