@@ -21,7 +21,7 @@ def test_one_arm_against_many_keeps_its_error_rate_where_a_t_test_does_not():
         gap = contrasts.paired_gap(arms[0], arms[1:].mean(axis=0), bounds=(0, 1))
         variance = contrasts.shuffle_variance(arms[:1], arms[1:], np.arange(30))
         plain.append(stats.ttest_rel(arms[0], arms[1:].mean(axis=0)).pvalue < 0.005)
-        guarded.append(contrasts.guarded(gap, variance, 0.05, (0, 1)).p < 0.005)
+        guarded.append(contrasts.widen_to_null(gap, variance, 0.05, (0, 1)).p < 0.005)
     assert not at_most(plain, 0.005) and at_most(guarded, 0.005)
 
 

@@ -152,7 +152,7 @@ def _draw_items(name: str, spec: EnvironmentSpec, knobs: Knobs) -> Iterator[Item
 
 def _metric(measure: MetricSpec) -> Metric:
     options, declaration = {"measure": measure.name}, Declaration(measure.bounds, measure.lower_is_better)
-    return Metric(measure.name, "goals", options, partial(goals, **options), declaration)
+    return Metric(measure.name, "goals", options, partial(goals, measure=measure.name), declaration)
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -57,8 +58,8 @@ def draft(
     folder
         The folder for the worlds that are kept.
     """
-    given = dict(keywords(options), count=count, repairs=repairs, folder=folder)
-    return emit(lambda: steelyard.agent_draft(topic, model, **given), output)
+    run = partial(steelyard.agent_draft, topic, model, count=count, repairs=repairs, folder=folder, **keywords(options))
+    return emit(run, output)
 
 
 @app.command
