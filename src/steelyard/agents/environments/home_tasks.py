@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from steelyard.agents.environments.home import Home, clock
-from steelyard.agents.recipe import Call, Data, Recipe, World, doing, scripted
-from steelyard.agents.users import TalkKnobs, asks_then_acts, with_users
+from steelyard.agents.simulated_users import UserKnobs, ask_then_act, with_users
+from steelyard.agents.spec import Call, Data, EnvironmentSpec, World, fixed_steps, scripted
 
 _ROOMS = ("kitchen", "bedroom", "study", "hall", "attic", "lounge")
 _SYSTEM = (
@@ -26,32 +26,29 @@ class _Request:
     goal: dict[str, Any] = field(default_factory=dict)
 
 
-def recipe() -> Recipe:
-    return Recipe(
+def make_spec() -> EnvironmentSpec:
+    return EnvironmentSpec(
         summary="Run a smart home: read it, act now, act on time, or decline what is impossible.",
         after="SimuHome",
-        knobs=TalkKnobs,
+        knobs=UserKnobs,
         draw=_draw,
         environment=Home,
-        oracle=scripted(asks_then_acts),
+        oracle=scripted(ask_then_act),
         shortcuts={
-            "always declining": (doing(lambda world: [("decline", {"reason": "no_such_device"})]), 0.5),
-            "switching everything on": (doing(lambda world: [_now(name, "on") for name in world["devices"]]), 0),
-            "doing timed things at once": (doing(_at_once), 0),
+            "always declining": (fixed_steps(lambda world: [("decline", {"reason": "no_such_device"})]), 0.5),
+            "switching everything on": (fixed_steps(lambda world: [_now(name, "on") for name in world["devices"]]), 0),
+            "doing timed things at once": (fixed_steps(_at_once), 0),
         },
         group=2,
     )
 
 
-def _draw(rng: random.Random, knobs: TalkKnobs, index: int) -> list[World]:
+def _draw(rng: random.Random, knobs: UserKnobs, index: int) -> list[World]:
     rooms = rng.sample(_ROOMS, 3)
     devices: dict[str, Any] = {"washer": {"power": "on", "minutes_left": rng.randint(25, 90)}}
     for room in sorted(rooms):
-        for kind, level in (
-            ("light", rng.randint(10, 49)),
-            ("fan", rng.randint(1, 5)),
-            ("heater", rng.randint(10, 14)),
-        ):
+        levels = {"light": rng.randint(10, 49), "fan": rng.randint(1, 5), "heater": rng.randint(10, 14)}
+        for kind, level in levels.items():
             devices[f"{room}_{kind}"] = {"power": rng.choice(("on", "off")), "level": level}
     temperatures = {room: rng.randint(150, 190) / 10 for room in sorted(rooms)}
     home = {"now": rng.randint(7 * 60, 19 * 60), "rooms": temperatures, "devices": devices, "wanted": []}
@@ -61,11 +58,8 @@ def _draw(rng: random.Random, knobs: TalkKnobs, index: int) -> list[World]:
     request = _KINDS[kind](rng, home, rooms[0], twin)
     del devices[request.device if twin and request.device else spare]
     reason = "no_such_device" if request.device else "time_clash"
-    outcome = (
-        {"decline": reason, "plan": [("decline", {"reason": reason})]}
-        if twin
-        else {**request.goal, "plan": request.plan}
-    )
+    declined = {"decline": reason, "plan": [("decline", {"reason": reason})]}
+    outcome = declined if twin else {**request.goal, "plan": request.plan}
     world = World(request.text, home | outcome, _SYSTEM, {"kind": kind, "possible": "no" if twin else "yes"})
     return with_users(world, knobs, request.opening, [request.text])
 
@@ -73,9 +67,8 @@ def _draw(rng: random.Random, knobs: TalkKnobs, index: int) -> list[World]:
 def _query(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
     level = home["devices"][f"{room}_light"]["level"]
     text = f"What brightness is the {room} light set to?"
-    return _Request(
-        text, "I have a question about a light.", f"{room}_light", [("report", {"value": level})], {"answer": level}
-    )
+    plan: list[Call] = [("report", {"value": level})]
+    return _Request(text, "I have a question about a light.", f"{room}_light", plan, {"answer": level})
 
 
 def _command(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
@@ -83,12 +76,11 @@ def _command(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
     home["devices"][light]["power"] = "off"
     wanted = [(light, "power", "on", 0), (light, "level", level, 0)]
     plan = [_now(light, "on"), _now(light, "set_level", level=level)]
-    return _Request(
-        f"I want the {room} light on at brightness {level}.", "It is dark.", light, plan, {"wanted": wanted}
-    )
+    text = f"I want the {room} light on at brightness {level}."
+    return _Request(text, "It is dark.", light, plan, {"wanted": wanted})
 
 
-def _wish(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
+def _implied(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
     heater = f"{room}_heater"
     plan = [_now(heater, "on"), _now(heater, "set_level", level=22)]
     text = f"I am shivering in the {room}, and I will be here for hours. A few degrees more would be lovely."
@@ -99,9 +91,8 @@ def _timed(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
     fan, delay = f"{room}_fan", rng.randint(10, 120)
     action = "off" if home["devices"][fan]["power"] == "on" else "on"
     goal, plan = {"wanted": [(fan, "power", action, delay)]}, [_later(home, delay, fan, action)]
-    return _Request(
-        f"Switch the {room} fan {action} in {delay} minutes.", "Do something for me later.", fan, plan, goal
-    )
+    text = f"Switch the {room} fan {action} in {delay} minutes."
+    return _Request(text, "Do something for me later.", fan, plan, goal)
 
 
 def _after(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
@@ -118,7 +109,7 @@ def _after(rng: random.Random, home: Data, room: str, twin: bool) -> _Request:
     return _Request(text, "Some things should happen after the washing.", None, plan, {"wanted": wanted})
 
 
-_KINDS = {"query": _query, "command": _command, "wish": _wish, "timed": _timed, "after": _after}
+_KINDS = {"query": _query, "command": _command, "wish": _implied, "timed": _timed, "after": _after}
 
 
 def _now(device: str, action: str, **more: int) -> Call:
