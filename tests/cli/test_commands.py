@@ -1,3 +1,5 @@
+import dataclasses
+import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -6,6 +8,7 @@ import pytest
 
 import steelyard
 from steelyard.cli.app import build_app
+from steelyard.records.options import option_names
 from support.data import sums, table
 
 
@@ -103,3 +106,23 @@ def test_show_prints_every_turn_and_tool_call(cli):
     )
     shown = " ".join(cli("show", "--run", 1).out.split())
     assert 'assistant add({"a": 0, "b": 1000}) tool 1000 assistant Done.' in shown
+
+
+def all_commands(app):
+    yield from filter(None, [app.default_command])
+    for name in (name for name in app if name[0] != "-"):
+        yield from all_commands(app[name])
+
+
+def test_each_flag_that_is_forwarded_is_a_keyword_of_its_function():
+    forwarded = [command for command in all_commands(build_app()) if hasattr(command, "target")]
+    assert forwarded
+    for command in forwarded:
+        function = getattr(steelyard, command.target.split()[0])
+        known = option_names(inspect.signature(function), 0)
+        for name, flag in inspect.signature(command).parameters.items():
+            if flag.kind is flag.KEYWORD_ONLY and name != "OutputOptions":
+                names = (
+                    vars(flag.default) if dataclasses.is_dataclass(flag.default) else [command.renamed.get(name, name)]
+                )
+                assert set(names) <= set(known), command.target

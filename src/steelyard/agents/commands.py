@@ -1,12 +1,12 @@
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
 import steelyard
+from steelyard.cli.forwarding import forwards_to
 from steelyard.cli.output import emit
-from steelyard.cli.parameters import OUTPUT, RUN, SOURCE, Alpha, OutputFlags, RunFlags, SourceFlags, Sources, keywords
+from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFlags, RunFlags, SourceFlags, Sources, keywords
 from steelyard.records.errors import InputError
 from steelyard.records.options import parse_pairs
 
@@ -14,13 +14,14 @@ app = App(name="agent", help="Environments, reliability, ablations and routers f
 
 
 @app.command(name="list")
-def list_(*, output: OutputFlags = OUTPUT) -> int:
+@forwards_to("agent_list")
+def list_() -> None:
     """List the environments and their knobs."""
-    return emit(steelyard.agent_list, output)
 
 
 @app.command
-def check(environment: str, /, *, output: OutputFlags = OUTPUT) -> int:
+@forwards_to("agent_check")
+def check(environment: str, /) -> None:
     """Test an environment with scripts: a known solution must win, and shortcuts must not.
 
     Parameters
@@ -28,10 +29,10 @@ def check(environment: str, /, *, output: OutputFlags = OUTPUT) -> int:
     environment
         A name, module:Class or a world's YAML file, with any knobs, such as shop,items=20.
     """
-    return emit(lambda: steelyard.agent_check(environment), output)
 
 
 @app.command
+@forwards_to("agent_draft", RunFlags)
 def draft(
     topic: str,
     /,
@@ -40,9 +41,7 @@ def draft(
     count: int = 3,
     repairs: int = 2,
     folder: Annotated[Path, Parameter(name=["--output", "-o"])] = Path("worlds"),
-    options: RunFlags = RUN,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Have a model draft database worlds, and keep those that pass their checks.
 
     Parameters
@@ -58,18 +57,13 @@ def draft(
     folder
         The folder for the worlds that are kept.
     """
-    run = partial(steelyard.agent_draft, topic, model, count=count, repairs=repairs, folder=folder, **keywords(options))
-    return emit(run, output)
 
 
 @app.command
+@forwards_to("pass_at_k", SourceFlags)
 def reliability(
-    *sources: Sources,
-    k: Annotated[list[int] | None, Parameter(name=["--k", "-k"])] = None,
-    alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+    *sources: Sources, k: Annotated[list[int] | None, Parameter(name=["--k", "-k"])] = None, alpha: Alpha = 0.05
+) -> None:
     """pass@k and pass^k: can a model ever do an item, and can it every time?
 
     Parameters
@@ -77,15 +71,12 @@ def reliability(
     k
         The number of tries. Repeat it for more. The default is 1, 2, 4 and so on.
     """
-    return emit(lambda: steelyard.pass_at_k(sources, k=k, alpha=alpha, **keywords(options)), output)
 
 
 @app.command
-def failures(
-    *sources: Sources, alpha: Alpha = 0.05, options: SourceFlags = SOURCE, output: OutputFlags = OUTPUT
-) -> int:
+@forwards_to("agent_failures", SourceFlags)
+def failures(*sources: Sources, alpha: Alpha = 0.05) -> None:
     """Group failed episodes by their cause."""
-    return emit(lambda: steelyard.agent_failures(sources, alpha=alpha, **keywords(options)), output)
 
 
 @app.command
@@ -113,13 +104,8 @@ def ablate(
 
 
 @app.command
-def cost(
-    *sources: Sources,
-    baseline: list[str] | None = None,
-    alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+@forwards_to("agent_cost", SourceFlags, baseline="baselines")
+def cost(*sources: Sources, baseline: list[str] | None = None, alpha: Alpha = 0.05) -> None:
     """Compare strategies with plain calls and majority votes at equal cost.
 
     Parameters
@@ -127,8 +113,6 @@ def cost(
     baseline
         A model to compare with. Repeat it for more. The default is every plain model and vote.
     """
-    given = keywords(options)
-    return emit(lambda: steelyard.agent_cost(sources, baselines=baseline or (), alpha=alpha, **given), output)
 
 
 @app.command

@@ -5,14 +5,11 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 import steelyard
-from steelyard.cli.output import emit
+from steelyard.cli.forwarding import forwards_to
 from steelyard.cli.parameters import (
-    OUTPUT,
-    SOURCE,
     SOURCE_AND_RUN,
     Alpha,
     Models,
-    OutputFlags,
     SourceAndRunFlags,
     SourceFlags,
     Sources,
@@ -25,6 +22,7 @@ File = Annotated[Path | None, Parameter(name=["--output", "-o"])]
 
 
 @app.command(sort_key=0)
+@forwards_to("arena_rank", SourceFlags)
 def rank(
     *sources: Sources,
     method: Literal["bt", "dml"] = "bt",
@@ -35,9 +33,7 @@ def rank(
     by: str | None = None,
     seed: int = 0,
     alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """A leaderboard from votes, with intervals that allow for repeated prompts and voters.
 
     Parameters
@@ -57,17 +53,16 @@ def rank(
     seed
         The seed for dml's folds.
     """
-    call = partial(steelyard.arena_rank, method=method, ties=ties, style=style, replies=replies, context=context, by=by)
-    return emit(lambda: call(sources, seed=seed, alpha=alpha, **keywords(options)), output)
 
 
 @app.command(sort_key=1)
-def jury(*sources: Sources, alpha: Alpha = 0.05, options: SourceFlags = SOURCE, output: OutputFlags = OUTPUT) -> int:
+@forwards_to("arena_jury", SourceFlags)
+def jury(*sources: Sources, alpha: Alpha = 0.05) -> None:
     """Learn each judge's reliability with the ranking, without gold labels."""
-    return emit(lambda: steelyard.arena_jury(sources, alpha=alpha, **keywords(options)), output)
 
 
 @app.command(sort_key=2)
+@forwards_to("arena_groups", SourceFlags)
 def groups(
     *sources: Sources,
     by: str = "group",
@@ -75,9 +70,7 @@ def groups(
     divisiveness: bool = False,
     seed: int = 0,
     alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Leaderboards for groups of voters and for a population, and where voters disagree.
 
     Parameters
@@ -91,11 +84,10 @@ def groups(
     seed
         The seed for shuffles and posterior draws.
     """
-    call = partial(steelyard.arena_groups, by=by, population=population, divisiveness=divisiveness, seed=seed)
-    return emit(lambda: call(sources, alpha=alpha, **keywords(options)), output)
 
 
 @app.command(sort_key=3)
+@forwards_to("arena_peers", SourceAndRunFlags, file="output")
 def peers(
     *sources: Sources,
     expert: str | None = None,
@@ -103,9 +95,7 @@ def peers(
     peers: int = 8,
     file: File = None,
     alpha: Alpha = 0.05,
-    options: SourceAndRunFlags = SOURCE_AND_RUN,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Rank existing replies by how informative they are, with no answer key.
 
     Parameters
@@ -119,20 +109,13 @@ def peers(
     file
         Write each item's scores to this file.
     """
-    call = partial(steelyard.arena_peers, expert=expert, family=family or (), peers=peers, output=file)
-    return emit(lambda: call(sources, alpha=alpha, **keywords(options)), output)
 
 
 @app.command(name="next", sort_key=4)
+@forwards_to("arena_next", SourceFlags, file="output")
 def next_pairs(
-    *sources: Sources,
-    budget: int = 100,
-    add: list[str] | None = None,
-    file: File = None,
-    seed: int = 0,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+    *sources: Sources, budget: int = 100, add: list[str] | None = None, file: File = None, seed: int = 0
+) -> None:
     """Choose the pairs to vote on next.
 
     Parameters
@@ -146,8 +129,6 @@ def next_pairs(
     seed
         The seed for drawing pairs and sides.
     """
-    call = partial(steelyard.arena_next, budget=budget, add=add or (), output=file, seed=seed)
-    return emit(lambda: call(sources, **keywords(options)), output)
 
 
 @app.command(sort_key=5)

@@ -1,15 +1,14 @@
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import App, Group, Parameter
 
-import steelyard
 from steelyard.calibration.policies.options import PolicyOptions
-from steelyard.cli.output import emit
-from steelyard.cli.parameters import OUTPUT, RUN, SOURCE, Alpha, OutputFlags, RunFlags, SourceFlags, Sources, keywords
+from steelyard.cli.forwarding import forwards_to
+from steelyard.cli.parameters import Alpha, RunFlags, SourceFlags, Sources
 
 
+@forwards_to("confidence", SourceFlags)
 def confidence(
     *sources: Sources,
     models: Annotated[list[str] | None, Parameter(name=["--model", "-m"])] = None,
@@ -17,9 +16,7 @@ def confidence(
     pass_at: float | None = None,
     seed: int = 0,
     alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Can a model's confidence be trusted?
 
     Parameters
@@ -33,28 +30,23 @@ def confidence(
     seed
         The seed for simulating the calibration error that noise alone gives.
     """
-    compute = partial(steelyard.confidence, sources, models=models, risk=risk, pass_at=pass_at, seed=seed, alpha=alpha)
-    return emit(partial(compute, **keywords(options)), output)
 
 
 policy = App(name="policy", help="Fit and apply rules with a guarantee: abstain, route and more.")
 
 Out = Annotated[Path | None, Parameter(name=["--output", "-o"])]
 PolicyFlags = Annotated[PolicyOptions, Parameter(name="*", group=Group("The policy", sort_key=0))]
-POLICY = PolicyOptions()
 
 
 @policy.command(sort_key=0)
+@forwards_to("policy_fit", PolicyFlags, SourceFlags, file="output")
 def fit(
     kind: Literal["abstain", "recalibrate", "operating-point", "sets", "claims", "route", "cache"],
     /,
     *sources: Sources,
     file: Out = None,
     alpha: float = 0.05,
-    policy: PolicyFlags = POLICY,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Fit a policy on one part of the data, and check it on another.
 
     Parameters
@@ -67,20 +59,11 @@ def fit(
     alpha
         The chance that a guarantee fails, and that an interval misses.
     """
-    compute = partial(steelyard.policy_fit, kind, sources, output=file, alpha=alpha)
-    return emit(partial(compute, **keywords(policy), **keywords(options)), output)
 
 
 @policy.command(sort_key=1)
-def apply(
-    policy: Path,
-    source: str | None = None,
-    /,
-    *,
-    file: Out = None,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+@forwards_to("policy_apply", SourceFlags, file="output")
+def apply(policy: Path, source: str | None = None, /, *, file: Out = None) -> None:
     """Add a saved policy's decisions to new rows.
 
     Parameters
@@ -92,9 +75,9 @@ def apply(
     file
         Write the rows and their decisions to this file, in the format that its name asks for.
     """
-    return emit(lambda: steelyard.policy_apply(policy, source, output=file, **keywords(options)), output)
 
 
+@forwards_to("unlabelled", SourceFlags)
 def unlabelled(
     source: str,
     /,
@@ -104,9 +87,7 @@ def unlabelled(
     threshold: float = 0.5,
     taken_out: bool = False,
     alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Evaluate a detector with only positive and unlabelled examples.
 
     Parameters
@@ -122,10 +103,9 @@ def unlabelled(
     taken_out
         The known positives were found in the pool and taken out of it, not collected separately.
     """
-    compute = partial(steelyard.unlabelled, source, prior=prior, label=label, threshold=threshold, taken_out=taken_out)
-    return emit(partial(compute, alpha=alpha, **keywords(options)), output)
 
 
+@forwards_to("probe", RunFlags, file="output")
 def probe(
     task: str,
     /,
@@ -135,9 +115,7 @@ def probe(
     pass_at: float | None = None,
     file: Out = None,
     alpha: Alpha = 0.05,
-    options: RunFlags = RUN,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Predict a label from a local model's activations.
 
     Parameters
@@ -153,5 +131,3 @@ def probe(
     file
         Write each item's label and the probe's out-of-fold confidence to this file, as a scores table.
     """
-    compute = partial(steelyard.probe, task, model, label=label, pass_at=pass_at, output=file, alpha=alpha)
-    return emit(partial(compute, **keywords(options)), output)

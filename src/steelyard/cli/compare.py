@@ -1,4 +1,5 @@
-from typing import Any, Literal
+from functools import partial
+from typing import Literal
 
 import steelyard
 from steelyard.cli.output import emit
@@ -35,11 +36,5 @@ def compare(
     format
         Print text, Markdown, a pull-request comment or JUnit XML.
     """
-    settings: dict[str, Any] = {
-        "margin": margin,
-        "require": require,
-        "weight": weight,
-        "alpha": alpha,
-        **keywords(options),
-    }
-    return emit(lambda: steelyard.compare(sources, a, b, **settings), output, format=format)
+    test = partial(steelyard.compare, sources, a, b, margin=margin, require=require, weight=weight, alpha=alpha)
+    return emit(partial(test, **keywords(options)), output, format=format)

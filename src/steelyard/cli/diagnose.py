@@ -3,11 +3,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-import steelyard
-from steelyard.cli.output import emit
-from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFlags, SourceFlags, Sources, keywords
+from steelyard.cli.forwarding import forwards_to
+from steelyard.cli.parameters import Alpha, SourceFlags, Sources
 
 
+@forwards_to("diagnose", SourceFlags, file="output")
 def diagnose(
     *sources: Sources,
     sizes: Annotated[list[int] | None, Parameter(consume_multiple=True)] = None,
@@ -17,9 +17,7 @@ def diagnose(
     quick: bool = False,
     seed: int = 0,
     alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """What a benchmark can and cannot show.
 
     Parameters
@@ -37,17 +35,3 @@ def diagnose(
     seed
         The seed for random subsets.
     """
-    return emit(
-        lambda: steelyard.diagnose(
-            sources,
-            sizes=sizes,
-            shrink=shrink,
-            output=file,
-            item_table=item_table,
-            quick=quick,
-            seed=seed,
-            alpha=alpha,
-            **keywords(options),
-        ),
-        output,
-    )

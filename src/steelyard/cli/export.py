@@ -3,20 +3,18 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-import steelyard
-from steelyard.cli.output import emit
-from steelyard.cli.parameters import OUTPUT, SOURCE, OutputFlags, SourceFlags, Sources, keywords
+from steelyard.cli.forwarding import forwards_to
+from steelyard.cli.parameters import SourceFlags, Sources
 
 
+@forwards_to("export", SourceFlags, file="output")
 def export(
     *sources: Sources,
     file: Annotated[Path, Parameter(name=["--output", "-o"])],
     table: Literal["scores", "votes", "ratings"] = "scores",
     run: str | None = None,
     format: str | None = None,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Write results to a file.
 
     Parameters
@@ -30,6 +28,3 @@ def export(
     format
         eee writes Every Eval Ever records into the folder that --output names.
     """
-    return emit(
-        lambda: steelyard.export(sources, file, table=table, run=run, format=format, **keywords(options)), output
-    )

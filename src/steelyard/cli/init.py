@@ -1,11 +1,10 @@
 from pathlib import Path
 
-import steelyard
-from steelyard.cli.output import emit
-from steelyard.cli.parameters import OUTPUT, OutputFlags
+from steelyard.cli.forwarding import forwards_to
 
 
-def init(folder: Path = Path(), /, *, output: OutputFlags = OUTPUT) -> int:
+@forwards_to("init")
+def init(folder: Path = Path(), /) -> None:
     """Write an example task to start from.
 
     Parameters
@@ -13,4 +12,3 @@ def init(folder: Path = Path(), /, *, output: OutputFlags = OUTPUT) -> int:
     folder
         Where to write it. Files that exist are left alone.
     """
-    return emit(lambda: steelyard.init(folder), output)

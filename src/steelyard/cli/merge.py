@@ -1,12 +1,11 @@
 from pathlib import Path
 
-import steelyard
-from steelyard.cli.output import emit
-from steelyard.cli.parameters import OUTPUT, OutputFlags
+from steelyard.cli.forwarding import forwards_to
 from steelyard.records.source_options import DEFAULT_STORE
 
 
-def merge(*stores: Path, store: Path = DEFAULT_STORE, output: OutputFlags = OUTPUT) -> int:
+@forwards_to("merge")
+def merge(*stores: Path, store: Path = DEFAULT_STORE) -> None:
     """Join stores that were made apart.
 
     Parameters
@@ -16,4 +15,3 @@ def merge(*stores: Path, store: Path = DEFAULT_STORE, output: OutputFlags = OUTP
     store
         The store to copy into.
     """
-    return emit(lambda: steelyard.merge(stores, store=store), output)

@@ -2,15 +2,14 @@ from typing import Annotated, Literal
 
 from cyclopts import Group, Parameter
 
-import steelyard
 from steelyard.analysis.planning.basis import Assumptions
-from steelyard.cli.output import emit
-from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFlags, SourceFlags, Sources, keywords
+from steelyard.cli.forwarding import forwards_to
+from steelyard.cli.parameters import Alpha, SourceFlags, Sources
 
 AssumptionFlags = Annotated[Assumptions, Parameter(name="*", group=Group("Without a pilot", sort_key=0))]
-NO_ASSUMPTIONS = Assumptions()
 
 
+@forwards_to("plan", AssumptionFlags, SourceFlags)
 def plan(
     *sources: Sources,
     detect: float | None = None,
@@ -23,10 +22,7 @@ def plan(
     power: float = 0.8,
     weight: Literal["items", "tasks"] = "items",
     alpha: Alpha = 0.05,
-    assumptions: AssumptionFlags = NO_ASSUMPTIONS,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """How many items it takes to detect a difference.
 
     Parameters
@@ -50,21 +46,3 @@ def plan(
     weight
         Give each item the same weight, or each task.
     """
-    return emit(
-        lambda: steelyard.plan(
-            sources,
-            detect=detect,
-            items=items,
-            budget=budget,
-            pair=pair,
-            samples=samples,
-            call_cost=call_cost,
-            comparisons=comparisons,
-            power=power,
-            weight=weight,
-            alpha=alpha,
-            **keywords(assumptions),
-            **keywords(options),
-        ),
-        output,
-    )

@@ -1,10 +1,10 @@
 from typing import Literal
 
-import steelyard
-from steelyard.cli.output import emit
-from steelyard.cli.parameters import OUTPUT, RUN, Alpha, Models, OutputFlags, RunFlags, keywords
+from steelyard.cli.forwarding import forwards_to
+from steelyard.cli.parameters import Alpha, Models, RunFlags
 
 
+@forwards_to("run", RunFlags)
 def run(
     task: str,
     /,
@@ -13,9 +13,7 @@ def run(
     dry_run: bool = False,
     confidence: Literal["stated", "logprobs", "agreement"] | None = None,
     alpha: Alpha = 0.05,
-    options: RunFlags = RUN,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Run models on a task and rank them.
 
     Parameters
@@ -27,7 +25,3 @@ def run(
     confidence
         Record how sure each answer is: by asking, from its tokens' probabilities, or from how many samples agree.
     """
-    return emit(
-        lambda: steelyard.run(task, models, dry_run=dry_run, confidence=confidence, alpha=alpha, **keywords(options)),
-        output,
-    )

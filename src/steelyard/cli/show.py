@@ -1,10 +1,8 @@
-from typing import Any
-
-import steelyard
-from steelyard.cli.output import emit
-from steelyard.cli.parameters import OUTPUT, SOURCE, OutputFlags, SourceFlags, Sources, keywords
+from steelyard.cli.forwarding import forwards_to
+from steelyard.cli.parameters import SourceFlags, Sources
 
 
+@forwards_to("show", SourceFlags)
 def show(
     *sources: Sources,
     run: str | None = None,
@@ -12,9 +10,7 @@ def show(
     item: str | None = None,
     status: str | None = None,
     limit: int = 10,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """List runs, or read prompts and replies.
 
     Parameters
@@ -30,5 +26,3 @@ def show(
     limit
         The most rows to show.
     """
-    filters: dict[str, Any] = {"run": run, "model": model, "item": item, "status": status, "limit": limit}
-    return emit(lambda: steelyard.show(sources, **filters, **keywords(options)), output)

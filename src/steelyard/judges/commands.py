@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 from cyclopts import App, Group, Parameter
 
 import steelyard
+from steelyard.cli.forwarding import forwards_to
 from steelyard.cli.output import emit
 from steelyard.cli.parameters import (
     OUTPUT,
-    SOURCE,
     SOURCE_AND_RUN,
     Alpha,
     OutputFlags,
@@ -35,6 +35,7 @@ PANEL = PanelOptions()
 
 
 @app.command(sort_key=0)
+@forwards_to("judge_run", PanelFlags, SourceAndRunFlags)
 def run(
     *sources: Sources,
     judges: Annotated[list[str], _JUDGES],
@@ -43,10 +44,7 @@ def run(
     baseline: str | None = None,
     gold: str | None = None,
     alpha: Alpha = 0.05,
-    panel: PanelFlags = PANEL,
-    options: SourceAndRunFlags = SOURCE_AND_RUN,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Have a model judge stored or imported replies.
 
     Repeat -m for a panel of judges. --samples asks each judge several times.
@@ -60,11 +58,10 @@ def run(
     gold
         A column of true ratings, to measure the judges by. They never see it.
     """
-    compute = partial(steelyard.judge_run, sources, judges=judges, rubric=rubric, pairwise=pairwise, baseline=baseline)
-    return emit(partial(compute, gold=gold, alpha=alpha, **keywords(panel), **keywords(options)), output)
 
 
 @app.command(sort_key=1)
+@forwards_to("judge_validate", SourceFlags, judge="judges")
 def validate(
     *sources: Sources,
     judge: list[str] | None = None,
@@ -73,9 +70,7 @@ def validate(
     best: str | None = None,
     by: str | None = None,
     alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Check judges against people: use, warn or refuse.
 
     Parameters
@@ -91,11 +86,10 @@ def validate(
     by
         Also check within each value of this column.
     """
-    compute = partial(steelyard.judge_validate, sources, judges=judge, criterion=criterion, table=table, best=best)
-    return emit(partial(compute, by=by, alpha=alpha, **keywords(options)), output)
 
 
 @app.command(sort_key=2)
+@forwards_to("judge_correct", SourceFlags)
 def correct(
     *sources: Sources,
     judge: str | None = None,
@@ -105,9 +99,7 @@ def correct(
     seed: int = 0,
     plain: bool = False,
     alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Scores on the human scale, from a few human ratings and many of a judge's.
 
     Parameters
@@ -125,8 +117,6 @@ def correct(
     plain
         Give the published large-sample interval, which is too narrow with few ratings.
     """
-    compute = partial(steelyard.judge_correct, sources, judge=judge, criterion=criterion, within=within, pick=pick)
-    return emit(partial(compute, seed=seed, plain=plain, alpha=alpha, **keywords(options)), output)
 
 
 @app.command(sort_key=3)

@@ -1,20 +1,13 @@
-from functools import partial
 from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-import steelyard
-from steelyard.cli.output import emit
+from steelyard.cli.forwarding import forwards_to
 from steelyard.cli.parameters import (
-    OUTPUT,
-    SOURCE,
-    SOURCE_AND_RUN,
     Alpha,
-    OutputFlags,
     SourceAndRunFlags,
     SourceFlags,
     Sources,
-    keywords,
 )
 
 TaskFile = Annotated[str | None, Parameter(name="TASK", help="A task file, for live calls.")]
@@ -29,6 +22,7 @@ FailedCalls = Annotated[
 ]
 
 
+@forwards_to("race", SourceAndRunFlags)
 def race(
     task_file: TaskFile = None,
     /,
@@ -45,9 +39,7 @@ def race(
     width: float | None = None,
     failed: FailedCalls = "unknown",
     alpha: float = 0.05,
-    options: SourceAndRunFlags = SOURCE_AND_RUN,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Find the best model with a share of the calls.
 
     Parameters
@@ -71,15 +63,13 @@ def race(
     alpha
         The most that the chance of a wrong decision may be.
     """
-    call = partial(steelyard.race, task_file, models, replay=replay, max_calls=max_calls, schedule=schedule)
-    call = partial(call, top=top, margin=margin, cheapest=cheapest, require=require, history=history, width=width)
-    return emit(lambda: call(failed=failed, alpha=alpha, **keywords(options)), output)
 
 
 estimate = App(name="estimate", help="Estimate a score or a rare rate with fewer calls.")
 
 
 @estimate.command(name="width")
+@forwards_to("estimate width", SourceAndRunFlags)
 def to_width(
     task_file: TaskFile = None,
     /,
@@ -91,9 +81,7 @@ def to_width(
     max_calls: int | None = None,
     failed: FailedCalls = "unknown",
     alpha: Alpha = 0.05,
-    options: SourceAndRunFlags = SOURCE_AND_RUN,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Call each model only until its interval is narrow enough.
 
     Parameters
@@ -105,14 +93,11 @@ def to_width(
     max_calls
         Use at most this many calls, stored ones included.
     """
-    call = partial(steelyard.estimate, "width", task_file, models, width=width, replay=replay, history=history)
-    return emit(lambda: call(max_calls=max_calls, failed=failed, alpha=alpha, **keywords(options)), output)
 
 
 @estimate.command
-def ppi(
-    *sources: Sources, signal: str, alpha: Alpha = 0.05, options: SourceFlags = SOURCE, output: OutputFlags = OUTPUT
-) -> int:
+@forwards_to("estimate ppi", SourceFlags)
+def ppi(*sources: Sources, signal: str, alpha: Alpha = 0.05) -> None:
     """Estimate a mean from a few scores and a cheap signal on many more items (PPI++).
 
     Parameters
@@ -120,17 +105,11 @@ def ppi(
     signal
         A column with a number in every row. Leave the score blank where there is only the signal.
     """
-    return emit(lambda: steelyard.estimate("ppi", sources, signal=signal, alpha=alpha, **keywords(options)), output)
 
 
 @estimate.command
-def one_step(
-    *sources: Sources,
-    signal: list[str],
-    alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+@forwards_to("estimate one-step", SourceFlags)
+def one_step(*sources: Sources, signal: list[str], alpha: Alpha = 0.05) -> None:
     """Narrow an interval with further draws of a signal, such as pairwise verdicts, on the same items.
 
     Parameters
@@ -138,19 +117,11 @@ def one_step(
     signal
         A column of numbers or verdicts. An item's rows with a blank score are its further draws. Repeat it for more.
     """
-    call = partial(steelyard.estimate, "one-step", sources, signal=signal)
-    return emit(lambda: call(alpha=alpha, **keywords(options)), output)
 
 
 @estimate.command
-def rare(
-    *sources: Sources,
-    weight: str | None = None,
-    log_weight: str | None = None,
-    alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+@forwards_to("estimate rare", SourceFlags)
+def rare(*sources: Sources, weight: str | None = None, log_weight: str | None = None, alpha: Alpha = 0.05) -> None:
     """The rate of a rare event, from samples flagged 0 or 1 and their importance weights.
 
     Parameters
@@ -160,5 +131,3 @@ def rare(
     log_weight
         The column of log p - log q, instead.
     """
-    call = partial(steelyard.estimate, "rare", sources, weight=weight, log_weight=log_weight)
-    return emit(lambda: call(alpha=alpha, **keywords(options)), output)

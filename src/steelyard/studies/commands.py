@@ -1,10 +1,10 @@
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
 import steelyard
+from steelyard.cli.forwarding import forwards_to
 from steelyard.cli.output import emit
 from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFlags, SourceFlags, Sources, keywords
 from steelyard.models.embeddings import DEFAULT_EMBEDDER
@@ -13,13 +13,8 @@ rerank = App(name="rerank", help="Rank by difficulty, item cost, deadline or pri
 
 
 @rerank.command(sort_key=0)
-def difficulty(
-    *sources: Sources,
-    seed: int = 0,
-    alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+@forwards_to("rerank difficulty", SourceFlags)
+def difficulty(*sources: Sources, seed: int = 0, alpha: Alpha = 0.05) -> None:
     """Give more credit for items that strong models fail.
 
     Parameters
@@ -27,19 +22,17 @@ def difficulty(
     seed
         The seed for resampling.
     """
-    return emit(lambda: steelyard.rerank("difficulty", sources, seed=seed, alpha=alpha, **keywords(options)), output)
 
 
 @rerank.command(sort_key=1)
+@forwards_to("rerank cost", SourceFlags)
 def cost(
     *sources: Sources,
     item_cost: str | None = None,
     ratings: str | None = None,
     threshold: float | None = None,
     alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Weight each error by what it costs.
 
     Parameters
@@ -52,11 +45,10 @@ def cost(
         The cost is the distance from this value, such as 0.5 for a share of votes. For ratings, the default is the
         middle of their range.
     """
-    call = partial(steelyard.rerank, "cost", sources, item_cost=item_cost, ratings=ratings, threshold=threshold)
-    return emit(lambda: call(alpha=alpha, **keywords(options)), output)
 
 
 @rerank.command(sort_key=2)
+@forwards_to("rerank deadline", SourceFlags)
 def deadline(
     *sources: Sources,
     utility: Literal["stream", "decay", "budget"] = "stream",
@@ -65,9 +57,7 @@ def deadline(
     fallback: float = 0.0,
     seed: int = 0,
     alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Make late answers worth less, and show where the leader changes.
 
     Parameters
@@ -84,19 +74,11 @@ def deadline(
     seed
         The seed for ordering and resampling items.
     """
-    call = partial(steelyard.rerank, "deadline", sources, utility=utility, seconds=seconds, interval=interval)
-    return emit(lambda: call(fallback=fallback, seed=seed, alpha=alpha, **keywords(options)), output)
 
 
 @rerank.command(sort_key=3)
-def frontier(
-    *sources: Sources,
-    against: str = "cost",
-    seed: int = 0,
-    alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+@forwards_to("rerank frontier", SourceFlags)
+def frontier(*sources: Sources, against: str = "cost", seed: int = 0, alpha: Alpha = 0.05) -> None:
     """Find the models that no other beats on both quality and cost.
 
     Parameters
@@ -106,19 +88,16 @@ def frontier(
     seed
         The seed for resampling.
     """
-    call = partial(steelyard.rerank, "frontier", sources, against=against, seed=seed)
-    return emit(lambda: call(alpha=alpha, **keywords(options)), output)
 
 
+@forwards_to("winner", SourceFlags)
 def winner(
     *sources: Sources,
     candidate: list[str] | None = None,
     shortlists: Annotated[list[int] | None, Parameter(consume_multiple=True)] = None,
     seed: int = 0,
     alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Estimate the score of a search's winner, without selection bias.
 
     Parameters
@@ -130,10 +109,9 @@ def winner(
     seed
         The seed for splitting the items.
     """
-    call = partial(steelyard.winner, sources, candidate=candidate, shortlists=shortlists, seed=seed)
-    return emit(lambda: call(alpha=alpha, **keywords(options)), output)
 
 
+@forwards_to("cluster", SourceFlags, file="output")
 def cluster(
     *sources: Sources,
     text: str = "prompt",
@@ -143,9 +121,7 @@ def cluster(
     similarity: tuple[float, float] = (0.7, 0.9),
     file: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
     alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Find dependent prompts, and allow for them.
 
     Parameters
@@ -163,8 +139,6 @@ def cluster(
     file
         Write the scores with a cluster column, which rank, compare and plan then use.
     """
-    call = partial(steelyard.cluster, sources, text=text, prompts=prompts, key=key, embedder=embedder)
-    return emit(lambda: call(similarity=similarity, output=file, alpha=alpha, **keywords(options)), output)
 
 
 def claims(
@@ -193,6 +167,7 @@ forecast = App(name="forecast", help="Project scores over compute, people or a s
 
 
 @forecast.command(name="compute", sort_key=0)
+@forwards_to("forecast compute")
 def forecast_compute(
     table: Path,
     /,
@@ -207,8 +182,7 @@ def forecast_compute(
     bounds: tuple[float, float] = (0.0, 1.0),
     seed: int = 0,
     alpha: Alpha = 0.05,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """The score that the best models reach for a given training compute.
 
     Parameters
@@ -234,11 +208,10 @@ def forecast_compute(
     seed
         The seed for resampling.
     """
-    call = partial(steelyard.forecast, "compute", table, compute=compute, benchmark=benchmark, at=at, quantile=quantile)
-    return emit(lambda: call(family=family, period=period, since=since, bounds=bounds, seed=seed, alpha=alpha), output)
 
 
 @forecast.command(sort_key=1)
+@forwards_to("forecast human", SourceFlags)
 def human(
     *sources: Sources,
     rate: str = "human_rate",
@@ -249,9 +222,7 @@ def human(
     base: float = 10.0,
     estimated: bool = False,
     alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Place models on a scale set by how many people solve each item.
 
     Parameters
@@ -271,13 +242,10 @@ def human(
     estimated
         Mark the rates as a model's estimates, not measurements.
     """
-    call = partial(steelyard.forecast, "human", rate=rate, population=population, people=people, demand=demand)
-    return emit(
-        lambda: call(sources, ability=ability, base=base, estimated=estimated, alpha=alpha, **keywords(options)), output
-    )
 
 
 @forecast.command(sort_key=2)
+@forwards_to("forecast shift", SourceFlags)
 def shift(
     *sources: Sources,
     by: str | None = None,
@@ -285,9 +253,7 @@ def shift(
     strength: float = 0.2,
     reference: str | None = None,
     alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Scores on another mix of items, and their worst case if something unrecorded shifts too.
 
     Parameters
@@ -302,5 +268,3 @@ def shift(
     reference
         A known column, whose strength is reported to judge that assumption by.
     """
-    call = partial(steelyard.forecast, "shift", sources, by=by, target=target, strength=strength, reference=reference)
-    return emit(lambda: call(alpha=alpha, **keywords(options)), output)

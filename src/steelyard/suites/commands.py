@@ -1,23 +1,22 @@
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
-import steelyard
-from steelyard.cli.output import emit
-from steelyard.cli.parameters import OUTPUT, RUN, Alpha, Models, OutputFlags, RunFlags, keywords
+from steelyard.cli.forwarding import forwards_to
+from steelyard.cli.parameters import Alpha, Models, RunFlags
 
 app = App(name="suite", help="List, make and sweep ready-made benchmarks. Run one with `steelyard run suite:NAME`.")
 
 
 @app.command(name="list", sort_key=0)
-def list_suites(*, output: OutputFlags = OUTPUT) -> int:
+@forwards_to("suite_list")
+def list_suites() -> None:
     """The standard and the generated suites, with their knobs."""
-    return emit(steelyard.suite_list, output)
 
 
 @app.command(sort_key=1)
+@forwards_to("suite_make", file="output")
 def make(
     name: str,
     /,
@@ -25,8 +24,7 @@ def make(
     file: Annotated[Path, Parameter(name=["--output", "-o"])],
     items: int | None = None,
     seed: int | None = None,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Write a suite's items with their answers, and a task file that runs them.
 
     Parameters
@@ -40,10 +38,10 @@ def make(
     seed
         The same seed gives the same items.
     """
-    return emit(lambda: steelyard.suite_make(name, file, items=items, seed=seed), output)
 
 
 @app.command(sort_key=2)
+@forwards_to("suite_sweep", RunFlags)
 def sweep(
     name: str,
     /,
@@ -53,9 +51,7 @@ def sweep(
     items: int | None = None,
     metric: str | None = None,
     alpha: Alpha = 0.05,
-    options: RunFlags = RUN,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Vary one knob (setting) of a generated suite, and find where each model breaks.
 
     Parameters
@@ -69,11 +65,10 @@ def sweep(
     metric
         Which of the suite's metrics to plot.
     """
-    compute = partial(steelyard.suite_sweep, name, models, knob=knob, items=items, metric=metric, alpha=alpha)
-    return emit(partial(compute, **keywords(options)), output)
 
 
 @app.command(sort_key=3)
+@forwards_to("suite_sampler")
 def sampler(
     *samplers: Annotated[str, Parameter(name="SAMPLER", allow_leading_hyphen=False)],
     steps: Annotated[list[int] | None, Parameter(consume_multiple=True)] = None,
@@ -83,8 +78,7 @@ def sampler(
     temperature: float = 1,
     seed: int = 0,
     alpha: Alpha = 0.05,
-    output: OutputFlags = OUTPUT,
-) -> int:
+) -> None:
     """Measure the error that a diffusion sampler adds, against an exact Markov-chain oracle.
 
     Parameters
@@ -104,5 +98,3 @@ def sampler(
     seed
         The seed for the chain and the samples.
     """
-    compute = partial(steelyard.suite_sampler, samplers, vocabulary=vocabulary, length=length, sequences=sequences)
-    return emit(partial(compute, steps=steps or (), temperature=temperature, seed=seed, alpha=alpha), output)
