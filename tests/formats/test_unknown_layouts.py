@@ -299,3 +299,11 @@ def test_a_fault_that_is_ranked_as_a_merit_is_named(text, options, is_doubted):
 def test_two_columns_with_one_scores_name_are_asked_about(cli):
     found = offers(cli, saved("model,accuracy,accuracy\na,0.9,0.2\nb,0.8,0.3\n"))
     assert sorted(found.values()) == [0.3, 0.9]
+
+
+@pytest.mark.parametrize("name", ["hallucination score", "judge's hallucination score"])
+def test_an_inferred_score_that_counts_a_fault_warns_of_its_direction(name):
+    rows = [f"{model},q{item},{item % 2}" for model in "ab" for item in range(6)]
+    Path("run.csv").write_text("\n".join([f"model,item,{name}", *rows]))
+    messages = {notice.code: notice.message for notice in steelyard.rank("run.csv").warnings}
+    assert messages["direction"].startswith(f"A higher {name} is taken to be better.")

@@ -7,15 +7,13 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.matrix import ScoreMatrix
-from steelyard.analysis.readings import ambiguous_answers, describe_example, describe_range, weak_checks
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import joining_advice
 from steelyard.records.display import counted, level, number, percent
 from steelyard.records.errors import listing
 from steelyard.records.results import Notice
 from steelyard.stats.adjustment import linked_groups
-from steelyard.stats.means import Bounds, Codes, Floats, effective_count, mean_interval, unseen_share
-from steelyard.stats.tails import heavy_tailed
+from steelyard.stats.means import Bounds, Codes, Floats, effective_count, heavy_tailed, mean_interval, unseen_share
 
 UNUSABLE = ("unparsed", "truncated", "refused")
 FEW_CLUSTERS = 30
@@ -25,6 +23,10 @@ MANY_UNPARSED = 0.1
 _DWARFED = 4  # times an interval's reach
 _NARROW, _FEWEST_FOR_A_RANGE = 0.1, 20
 _MORE_CLUSTERS = "More clusters help more than more items in each."
+# The shares of a model's replies that may hold a rival answer, and one that would change the score, with no warning.
+MANY_RIVALS = 0.1
+MANY_DECISIVE = 0.03
+_FEWEST = 2
 
 
 def reply_counts(scores: Scores) -> dict[str, dict[str, int]]:
@@ -37,18 +39,11 @@ def reply_counts(scores: Scores) -> dict[str, dict[str, int]]:
 
 
 def data_notices(scores: Scores, matrix: ScoreMatrix) -> tuple[Notice, ...]:
-    checks = (
-        _failed,
-        _unusable,
-        ambiguous_answers,
-        weak_checks,
-        _different_items,
-        _few_clusters,
-        _heavy_tail,
-        _no_scale,
-        _narrow_range,
-    )
-    return (*scores.notices, *(notice for check in checks if (notice := check(scores, matrix))))
+    """The warnings from loading the scores, and then those of every check in this module."""
+    replies = _failed(scores, matrix), _unusable(scores, matrix), ambiguous_answers(scores, matrix), weak_checks(scores)
+    items = _different_items(scores, matrix), _few_clusters(scores, matrix)
+    scale = heavy_tail(matrix.models, matrix.values, matrix.bounds), _no_scale(scores), _narrow_range(scores, matrix)
+    return (*scores.notices, *filter(None, (*replies, *items, *scale)))
 
 
 def describe_method(scores: Scores, matrix: ScoreMatrix, *, exact: bool, alpha: float) -> str:
@@ -116,8 +111,7 @@ def _different_items(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
         f"Only {int(present.all(axis=0).sum()):,} of {counted(present.shape[1], 'item')} have a score from every "
         "model. Each pair is compared on the items that both have, and the order allows for how hard each model's "
         "items were."
-        + " `compare` gives a pair's exact difference, which is approximate here."
-        * bool(scores.combiner),
+        + (" `compare` gives a pair's exact difference, which is approximate here." if scores.combiner else ""),
     )
 
 
@@ -162,14 +156,8 @@ def heavy_tail(models: Sequence[str], values: Floats, bounds: Bounds | None) -> 
     )
 
 
-def unseen_cluster(given: Sequence[Notice], matrix: ScoreMatrix, margin: float) -> Notice | None:
-    """For a gate that passed on enough clusters for an interval, but too few to rule out a rare kind that fails."""
-    if any(notice.code == "few_clusters" for notice in given):
-        return None
-    return _unseen_cluster(matrix, margin, "more than the gate's margin")
-
-
-def _unseen_cluster(matrix: ScoreMatrix, harmless: float, cost: str) -> Notice | None:
+def unseen_cluster(matrix: ScoreMatrix, harmless: float, cost: str) -> Notice | None:
+    """Warn if a kind of cluster that was never drawn could move a mean by more than `harmless`. `cost` words that."""
     if (clusters := matrix.design.clusters) is None or not matrix.bounds:
         return None
     count = len(np.unique(clusters))
@@ -189,9 +177,7 @@ def _alike_clusters(matrix: ScoreMatrix) -> Notice | None:
         if bounds and np.isin(scored := row[kept := ~np.isnan(row)], bounds).all() and (scored > bounds[0]).any():
             found = mean_interval(scored, design=matrix.design.select(kept), bounds=bounds)
             reaches.append((found.mean - found.low) * matrix.width / (found.mean - bounds[0]))
-    return (
-        _unseen_cluster(matrix, _DWARFED * min(reaches), "far more than the intervals allow for") if reaches else None
-    )
+    return unseen_cluster(matrix, _DWARFED * min(reaches), "far more than the intervals allow for") if reaches else None
 
 
 def _few_clusters(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
@@ -200,10 +186,6 @@ def _few_clusters(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     weights = matrix.weights
     samples = ((clusters[row], weights[row]) for row in matrix.scored > 0)
     return few_clusters(scores.cluster, samples, matrix.bounds) or _alike_clusters(matrix)
-
-
-def _heavy_tail(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
-    return heavy_tail(matrix.models, matrix.values, matrix.bounds)
 
 
 def _narrow_range(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
@@ -219,10 +201,79 @@ def _narrow_range(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     )
 
 
-def _no_scale(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+def _no_scale(scores: Scores) -> Notice | None:
     if scores.bounds is not None or scores.combiner:
         return None
     return Notice(
         "unknown_scale",
         "The scores' scale is unknown, so intervals assume no rare extremes. Declare it with --bounds LOW HIGH.",
     )
+
+
+def ambiguous_answers(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+    if "other_score" not in scores.table.columns:
+        return None
+    rival = _other_score(scores).is_not_null()
+    decisive = _other_score(scores) != pl.col("score")
+    counts = scores.table.group_by("model").agg(pl.col("score").count(), rival.sum(), decisive=decisive.sum())
+    shares = {
+        model: rivals / replies
+        for model, replies, rivals, changed in counts.sort("model").iter_rows()
+        if rivals >= _FEWEST and (rivals >= MANY_RIVALS * replies or changed >= max(MANY_DECISIVE * replies, _FEWEST))
+    }
+    if not shares:
+        return None
+    return Notice(
+        "ambiguous_answers",
+        f"Many replies hold several different answers: {listing(f'{name} {percent(shares[name])}' for name in shares)}."
+        f"{describe_range(scores, matrix, list(shares))}{describe_example(scores, list(shares), decisive, rival)}"
+        " Read them with `steelyard show`; a `stop` setting, a stricter prompt or your own scorer can settle it.",
+    )
+
+
+def weak_checks(scores: Scores) -> Notice | None:
+    """A `weak_check` column lists the reasons for which a wrong answer might have passed."""
+    if "weak_check" not in scores.table.columns:
+        return None
+    reasons = pl.col("weak_check").cast(pl.String).str.split("; ")
+    rows = scores.table.select("task", "item", why=reasons).drop_nulls("why")
+    counts = rows.explode("why").group_by("why").agg(pl.struct("task", "item").n_unique(), pl.len()).sort("why")
+    found = [f"{why} ({counted(items, 'item')}, {counted(rows, 'score')})" for why, items, rows in counts.iter_rows()]
+    message = f"A wrong answer can pass some checks: {'; '.join(found)}. The column `weak_check` marks them."
+    return Notice("weak_checks", message) if found else None
+
+
+def describe_range(scores: Scores, matrix: ScoreMatrix, models: Sequence[str]) -> str:
+    """Each model's mean if every doubtful reply were read against it, and if in its favour."""
+    if matrix.bounds is None:
+        return ""
+    readings = [pl.col("score"), _other_score(scores)]
+    if "status" in scores.table.columns:
+        unread = pl.col("status").is_in(["unparsed", "truncated"])
+        readings.append(pl.when(unread).then(matrix.bounds[not matrix.lower_is_better]))
+    table = scores.table.filter(pl.col("model").is_in(models), pl.col("score").is_not_null())
+    weights = matrix.items.with_columns(weight=matrix.weights)
+    ends = (
+        table.group_by("model", "task", "item")
+        .agg(low=pl.min_horizontal(readings).mean(), high=pl.max_horizontal(readings).mean())
+        .join(weights, on=["task", "item"], nulls_equal=True)
+        .group_by("model")
+        .agg((pl.col("low", "high") * pl.col("weight")).sum() / pl.col("weight").sum())
+    )
+    ranges = (f"{model} {low:.3f} to {high:.3f}" for model, low, high in ends.sort("model").iter_rows())
+    return f" Read in other ways, the score could be: {listing(ranges)}."
+
+
+def describe_example(scores: Scores, models: Sequence[str], *conditions: pl.Expr) -> str:
+    """A reply of one of the models that meets the first condition, or else the next."""
+    table = scores.table.filter(pl.col("model").is_in(models))
+    shown = [pl.col(name).cast(pl.String) for name in ("doubt", "reason", "status") if name in table.columns]
+    for condition in conditions if shown else ():
+        for model, item, text in table.filter(condition).select("model", "item", pl.coalesce(shown)).head(1).rows():
+            return f" For example, {model} on item {item}: {text}."
+    return ""
+
+
+def _other_score(scores: Scores) -> pl.Expr:
+    present = "other_score" in scores.table.columns
+    return (pl.col("other_score") if present else pl.lit(None)).cast(pl.Float64, strict=False)

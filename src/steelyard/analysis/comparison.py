@@ -10,13 +10,12 @@ import polars as pl
 from steelyard.analysis.caveats import data_notices, describe_method, unseen_cluster
 from steelyard.analysis.gates import Gate, Requirement, describe_reuse, find_objection, refuse_one_run
 from steelyard.analysis.matrix import ScoreMatrix, Weight
-from steelyard.analysis.pairs import Pair, PairReader, sentence
+from steelyard.analysis.pairs import Pair, PairReader, difference_cells, difference_estimate, sentence
 from steelyard.analysis.scores import Scores, load_scores, rows_named
 from steelyard.analysis.sources import Source, load, narrow
 from steelyard.analysis.summaries import Summary, describe_unpaired
 from steelyard.records.display import (
     Block,
-    Estimate,
     IntervalChart,
     Paragraph,
     Table,
@@ -24,7 +23,6 @@ from steelyard.records.display import (
     interval,
     level,
     number,
-    p_value,
 )
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import at_least, build
@@ -72,21 +70,8 @@ class Comparison(Pair, Result):
     def blocks(self) -> list[Block]:
         means = [(self.a, number(self.mean_a)), (self.b, number(self.mean_b))]
         parts: dict[str, Pair] = {"all items": self, **self.by_task}
-        rows = [
-            (
-                name,
-                f"{pair.n:,}",
-                number(pair.diff, signed=True),
-                interval(pair.low, pair.high, signed=True),
-                p_value(pair.p_adjusted),
-                pair.verdict,
-            )
-            for name, pair in parts.items()
-        ]
-        estimates = [
-            Estimate(name, pair.diff, pair.low, pair.high, pair.verdict, pair.verdict in ("better", "worse"))
-            for name, pair in parts.items()
-        ]
+        rows = [(name, f"{pair.n:,}", *difference_cells(pair)) for name, pair in parts.items()]
+        estimates = [difference_estimate(name, pair) for name, pair in parts.items()]
         blocks: list[Block] = [
             Table(("model", f"{self.metric or 'score'}{' on shared items' if self.paired else ''}"), means),
             IntervalChart("Difference", estimates, f"{self.a} minus {self.b}", reference=0),
@@ -169,8 +154,9 @@ def _compare(scores: Scores, test: _Test) -> Comparison:
         reason = f"too few items were scored to rule out that {a} is {margin or 0:g} worse than {b} on a few rare ones"
         gate = Gate(require, False, reason)
     notices = data_notices(scores, matrix)
-    if gate and require == "no-worse" and (hidden := unseen_cluster(notices, matrix, margin or 0)):
-        notices += (hidden,)
+    if gate and require == "no-worse" and all(notice.code != "few_clusters" for notice in notices):
+        hidden = unseen_cluster(matrix, margin or 0, "more than the gate's margin")
+        notices += (hidden,) if hidden else ()
     if gate and lacking:
         gate = replace(gate, reason=f"{gate.reason}, with the {counted(lacking, 'item')} that it lacks set against it")
     elif gate and unpaired:

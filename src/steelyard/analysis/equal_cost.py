@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.contrasts import Arms, Contrast, cost_text, costed_models
+from steelyard.analysis.pairs import difference_cells
 from steelyard.analysis.scores import load_scores
 from steelyard.analysis.sources import Source
 from steelyard.models.composite import layers
-from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, interval, level, number, p_value
+from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, level, number
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.options import as_list, build
 from steelyard.records.results import Notice, Result, check_alpha
@@ -55,25 +56,14 @@ class EqualCost(Result):
     def blocks(self) -> list[Block]:
         rows = [
             (
-                *(row.model, number(row.mean), cost_text(row.cost, self.cost_unit), number(row.diff, signed=True)),
-                *(interval(row.low, row.high, signed=True), p_value(row.p_adjusted), row.verdict),
+                *(row.model, number(row.mean), cost_text(row.cost, self.cost_unit), *difference_cells(row)),
                 " + ".join(f"{share:.0%} {model}" for model, share in row.against.items()),
             )
             for row in self.models
         ]
         header = ("strategy", "score", "cost an item", "gain", f"{level(self.alpha)} interval", "adj. p", "it is")
         plain = [(row.model, number(row.mean), cost_text(row.cost, self.cost_unit)) for row in self.baselines]
-        groups: dict[str, Sequence[Point | Matched]] = {"baselines": self.baselines, "strategies": self.models}
-        series = [
-            Series(
-                name,
-                [p.cost for p in of],
-                [p.mean for p in of],
-                labels=[p.model for p in of],
-                line=of is self.baselines,
-            )
-            for name, of in groups.items()
-        ]
+        series = [_series("baselines", self.baselines, line=True), _series("strategies", self.models, line=False)]
         return [
             Table((*header, "against"), rows),
             Table(("baseline", "score", "cost an item"), plain),
@@ -126,6 +116,11 @@ def equal_cost(
             for point, mix, one in zip(others, mixes, found, strict=True)
         ],
     )
+
+
+def _series(name: str, rows: Sequence[Point | Matched], *, line: bool) -> Series:
+    costs, means = [row.cost for row in rows], [row.mean for row in rows]
+    return Series(name, costs, means, labels=[row.model for row in rows], line=line)
 
 
 def _baselines(given: Sequence[str], models: Sequence[str]) -> set[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source, column_named
 from steelyard.records.display import counted
-from steelyard.records.errors import InputError
+from steelyard.records.errors import InputError, listing
 from steelyard.records.options import at_least, build
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
@@ -42,6 +43,20 @@ def usable(scores: Scores) -> Scores:
     return replace(scores, table=kept, notices=(*scores.notices, Notice("never_scored", message)))
 
 
+def without_thin_models(scores: Scores) -> Scores:
+    """Set aside the models that have a score on under half as many items as the median model."""
+    table = scores.table
+    counts = dict(table.drop_nulls("score").group_by("model").agg(pl.struct(KEY).n_unique()).rows())
+    usual = median_low(counts.values())
+    thin = {model: counts.get(model, 0) for model in table["model"].unique().sort() if counts.get(model, 0) < usual / 2}
+    if not thin:
+        return scores
+    names = listing(f"{model} ({count:,})" for model, count in thin.items())
+    notice = Notice("set_aside", f"Set aside for having under half of the usual {usual:,} items: {names}.")
+    kept = table.filter(~pl.col("model").is_in(list(thin))).filter(pl.col("score").is_not_null().any().over(KEY))
+    return replace(scores, table=kept, notices=(*scores.notices, notice))
+
+
 def model_means(matrix: ScoreMatrix) -> Floats:
     """The means that `rank` orders by, which allow for the items that a model lacks."""
     values = matrix.values
@@ -54,15 +69,11 @@ def best_first(matrix: ScoreMatrix) -> list[int]:
     return sorted(range(len(means)), key=lambda row: float(f"{-matrix.sign * means[row]:.12g}"))
 
 
-def scale_of(matrix: ScoreMatrix, purpose: str) -> Bounds:
-    if matrix.bounds is None:
-        raise InputError(f"{purpose} needs the scores' scale. Declare it with --bounds LOW HIGH.")
-    return matrix.bounds
-
-
 def successes(matrix: ScoreMatrix, purpose: str) -> Floats:
     """The scores from 0, the worst possible, to 1, the best."""
-    low, high = scale_of(matrix, purpose)
+    if matrix.bounds is None:
+        raise InputError(f"{purpose} needs the scores' scale. Declare it with --bounds LOW HIGH.")
+    low, high = matrix.bounds
     return (high - matrix.values if matrix.lower_is_better else matrix.values - low) / (high - low)
 
 

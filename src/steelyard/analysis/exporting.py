@@ -8,12 +8,12 @@ from steelyard.analysis.listing import load_run
 from steelyard.analysis.sources import Source, load, narrow
 from steelyard.formats.writing import write_table
 from steelyard.records.display import counted
-from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.errors import InputError, listing
 from steelyard.records.options import build
 from steelyard.records.plugins import Registry
 from steelyard.records.results import Result
 from steelyard.records.source_options import SourceKeywords, SourceOptions
-from steelyard.records.tables import REQUIRED, TableKind
+from steelyard.records.tables import TableKind
 
 # Each writes a scores table to a path, and returns notices of what the format could not hold.
 EXPORTERS = Registry("exporter", {})
@@ -42,8 +42,6 @@ def export(
 
     With `format="eee"`, `output` is a folder that gets Every Eval Ever records.
     """
-    if table not in REQUIRED:
-        raise InputError(f"There is no table named {table!r}. {suggest(table, REQUIRED)}")
     if format is not None and (format not in EXPORTERS or table != "scores"):
         known = listing(EXPORTERS.names())
         raise InputError(f"--format takes only {known}, for scores. A file's ending sets any other format.")

@@ -1,32 +1,17 @@
 """Which scores an analysis of all the models at once can use, when some are missing."""
 
 from dataclasses import replace
-from statistics import median_low
 
 import numpy as np
 import polars as pl
 
 from steelyard.analysis.caveats import data_notices
-from steelyard.analysis.examining import KEY
+from steelyard.analysis.examining import KEY, without_thin_models
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
 from steelyard.records.errors import InputError, listing
 from steelyard.records.results import Notice
 from steelyard.stats.adjustment import linked_groups
-
-
-def without_thin_models(scores: Scores) -> Scores:
-    """Set aside the models that have a score on under half as many items as the median model."""
-    table = scores.table
-    counts = dict(table.drop_nulls("score").group_by("model").agg(pl.struct(KEY).n_unique()).rows())
-    usual = median_low(counts.values())
-    thin = {model: counts.get(model, 0) for model in table["model"].unique().sort() if counts.get(model, 0) < usual / 2}
-    if not thin:
-        return scores
-    names = listing(f"{model} ({count:,})" for model, count in thin.items())
-    notice = Notice("set_aside", f"Set aside for having under half of the usual {usual:,} items: {names}.")
-    kept = table.filter(~pl.col("model").is_in(list(thin))).filter(pl.col("score").is_not_null().any().over(KEY))
-    return replace(scores, table=kept, notices=(*scores.notices, notice))
 
 
 def comparable(scores: Scores, *needed: str) -> Scores:

@@ -41,7 +41,8 @@ def find_objection(scores: Scores, a: str, b: str | None = None) -> str | None:
         return f"{a} has no score at all" + (f" ({str(reason).rstrip('.')})" if reason else "")
     if unlike := [_UNLIKE[notice.code] for notice in scores.notices if notice.code in _UNLIKE]:
         return unlike[0]
-    if any(notice.code == RENAMED_TASK for notice in scores.notices) and _has_further_tasks(scores.table, a):
+    is_renamed = any(notice.code == RENAMED_TASK for notice in scores.notices)
+    if is_renamed and set(own["task"]) - set(scores.table.filter(pl.col("model") != a)["task"]):
         return f"the latest run of {a} is under another task name; give the task a fixed `name`, or pick with --task"
     if "replayed" in own.columns and own["replayed"].cast(pl.String).is_in(["1", "1.0"]).any():
         return replay_reason(a)
@@ -67,10 +68,6 @@ def describe_reuse(scores: Scores, a: str) -> str:
     """For a gate that passed. A change that steelyard cannot see leaves the old replies in place."""
     is_reused = "reused" in scores.table.columns and scores.table.filter(model=a)["reused"].any()
     return ", using replies from the store" if is_reused else ""
-
-
-def _has_further_tasks(table: pl.DataFrame, a: str) -> bool:
-    return bool(set(table.filter(model=a)["task"]) - set(table.filter(pl.col("model") != a)["task"]))
 
 
 def _same_calls(ours: pl.DataFrame, theirs: pl.DataFrame) -> bool:

@@ -89,27 +89,31 @@ class Ranking(Board, Result):
         return f"{len(rivals)} of the {len(scored)} models could be the best: {listing(rivals, 4)}. {first}"
 
     def blocks(self) -> list[Block]:
-        axis = f"{self.metric or 'score'}{' (lower is better)' if self.lower_is_better else ''}"
-        estimates = [
-            Estimate(row.model, row.mean, row.low, row.high, f"rank {row.ranks}", row.rank_low == 1)
-            for row in self.models
-        ]
-        blocks: list[Block] = [IntervalChart("Leaderboard", estimates, axis), self._standings(axis)]
+        chart = IntervalChart("Leaderboard", self._estimates(mark_leaders=True), self._axis)
+        blocks: list[Block] = [chart, self._standings()]
         if len(self.models) > 2 and self.pairs:
             blocks.append(self._pairs())
-        if self.slices or self.by_task:
-            blocks.append(self._parts(self.slices or self.by_task, self.by or "task"))
+        if parts := self.slices or self.by_task:
+            blocks.append(self._slice_leaders(parts))
         return [*blocks, Paragraph(self.method, aside=True)]
 
-    def _standings(self, axis: str) -> Table:
-        rows = self.models
+    @property
+    def _axis(self) -> str:
+        return f"{self.metric or 'score'}{' (lower is better)' if self.lower_is_better else ''}"
+
+    def _estimates(self, *, mark_leaders: bool) -> list[Estimate]:
+        return [
+            Estimate(row.model, row.mean, row.low, row.high, f"rank {row.ranks}", mark_leaders and row.rank_low == 1)
+            for row in self.models
+        ]
+
+    def _standings(self) -> Table:
+        rows, span = self.models, f"{display.level(self.alpha)} interval{'' if self.paired else ' (unpaired)'}"
         columns = {
             "rank": [row.ranks for row in rows],
             "model": [row.model for row in rows],
-            axis: [number(row.mean) for row in rows],
-            f"{display.level(self.alpha)} interval{'' if self.paired else ' (unpaired)'}": [
-                interval(row.low, row.high) for row in rows
-            ],
+            self._axis: [number(row.mean) for row in rows],
+            span: [interval(row.low, row.high) for row in rows],
             "items": [f"{row.n:,}" if row.n or self.paired else "-" for row in rows],
         }
         if any(row.missing or row.worst_case != row.best_case for row in rows):
@@ -129,8 +133,8 @@ class Ranking(Board, Result):
         shown = [pair for pair in self.pairs if (pair.a, pair.b) in neighbours]
         return pair_table(shown, self.alpha, "The leaders, each against the next")
 
-    def _parts(self, parts: Mapping[str, Board], column: str) -> Table:
-        rows = []
+    def _slice_leaders(self, parts: Mapping[str, Board]) -> Table:
+        rows, column = [], self.by or "task"
         for name, board in parts.items():
             top, rivals = board.models[0], sum(row.rank_low == 1 for row in board.models)
             lead = "-" if len(board.models) == 1 else "settled" if rivals == 1 else f"open among {rivals}"

@@ -86,11 +86,11 @@ def show(
     at_least("limit", limit, 1, whole=True)
     chosen = build(SourceOptions, options)
     filtered = any(value is not None for value in (run, model, item, status, chosen.task, chosen.metric))
-    if not filtered and (folder := store_folder(next(iter(as_list(source)), None), chosen)):
+    first, *others = as_list(source) or [None]
+    if (folder := store_folder(first, chosen)) and not filtered:
         with Store(folder) as store:
             return RunList(method="The runs in the store.", runs=list_runs(store))
-    sources = as_list(source) or [None]
-    folder = store_folder(sources[0], chosen) if len(sources) == 1 else None
+    folder = None if others else folder
     # From a store, only the rows that are shown need their texts.
     loaded = load_run(source, run, chosen, names=[model] if model else [], texts="later" if folder else True)
     table = narrow(loaded.table, chosen)

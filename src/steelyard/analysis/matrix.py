@@ -94,6 +94,11 @@ class ScoreMatrix:
     def width(self) -> float:
         return self.bounds[1] - self.bounds[0] if self.bounds else np.inf
 
+    def differences(self, a: int, b: int) -> tuple[Floats, Design]:
+        """Row a minus row b on the items that both have, and the design of those items."""
+        shared = ~np.isnan(every := self.values[a] - self.values[b])
+        return every[shared], self.design.select(shared)
+
     def with_lacking_as_failed(self, model: int, rival: int | None = None) -> "ScoreMatrix":
         """This matrix, with a failed call for each item that `rival` has and `model` has no row for.
 

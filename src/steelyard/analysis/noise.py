@@ -30,18 +30,14 @@ def noise_sources(scores: Scores, matrix: ScoreMatrix) -> list[NoiseSource]:
     samples = wording = None
     within = 0.0
     if matrix.scored.max() > 1:
-        cells = _cells(scores)
-        samples = _mean(sampling_noise(scores).select(pl.col("variance") / pl.col("items")).to_series())
+        samples = finite(sampling_noise(scores).select(pl.col("variance") / pl.col("items")).to_series().mean())
         within = samples or 0.0
-        if (crossed := _crossed(cells)) is not None:
+        if (crossed := _crossed(_cells(scores))) is not None:
             main, interaction = crossed
             within = max(interaction, within)
             wording = max(main - interaction, 0) + within - (samples or 0)
-    parts = {
-        "items": finite(0.0 if total - within <= 1e-12 * total else total - within),
-        "samples": samples,
-        "prompts": wording,
-    }
+    between = finite(0.0 if total - within <= 1e-12 * total else total - within)
+    parts = {"items": between, "samples": samples, "prompts": wording}
     whole = sum(part or 0 for part in parts.values())
     return [
         NoiseSource(
@@ -85,10 +81,6 @@ def _crossed(cells: pl.DataFrame) -> tuple[float, float] | None:
         interaction=pl.col("residual").pow(2).mean(),
     )
     models = models.filter(pl.col("v") > 1, pl.col("n") > 1)
-    main = _mean(models["main"] / (models["v"] - 1))
-    interaction = _mean(models["interaction"] / ((models["v"] - 1) * (models["n"] - 1)))
+    main = finite((models["main"] / (models["v"] - 1)).mean())
+    interaction = finite((models["interaction"] / ((models["v"] - 1) * (models["n"] - 1))).mean())
     return None if main is None or interaction is None else (main, interaction)
-
-
-def _mean(values: pl.Series) -> float | None:
-    return finite(values.mean())

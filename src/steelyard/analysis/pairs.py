@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from steelyard.analysis.matrix import ScoreMatrix
-from steelyard.records.display import Table, counted, interval, level, number, p_value
+from steelyard.records.display import Estimate, Table, counted, interval, level, number, p_value
 from steelyard.records.results import finite
 from steelyard.stats.means import Floats
 from steelyard.stats.paired import Differences
-from steelyard.stats.resolution import items_to_settle
+from steelyard.stats.power import items_to_settle
 
 Verdict: TypeAlias = Literal["better", "worse", "equivalent", "unresolved"]
 
@@ -101,19 +101,26 @@ def sentence(pair: Pair, alpha: float, margin: float | None = None) -> str:
 
 
 def pair_table(pairs: Sequence[Pair], alpha: float, title: str = "") -> Table:
-    rows = [
-        (
-            pair.a,
-            pair.b,
-            number(pair.diff, signed=True),
-            interval(pair.low, pair.high, signed=True),
-            p_value(pair.p_adjusted),
-            pair.verdict,
-            f"{pair.items_needed - pair.n:,}" if pair.verdict == "unresolved" and pair.items_needed else "",
-        )
-        for pair in pairs
-    ]
+    def more_items(pair: Pair) -> str:
+        return f"{pair.items_needed - pair.n:,}" if pair.verdict == "unresolved" and pair.items_needed else ""
+
+    rows = [(pair.a, pair.b, *difference_cells(pair), more_items(pair)) for pair in pairs]
     return Table(("A", "B", "A - B", f"{level(alpha)} interval", "adj. p", "A is", "more items"), rows, title)
+
+
+def difference_cells(row: Any) -> tuple[str, ...]:
+    """The difference, interval, p value and verdict of a `Pair` or a `Contrast`, formatted for a table."""
+    span = interval(row.low, row.high, signed=True)
+    return number(row.diff, signed=True), span, p_value(row.p_adjusted), row.verdict
+
+
+def difference_estimate(label: str, pair: Pair, first: str | None = None) -> Estimate:
+    """A pair as a row of a chart, turned round if need be so that it is about the model `first`."""
+    figures, verdict = [pair.diff, pair.low, pair.high], str(pair.verdict)
+    if first == pair.b:
+        figures = [None if figure is None else -figure for figure in (pair.diff, pair.high, pair.low)]
+        verdict = {"better": "worse", "worse": "better"}.get(verdict, verdict)
+    return Estimate(label, figures[0], figures[1], figures[2], verdict, verdict in ("better", "worse"))
 
 
 def _next_step(pair: Pair) -> str:

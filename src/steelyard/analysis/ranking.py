@@ -134,22 +134,16 @@ def _family(parts: Mapping[str, Scores], weight: Weight, alpha: float, all_pairs
 
 
 def _board(tested: _Tested, adjusted: Floats, family: int, alpha: float, all_pairs: bool) -> Board:
-    scores, matrix, tests = tested.scores, tested.matrix, tested.tests
-    count = len(matrix.models)
-    settled, a_won = adjusted <= alpha, tests.diff * matrix.sign > 0
-    best, worst = rank_ranges(
-        count, np.where(a_won, tests.a, tests.b)[settled], np.where(a_won, tests.b, tests.a)[settled]
-    )
-    rows = [
-        replace(row, rank_low=int(low), rank_high=int(high))
-        for row, low, high in zip(tested.rows, best, worst, strict=True)
-    ]
+    matrix, tests, rows = tested.matrix, tested.tests, tested.rows
     order = _order(rows, matrix.sign)
-    if scores.raced:
-        return Board(models=[_without_inference(rows[row], count) for row in order], pairs=[])
+    if tested.scores.raced:
+        return Board(models=[replace(rows[row], low=None, high=None, se=None) for row in order], pairs=[])
+    winners, losers = np.where(tests.diff * matrix.sign > 0, (tests.a, tests.b), (tests.b, tests.a))
+    best, worst = rank_ranges(len(rows), winners[adjusted <= alpha], losers[adjusted <= alpha])
+    models = [replace(rows[row], rank_low=int(best[row]), rank_high=int(worst[row])) for row in order]
     reader = PairReader(matrix, tests, adjusted, alpha, family)
-    chosen = combinations(order, 2) if all_pairs or count <= MOST_MODELS_WITH_ALL_PAIRS else pairwise(order)
-    return Board(models=[rows[row] for row in order], pairs=[reader.pair(a, b) for a, b in chosen])
+    chosen = combinations(order, 2) if all_pairs or len(rows) <= MOST_MODELS_WITH_ALL_PAIRS else pairwise(order)
+    return Board(models=models, pairs=[reader.pair(a, b) for a, b in chosen])
 
 
 def _standing(
@@ -178,7 +172,3 @@ def _standing(
         best_case=finite(best),
         **counts,
     )
-
-
-def _without_inference(row: Standing, count: int) -> Standing:
-    return replace(row, low=None, high=None, se=None, rank_low=1, rank_high=count)

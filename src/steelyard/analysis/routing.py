@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 import numpy as np
 import polars as pl
@@ -32,6 +32,10 @@ class Figure:
     value: float | None
     low: float | None
     high: float | None
+
+    @classmethod
+    def of(cls, found: Interval) -> Self:
+        return cls(finite(found.mean), finite(found.low), finite(found.high))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,11 +143,9 @@ def _numbered(table: pl.DataFrame, tiers: Sequence[str], notices: list[Notice]) 
         chosen=pl.col("tier").replace_strict(ranks, default=-1).fill_null(-1),
         target=pl.col("target_tier").replace_strict(ranks, default=None),
     )
+    unknown = f"its target_tier is not one of {listing(tiers)}. Name each with --tier NAME=PRICE"
     for wrong, cause in (
-        (
-            pl.col("target").is_null(),
-            f"its target_tier is not one of {listing(tiers)}. Name each with --tier NAME=PRICE",
-        ),
+        (pl.col("target").is_null(), unknown),
         (~(pl.col("weight").is_finite() & (pl.col("weight") > 0)).fill_null(False), "step_tokens must be above 0"),
         (pl.struct("model", "trajectory", "step", "sample").is_duplicated(), "it is listed twice"),
     ):
@@ -176,7 +178,7 @@ def _score(model: str, rows: pl.DataFrame, prices: Floats, alpha: float) -> Rout
         at_random = np.exp(np.bincount(attempt, np.log(enough[target]))).mean()
 
     def share(holds: Any, design: Design) -> Figure:
-        return _figure(mean_interval(holds.astype(float), design=design, bounds=(0, 1), alpha=alpha))
+        return Figure.of(mean_interval(holds.astype(float), design=design, bounds=(0, 1), alpha=alpha))
 
     return RouterScore(
         model=model,
@@ -185,7 +187,7 @@ def _score(model: str, rows: pl.DataFrame, prices: Floats, alpha: float) -> Rout
         step_pass=share(chosen >= target, by_step),
         exact=share(chosen == target, by_step),
         trajectory_pass=share(passed, by_attempt),
-        saving=_figure(_saving(top * passed - spent, top, prices, by_attempt, alpha)),
+        saving=Figure.of(_saving(top * passed - spent, top, prices, by_attempt, alpha)),
         random_pass=float(at_random),
     )
 
@@ -202,7 +204,3 @@ def _range(figure: Figure) -> str:
 
 def _priced(tiers: Mapping[str, float]) -> str:
     return ", ".join(f"{name}={price:g}" for name, price in tiers.items())
-
-
-def _figure(found: Interval) -> Figure:
-    return Figure(finite(found.mean), finite(found.low), finite(found.high))

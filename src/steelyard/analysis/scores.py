@@ -9,10 +9,11 @@ import polars as pl
 from steelyard.analysis.combining import find_combiner, require_mean
 from steelyard.analysis.like_for_like import marking_notices
 from steelyard.analysis.sources import Source, column_named, joining_advice, load, narrow
+from steelyard.formats.columns import InferredColumn
 from steelyard.formats.vocabulary import names_a_fault, words
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing, suggest
-from steelyard.records.results import INFERRED, Notice
+from steelyard.records.results import Notice
 from steelyard.records.source_options import LARGEST_SCORE, SourceOptions
 from steelyard.records.tables import SUMMARY
 from steelyard.stats.means import Bounds
@@ -40,13 +41,13 @@ class Scores:
 
     @property
     def raced(self) -> bool:
-        """Whether models were stopped for their scores, which biases their means."""
-        return "design" in self.table.columns and bool((self.table["design"].cast(pl.String) == "raced").any())
+        """Whether a race dropped models for their low scores, which biases their means."""
+        return bool(_has_design(self.table, "raced").any())
 
     @property
     def summarised(self) -> bool:
         """Whether each row is a mean over `n` items, with no scores for the items themselves."""
-        return bool(_summary_rows(self.table).any())
+        return bool(_has_design(self.table, SUMMARY).any())
 
     def split(self, column: str) -> dict[str, "Scores"]:
         """The rows for each value of a column, in the values' order. Blanks go under '(blank)'."""
@@ -82,19 +83,20 @@ def load_scores(
     combiner = find_combiner(table)
     require_mean(metric, None if any_figure else combiner)
     bounds = _bounds(table, options)
-    if options.bounds is None and (bounds is None or _summary_rows(table).any()):
+    if options.bounds is None and (bounds is None or _has_design(table, SUMMARY).any()):
         notices += _mixed_scales(table)
     declared = "lower_is_better" in table.columns and table["lower_is_better"].cast(pl.String).eq("true").any()
     if not (options.lower_is_better or declared or options.score_labels or "scorer" in table.columns):
         notices += _upside_down(metric or options.score_column, notices)
+    has_scale = options.bounds is not None or ("scale_low" in table.columns and not table["scale_low"].has_nulls())
     return Scores(
         table,
-        metric,
-        bounds,
-        options.lower_is_better or declared,
-        _cluster(table, options),
-        (*notices,),
-        scale_assumed=bounds == (0, 1) and options.bounds is None and not _has_scale(table),
+        metric=metric,
+        bounds=bounds,
+        lower_is_better=options.lower_is_better or declared,
+        cluster=_cluster(table, options),
+        notices=tuple(notices),
+        scale_assumed=bounds == (0, 1) and not has_scale,
         combiner=combiner,
     )
 
@@ -122,15 +124,13 @@ def rows_named(table: pl.DataFrame, name: str) -> pl.DataFrame:
     return rows
 
 
-def _summary_rows(table: pl.DataFrame) -> pl.Series:
-    if "design" not in table.columns:
-        return pl.Series([False])
-    return table["design"].cast(pl.String).eq_missing(SUMMARY)
+def _has_design(table: pl.DataFrame, design: str) -> pl.Series:
+    return table["design"].cast(pl.String).eq_missing(design) if "design" in table.columns else pl.Series([False])
 
 
 def _one_grain(table: pl.DataFrame, summaries: bool, notices: list[Notice]) -> pl.DataFrame:
     """Items' scores and whole tasks' means are never mixed. The items say more, so they stay."""
-    marked = _summary_rows(table)
+    marked = _has_design(table, SUMMARY)
     if marked.all() and not summaries:
         raise InputError(
             "These results hold only a mean for each model, and this analysis needs a score for each item. "
@@ -155,7 +155,7 @@ def _one_metric(table: pl.DataFrame, notices: list[Notice]) -> tuple[pl.DataFram
     kept = table.filter(pl.col("metric").eq_missing(metrics[0]))
     others = listing((metric or "score" for metric in metrics[1:]), 10)
     message = f"Using the metric {metrics[0] or 'score'}. --metric picks another: {others}."
-    for column in ("model",) if _summary_rows(table).all() else ("model", "task"):
+    for column in ("model",) if _has_design(table, SUMMARY).all() else ("model", "task"):
         if left_out := sorted(set(table[column].unique()) - {"", *kept[column].unique()}):
             message += f" {column.title()}s left out for not having it: {listing(left_out)}."
     notices.append(Notice("several_metrics", message + joining_advice(table)))
@@ -164,9 +164,7 @@ def _one_metric(table: pl.DataFrame, notices: list[Notice]) -> tuple[pl.DataFram
 
 def latest_rows(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     """Where runs of a model repeat items or differ in fingerprint, keep the last. Disjoint runs all stay."""
-    if "run" not in table.columns or len(table.select("model", "task", "run").unique()) == table.n_unique(
-        ["model", "task"]
-    ):
+    if "run" not in table.columns or table.n_unique(["model", "task", "run"]) == table.n_unique(["model", "task"]):
         return table
     order = {run: place for place, run in enumerate(sorted(table["run"].drop_nulls().unique(), key=natural))}
     place = pl.col("run").replace_strict(order, default=-1, return_dtype=pl.Int64)
@@ -174,13 +172,10 @@ def latest_rows(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     if "fingerprint" in table.columns:
         clash |= pl.col("fingerprint").n_unique().over("model", "task") > 1
     marked = table.with_columns(__clash=clash, __place=place)
-    earlier = pl.col("__clash").any().over("model", "task") & (
-        pl.col("__place") < pl.col("__place").max().over("model", "task")
-    )
+    earlier = (pl.col("__clash").any() & (pl.col("__place") < pl.col("__place").max())).over("model", "task")
     if not (dropped := marked.filter(earlier)).is_empty():
-        names = listing(
-            f"{model}@{run}" for model, run in dropped.select("model", "run").unique().sort("model", "run").rows()
-        )
+        runs = dropped.select("model", "run").unique().sort("model", "run").rows()
+        names = listing(f"{model}@{run}" for model, run in runs)
         message = (
             f"Using each model's latest run, which leaves out {counted(len(dropped), 'row')} of {names}. "
             "If the runs are repeats to be averaged, name the column `sample` instead of `run`."
@@ -191,9 +186,7 @@ def latest_rows(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
 
 def _without_raced(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     """Raced rows allow no ordinary intervals, so beside rows that do, they are left out."""
-    if "design" not in table.columns:
-        return table
-    raced = table["design"].cast(pl.String).eq_missing("raced")
+    raced = _has_design(table, "raced")
     if raced.all() or not raced.any():
         return table
     models = listing(table.filter(raced)["model"].unique().sort())
@@ -214,8 +207,7 @@ def caveats_in(table: pl.DataFrame) -> list[Notice]:
 
 def _upside_down(name: str | None, notices: Sequence[Notice]) -> list[Notice]:
     """A file seldom says which way is better. With no `name`, the score's is the column that was inferred."""
-    inferred = (re.fullmatch(r"score from '(.+)'", notice.message) for notice in notices if notice.code == INFERRED)
-    name = name or next((found[1] for found in inferred if found), "")
+    name = name or next((one.column for one in notices if isinstance(one, InferredColumn) and one.role == "score"), "")
     message = f"A higher {name} is taken to be better. If it counts a fault, give --lower-is-better."
     return [Notice("direction", message)] if names_a_fault(name) else []
 
@@ -249,10 +241,6 @@ def _mixed_scales(table: pl.DataFrame) -> list[Notice]:
             )
             notices.append(Notice(code, message))
     return notices
-
-
-def _has_scale(table: pl.DataFrame) -> bool:
-    return "scale_low" in table.columns and not table["scale_low"].has_nulls()
 
 
 def _bounds(table: pl.DataFrame, options: SourceOptions) -> Bounds | None:

@@ -26,8 +26,6 @@ Source: TypeAlias = Any
 
 def read(source: Source = None, *, table: TableKind = "scores", **options: Unpack[SourceKeywords]) -> pl.DataFrame:
     """Read results as a plain Polars frame of `scores`, `votes` or `ratings`. With no source, read the store."""
-    if table not in REQUIRED:
-        raise InputError(f"There is no table named {table!r}. {suggest(table, REQUIRED)}")
     chosen = build(SourceOptions, options)
     loaded = load(source, table, chosen, texts=True)
     for notice in loaded.notices:
@@ -52,6 +50,8 @@ def load(
     replies too. `replies` reads files for their replies, which then need no scores. A `gated` analysis takes a
     model's latest run even if that scored nothing.
     """
+    if kind not in REQUIRED:
+        raise InputError(f"There is no table named {kind!r}. {suggest(kind, REQUIRED)}")
     parts, sources = [], as_list(source) or [None]
     folders = [store_folder(one, options) for one in sources]
     for one, folder in zip(sources, folders, strict=True):
@@ -116,9 +116,7 @@ def _of_metric(table: pl.DataFrame, wanted: str) -> pl.Series:
 
 
 def _text(table: pl.DataFrame, name: str) -> pl.Series:
-    return (
-        table[name] if name in table.columns else pl.repeat(None, len(table), dtype=pl.String, eager=True).alias(name)
-    )
+    return table.get_column(name, default=pl.Series(name, dtype=pl.String).clear(len(table)))
 
 
 def _of_task(table: pl.DataFrame, wanted: str) -> pl.Series:

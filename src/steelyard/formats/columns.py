@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -12,6 +13,7 @@ from steelyard.formats.nesting import unnest
 from steelyard.formats.numbers import read_numbers
 from steelyard.formats.sheet import NoResultsError, Sheet
 from steelyard.records.errors import InputError, listing, suggest
+from steelyard.records.results import INFERRED, NOT_IN_JSON, Notice
 from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import NUMERIC
 
@@ -30,6 +32,14 @@ _COUNTS = ("sample", "input_tokens", "output_tokens")
 _UNTIDY = r"[^ -~]|^ | $|^$"
 _MANY_ROWS = 10_000
 _MOST_NAMES_COMPARED = 10_000
+
+
+@dataclass(frozen=True)
+class InferredColumn(Notice):
+    """Says that the file's `column` was given this `role` without a flag."""
+
+    role: str = field(metadata=NOT_IN_JSON)
+    column: str = field(metadata=NOT_IN_JSON)
 
 
 def flagged(sheet: Sheet, name: str, flag: str) -> str:
@@ -57,7 +67,7 @@ def infer(sheet: Sheet, role: str, column: str, flag: str = "") -> None:
     """`assign`, on the reader's own evidence, so that the result tells of it. With `flag`, as a warning."""
     assign(sheet, role, column)
     if role in _TOLD and key(column) != key(role):
-        sheet.record_inference(f"{role} from {column!r}", flag)
+        sheet.record_inference(InferredColumn(INFERRED, f"{role} from {column!r}", role, column), flag)
 
 
 def assign_flags(sheet: Sheet, options: SourceOptions, value_role: str) -> None:

@@ -10,7 +10,15 @@ from steelyard.records.results import Notice
 def to_utf8(data: bytes, name: str, encoding: str | None = None) -> tuple[bytes, str]:
     """The bytes as UTF-8 with no byte-order mark, and the encoding that they had. `encoding` is the user's."""
     if encoding is not None:
-        return _decode(data, name, encoding).removeprefix("\ufeff").encode(errors="replace"), encoding
+        try:
+            decoded = data.removeprefix(codecs.BOM_UTF8).decode(encoding)
+        except UnicodeError as error:
+            line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise InputError(f"{name}, line {line}: this is not {encoding} text. Name another encoding.") from error
+        except (LookupError, ValueError) as error:
+            advice = "Try one such as utf-8, cp1251 or gbk."
+            raise InputError(f"There is no encoding named {encoding!r}. {advice}") from error
+        return decoded.removeprefix("\ufeff").encode(errors="replace"), encoding
     from bs4.dammit import UnicodeDammit
 
     # Latin-1 takes any bytes, so the library never gets as far as a detector that happens to be installed.
@@ -28,13 +36,3 @@ def guess_notices(name: str, encoding: str) -> tuple[Notice, ...]:
         "as cp1251, gbk or shift-jis, with --encoding (in a task file, `encoding:`)."
     )
     return (Notice("guessed_encoding", message),)
-
-
-def _decode(data: bytes, name: str, encoding: str) -> str:
-    try:
-        return data.removeprefix(codecs.BOM_UTF8).decode(encoding)
-    except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(f"{name}, line {line}: this is not {encoding} text. Name another encoding.") from error
-    except (LookupError, ValueError) as error:
-        raise InputError(f"There is no encoding named {encoding!r}. Try one such as utf-8, cp1251 or gbk.") from error

@@ -101,9 +101,8 @@ class JsonFile:
             rows = ((line, decode(text, name, line)) for line, text in self._lines())
         else:
             is_one_row = suffix(self.content.path) in (".jsonl", ".ndjson") and isinstance(self.document, dict)
-            rows = enumerate(
-                [self.document] if is_one_row and not self.rows_key else find_rows(self.document, self.rows_key), 1
-            )
+            found = [self.document] if is_one_row and not self.rows_key else find_rows(self.document, self.rows_key)
+            rows = enumerate(found, 1)
         for number, row in rows:
             if not isinstance(row, dict):
                 raise InputError(f"{name}, {self.unit} {number}: expected a JSON object with named fields.")

@@ -14,7 +14,7 @@ from steelyard.formats.columns import (
     warn_of_similar_names,
 )
 from steelyard.formats.evidence import value_columns
-from steelyard.formats.headers import key, matching, named
+from steelyard.formats.headers import SIDES, key, matching, named
 from steelyard.formats.layouts import unpivot
 from steelyard.formats.numbers import read_numbers
 from steelyard.formats.sheet import Sheet
@@ -99,13 +99,10 @@ def _winners(sheet: Sheet) -> pl.Series:
     meanings |= {text: "?" for text in seen if text not in meanings or (text[0] == "-" and len(text) > 1)}
     winner, lowered = pl.col("winner"), pl.col("winner").str.to_lowercase()
     # A model's own name outranks a spelling: with models called A and B, 'A' may be on the right.
-    chain = pl.when(winner.is_in(WINNERS) | winner.is_null()).then(winner)
-    for side in ("model_a", "model_b"):
-        chain = chain.when(winner == pl.col(side)).then(pl.lit(side))  # type: ignore[assignment]
-    for side in ("model_a", "model_b"):
-        chain = chain.when(lowered == pl.col(side).str.to_lowercase()).then(pl.lit(side))  # type: ignore[assignment]
+    exact = [pl.when(winner == pl.col(side)).then(pl.lit(side)) for side in SIDES]
+    any_case = [pl.when(lowered == pl.col(side).str.to_lowercase()).then(pl.lit(side)) for side in SIDES]
     spelt = winner.replace_strict(meanings, default=None, return_dtype=pl.String)
-    winners = frame.select(chain.otherwise(spelt).alias("winner")).to_series()
+    winners = frame.select(pl.coalesce(pl.when(winner.is_in(WINNERS)).then(winner), *exact, *any_case, spelt))["winner"]
     if (unknown := winners == "?").any():
         cause = f"the winner {written.filter(unknown)[0][:60]!r} is neither one of the row's two models"
         raise sheet.error(unknown, f"{cause} nor one of {', '.join(WINNERS)}. Leave it blank if there was no verdict.")
@@ -133,9 +130,6 @@ def _from_both_orders(sheet: Sheet) -> None:
     back = pl.col("g2_winner").replace({"model_1": "model_2", "model_2": "model_1"})
     sides = [name for name in frame.columns if name.endswith("_a") and f"{name[:-1]}b" in frame.columns]
     swapped = {f"{name[:-1]}{side}": f"{name[:-1]}{other}" for name in sides for side, other in ("ab", "ba")}
-    games = (
-        frame.with_columns(winner="g1_winner"),
-        frame.with_columns(winner=back, **swapped),
-    )
+    games = frame.with_columns(winner="g1_winner"), frame.with_columns(winner=back, **swapped)
     sheet.frame = pl.concat(games).drop("g1_winner", "g2_winner")
     sheet.notes.append("a vote for each of the two orders")

@@ -4,12 +4,12 @@ import re
 
 import polars as pl
 
-from steelyard.formats.answer_sheets import agreement, answer_columns
 from steelyard.formats.columns import assign, flagged, infer, labels
 from steelyard.formats.evidence import infer_means, infer_model_columns, value_columns
 from steelyard.formats.frames import as_text
 from steelyard.formats.headers import key, named
 from steelyard.formats.means import as_summary
+from steelyard.formats.predictions import agreement, answer_columns
 from steelyard.formats.sheet import ROW, Sheet
 from steelyard.formats.totals import sums_across
 from steelyard.formats.vocabulary import names_a_fault, names_a_model, names_a_quality, names_a_result, names_a_score
@@ -17,6 +17,7 @@ from steelyard.records.errors import listing
 from steelyard.records.source_options import SourceOptions
 
 _ROW_KEYS = ("model", "task", "run", "sample", "metric")
+_TRUTH_VALUE = "(?i)^(true|false|yes|no|y|n)$"
 _ITEM_HEADER = re.compile(r"(?i)(q|question|item|i|p|problem|task|test|t|case)?[ _#/-]?\d+")
 
 
@@ -95,9 +96,8 @@ def from_row_per_model(sheet: Sheet, options: SourceOptions) -> bool:
     sheet.record_inference(f"means from the columns {listing(columns)}", flag)
     if "metric" in sheet.columns and len(columns) > 1:  # each figure is then known by both names
         unpivot(sheet, columns, "__column")
-        sheet.frame = sheet.frame.with_columns(metric=pl.concat_str("metric", "__column", separator=",")).drop(
-            "__column"
-        )
+        both = pl.concat_str("metric", "__column", separator=",")
+        sheet.frame = sheet.frame.with_columns(metric=both).drop("__column")
     elif "metric" in sheet.columns:
         assign(sheet, "score", columns[0])
     else:
@@ -119,11 +119,7 @@ def _is_binary(sheet: Sheet, name: str) -> bool:
 
 def _warn_of_flags(sheet: Sheet, models: list[str]) -> None:
     """True and False beside columns of numbers more likely describe the items."""
-    words = [
-        name
-        for name in models
-        if as_text(sheet.frame[name].head(200)).str.contains("(?i)^(true|false|yes|no|y|n)$").all()
-    ]
+    words = [name for name in models if as_text(sheet.frame[name].head(200)).str.contains(_TRUTH_VALUE).all()]
     if words and len(models) - len(words) >= max(2, len(words)):
         message = f"In {sheet.name}, {listing(words)} is read as a model, though it is written unlike the rest."
         sheet.warn("possible_flag", f"{message} If it describes the items, name the models with --model-columns.")
@@ -133,11 +129,10 @@ def _find_items(sheet: Sheet, models: list[str]) -> None:
     if "item" in sheet.columns:
         return
     others = [name for name in sheet.columns if name not in models]
-    if unique := next(
-        (name for name in others if labels(sheet.frame[name]).drop_nulls().n_unique() == len(sheet.frame)), None
-    ):
-        infer(sheet, "item", unique)
-        return
+    for name in others:
+        if labels(sheet.frame[name]).drop_nulls().n_unique() == len(sheet.frame):
+            infer(sheet, "item", name)
+            return
     sheet.notes.append("each row an item")
     sheet.frame = sheet.frame.with_columns(item=pl.col(ROW).rank("dense").cast(pl.String))
 

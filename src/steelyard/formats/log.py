@@ -60,8 +60,7 @@ class Log:
         """`add`, for a test case that is known by its prompt. Cases that repeat one are numbered."""
         before = self.count(row["model"], row["prompt"], *scores)
         self.add({**row, "item": f"{row['prompt']} ({before + 1})" if before else row["prompt"]}, scores)
-        if before:
-            self._has_repeated_cases = True
+        self._has_repeated_cases |= before > 0
 
     def add_summary(self, row: Mapping[str, Any], metric: str | None, mean: Any, n: Any = None, se: Any = None) -> None:
         """A mean that has no rows behind it."""
@@ -70,13 +69,12 @@ class Log:
 
     def declare_scale(self, low: float, high: float) -> None:
         """Give the rows the tool's own scale, unless they show that it was changed."""
-        if outside := [
-            row["score"] for row in self.rows if row["score"] is not None and not low <= row["score"] <= high
-        ]:
-            self.warn(
-                "off_scale", f"the score {outside[0]:g} lies outside the usual {low:g} to {high:g}, and is counted."
-            )
-            return
+        for score in (row["score"] for row in self.rows):
+            if score is not None and not low <= score <= high:
+                self.warn(
+                    "off_scale", f"the score {score:g} lies outside the usual {low:g} to {high:g}, and is counted."
+                )
+                return
         for row in self.rows:
             row.update(scale_low=low, scale_high=high)
 

@@ -47,7 +47,9 @@ class Asker:
         sheet = self._sheet(options)
         nested = [{"rows_key": path} for path in row_keys if options.rows_key is None]
         working = chain(self._working(nested, options), self._working(self._choices(doubt.about, options), options))
-        offers = [f"\n  {_as_flags(choice)}" for choice in islice(working, _MOST_OFFERED)]
+        offers = [
+            "\n  " + " ".join(map(_as_flag, choice, choice.values())) for choice in islice(working, _MOST_OFFERED)
+        ]
         advice = _FLAGS[doubt.about] + (" --rows-key names the key that holds the rows." if nested else "")
         if doubt.about == "score" and named(sheet.columns, "output"):
             advice += " If it holds replies but no scores, score them with `steelyard rescore`."
@@ -154,9 +156,6 @@ def _model_choices(sheet: Sheet) -> Iterator[Choice]:
     yield {"sample_column": ROW_NUMBER}
 
 
-def _as_flags(choice: Choice) -> str:
-    return " ".join(_as_flag(f"--{name.replace('_', '-')}", value) for name, value in choice.items())
-
-
-def _as_flag(flag: str, value: str | bool) -> str:
+def _as_flag(option: str, value: str | bool) -> str:
+    flag = f"--{option.replace('_', '-')}"
     return flag if isinstance(value, bool) else f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"

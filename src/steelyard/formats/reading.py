@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,7 @@ from steelyard.formats.json_text import JsonFile
 from steelyard.formats.judgement_tables import as_ratings, as_votes
 from steelyard.formats.nesting import list_row_keys
 from steelyard.formats.questions import Asker
-from steelyard.formats.readers import load_readers, read_log
-from steelyard.formats.result_file import ResultFile, name_model
+from steelyard.formats.readers import ResultFile, load_readers, name_model, read_log
 from steelyard.formats.score_table import as_scores
 from steelyard.formats.sheet import NoResultsError, QuestionError, Sheet, UnclearError
 from steelyard.formats.stacking import Part, stack
@@ -79,9 +79,7 @@ def _interpret_or_ask(
     def open_sheet(chosen: SourceOptions) -> Sheet:
         return opened if document is None or chosen.rows_key == options.rows_key else document.under(chosen.rows_key)
 
-    def interpret(one: Sheet, chosen: SourceOptions) -> Sheet:
-        return _interpret(one, kind, chosen, model, replies)
-
+    interpret = partial(_interpret, kind=kind, model=model, replies=replies)
     try:
         return interpret(sheet, options)
     except UnclearError as doubt:
@@ -99,7 +97,7 @@ def _with_items(log: Sheet, name: str) -> Sheet:
     return log
 
 
-def _interpret(sheet: Sheet, kind: TableKind, options: SourceOptions, model: str, replies: bool) -> Sheet:
+def _interpret(sheet: Sheet, options: SourceOptions, *, kind: TableKind, model: str, replies: bool) -> Sheet:
     if sheet.frame.is_empty() or not sheet.columns:
         raise NoResultsError(f"{sheet.name} has no rows.")
     drop_unnamed_subtotals(sheet)
@@ -156,6 +154,5 @@ def _account(sheets: list[Sheet], table: pl.DataFrame, kind: TableKind) -> str:
     parts = f"{counted(len(sheets), 'table')}; " if len(sheets) > 1 else ""
     sides = ("model_a", "model_b") if kind == "votes" else ("model",)
     models = len({name for sheet in sheets for side in sides for name in sheet.seen[side]})
-    return (
-        f"{counted(len(table), 'row' if kind == 'scores' else kind[:-1])} of {counted(models, 'model')} ({parts}{how})."
-    )
+    rows = counted(len(table), "row" if kind == "scores" else kind[:-1])
+    return f"{rows} of {counted(models, 'model')} ({parts}{how})."

@@ -70,11 +70,11 @@ class Sheet:
     def warn(self, code: str, message: str) -> None:
         self.notices.append(Notice(code, message))
 
-    def record_inference(self, what: str, flag: str = "") -> None:
+    def record_inference(self, what: str | Notice, flag: str = "") -> None:
         """Say in the result how a column was found. With the `flag` that overrules it, warn as well."""
-        self.notices.append(Notice(INFERRED, what))
+        self.notices.append(notice := Notice(INFERRED, what) if isinstance(what, str) else what)
         if flag:
-            self.warn("inferred_columns", f"Inferred the {what}. If that is wrong, see {flag}.")
+            self.warn("inferred_columns", f"Inferred the {notice.message}. If that is wrong, see {flag}.")
 
 
 def header_index(head: Sequence[Sequence[str]]) -> int:

@@ -76,6 +76,7 @@ _QUALITY = re.compile(
 _JUDGES = _set("judge judged grader evaluator eval evaluation annotator rater reviewer embedding embed reward baseline")
 _CALLS = _set("row run model judge request response reply answer output call trace completion generation message")
 _PREDICTIONS = _set("pred preds prediction predictions predicted predict extracted extraction parsed guess")
+_COUNTED = _set("correct passed passes solved resolved matches")
 _RIGHT = _set("correct right answer gold")
 _ANSWERS = _set("answer answers gold golden target truth gt reference expected label labels solution key")
 
@@ -108,18 +109,13 @@ def names_a_fault(name: str) -> bool:
 
 def names_a_count(name: str) -> bool:
     """Whether a score's name, above whole numbers, would say how many were right."""
-    return "%" not in name and words(name)[-1:] in {
-        (word,) for word in ("correct", "passed", "passes", "solved", "resolved", "matches")
-    }
+    return "%" not in name and not _COUNTED.isdisjoint(words(name)[-1:])
 
 
 def names_a_label(name: str) -> bool:
     """Whether words under this name could be verdicts."""
-    return (
-        names_a_score(name)
-        or any(named([word], role) for word in words(name) for role in ("winner", "score", "status"))
-        or names_a_judge(name)
-    )
+    has_role = any(named([word], role) for word in words(name) for role in ("winner", "score", "status"))
+    return names_a_score(name) or has_role or names_a_judge(name)
 
 
 def describes(name: str) -> bool:
@@ -178,8 +174,5 @@ def names_an_answer(name: str) -> bool:
     found = words(name)
     is_right = len(found) == 2 and found[0] in _RIGHT and found[1] in ("option", "choice", "letter", "idx", "index")
     is_answer = bool(found) and found[-1] in _ANSWERS and not names_a_prediction(name)
-    return (
-        is_right
-        or found == ("y", "true")
-        or (is_answer and (found[-1] != "label" or not {*_ANSWERS, "true"}.isdisjoint(found[:-1])))
-    )
+    is_bare_label = found[-1:] == ("label",) and {*_ANSWERS, "true"}.isdisjoint(found[:-1])
+    return is_right or found == ("y", "true") or (is_answer and not is_bare_label)

@@ -4,7 +4,9 @@ import gzip
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import polars as pl
@@ -18,18 +20,15 @@ from steelyard.records.inputs import refuse_if_input
 from steelyard.records.results import Notice
 
 
-def _delimited(separator: str) -> Callable[[pl.DataFrame, Any], object]:
-    def write(table: pl.DataFrame, file: Any) -> None:
-        table = table.with_columns(guarded(column) for column in table if column.dtype == pl.String)
-        table.columns = guarded(pl.Series(table.columns, dtype=pl.String)).to_list()
-        table.write_csv(file, separator=separator)
-
-    return write
+def _write_delimited(table: pl.DataFrame, file: Any, separator: str) -> None:
+    table = table.with_columns(guarded(column) for column in table if column.dtype == pl.String)
+    table.columns = guarded(pl.Series(table.columns, dtype=pl.String)).to_list()
+    table.write_csv(file, separator=separator)
 
 
 _WRITERS: dict[str, Callable[[pl.DataFrame, Any], object]] = {
-    ".csv": _delimited(","),
-    ".tsv": _delimited("\t"),
+    ".csv": partial(_write_delimited, separator=","),
+    ".tsv": partial(_write_delimited, separator="\t"),
     ".json": lambda table, file: table.write_json(file),
     ".jsonl": lambda table, file: table.write_ndjson(file),
     ".parquet": lambda table, file: table.write_parquet(file),
@@ -54,15 +53,9 @@ def write_table(table: pl.DataFrame, path: Path) -> tuple[Notice, ...]:
         if form == ".xlsx":
             return (*losses, *write_workbook(table, draft))
         with gzip.open(draft, "wb") if is_packed else draft.open("wb") as file:
-            _WRITERS[form](table, _WriteOnly(file) if is_packed else file)
+            # Polars writes straight to a file's descriptor if it can find one, which would skip the compression.
+            _WRITERS[form](table, SimpleNamespace(write=file.write, flush=file.flush) if is_packed else file)
     return losses
-
-
-class _WriteOnly:
-    """Polars writes straight to a file's descriptor if it can find one, which would skip the compression."""
-
-    def __init__(self, file: Any) -> None:
-        self.write, self.flush = file.write, file.flush
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from steelyard.formats.log import Log
 from steelyard.formats.numbers import read_numbers
-from steelyard.formats.result_file import ResultFile
+from steelyard.formats.readers import ResultFile
 from steelyard.formats.sheet import UNNAMED
 from steelyard.formats.totals import drop_foot
 from steelyard.harnesses.fields import number

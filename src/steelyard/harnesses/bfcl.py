@@ -5,7 +5,7 @@ from typing import Any
 
 from steelyard.formats.content import stem
 from steelyard.formats.log import Log
-from steelyard.formats.result_file import ResultFile
+from steelyard.formats.readers import ResultFile
 from steelyard.harnesses.fields import brief
 
 _MOST_ITEMS = 1_000_000

@@ -4,7 +4,7 @@ from typing import Any
 
 from steelyard.formats.json_text import cell
 from steelyard.formats.log import Log, is_number
-from steelyard.formats.result_file import ResultFile
+from steelyard.formats.readers import ResultFile
 from steelyard.harnesses.fields import brief, dig, number
 
 # DeepEval's own file is hidden, and a folder's other hidden files are not read.

@@ -4,7 +4,7 @@ from itertools import zip_longest
 from typing import Any
 
 from steelyard.formats.log import Log
-from steelyard.formats.result_file import ResultFile
+from steelyard.formats.readers import ResultFile
 from steelyard.harnesses.fields import dig
 
 

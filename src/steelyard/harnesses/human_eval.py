@@ -1,7 +1,7 @@
 """HumanEval's `*_results.jsonl`: a row for each sample, with no number."""
 
 from steelyard.formats.log import Log
-from steelyard.formats.result_file import ResultFile
+from steelyard.formats.readers import ResultFile
 from steelyard.harnesses.fields import brief, number, tags
 
 _OWN = ("task_id", "completion", "result", "passed", "model", "prompt")

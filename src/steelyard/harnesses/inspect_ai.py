@@ -8,7 +8,7 @@ from typing import Any
 from steelyard.formats.content import Archive, Content
 from steelyard.formats.json_text import JsonFile, parse
 from steelyard.formats.log import Log
-from steelyard.formats.result_file import ResultFile
+from steelyard.formats.readers import ResultFile
 from steelyard.harnesses.fields import brief, dig, message_text, reply_status, tags, targets
 from steelyard.records.errors import InputError, listing
 

@@ -2,7 +2,7 @@
 
 from steelyard.formats.content import stem
 from steelyard.formats.log import Log, is_number
-from steelyard.formats.result_file import ResultFile
+from steelyard.formats.readers import ResultFile
 from steelyard.harnesses.fields import dig
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from steelyard.formats.log import Log
-from steelyard.formats.result_file import ResultFile
+from steelyard.formats.readers import ResultFile
 from steelyard.records.display import counted
 
 

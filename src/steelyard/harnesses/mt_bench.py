@@ -2,7 +2,7 @@
 
 from steelyard.formats.json_text import cell
 from steelyard.formats.log import Log
-from steelyard.formats.result_file import ResultFile
+from steelyard.formats.readers import ResultFile
 from steelyard.harnesses.fields import dig, number
 
 _UNREADABLE = -1

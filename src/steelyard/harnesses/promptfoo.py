@@ -8,7 +8,7 @@ from typing import Any
 from steelyard.formats.content import Content, read_content, suffix
 from steelyard.formats.json_text import JsonFile, cell
 from steelyard.formats.log import Log, is_number
-from steelyard.formats.result_file import ResultFile
+from steelyard.formats.readers import ResultFile
 from steelyard.formats.sheet import ROW
 from steelyard.harnesses.fields import brief, dig, reply_status, tags
 from steelyard.records.jsonio import digest
@@ -42,7 +42,7 @@ def read(file: JsonFile, log: Log) -> None:
     results = list(summary["results"] if "results" in summary else file.objects())
     results.sort(key=lambda result: (result.get("promptIdx") or 0, result.get("testIdx") or 0))
     systems = [_system(result) for result in results]
-    names, drawn = _names(systems), Counter[Any]()
+    names = _names(systems)
     checks: dict[str, dict[bytes, int]] = {}
     named = dict.fromkeys(name for result in results for name in result.get("namedScores") or ())
     for number, (result, system) in enumerate(zip(results, systems, strict=True), 1):
@@ -53,9 +53,8 @@ def read(file: JsonFile, log: Log) -> None:
         seen = checks.setdefault(item, {})
         if version := seen.setdefault(digest(dig(result, "testCase", "assert")), len(seen)):
             item += f"-{version + 1}"
-        row = {"model": names[system], "item": item, "sample": drawn[system, item], "run": summary.get("timestamp")}
-        row |= _reply(result, variables)
-        drawn[system, item] += 1
+        row = {"model": names[system], "item": item, "sample": log.count(system, item)}
+        row |= {"run": summary.get("timestamp")} | _reply(result, variables)
         scores = {"pass": float(result["success"]), "score": result.get("score")}
         scores |= {name: dig(result, "namedScores", name) for name in named if name not in scores}
         log.add(row, dict.fromkeys(scores) if row["status"] == "failed" else scores)
@@ -73,7 +72,7 @@ def read_csv(file: ResultFile, log: Log) -> None:
     sheet = file.sheets[0]
     columns = sheet.columns
     systems = {name: (found[1], found[2], name) for name in columns if (found := _SYSTEM.fullmatch(name))}
-    names, drawn = _names(list(systems.values())), Counter[str]()
+    names = _names(list(systems.values()))
     inputs = [name for name in columns[: columns.index(next(iter(systems)))] if name != "Description"]
     for cells in sheet.frame.iter_rows(named=True):
         log.at = f"line {cells[ROW]}"
@@ -84,11 +83,11 @@ def read_csv(file: ResultFile, log: Log) -> None:
             joined = _VERDICT.fullmatch(after[0] or "")
             output, verdict, score = (joined[2], joined[1], None) if joined else after
             failed = verdict not in ("PASS", "FAIL")
-            row = {"model": names[system], "item": item, "sample": drawn[item], "target": _target(variables, None)}
+            row = {"model": names[system], "item": item, "sample": log.count(name, item)}
+            row |= {"target": _target(variables, None)}
             row |= {"status": "failed" if failed else "ok", "output": None if failed else output or ""}
             scores = {"pass": float(verdict == "PASS")} | ({} if joined else {"score": float(score or "nan")})
             log.add(row | tags(variables), dict.fromkeys(scores) if failed else scores)
-        drawn[item] += 1
     if any(row["status"] == "failed" for row in log.rows):
         log.warn(
             "errors_unexplained", "ERROR may be a failed call or an empty reply; the JSON output tells them apart."

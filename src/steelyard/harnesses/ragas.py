@@ -4,7 +4,7 @@ from steelyard.formats.evidence import holds_numbers, kind_of, value_columns
 from steelyard.formats.headers import named
 from steelyard.formats.log import Log
 from steelyard.formats.numbers import read_numbers
-from steelyard.formats.result_file import ResultFile
+from steelyard.formats.readers import ResultFile
 from steelyard.formats.totals import drop_foot
 from steelyard.formats.vocabulary import names_a_score
 from steelyard.harnesses.fields import tags

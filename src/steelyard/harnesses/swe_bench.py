@@ -1,7 +1,7 @@
 """The report of SWE-bench's harness, `MODEL.RUN.json`."""
 
 from steelyard.formats.log import Log, is_number
-from steelyard.formats.result_file import ResultFile
+from steelyard.formats.readers import ResultFile
 
 # Each list with its score and reason. An instance in several lists belongs to the first.
 _OUTCOMES = {

@@ -63,10 +63,8 @@ def _item_steps(
     dd = slope**2 * w0 + _DIFFICULTY_PRECISION + misfit
     sd = -(slope**2) * (w1 - difficulty * w0) + slope * r0
     determinant = ss * dd - sd**2
-    first, second = (
-        (dd * by_slope - sd * by_difficulty) / determinant,
-        (ss * by_difficulty - sd * by_slope) / determinant,
-    )
+    first = (dd * by_slope - sd * by_difficulty) / determinant
+    second = (ss * by_difficulty - sd * by_slope) / determinant
     shrink = np.maximum(np.maximum(2 * np.abs(first), np.abs(second)), 1)
     return first / shrink, second / shrink
 

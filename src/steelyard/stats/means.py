@@ -14,6 +14,9 @@ Bounds: TypeAlias = tuple[float, float]
 # A sample understates the skewness of a tail that no scale cuts off. The factor was set on lognormal and Pareto scores.
 _UNBOUNDED_SKEW = 1.5
 _TINY = np.finfo(float).tiny
+# Above this skewness of the mean itself, one tail of a t interval misses about twice as often as the other.
+_MOST_SKEWNESS = 0.1
+_FALSE_ALARMS = 0.04
 
 
 @dataclass(frozen=True)
@@ -209,6 +212,21 @@ def unseen_share(units: Any, alpha: float) -> Any:
         return -np.expm1(np.log(alpha / 2) / units)
 
 
+def heavy_tailed(scores: Floats) -> NDArray[np.bool_]:
+    """For each row, in which NaN is absent: is its skewness both large enough to matter and beyond chance?
+
+    Chance is that of normal scores, shared among the rows, so a table of many models raises no more false alarms.
+    """
+    n = np.count_nonzero(~np.isnan(scores), axis=1).astype(float)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        centred = np.nan_to_num(scores - (np.nansum(scores, axis=1) / n)[:, None])
+        squares = centred * centred
+        skewness = np.abs(np.einsum("ij,ij->i", squares, centred)) / squares.sum(axis=1) ** 1.5
+        chance = z_quantile(_FALSE_ALARMS / len(scores)) * np.sqrt(6 * (n - 2) / ((n + 1) * (n + 3) * n))
+    varies = np.fmax.reduce(scores, axis=1) > np.fmin.reduce(scores, axis=1)
+    return np.asarray(varies & (n > 3) & (skewness > np.maximum(chance, _MOST_SKEWNESS)))
+
+
 def typical_distance(scores: Floats, end: float) -> Floats:
     """Each row's distance from an end of the scale, with each item weighing as much as it could move the mean."""
     distances = np.abs(scores - end)
@@ -251,11 +269,8 @@ def _suits_wilson(x: Floats, design: Design, bounds: Bounds) -> bool:
 def _layout(n: int, design: Design) -> tuple[Floats, Codes, Codes]:
     strata = np.zeros(n, dtype=np.intp) if design.strata is None else _dense(design.strata)
     sizes = np.bincount(strata)
-    return (
-        1.0 / (len(sizes) * sizes[strata]),
-        np.arange(n) if design.clusters is None else _dense(design.clusters),
-        strata,
-    )
+    clusters = np.arange(n) if design.clusters is None else _dense(design.clusters)
+    return 1.0 / (len(sizes) * sizes[strata]), clusters, strata
 
 
 def _jackknife(x: Floats, weights: Floats, clusters: Codes, strata: Codes) -> Floats:

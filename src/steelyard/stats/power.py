@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from steelyard.stats.means import Codes, Floats, effective_count, t_quantile, unseen_share, z_quantile
+from steelyard.stats.paired import Differences
 
 MOST_ITEMS = 10**12
 # Beyond this many disagreements the exact test and the normal one agree to three places.
@@ -108,6 +109,28 @@ def smallest_gap(
         return power_at(at(gap), items, gap, alpha) >= power
 
     return _least(enough, largest * 1e-10, largest) if largest > 0 and enough(largest) else None
+
+
+def items_to_settle(pairs: Differences, *, alpha: float) -> Floats:
+    """The total items at which each observed gap, if true, is found with 80% power. NaN for no gap.
+
+    It scales the observed standard error, so clusters are allowed for. It is never fewer than the sign test
+    needs, which matters when the differences show no spread.
+    """
+    z, lift, gap = z_quantile(alpha), special.ndtri(0.8), np.abs(pairs.diff)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if (side := pairs.towards_zero) is None:
+            growth = ((z + lift) * pairs.se / gap) ** 2
+        else:
+            seen = (z * np.sqrt(side.variance + side.slope * gap) + lift * pairs.se) / gap
+            # The unseen share falls as 1 / n and the noise as 1 / √n, which makes a quadratic in √n.
+            unseen = np.log(alpha / 2) / np.log1p(-np.minimum(gap / side.room, 1)) / side.items
+            noise = lift * pairs.se / gap / 2
+            growth = np.maximum(seen, noise + np.sqrt(noise**2 + unseen)) ** 2
+        signs = np.ceil(1 - np.log2(alpha)) * pairs.n / pairs.differing
+        visible = gap > 1e-9 * np.where(pairs.n == 1, 0, pairs.se)
+        needed: Floats = np.where(visible, np.ceil(np.fmax(pairs.n * growth, signs)), np.nan)
+    return needed
 
 
 def variance_df(differences: Floats, clusters: Codes | None, noise: Noise) -> float | None:

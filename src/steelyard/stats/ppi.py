@@ -88,11 +88,9 @@ def ppi_mean(
         return PoweredMean(estimate.mean, np.nan, np.nan, np.nan, weight, estimate)
     count = 0 if clusters is None else int(clusters.max()) + 1
     # Fitting the weight takes one degree of freedom from the labels.
-    parts = (
-        unit_errors(residuals, own, count) * np.sqrt((n - 1) / (n - 2)),
-        weight * unit_errors(other_guesses, others, count),
-    )
-    errors = np.concatenate(parts) if clusters is None else parts[0] + parts[1]
+    labelled = unit_errors(residuals, own, count) * np.sqrt((n - 1) / (n - 2))
+    unlabelled = weight * unit_errors(other_guesses, others, count)
+    errors = np.concatenate([labelled, unlabelled]) if clusters is None else labelled + unlabelled
     estimate = Spread.of_errors(estimate.mean, errors, min(estimate.df, n - 2), n)
     if bounds and clusters is not None and estimate.df < _FEW_DF and np.isin(labels, bounds).all():
         # As in `mean_interval`: Wilson's form keeps so large a t quantile from spanning the whole scale.

@@ -10,7 +10,7 @@ from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.jsonio import dumps
 from steelyard.store.database import Store
-from steelyard.store.episodes import restore
+from steelyard.store.episodes import EPISODE_ROWS, restore
 from steelyard.store.parts import REFERENCE
 from steelyard.store.runs import RunRecord
 
@@ -170,9 +170,7 @@ def marks(store: Store, run: RunRecord, models: Sequence[str], metric: Metric, p
 
 def read_reply(store: Store, reply: int) -> StoredReply:
     spent, scored = ("cost", "latency", "input_tokens", "output_tokens"), ("score", "status", "answer", "reason")
-    sql = f"""SELECT e.run, e.position, i.record, e.model, e.sample, e.transcript, {", ".join(spent)}
-              FROM episodes e JOIN runs r ON r.id = e.run
-              JOIN items i ON i.item_set = r.item_set AND i.position = e.position WHERE e.id = ?"""
+    sql = f"SELECT e.run, e.position, {', '.join(spent)}, {EPISODE_ROWS} WHERE e.id = ?"
     if not (rows := store.query(sql, (reply,))):
         raise InputError(f"There is no reply {reply} in these results.")
     run, position, *stored = rows[0]
@@ -181,8 +179,8 @@ def read_reply(store: Store, reply: int) -> StoredReply:
         metric: {"extra": json.loads(extra or "{}"), **dict(zip(scored, row, strict=True))}
         for metric, extra, *row in store.query(sql, (reply,))
     }
-    episode = restore(store, *stored[:4])
-    return StoredReply(reply, run, position, episode, dict(zip(spent, stored[4:], strict=True)), scores)
+    episode = restore(store, *stored[4:])
+    return StoredReply(reply, run, position, episode, dict(zip(spent, stored[:4], strict=True)), scores)
 
 
 def _page(rows: list[Any], most: int, beyond: int, run: RunRecord) -> Found:

@@ -1,6 +1,6 @@
 """Episodes as the store keeps them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from steelyard.records.episodes import Episode
@@ -10,6 +10,9 @@ from steelyard.records.messages import Message, Reply
 from steelyard.store.database import Store
 from steelyard.store.parts import Packer
 
+# The columns that `restore` takes, and the tables that they come from.
+EPISODE_ROWS = """i.record, e.model, e.sample, e.transcript FROM episodes e JOIN runs r ON r.id = e.run
+                  JOIN items i ON i.item_set = r.item_set AND i.position = e.position"""
 _OPTIONAL = ("settings", "state", "extra", "branch", "error")
 
 
@@ -24,16 +27,13 @@ def transcript(episode: Episode, packer: Packer) -> str:
     return packer.pack(dumps(record), record, messages=episode.messages)
 
 
-def episode_totals(episode: Episode) -> tuple[float | None, float | None, int | None, int | None]:
+def episode_totals(episode: Episode) -> Sequence[float | None]:
     """Cost, latency, input tokens and output tokens. A total with an unknown part is unknown."""
-    if not episode.replies:
-        return None, None, None, None
-    parts = [
+    parts: list[tuple[Any, ...]] = [
         (reply.cost, reply.latency, reply.usage and reply.usage.prompt, reply.usage and reply.usage.output)
         for reply in episode.replies
-    ]
-    totals: Any = parts[0] if len(parts) == 1 else [_total(column) for column in zip(*parts, strict=True)]
-    return totals[0], totals[1], totals[2], totals[3]
+    ] or [(None,) * 4]
+    return parts[0] if len(parts) == 1 else [None if None in each else sum(each) for each in zip(*parts, strict=True)]
 
 
 def restore(store: Store, item_record: str, model: str, sample: int, stored: str) -> Episode:
@@ -51,14 +51,7 @@ def restore(store: Store, item_record: str, model: str, sample: int, stored: str
 
 def read_episodes(store: Store, run: int, model: str) -> Iterator[tuple[int, Episode]]:
     """One model's episodes in a run, each with its item's position."""
-    sql = """SELECT e.position, i.record, e.model, e.sample, e.transcript
-             FROM episodes e JOIN runs r ON r.id = e.run
-             JOIN items i ON i.item_set = r.item_set AND i.position = e.position
-             WHERE e.run = ? AND e.model = ? ORDER BY e.position, e.sample"""
+    sql = f"SELECT e.position, {EPISODE_ROWS} WHERE e.run = ? AND e.model = ? ORDER BY e.position, e.sample"
     for rows in store.batches(sql, (run, model), size=100):
         for position, *row in rows:
             yield position, restore(store, *row)
-
-
-def _total(values: tuple[Any, ...]) -> Any:
-    return None if None in values else sum(values)

@@ -14,6 +14,7 @@ from steelyard.records.options import as_list
 from steelyard.records.results import Result
 from steelyard.records.source_options import DEFAULT_STORE
 from steelyard.store.database import Store
+from steelyard.store.schema import INSERT_EPISODE, INSERT_SCORE
 
 _RUN_IDENTITY = "kind, task, fingerprint, samples, models, metrics, definition, started"
 
@@ -127,15 +128,10 @@ def _episodes(source: Store, db: sqlite3.Connection, old: int, new: int) -> int:
     shift = db.execute("SELECT coalesce(max(id), 0) + 1 FROM episodes").fetchone()[0] - first[0][0]
     added = 0
     for rows in source.batches("SELECT * FROM episodes WHERE run = ? AND id >= ?", (old, first[0][0])):
-        marks = ", ".join("?" * len(rows[0]))
-        added += db.executemany(
-            f"INSERT INTO episodes VALUES ({marks})", [(row[0] + shift, new, *row[2:]) for row in rows]
-        ).rowcount
+        added += db.executemany(INSERT_EPISODE, [(row[0] + shift, new, *row[2:]) for row in rows]).rowcount
     sql = "SELECT s.* FROM episodes e JOIN scores s ON s.episode = e.id WHERE e.run = ? AND e.id >= ?"
     for rows in source.batches(sql, (old, first[0][0])):
-        db.executemany(
-            f"INSERT INTO scores VALUES ({', '.join('?' * len(rows[0]))})", [(row[0] + shift, *row[1:]) for row in rows]
-        )
+        db.executemany(INSERT_SCORE, [(row[0] + shift, *row[1:]) for row in rows])
     return added
 
 

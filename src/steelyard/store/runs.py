@@ -51,9 +51,8 @@ class RunRecord(RunPlan):
     @property
     def complete(self) -> bool:
         """Whether nothing is left to resume. Items that failed again, in a run that gained no reply, are given up."""
-        failed, skipped, cached, calls = (
-            self.summary.get(name) or 0 for name in ("failed", "skipped", "cached", "calls")
-        )
+        failed, cached, calls = (self.summary.get(name) or 0 for name in ("failed", "cached", "calls"))
+        skipped = self.summary.get("skipped")
         return self.finished is not None and not skipped and (not failed or (cached > 0 and calls <= failed))
 
 

@@ -14,7 +14,7 @@ from steelyard.records.results import Notice
 from steelyard.records.tables import Loaded
 from steelyard.store.database import Store
 from steelyard.store.runs import RANKED_KINDS, RunRecord, find_run, latest_runs, list_runs
-from steelyard.store.texts import EPISODE, RESERVED, target_text, with_texts
+from steelyard.store.texts import EPISODE, LEADING, RESERVED, target_text, with_texts
 
 # A run, one of its models, and the name that the rows are given.
 Chosen: TypeAlias = tuple[RunRecord, str, str]
@@ -38,7 +38,6 @@ _SCORES = {
     "extra": pl.String,
 }
 _OPTIONAL = ("variant", "cluster")
-_LEADING = ("model", "task", "item", "sample", "metric", "score")
 
 
 def read_scores(
@@ -83,7 +82,7 @@ def _read(
         if reuse:
             part = part.with_columns(reused=record.summary.get("cached") != 0 or "replies_from" in record.definition)
         parts.append(_qualify_tasks(part, record.task) if several_tasks else part)
-    table = pl.concat(parts, how="diagonal_relaxed").select(*_LEADING, pl.exclude(*_LEADING, "position"))
+    table = pl.concat(parts, how="diagonal_relaxed").select(*LEADING, pl.exclude(*LEADING, "position"))
     # Whoever names an earlier run means to compare across a change.
     notices = _mixed_fingerprints([choice for choice in chosen if choice[1] == choice[2]])
     return Loaded(with_texts(store, table) if texts is True else table, notices)
@@ -192,7 +191,7 @@ def _unpack_extra(scores: pl.DataFrame) -> pl.DataFrame:
     extra = pl.from_dicts(
         [json.loads(text or "{}") for text in scores["extra"]], infer_schema_length=None, strict=False
     )
-    return scores.drop("extra").with_columns(extra.drop(*_LEADING, "position", strict=False).get_columns())
+    return scores.drop("extra").with_columns(extra.drop(*LEADING, "position", strict=False).get_columns())
 
 
 def _frame(store: Store, sql: str, parameters: Sequence[Any], schema: Any) -> pl.DataFrame:

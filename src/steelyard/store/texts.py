@@ -10,15 +10,15 @@ import polars as pl
 from steelyard.records.episodes import Episode
 from steelyard.records.jsonio import dumps
 from steelyard.store.database import Store
-from steelyard.store.episodes import restore
+from steelyard.store.episodes import EPISODE_ROWS, restore
 
 # The column that holds each row's episode, until its texts are added.
 EPISODE = "__episode"
 TEXTS = ("prompt", "output", "reasoning", "target", "choices", "transcript")
-_LEADING = ("model", "task", "item", "sample", "metric", "score")
+LEADING = ("model", "task", "item", "sample", "metric", "score")
 # An item's own column with one of these names would change an analysis, so it is kept as `item_<name>`.
 RESERVED = {
-    *(*_LEADING, *TEXTS, "position", "status", "answer", "reason", "extra"),
+    *(*LEADING, *TEXTS, "position", "status", "answer", "reason", "extra"),
     *("cost", "latency", "input_tokens", "output_tokens", "scale_low", "scale_high", "lower_is_better"),
     *("run", "fingerprint", "scorer", "scorer_version", "replayed", "reused", "combine", "combine_counts"),
     *("confidence", "cluster", "variant", "caveat", "design", "doubt", "other_score", "weak_check"),
@@ -47,10 +47,8 @@ def target_text(targets: Any) -> str | None:
 
 
 def _rows(store: Store, episodes: list[int]) -> Iterator[dict[str, Any]]:
-    sql = """SELECT e.id, s.tags, i.record, e.model, e.sample, e.transcript
-             FROM episodes e JOIN runs r ON r.id = e.run JOIN item_sets s ON s.id = r.item_set
-             JOIN items i ON i.item_set = r.item_set AND i.position = e.position
-             WHERE e.id IN (SELECT value FROM json_each(?))"""
+    sql = f"""SELECT e.id, s.tags, {EPISODE_ROWS} JOIN item_sets s ON s.id = r.item_set
+              WHERE e.id IN (SELECT value FROM json_each(?))"""
     for number, tags, *stored in store.query(sql, (json.dumps(episodes),)):
         episode, short = restore(store, *stored), json.loads(tags)
         item, reply = episode.item, episode.reply

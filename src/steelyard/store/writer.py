@@ -12,6 +12,7 @@ from steelyard.records.messages import Reply, Request
 from steelyard.store.database import Store
 from steelyard.store.episodes import episode_totals, transcript
 from steelyard.store.parts import Packer, is_small
+from steelyard.store.schema import INSERT_EPISODE, INSERT_SCORE
 
 _EPISODES_PER_COMMIT = 512
 
@@ -73,14 +74,8 @@ class Writer:
             db.executemany("INSERT OR IGNORE INTO calls VALUES (NULL, ?, ?, ?, ?, ?)", self._calls.values())
             first = db.execute("SELECT coalesce(max(id), 0) + 1 FROM episodes").fetchone()[0]
             numbered = list(enumerate(self._episodes, first))
-            db.executemany(
-                "INSERT INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                [(number, *row) for number, (row, _) in numbered],
-            )
-            db.executemany(
-                "INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?)",
-                [(number, *score) for number, (_, scores) in numbered for score in scores],
-            )
+            db.executemany(INSERT_EPISODE, [(number, *row) for number, (row, _) in numbered])
+            db.executemany(INSERT_SCORE, [(number, *score) for number, (_, scores) in numbered for score in scores])
         self._packer.saved()
         self._calls.clear()
         self._episodes.clear()

@@ -12,13 +12,11 @@ from steelyard.records.options import as_list, build
 from steelyard.records.plugins import Registry
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.store.database import Store
-from steelyard.store.following import Follower
 from steelyard.views.web.server import SITE, Page, Server, make_app
 from steelyard.views.web.staging import stage
 from steelyard.views.web.viewed import VIEWED, Viewed
-from steelyard.views.web.visits import BROWSED, FOLLOWER
 
-_OWN_PAGES = ("runs", "items", "transcript", "disagreements", "summary")
+_OWN_PAGES = ("runs", "transcript", "disagreements", "summary")
 PAGES = Registry("page", {name: f"steelyard.views.web.pages.{name}:PAGE" for name in _OWN_PAGES})
 
 
@@ -39,22 +37,22 @@ def viewer_app(source: Source, options: SourceOptions, rater: str | None = None)
     title = str(folder) if folder else ", ".join(Path(one).name for one in sources if isinstance(one, str | Path))
     links, folders = [page.link for page in pages if page.link], [page.folder for page in pages if page.folder]
     app = make_app(title or "results", navigation=links, folders=folders)
-    app[VIEWED] = Viewed(source, options, (folder or options.store).absolute(), rater or _login_name())
-    app[BROWSED], app[FOLLOWER] = folder.absolute() if folder else _staged(app), Follower()
-    Store(app[BROWSED]).close()  # a missing store is an error now, and not on the first page
+    browsed = folder.absolute() if folder else _staged(app, source, options)
+    app[VIEWED] = Viewed(source, options, (folder or options.store).absolute(), rater or _login_name(), browsed)
+    Store(browsed).close()  # a missing store is an error now, and not on the first page
     for page in pages:
         app.add_routes(page.routes)
     return app
 
 
-def _staged(app: web.Application) -> Path:
+def _staged(app: web.Application, source: Source, options: SourceOptions) -> Path:
     scratch = tempfile.TemporaryDirectory(prefix="steelyard-view-")
 
     async def remove(_: web.Application) -> None:
         scratch.cleanup()
 
     app.on_cleanup.append(remove)
-    stage(app[VIEWED].source, app[VIEWED].options, app[SITE].title, Path(scratch.name))
+    stage(source, options, app[SITE].title, Path(scratch.name))
     return Path(scratch.name)
 
 

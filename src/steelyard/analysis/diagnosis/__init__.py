@@ -13,8 +13,7 @@ from steelyard.analysis.caveats import data_notices
 from steelyard.analysis.diagnosis.result import Diagnosis, ItemStatistics, SubsetSize
 from steelyard.analysis.diagnosis.shrinking import shrink_to
 from steelyard.analysis.diagnosis.suspects import FEWEST_MODELS, LEAST_RELIABILITY, find_suspects
-from steelyard.analysis.examining import best_first, examined, model_means, successes, usable
-from steelyard.analysis.gaps import without_thin_models
+from steelyard.analysis.examining import best_first, examined, model_means, successes, without_thin_models
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.noise import noise_sources
 from steelyard.analysis.planning.basis import pair_noise
@@ -58,24 +57,18 @@ def diagnose(
     if output is not None and shrink is None:
         raise InputError("--output is for the smaller benchmark, so give its size with --shrink N.")
     scores = without_thin_models(examined(source, options, texts=True))
-    result = _diagnosis(scores, sizes, quick, seed, alpha)
+    result = diagnose_scores(scores, sizes=sizes, quick=quick, seed=seed, alpha=alpha)
     if shrink is not None:
         path, rng = Path(output) if output else None, np.random.default_rng(seed)
-        subset, notices = shrink_to(scores, ScoreMatrix.of(scores), shrink, path, alpha, rng)
+        subset, notices = shrink_to(scores, shrink, path, alpha, rng)
         result = replace(result, subset=subset, warnings=(*result.warnings, *notices))
     if item_table is not None:
         result = replace(result, warnings=(*result.warnings, *write_table(_item_table(result), Path(item_table))))
     return result
 
 
-def diagnose_scores(
-    scores: Scores, *, sizes: Sequence[int] | None = None, quick: bool = False, seed: int = 0, alpha: float = 0.05
-) -> Diagnosis:
-    """`diagnose`, for scores that are already loaded."""
-    return _diagnosis(without_thin_models(usable(scores)), sizes, quick, seed, alpha)
-
-
-def _diagnosis(scores: Scores, sizes: Sequence[int] | None, quick: bool, seed: int, alpha: float) -> Diagnosis:
+def diagnose_scores(scores: Scores, *, sizes: Sequence[int] | None, quick: bool, seed: int, alpha: float) -> Diagnosis:
+    """`diagnose`, for scores that are already loaded and have no empty or sparse models."""
     check_alpha(alpha)
     at_least("seed", seed, 0, whole=True)
     matrix = ScoreMatrix.of(scores)
@@ -86,10 +79,11 @@ def _diagnosis(scores: Scores, sizes: Sequence[int] | None, quick: bool, seed: i
     fit = fit_irt(unit) if unit is not None and enough and items > 1 and not quick else None
     correlation = item_rest_correlation(matrix.values)
     typical = _typical_noise(matrix, order)
-    saturation = None
+    saturation = band = None
     if unit is not None and enough:
         best, fifth = model_means(replace(matrix, values=unit))[[order[0], order[4]]].clip(0, 1).tolist()
         saturation = saturation_index(best, fifth, items)
+        band = next(name for name, top in SATURATION_BANDS.items() if saturation < top)
     return Diagnosis(
         method=(
             "Gaps found by a test are for new items like these, at 80% power, between typical neighbours in the "
@@ -101,9 +95,7 @@ def _diagnosis(scores: Scores, sizes: Sequence[int] | None, quick: bool, seed: i
         n_models=models,
         n_items=items,
         saturation=saturation,
-        saturation_band=None
-        if saturation is None
-        else next(b for b, top in SATURATION_BANDS.items() if saturation < top),
+        saturation_band=band,
         top_five_gap=_span(model_means(matrix)[order[:5]]) if enough else None,
         reliability=finite(reliable),
         detectable=smallest_gap(typical, items, alpha, _POWER, matrix.width) if typical else None,

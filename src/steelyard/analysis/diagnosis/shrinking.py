@@ -50,8 +50,9 @@ class Subset(HeldOut):
 
 
 def shrink_to(
-    scores: Scores, matrix: ScoreMatrix, size: int, out: Path | None, alpha: float, rng: np.random.Generator
+    scores: Scores, size: int, out: Path | None, alpha: float, rng: np.random.Generator
 ) -> tuple[Subset, tuple[Notice, ...]]:
+    matrix = ScoreMatrix.of(scores)
     models, items = matrix.values.shape
     if size >= items:
         raise InputError(f"--shrink must be below the benchmark's {counted(items, 'item')}, not {size}.")

@@ -43,7 +43,9 @@ def find_suspects(
 ) -> list[Suspect]:
     """Likely wrong labels, the likeliest first; then duplicates; then the items that all fail and all pass."""
     tasks, items = matrix.items["task"].to_list(), matrix.items["item"].to_list()
-    duplicates = dict(_same_scores(unit, chances)) | dict(_same_prompts(scores, matrix))
+    groups = twins(unit, chances) if unit is not None and chances is not None else []
+    duplicates = {int(row): (int(group[0]), "score from every model") for group in groups for row in group[1:]}
+    duplicates |= _same_prompts(scores, matrix)
     findings = list(_wrong_labels(matrix, correlation, label_alpha))
     findings += [
         (row, "duplicate", f"the same {what} as {item_label(tasks[first], items[first])}")
@@ -74,17 +76,11 @@ def _unanimous(unit: Floats) -> Iterator[_Finding]:
             yield int(row), reason, f"every model {verb} it ({takers[row]:,} tried)"
 
 
-def _same_scores(unit: Floats | None, chances: Floats | None) -> Iterator[tuple[int, tuple[int, str]]]:
-    for group in twins(unit, chances) if unit is not None and chances is not None else ():
-        yield from ((int(row), (int(group[0]), "score from every model")) for row in group[1:])
-
-
 def _same_prompts(scores: Scores, matrix: ScoreMatrix) -> Iterator[tuple[int, tuple[int, str]]]:
     if scores.table.schema.get("prompt") != pl.String:
         return
     text = pl.col("prompt").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars()
     prompts = scores.table.group_by(KEY).agg(pl.col("prompt").min()).with_columns(text).filter(pl.col("prompt") != "")
-    rows = (
-        matrix.items.with_row_index("row").join(prompts, on=KEY).select("row", first=pl.col("row").min().over("prompt"))
-    )
+    rows = matrix.items.with_row_index("row").join(prompts, on=KEY)
+    rows = rows.select("row", first=pl.col("row").min().over("prompt"))
     yield from ((row, (first, "prompt")) for row, first in rows.filter(pl.col("row") != pl.col("first")).rows())

@@ -10,8 +10,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from steelyard.analysis.caveats import data_notices
-from steelyard.analysis.examining import best_first, check_share, examined
-from steelyard.analysis.gaps import without_thin_models
+from steelyard.analysis.examining import best_first, check_share, examined, without_thin_models
 from steelyard.analysis.matrix import ScoreMatrix, Weight
 from steelyard.analysis.planning.basis import (
     Assumptions,
@@ -71,7 +70,18 @@ def plan(
     A pilot gives the spread of differences between `pair`, or its two leaders; its observed gap is never used.
     Without one, state the fields of `Assumptions`. Other options are those of `SourceOptions`.
     """
-    _check(detect, items, budget, samples, call_cost, comparisons, power, alpha)
+    check_alpha(alpha)
+    if detect is not None and not 0 < detect < math.inf:
+        raise InputError(f"--detect is the smallest gap that matters, above 0, such as 0.02; it is {detect}.")
+    check_share("power", power, 0.5, 0.9999)
+    for name, count in {"items": items, "samples": samples, "comparisons": comparisons}.items():
+        at_least(name, count, 1, whole=True)
+        check_share(name, count, 1, MOST_ITEMS)
+    at_least("budget", budget, 0)
+    at_least("call_cost", call_cost, 0)
+    if items is not None and budget is not None:
+        raise InputError("Give --items or --budget, not both.")
+
     reading: dict[str, Any] = dict(options)
     given = Assumptions(**{field.name: reading.pop(field.name, None) for field in fields(Assumptions)})
     stored = is_store(build(SourceOptions, reading).store)
@@ -141,29 +151,6 @@ def plan(
     )
 
 
-def _check(
-    detect: float | None,
-    items: int | None,
-    budget: float | None,
-    samples: int | None,
-    call_cost: float | None,
-    comparisons: int,
-    power: float,
-    alpha: float,
-) -> None:
-    check_alpha(alpha)
-    if detect is not None and not 0 < detect < math.inf:
-        raise InputError(f"--detect is the smallest gap that matters, above 0, such as 0.02; it is {detect}.")
-    check_share("power", power, 0.5, 0.9999)
-    for name, count in {"items": items, "samples": samples, "comparisons": comparisons}.items():
-        at_least(name, count, 1, whole=True)
-        check_share(name, count, 1, MOST_ITEMS)
-    at_least("budget", budget, 0)
-    at_least("call_cost", call_cost, 0)
-    if items is not None and budget is not None:
-        raise InputError("Give --items or --budget, not both.")
-
-
 def _pilot(
     source: Source, pair: Sequence[str] | None, weight: Weight, options: Mapping[str, Any]
 ) -> tuple[Basis, ScoreMatrix, list[int]]:
@@ -214,9 +201,8 @@ def _pairs(matrix: ScoreMatrix, order: list[int], detect: float, alpha: float, p
 def _planning_noise(matrix: ScoreMatrix, a: int, b: int, detect: float, alpha: float, power: float) -> Noise | None:
     if (noise := pair_noise(matrix, a, b)) is None:
         return None
-    differences = matrix.values[a] - matrix.values[b]
     noise = assured(noise, pair_df(matrix, a, b, noise), alpha, power)
-    noise = cautious(noise, differences[~np.isnan(differences)], matrix.width, detect)
+    noise = cautious(noise, matrix.differences(a, b)[0], matrix.width, detect)
     return noise if noise.variance > 0 or noise.step else None
 
 

@@ -160,10 +160,8 @@ def assumed(given: Assumptions, gap: float) -> Basis:
     elif given.disagreement is not None:
         if given.disagreement < gap:
             raise InputError(f"Models that disagree on {given.disagreement:g} of the items cannot differ by {gap:g}.")
-        variance, words = (
-            given.disagreement - gap**2,
-            f"that the models disagree on {given.disagreement:g} of the items",
-        )
+        variance = given.disagreement - gap**2
+        words = f"that the models disagree on {given.disagreement:g} of the items"
     else:
         accuracy, correlation = (0.5 if value is None else value for value in (given.accuracy, given.correlation))
         if given.accuracy is not None and accuracy + gap > 1 + 1e-12:
@@ -192,12 +190,13 @@ def from_pilot(scores: Scores, matrix: ScoreMatrix, a: int, b: int) -> Basis:
     if noise is None:
         raise InputError(f"{names[0]} and {names[1]} share fewer than two items or clusters, which is no pilot.")
     both = replace(scores, table=scores.table.filter(pl.col("model").is_in(names)).drop_nulls("score"))
-    d = matrix.values[a] - matrix.values[b]
-    d = d[~np.isnan(d)]
+    d, _ = matrix.differences(a, b)
     sampled = sampling_noise(both)
     samples = float(sampled["samples"].to_numpy().mean())
     calls, width = _calls(both), matrix.width
     clustered = f", clustered by {scores.cluster}" if scores.cluster else ""
+    differing = int(np.count_nonzero(d))
+    rough = f"The two models differ on only {counted(differing, 'pilot item')}, so the plan is rough. Run more first."
     return Basis(
         noise=noise,
         description=f"The spread of differences is that of the pilot's {counted(len(d), 'shared item')}{clustered}, "
@@ -210,7 +209,7 @@ def from_pilot(scores: Scores, matrix: ScoreMatrix, a: int, b: int) -> Basis:
         calls=calls,
         call_cost=_call_cost(both.table),
         items=len(d),
-        notices=_thin(int(np.count_nonzero(d))),
+        notices=(Notice("small_pilot", rough),) if differing < _FEW_DIFFERING else (),
         differences=d,
     )
 
@@ -218,9 +217,8 @@ def from_pilot(scores: Scores, matrix: ScoreMatrix, a: int, b: int) -> Basis:
 def from_one_model(scores: Scores, matrix: ScoreMatrix) -> Basis:
     """With a like rival at a correlation of 0.5, the difference varies just as one model's score does."""
     floor = np.full_like(matrix.values, matrix.bounds[0] if matrix.bounds else 0)
-    if (
-        noise := pair_noise(replace(matrix, values=np.vstack([matrix.values, floor])), 0, 1)
-    ) is None or not noise.variance:
+    noise = pair_noise(replace(matrix, values=np.vstack([matrix.values, floor])), 0, 1)
+    if noise is None or not noise.variance:
         raise InputError(f"Only {matrix.models[0]} has scores, with no spread to plan from. Run a second model.")
     message = "The pilot has one model, so a correlation of 0.5 with its rival is assumed. Run a second to measure it."
     return Basis(
@@ -238,9 +236,7 @@ def from_one_model(scores: Scores, matrix: ScoreMatrix) -> Basis:
 
 def pair_noise(matrix: ScoreMatrix, a: int, b: int) -> Noise | None:
     """The noise that `compare` sees between two rows, or None if it can make no test."""
-    d = matrix.values[a] - matrix.values[b]
-    shared = ~np.isnan(d)
-    d, design = d[shared], matrix.design.select(shared)
+    d, design = matrix.differences(a, b)
     if len(d) < 2 or np.isnan((found := spread(d, design)).variance):
         return None
     rows = matrix.values[[a, b]]
@@ -286,12 +282,5 @@ def _call_cost(table: pl.DataFrame) -> float | None:
 
 def pair_df(matrix: ScoreMatrix, a: int, b: int, noise: Noise) -> float | None:
     """How well the variance of `pair_noise` is known, or None if the plan for so few differences is `cautious`."""
-    d = matrix.values[a] - matrix.values[b]
-    shared = ~np.isnan(d)
-    enough = np.count_nonzero(d[shared]) >= _TOO_FEW_DIFFERING
-    return variance_df(d[shared], matrix.design.select(shared).clusters, noise) if enough else None
-
-
-def _thin(differing: int) -> tuple[Notice, ...]:
-    message = f"The two models differ on only {counted(differing, 'pilot item')}, so the plan is rough. Run more first."
-    return (Notice("small_pilot", message),) if differing < _FEW_DIFFERING else ()
+    d, design = matrix.differences(a, b)
+    return variance_df(d, design.clusters, noise) if np.count_nonzero(d) >= _TOO_FEW_DIFFERING else None

@@ -114,14 +114,8 @@ class Plan(Result):
     def _pairs(self) -> Table:
         resolved = sum((pair.resolution or 0) >= 1 for pair in self.pairs)
         rows = [
-            (
-                pair.a,
-                pair.b,
-                f"{pair.n:,}",
-                f"{pair.items_needed:,}" if pair.items_needed else "-",
-                number(pair.resolution),
-            )
-            for pair in self.pairs[:_PAIRS_SHOWN]
+            (one.a, one.b, f"{one.n:,}", f"{one.items_needed:,}" if one.items_needed else "-", number(one.resolution))
+            for one in self.pairs[:_PAIRS_SHOWN]
         ]
         title = f"In a ranking that corrects for all pairs, {resolved:,} of these {len(self.pairs):,} have enough items"
         shown = f" (the first {_PAIRS_SHOWN} shown)" if len(self.pairs) > _PAIRS_SHOWN else ""

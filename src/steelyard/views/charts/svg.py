@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import takewhile
+from os.path import commonprefix
 
 from steelyard.records.errors import printable
 
@@ -124,7 +124,7 @@ def shorten_all(labels: list[str], room: float, size: float = SIZE) -> list[str]
         alike.setdefault(shorten(label, room, size), []).append(label)
     shown = {}
     for short, group in alike.items():
-        start = max(_shared(group) - 7, 0)
+        start = max(len(commonprefix(group)) - 7, 0)  # noqa: RUF071 (these are labels, not paths)
         for label in group:
             shown[label] = short if len(group) == 1 else cut_end("…" * bool(start) + label[start:], room, size)
     return [shown[label] for label in labels]
@@ -135,10 +135,6 @@ def cut_end(words: str, room: float, size: float) -> str:
         return words
     cuts = (words[:kept] + "…" * (kept < len(words)) for kept in range(min(len(words), 200), 0, -1))
     return next((cut for cut in cuts if measure(cut, size) <= room), "…")
-
-
-def _shared(labels: list[str]) -> int:
-    return len(list(takewhile(lambda letters: len(set(letters)) == 1, zip(*labels, strict=False))))
 
 
 @lru_cache(4096)

@@ -8,6 +8,7 @@ from typing import Unpack
 
 from steelyard.analysis.diagnosis import diagnose_scores
 from steelyard.analysis.diagnosis.result import Diagnosis
+from steelyard.analysis.examining import usable, without_thin_models
 from steelyard.analysis.leaderboard import Ranking
 from steelyard.analysis.listing import load_run
 from steelyard.analysis.matrix import ScoreMatrix, Weight
@@ -80,4 +81,5 @@ def _health(scores: Scores, alpha: float) -> Diagnosis | None:
     if scores.raced or not scores.table["score"].count():
         return None
     # The statistics of every item would be most of the report's JSON, and the page shows none of them.
-    return replace(diagnose_scores(scores, quick=True, alpha=alpha), item_statistics=())
+    found = diagnose_scores(without_thin_models(usable(scores)), sizes=None, quick=True, seed=0, alpha=alpha)
+    return replace(found, item_statistics=())

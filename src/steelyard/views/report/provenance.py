@@ -73,17 +73,13 @@ def _run_origin(run: RunRecord) -> Origin:
         return Origin(name, run.fingerprint)
     options = {flag: run.definition.get("options", {}).get(flag) for flag in _RUN_FLAGS}
     models = [word for model in run.models for word in ("-m", model)]
-    return Origin(
-        name, run.fingerprint, shlex.join(["steelyard", "run", task, *models, *_flags(options, vars(RunOptions()))])
-    )
+    command = shlex.join(["steelyard", "run", task, *models, *_flags(options, vars(RunOptions()))])
+    return Origin(name, run.fingerprint, command)
 
 
 def _flags(given: Mapping[str, Any], usual: Mapping[str, Any]) -> Iterator[str]:
     for name, value in given.items():
         if value is None or str(value) == str(usual[name]):
             continue
-        flag = "--" + name.replace("_", "-")
-        if value is True:
-            yield flag
-        else:
-            yield from (flag, *map(str, as_list(value)))
+        yield "--" + name.replace("_", "-")
+        yield from () if value is True else map(str, as_list(value))

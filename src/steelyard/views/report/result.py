@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from steelyard.analysis.caveats import UNUSABLE
 from steelyard.analysis.diagnosis.result import Diagnosis
 from steelyard.analysis.leaderboard import Ranking
-from steelyard.analysis.pairs import Pair, pair_table
+from steelyard.analysis.pairs import Pair, difference_estimate, pair_table
 from steelyard.records.display import (
     Block,
     Chart,
-    Estimate,
     Folded,
     Heading,
     Heatmap,
@@ -23,13 +23,12 @@ from steelyard.records.display import (
 )
 from steelyard.records.results import NOT_IN_JSON
 from steelyard.views.report.provenance import Provenance
-from steelyard.views.report.slices import difference, slice_blocks
+from steelyard.views.report.slices import slice_blocks
 from steelyard.views.report.spending import Spending, spending_blocks
 
 # The most models in a grid that can still be read.
 LEADERS = 30
 _MOST_PAIRS_AS_INTERVALS = 6
-_UNUSABLE = ("unparsed", "truncated", "refused")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,14 +43,12 @@ class Report(Ranking):
     provenance: Provenance
 
     def blocks(self) -> list[Block]:
-        axis = f"{self.metric or 'score'}{' (lower is better)' if self.lower_is_better else ''}"
+        spent = "Cost" if "cost" in self.spending else "Time"
         sections = {
-            "Leaderboard": self._leaderboard(axis),
+            "Leaderboard": self._leaderboard(),
             "Who beats whom": self._head_to_head(),
-            f"{'Cost' if 'cost' in self.spending else 'Time'} against quality": spending_blocks(
-                self, self.spending, axis
-            ),
-            f"By {self.by or 'task'}": self._by_slice(axis),
+            f"{spent} against quality": spending_blocks(self, self.spending, self._axis),
+            f"By {self.by or 'task'}": self._by_slice(),
             "Missing and unparsed replies": self._failures(),
             "The benchmark's health": self._health(),
             "How to reproduce this": self.provenance.blocks(),
@@ -59,23 +56,15 @@ class Report(Ranking):
         filled = ((title, list(blocks)) for title, blocks in sections.items())
         return [block for title, blocks in filled if blocks for block in (Heading(title), *blocks)]
 
-    def _leaderboard(self, axis: str) -> Iterator[Block]:
+    def _leaderboard(self) -> Iterator[Block]:
         items = max(row.n + row.missing for row in self.models)
-        text = f"{counted(len(self.models), 'model')} on {counted(items, 'item')}. Dots are means"
-        text += (
-            f" and bars are {level(self.alpha)} intervals." if any(row.low is not None for row in self.models) else "."
-        )
+        bars = f" and bars are {level(self.alpha)} intervals" if any(row.low is not None for row in self.models) else ""
+        text = f"{counted(len(self.models), 'model')} on {counted(items, 'item')}. Dots are means{bars}."
         if self.pairs:
             text += " A rank is a range where the data cannot order the models. Those in bold could be the best."
         yield Paragraph(text)
-        estimates = [
-            Estimate(
-                row.model, row.mean, row.low, row.high, f"rank {row.ranks}", bool(self.pairs) and row.rank_low == 1
-            )
-            for row in self.models
-        ]
-        yield IntervalChart(f"Mean {axis}", estimates)
-        yield Folded("The figures", [self._standings(axis)])
+        yield IntervalChart(f"Mean {self._axis}", self._estimates(mark_leaders=bool(self.pairs)))
+        yield Folded("The figures", [self._standings()])
         no_cost = "" if "cost" in self.spending else " These results record no cost to set against quality."
         yield Paragraph(self.method + no_cost, aside=True)
 
@@ -90,7 +79,7 @@ class Report(Ranking):
         if len(pairs) <= _MOST_PAIRS_AS_INTERVALS:
             if len(pairs) > 1:
                 yield Paragraph(f"{text} Each bar is for its pair alone; the verdicts allow for all of them.")
-            estimates = [difference(f"{pair.a} − {pair.b}", pair) for pair in pairs]
+            estimates = [difference_estimate(f"{pair.a} − {pair.b}", pair) for pair in pairs]
             yield IntervalChart("Difference on the same items", estimates, reference=0)
             yield Folded("The figures", [pair_table(pairs, self.alpha)])
             return
@@ -107,16 +96,16 @@ class Report(Ranking):
         neighbours = [pair for pair in pairs if names.index(pair.b) == names.index(pair.a) + 1]
         yield Folded("Each model against the next", [pair_table(neighbours, self.alpha)])
 
-    def _by_slice(self, axis: str) -> Iterator[Block]:
+    def _by_slice(self) -> Iterator[Block]:
         if parts := self.slices or self.by_task:
-            yield from slice_blocks(self, parts, axis, LEADERS)
-            yield Folded("The leader of each slice", [self._parts(parts, self.by or "task")])
+            yield from slice_blocks(self, parts, self._axis, LEADERS)
+            yield Folded("The leader of each slice", [self._slice_leaders(parts)])
 
     def _failures(self) -> Iterator[Block]:
         affected = [
             row
             for row in self.models
-            if row.missing or row.worst_case != row.best_case or any(getattr(row, name) for name in _UNUSABLE)
+            if row.missing or row.worst_case != row.best_case or any(getattr(row, name) for name in UNUSABLE)
         ]
         if not affected:
             unknown = " These results have no status column, so an unreadable reply looks like a wrong one."
@@ -132,13 +121,13 @@ class Report(Ranking):
         cells = [
             (
                 row.model,
-                *(percent(getattr(row, name) / max(row.replies, 1)) for name in _UNUSABLE),
+                *(percent(getattr(row, name) / max(row.replies, 1)) for name in UNUSABLE),
                 f"{row.missing:,}",
                 interval(row.worst_case, row.best_case) if row.worst_case != row.best_case else "-",
             )
             for row in affected
         ]
-        yield Table(("model", *_UNUSABLE, "items missing", "worst to best mean"), cells)
+        yield Table(("model", *UNUSABLE, "items missing", "worst to best mean"), cells)
         if self.reasons:
             yield Table(("why a score is missing", "rows"), [(why, f"{n:,}") for why, n in self.reasons.items()])
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from steelyard.analysis.leaderboard import Board, Ranking
-from steelyard.analysis.pairs import Pair
+from steelyard.analysis.pairs import difference_estimate
 from steelyard.records.display import Block, Estimate, Heatmap, IntervalChart, Paragraph, counted
 
 _MOST_SLICES = 30
@@ -24,19 +24,10 @@ def slice_blocks(ranking: Ranking, parts: Mapping[str, Board], axis: str, most_m
         estimates = [Estimate(name, row.mean, row.low, row.high, counted(row.n, "item")) for name, row in rows]
         yield IntervalChart(f"Mean {axis} by {column}", _descending(estimates))
     elif len(names) == 2 and ranking.pairs:
-        estimates = [difference(name, pair, names[0]) for name, board in parts.items() for pair in board.pairs]
+        estimates = [difference_estimate(name, pair, names[0]) for name, board in parts.items() for pair in board.pairs]
         yield IntervalChart(f"Difference by {column}", _descending(estimates), " minus ".join(names), reference=0)
     else:
         yield _grid(f"Mean {axis} by {column}", names, parts, most_models)
-
-
-def difference(label: str, pair: Pair, first: str | None = None) -> Estimate:
-    """A pair as a row of a chart, turned round if need be so that it is about the model `first`."""
-    figures, verdict = [pair.diff, pair.low, pair.high], str(pair.verdict)
-    if first == pair.b:
-        figures = [None if figure is None else -figure for figure in (pair.diff, pair.high, pair.low)]
-        verdict = {"better": "worse", "worse": "better"}.get(verdict, verdict)
-    return Estimate(label, figures[0], figures[1], figures[2], verdict, verdict in ("better", "worse"))
 
 
 def _leads(model: str, board: Board) -> bool:

@@ -11,11 +11,10 @@
     serve(Server(app, port=0))           # a command: print the address, and wait for Ctrl-C
     with Server(app) as server: ...      # a test or a notebook: `server.url`, served from a thread
 
-A feature gives its own `folders`, each with `templates/` and `static/`. Templates escape every value.
- One starts with `{% extends "shell.html" %}` and fills the
-blocks `title`, `main` and, for its own files, `head`. `{{ blocks | blocks }}` draws display blocks, and
-`{{ result | result }}` a whole Result. Files in `static/` are served at `/static/NAME`; the content policy allows no
-inline script, handler or style. The shell's stylesheets give `button.primary`, `.card`, `.columns`, `.text` (keeps
+A feature gives its own `folders`, each with `templates/` and `static/`. Templates escape every value. Each starts
+with `{% extends "shell.html" %}` and fills the blocks `title`, `main` and `head`. `{{ blocks | blocks }}` draws display
+blocks, and `{{ result | result }}` a whole Result. Files in `static/` are served at `/static/NAME`; the content policy
+allows no inline script, handler or style. The stylesheets give `button.primary`, `.card`, `.columns`, `.text` (keeps
 spacing), `.toolbar`, `.notice`, `.aside` and `kbd`. An element with `data-key="x"` is clicked, or if it is a field
 focused, when that key is pressed. A SteelyardError raised by a handler becomes a page with status 400.
 """
@@ -24,7 +23,6 @@ import asyncio
 import contextlib
 import os
 import re
-import secrets
 import signal
 import socket
 import threading
@@ -76,10 +74,6 @@ class Site:
 SITE = web.AppKey("site", Site)
 
 
-def new_token() -> str:
-    return secrets.token_urlsafe(18)
-
-
 def make_app(
     title: str,
     *,
@@ -88,7 +82,7 @@ def make_app(
     navigation: Sequence[Link] = (),
     folders: Sequence[Path] = (),
 ) -> web.Application:
-    """An app that will listen on `host`. Beyond loopback it needs a `token`, such as `new_token()`."""
+    """An app that will listen on `host`. Beyond loopback it needs a `token`."""
     if not token and not is_loopback(host):
         raise InputError(f"Other machines can reach {host}, so serving on it needs an access token.")
     if token and not re.fullmatch(r"[A-Za-z0-9._~-]+", token):
@@ -187,9 +181,8 @@ async def _explain_errors(request: web.Request, handler: Handler) -> Any:
     except SteelyardError as error:
         return render(request, "error.html", status=400, heading="That did not work", message=str(error))
     except web.HTTPNotFound:
-        return render(
-            request, "error.html", status=404, heading="Not found", message="There is nothing at this address."
-        )
+        message = "There is nothing at this address."
+        return render(request, "error.html", status=404, heading="Not found", message=message)
 
 
 async def _static(request: web.Request) -> web.Response:

@@ -7,12 +7,14 @@ from typing import Any
 import polars as pl
 
 from steelyard.analysis.sources import Source, load, narrow
+from steelyard.formats.frames import as_text
 from steelyard.records.errors import InputError
 from steelyard.records.items import Item
 from steelyard.records.jsonio import dumps
 from steelyard.records.source_options import SourceOptions
 from steelyard.store.database import Store
 from steelyard.store.runs import RunPlan, finish_run, start_run
+from steelyard.store.schema import INSERT_EPISODE, INSERT_SCORE
 from steelyard.views.web.conversations import conversation
 
 STAGED = "file"  # the kind of the one run that holds every row
@@ -63,7 +65,7 @@ def _completed(table: pl.DataFrame, others: list[str]) -> pl.DataFrame:
     for name, kind in types.items():
         column = table[name] if name in table.columns else pl.repeat(None, len(table), eager=True)
         if column.dtype.is_nested():
-            column = pl.Series([None if cell is None else dumps(cell).decode() for cell in column.to_list()])
+            column = as_text(column)
         table = table.with_columns(column.cast(kind, strict=False).alias(name))
     status = pl.when(pl.col("score").is_null()).then(pl.lit("failed")).otherwise(pl.lit("ok"))
     return table.with_columns(
@@ -118,5 +120,5 @@ def _insert(store: Store, run: int, table: pl.DataFrame, extra: list[str]) -> No
     scores = table.select("__reply", *_SCORE, __extra=pl.struct(extra).struct.json_encode() if extra else None)
     with store.transaction() as db:
         rows = ((*head, transcript) for head, transcript in zip(heads, transcripts, strict=True))
-        db.executemany("INSERT INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-        db.executemany("INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?)", scores.iter_rows())
+        db.executemany(INSERT_EPISODE, rows)
+        db.executemany(INSERT_SCORE, scores.iter_rows())

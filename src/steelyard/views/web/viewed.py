@@ -1,12 +1,13 @@
 """What the viewer was opened on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from aiohttp import web
 
 from steelyard.analysis.sources import Source
 from steelyard.records.source_options import SourceOptions
+from steelyard.store.following import Follower
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Viewed:
     options: SourceOptions
     store: Path
     rater: str
+    browsed: Path  # the store that the pages read: the source itself, or a temporary copy of its files
+    follower: Follower = field(default_factory=Follower)
 
 
 VIEWED = web.AppKey("viewed", Viewed)

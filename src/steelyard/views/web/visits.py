@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
@@ -13,14 +12,9 @@ from aiohttp.typedefs import Handler
 from steelyard.records.errors import InputError, suggest
 from steelyard.store.browsing import Metric, Search, run_metrics
 from steelyard.store.database import Store
-from steelyard.store.following import Follower
 from steelyard.store.runs import RunRecord
 from steelyard.views.web.server import render
-from steelyard.views.web.viewed import VIEWED
-
-# The store that the pages read: the source itself, or a scratch copy of its files.
-BROWSED = web.AppKey("browsed", Path)
-FOLLOWER = web.AppKey("follower", Follower)
+from steelyard.views.web.viewed import VIEWED, Viewed
 
 _FILTERS = ("q", "model", "outcome", "metric", "column", "value")
 
@@ -34,23 +28,23 @@ class Visit:
     form: dict[str, str]
 
     @property
-    def follower(self) -> Follower:
-        return self.request.app[FOLLOWER]
+    def viewed(self) -> Viewed:
+        return self.request.app[VIEWED]
 
     def text(self, name: str) -> str:
         return self.request.match_info.get(name) or self.request.query.get(name, "")
 
-    def whole(self, name: str) -> int:
+    def integer(self, name: str) -> int:
         text = self.text(name) or "0"
         if not (text.isascii() and text.isdigit() and len(text) < 16):
             raise InputError(f"In the address, {name} must be a whole number, not {text!r}.")
         return int(text)
 
     def run(self, run: int | None = None) -> RunRecord:
-        return self.follower.run(self.store, self.whole("run") if run is None else run)
+        return self.viewed.follower.run(self.store, self.integer("run") if run is None else run)
 
     def metric(self, run: RunRecord) -> Metric:
-        names, usual = run_metrics(self.store, run), self.request.app[VIEWED].options.metric
+        names, usual = run_metrics(self.store, run), self.viewed.options.metric
         name = self.text("metric") or (usual if usual in names else None) or names[0]
         if name not in names:
             raise InputError(f"There is no metric {name!r} in this run. {suggest(name, names)}")
@@ -76,7 +70,7 @@ def visiting(handle: Callable[[Visit], web.Response]) -> Handler:
     """Run a page in a thread, so that a slow one holds up no other."""
 
     def work(request: web.Request, form: dict[str, str]) -> web.Response:
-        with Store(request.app[BROWSED]) as store:
+        with Store(request.app[VIEWED].browsed) as store:
             return handle(Visit(request, store, form))
 
     async def handler(request: web.Request) -> web.Response:

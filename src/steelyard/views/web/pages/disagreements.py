@@ -23,7 +23,7 @@ _RUNS_OFFERED = 20
 @routes.get("/disagreements")
 @visiting
 def side_by_side(visit: Visit) -> web.Response:
-    runs = list(reversed(visit.follower.runs(visit.store).values()))
+    runs = list(reversed(visit.viewed.follower.runs(visit.store).values()))
     offered = {f"{model}@{run.id}": (run, model) for run in runs[:_RUNS_OFFERED] for model in run.models}
     a = _side(visit, "a") or next(iter(offered.values()), None)
     b = a and (_side(visit, "b") or _rival(a, offered))
@@ -31,7 +31,7 @@ def side_by_side(visit: Visit) -> web.Response:
         message = "It takes two models, or two runs of one, on the same task."
         return visit.page("error.html", heading="Nothing to compare yet", message=message)
     metric, winner = visit.metric(a[0]), visit.text("winner")
-    found = disagreements(visit.store, a, b, metric, winner, visit.whole("start"), _ITEMS_A_PAGE)
+    found = disagreements(visit.store, a, b, metric, winner, visit.integer("start"), _ITEMS_A_PAGE)
     chosen = {f"{model}@{run.id}": (run, model) for run, model in (a, b)}
     return visit.page(
         "disagreements.html",
@@ -47,7 +47,7 @@ def side_by_side(visit: Visit) -> web.Response:
         rest=found.rest,
         total=a[0].items,
         page_size=_ITEMS_A_PAGE,
-        start=visit.whole("start"),
+        start=visit.integer("start"),
     )
 
 
@@ -55,7 +55,7 @@ def _side(visit: Visit, name: str) -> Side | None:
     if not (given := visit.text(name)):
         return None
     model, _, number = given.rpartition("@")
-    runs = visit.follower.runs(visit.store).values()
+    runs = visit.viewed.follower.runs(visit.store).values()
     named = [(run, model) for run in runs if str(run.id) == number and model in run.models]
     if not (found := named or [(run, given) for run in runs if given in run.models]):
         known = dict.fromkeys(model for run in runs for model in run.models)

@@ -7,12 +7,11 @@ from aiohttp import web
 
 from steelyard.records.errors import InputError
 from steelyard.store.browsing import StoredReply, item_columns, marks, read_reply
-from steelyard.store.corrections import correct, corrections, withdraw
+from steelyard.store.corrections import IDENTITY, correct, corrections, withdraw
 from steelyard.store.runs import RunRecord
 from steelyard.views.web.conversations import turns
 from steelyard.views.web.server import Page
 from steelyard.views.web.staging import STAGED
-from steelyard.views.web.viewed import VIEWED
 from steelyard.views.web.visits import Visit, redirect, visiting
 
 routes = web.RouteTableDef()
@@ -22,7 +21,7 @@ PAGE = Page(routes)
 @routes.get("/replies/{reply}")
 @visiting
 def transcript(visit: Visit) -> web.Response:
-    viewed, reply = visit.request.app[VIEWED], read_reply(visit.store, visit.whole("reply"))
+    viewed, reply = visit.viewed, read_reply(visit.store, visit.integer("reply"))
     run = visit.run(reply.run)
     metric, state = visit.metric(run), {} if run.kind == STAGED else reply.episode.state
     return visit.page(
@@ -42,7 +41,7 @@ def transcript(visit: Visit) -> web.Response:
 @routes.post("/replies/{reply}")
 @visiting
 def correct_score(visit: Visit) -> web.Response:
-    viewed, reply = visit.request.app[VIEWED], read_reply(visit.store, visit.whole("reply"))
+    viewed, reply = visit.viewed, read_reply(visit.store, visit.integer("reply"))
     run = visit.run(reply.run)
     metric, identity = visit.metric(run), _identity(run, reply)
     if "withdraw" in visit.form:
@@ -59,14 +58,7 @@ def _identity(run: RunRecord, reply: StoredReply) -> dict[str, Any]:
     model, run_id, sample = episode.model, str(run.id), episode.sample
     if run.kind == STAGED:
         model, run_id, sample = episode.state["source"]
-    return {
-        "run": run_id,
-        "task": item.task,
-        "item": item.id,
-        "variant": item.variant,
-        "sample": sample,
-        "model": model,
-    }
+    return dict(zip(IDENTITY, (run_id, item.task, item.id, item.variant, sample, model), strict=True))
 
 
 def _number(text: str) -> float:
