@@ -14,7 +14,7 @@ from steelyard.records.episodes import Episode
 from steelyard.records.items import Item
 from steelyard.records.messages import Message, Reply
 from steelyard.store.database import Store
-from steelyard.store.episodes import transcript
+from steelyard.store.episodes import pack_transcript
 from steelyard.store.parts import Packer
 from steelyard.store.runs import RunPlan, finish_run, start_run
 
@@ -67,7 +67,7 @@ def _fill(folder: Path, items: int) -> None:
     text = "Add the units, carry the one, then add the tens. " * 3 + "Answer: 42"
     messages = [Message("user", "What is 19 + 23?"), Message("assistant", text)]
     packer = Packer()
-    said = transcript(Episode(Item(""), messages=messages, replies=[Reply(text)]), packer)
+    said = pack_transcript(Episode(Item(""), messages=messages, replies=[Reply(text)]), packer)
     models = {f"m{index}": {} for index in range(MODELS)}
     plan = RunPlan(task="sums", fingerprint="", models=models, metrics={"accuracy": {"bounds": (0, 1)}})
     with Store(folder, writable=True) as store:

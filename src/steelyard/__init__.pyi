@@ -3,10 +3,10 @@ from .agents.ablation import ablate as ablate
 from .agents.environment import Environment as Environment
 from .agents.reliability import pass_at_k as pass_at_k
 from .analysis.comparison import compare as compare
-from .analysis.diagnosis import diagnose as diagnose
+from .analysis.diagnosis.health import diagnose as diagnose
 from .analysis.exporting import export as export
 from .analysis.listing import show as show
-from .analysis.planning import plan as plan
+from .analysis.planning.sample_size import plan as plan
 from .analysis.ranking import rank as rank
 from .analysis.sources import read as read
 from .arena.groups import arena_groups as arena_groups
@@ -63,7 +63,7 @@ from .suites.sweeping import suite_sweep as suite_sweep
 from .tasks.scaffold import init as init
 from .tasks.scoring import scorer as scorer
 from .tasks.task import Task as Task
-from .views.report import report as report
+from .views.report.building import report as report
 from .views.viewer import view as view
 
 __version__: str

@@ -9,9 +9,9 @@ from steelyard.stats.means import Design
 from steelyard.stats.paired import paired_differences
 from steelyard.stats.power import (
     Noise,
-    assured,
     binary_variance,
-    items_for,
+    inflate_variance,
+    items_needed_for,
     mcnemar_power,
     power_at,
     smallest_gap,
@@ -84,7 +84,7 @@ def test_weak_pilots_reach_the_power_on_average_without_waste(draw, variance, si
     for _ in range(1500):
         d = draw(rng) - draw(rng)
         noise, clusters = Noise(d[::size].var(ddof=1)), np.arange(len(d)) // size if size > 1 else None
-        planned.append(assured(noise, variance_df(d, clusters, noise), 0.05, 0.8).variance / variance)
+        planned.append(inflate_variance(noise, variance_df(d, clusters, noise), 0.05, 0.8).variance / variance)
     assert stats.norm.cdf(2.8016 * np.sqrt(planned) - 1.96).mean() >= 0.79
     assert np.median(planned) < most
 
@@ -119,13 +119,13 @@ def test_exact_power_equals_an_enumeration():
 
 def test_t_power_equals_statsmodels_and_the_normal_formula_is_its_limit():
     assert power_at(Noise(4.0), 30, 1.0, 0.05) == pytest.approx(TTestPower().power(0.5, 30, 0.05), abs=1e-5)
-    assert items_for(Noise(binary_variance(0.72, 0.7, 0.5)), 0.02, 0.05, 0.8) == pytest.approx(4039, abs=3)
+    assert items_needed_for(Noise(binary_variance(0.72, 0.7, 0.5)), 0.02, 0.05, 0.8) == pytest.approx(4039, abs=3)
 
 
 @pytest.mark.parametrize("noise", [Noise(0.2, step=1), Noise(0.2), Noise(0.6, cluster_size=8, evenness=0.7)])
 @pytest.mark.parametrize("gap", [0.0002, 0.03])
 def test_the_smallest_gap_undoes_the_item_count(noise, gap):
-    assert smallest_gap(noise, items_for(noise, gap, 0.05, 0.8), 0.05, 0.8) == pytest.approx(gap, rel=0.01)
+    assert smallest_gap(noise, items_needed_for(noise, gap, 0.05, 0.8), 0.05, 0.8) == pytest.approx(gap, rel=0.01)
 
 
 def test_the_observed_gap_plays_no_part():

@@ -8,7 +8,7 @@ import steelyard
 from steelyard.analysis.scores import load_scores
 from steelyard.records.errors import InputError
 from steelyard.records.source_options import SourceOptions
-from steelyard.stats.unpaired import Means, unpaired_differences
+from steelyard.stats.unpaired import UnpairedMeans, unpaired_differences
 from support.data import codes
 
 
@@ -55,6 +55,6 @@ def test_a_stated_standard_error_gives_a_normal_interval():
 @pytest.mark.parametrize(("share", "n"), [(0.5, 30), (0.9, 100), (0.7, 1000)])
 def test_coverage_and_error_rate(share, n):
     draws = np.random.default_rng(0).binomial(n, share, 1500) / n
-    tests = unpaired_differences(Means(draws, np.full(1500, float(n)), np.full(1500, np.nan), (0, 1)), 0.05)
+    tests = unpaired_differences(UnpairedMeans(draws, np.full(1500, float(n)), np.full(1500, np.nan), (0, 1)), 0.05)
     assert 0.93 < np.mean((tests.low <= 0) & (tests.high >= 0)) < 0.98
     assert np.mean(tests.p <= 0.05) < 0.065

@@ -16,7 +16,7 @@ from steelyard.records.jsonio import dumps
 from steelyard.records.messages import Image, Message, Reply, ToolCall
 from steelyard.records.results import Notice, Result
 from steelyard.store.database import Store
-from steelyard.store.episodes import transcript
+from steelyard.store.episodes import pack_transcript
 from steelyard.store.parts import Packer
 from steelyard.store.runs import RunPlan, start_run
 from support.browser import browsing, chromium
@@ -180,7 +180,10 @@ def stored_conversation(messages):
     plan = RunPlan(task="t", fingerprint="", models={"m": {}}, metrics={"score": {}})
     with Store(".steelyard", writable=True) as store:
         packer = Packer()
-        run, said = start_run(store, plan, [item]), transcript(Episode(item, "m", 0, messages, [Reply("Dark")]), packer)
+        run, said = (
+            start_run(store, plan, [item]),
+            pack_transcript(Episode(item, "m", 0, messages, [Reply("Dark")]), packer),
+        )
         with store.transaction() as db:
             packer.save(db)
             db.execute("INSERT INTO episodes VALUES (1, ?, 'm', 0, 0, NULL, NULL, NULL, NULL, ?)", (run, said))

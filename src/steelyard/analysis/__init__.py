@@ -1,1 +1,1 @@
-"""A table in, a result object out."""
+"""Analyses: each takes a table of results and returns a result object."""

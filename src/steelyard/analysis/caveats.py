@@ -1,4 +1,4 @@
-"""What a reader of a comparison must be told about its data, and the method in words."""
+"""Warnings about the data behind a ranking or a comparison, and the description of its method."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import polars as pl
 
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
-from steelyard.analysis.sources import joining_advice
+from steelyard.analysis.sources import suggest_joining_names
 from steelyard.records.display import counted, level, number, percent
 from steelyard.records.errors import listing
 from steelyard.records.results import Notice
@@ -21,7 +21,7 @@ VERY_FEW_CLUSTERS = 5
 MANY_UNUSABLE = 0.2
 MANY_UNPARSED = 0.1
 _DWARFED = 4  # times an interval's reach
-_NARROW, _FEWEST_FOR_A_RANGE = 0.1, 20
+_NARROW, _MIN_FOR_A_RANGE = 0.1, 20
 _MORE_CLUSTERS = "More clusters help more than more items in each."
 # The shares of a model's replies that may hold a rival answer, and one that would change the score, with no warning.
 MANY_RIVALS = 0.1
@@ -29,7 +29,7 @@ MANY_DECISIVE = 0.03
 _FEWEST = 2
 
 
-def reply_counts(scores: Scores) -> dict[str, dict[str, int]]:
+def count_replies(scores: Scores) -> dict[str, dict[str, int]]:
     """For each model, the replies that were scored and how many of them had each unusable status."""
     status = pl.col("status") if "status" in scores.table.columns else pl.lit("")
     counts = scores.table.group_by("model").agg(
@@ -39,11 +39,11 @@ def reply_counts(scores: Scores) -> dict[str, dict[str, int]]:
 
 
 def data_notices(scores: Scores, matrix: ScoreMatrix) -> tuple[Notice, ...]:
-    """The warnings from loading the scores, and then those of every check in this module."""
-    replies = _failed(scores, matrix), _unusable(scores, matrix), ambiguous_answers(scores, matrix), weak_checks(scores)
-    items = _different_items(scores, matrix), _few_clusters(scores, matrix)
-    scale = heavy_tail(matrix.models, matrix.values, matrix.bounds), _no_scale(scores), _narrow_range(scores, matrix)
-    return (*scores.notices, *filter(None, (*replies, *items, *scale)))
+    """The warnings from loading the scores, then those about the replies, the items and the scale."""
+    found = [check(scores, matrix) for check in (_check_missing, _check_unusable, _check_ambiguous)]
+    found += _check_weak(scores), _check_shared_items(scores, matrix), _check_clusters(scores, matrix)
+    found += heavy_tail(matrix.models, matrix.values, matrix.bounds), _check_scale(scores), _check_range(scores, matrix)
+    return (*scores.notices, *filter(None, found))
 
 
 def describe_method(scores: Scores, matrix: ScoreMatrix, *, exact: bool, alpha: float) -> str:
@@ -60,7 +60,7 @@ def describe_method(scores: Scores, matrix: ScoreMatrix, *, exact: bool, alpha: 
     )
 
 
-def _failed(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+def _check_missing(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     failed = matrix.failed.sum(axis=1)
     if not failed.any():
         return None
@@ -73,7 +73,7 @@ def _failed(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     return Notice("missing_scores", message)
 
 
-def _unusable(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+def _check_unusable(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     if "status" not in scores.table.columns:
         return None
     if "limit" in scores.table.columns:  # an agent's episode that hit a limit has a warning of its own
@@ -81,7 +81,7 @@ def _unusable(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
         scores = replace(scores, table=scores.table.with_columns(status=pl.when(~limited).then("status")))
     shares = {
         model: share
-        for model, counts in sorted(reply_counts(scores).items())
+        for model, counts in sorted(count_replies(scores).items())
         if (share := sum(counts[name] for name in UNUSABLE) / max(counts["replies"], 1)) >= MANY_UNUSABLE
         or counts["unparsed"] >= max(MANY_UNPARSED * counts["replies"], 2)
     }
@@ -91,21 +91,19 @@ def _unusable(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     return Notice(
         "unusable_replies",
         f"Many replies were unreadable, cut off or refused: {many}. Those with no answer score 0, so this "
-        f"may measure the prompt or --max-tokens more than the model.{describe_range(scores, matrix, list(shares))}"
-        + describe_example(scores, list(shares), status == "unparsed", status.is_in(UNUSABLE)),
+        f"may measure the prompt or --max-tokens more than the model.{_describe_range(scores, matrix, list(shares))}"
+        + _describe_example(scores, list(shares), status == "unparsed", status.is_in(UNUSABLE)),
     )
 
 
-def _different_items(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+def _check_shared_items(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     present = matrix.scored[matrix.scored.any(axis=1)] > 0
     if (present == present[:1]).all():
         return None
     if len(set(linked_groups(matrix.values[matrix.scored.any(axis=1)]))) > 1:
-        return Notice(
-            "no_shared_items",
-            "Some models share no item with the others, so their order rests on different questions and is untested."
-            + (joining_advice(scores.table) or " If the ids differ for the same items, pair them with --item-column."),
-        )
+        message = "Some models share no item with the others, so their order rests on different items and is untested."
+        advice = " If the ids differ for the same items, pair them with --item-column."
+        return Notice("no_shared_items", message + (suggest_joining_names(scores.table) or advice))
     return Notice(
         "different_items",
         f"Only {int(present.all(axis=0).sum()):,} of {counted(present.shape[1], 'item')} have a score from every "
@@ -118,7 +116,7 @@ def _different_items(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
 def few_clusters(
     column: str | None, samples: Iterable[tuple[Codes, Floats | None]], bounds: Bounds | None
 ) -> Notice | None:
-    """For the thinnest of some samples, each given as its items' clusters and, if they differ, their weights."""
+    """Warn if any sample has few clusters. Each is its items' clusters and their weights, or None if equal."""
     counts = []
     for clusters, weights in samples:
         shares = np.bincount(clusters, weights).astype(float)
@@ -143,7 +141,7 @@ def few_clusters(
 
 
 def heavy_tail(models: Sequence[str], values: Floats, bounds: Bounds | None) -> Notice | None:
-    """`values` has a row for each model, in which NaN is absent."""
+    """Warn if scores with no scale are clearly skewed. `values` has a row for each model, with NaN for absent."""
     if bounds is not None or not (heavy := heavy_tailed(values)).any():
         return None
     hidden = unseen_share(int(np.isfinite(values[heavy]).sum(axis=1).min()), 0.05)
@@ -156,7 +154,7 @@ def heavy_tail(models: Sequence[str], values: Floats, bounds: Bounds | None) -> 
     )
 
 
-def unseen_cluster(matrix: ScoreMatrix, harmless: float, cost: str) -> Notice | None:
+def check_unseen_clusters(matrix: ScoreMatrix, harmless: float, cost: str) -> Notice | None:
     """Warn if a kind of cluster that was never drawn could move a mean by more than `harmless`. `cost` words that."""
     if (clusters := matrix.design.clusters) is None or not matrix.bounds:
         return None
@@ -170,26 +168,27 @@ def unseen_cluster(matrix: ScoreMatrix, harmless: float, cost: str) -> Notice | 
     )
 
 
-def _alike_clusters(matrix: ScoreMatrix) -> Notice | None:
-    """Large clusters of right-or-wrong scores that all look alike give an interval that one unseen kind would dwarf."""
+def _check_alike_clusters(matrix: ScoreMatrix) -> Notice | None:
+    """Warn if large clusters look so alike that one unseen kind would move a mean far beyond its interval."""
     reaches, bounds = [], matrix.bounds
     for row in matrix.values:
         if bounds and np.isin(scored := row[kept := ~np.isnan(row)], bounds).all() and (scored > bounds[0]).any():
             found = mean_interval(scored, design=matrix.design.select(kept), bounds=bounds)
             reaches.append((found.mean - found.low) * matrix.width / (found.mean - bounds[0]))
-    return unseen_cluster(matrix, _DWARFED * min(reaches), "far more than the intervals allow for") if reaches else None
+    harmless = _DWARFED * min(reaches, default=np.inf)
+    return check_unseen_clusters(matrix, harmless, "far more than the intervals allow for")
 
 
-def _few_clusters(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+def _check_clusters(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     if (clusters := matrix.design.clusters) is None:
         return None
     weights = matrix.weights
     samples = ((clusters[row], weights[row]) for row in matrix.scored > 0)
-    return few_clusters(scores.cluster, samples, matrix.bounds) or _alike_clusters(matrix)
+    return few_clusters(scores.cluster, samples, matrix.bounds) or _check_alike_clusters(matrix)
 
 
-def _narrow_range(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
-    if not scores.scale_assumed or scores.combiner or matrix.values.shape[1] < _FEWEST_FOR_A_RANGE:
+def _check_range(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+    if not scores.scale_assumed or scores.combiner or matrix.values.shape[1] < _MIN_FOR_A_RANGE:
         return None
     low, high = np.fmin.reduce(matrix.values, axis=None), np.fmax.reduce(matrix.values, axis=None)
     if not 0 < high - low < _NARROW:
@@ -201,7 +200,7 @@ def _narrow_range(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     )
 
 
-def _no_scale(scores: Scores) -> Notice | None:
+def _check_scale(scores: Scores) -> Notice | None:
     if scores.bounds is not None or scores.combiner:
         return None
     return Notice(
@@ -210,7 +209,7 @@ def _no_scale(scores: Scores) -> Notice | None:
     )
 
 
-def ambiguous_answers(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+def _check_ambiguous(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     if "other_score" not in scores.table.columns:
         return None
     rival = _other_score(scores).is_not_null()
@@ -226,12 +225,12 @@ def ambiguous_answers(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     return Notice(
         "ambiguous_answers",
         f"Many replies hold several different answers: {listing(f'{name} {percent(shares[name])}' for name in shares)}."
-        f"{describe_range(scores, matrix, list(shares))}{describe_example(scores, list(shares), decisive, rival)}"
+        f"{_describe_range(scores, matrix, list(shares))}{_describe_example(scores, list(shares), decisive, rival)}"
         " Read them with `steelyard show`; a `stop` setting, a stricter prompt or your own scorer can settle it.",
     )
 
 
-def weak_checks(scores: Scores) -> Notice | None:
+def _check_weak(scores: Scores) -> Notice | None:
     """A `weak_check` column lists the reasons for which a wrong answer might have passed."""
     if "weak_check" not in scores.table.columns:
         return None
@@ -243,8 +242,8 @@ def weak_checks(scores: Scores) -> Notice | None:
     return Notice("weak_checks", message) if found else None
 
 
-def describe_range(scores: Scores, matrix: ScoreMatrix, models: Sequence[str]) -> str:
-    """Each model's mean if every doubtful reply were read against it, and if in its favour."""
+def _describe_range(scores: Scores, matrix: ScoreMatrix, models: Sequence[str]) -> str:
+    """The range of each model's mean, if every ambiguous reply were scored against it or in its favour."""
     if matrix.bounds is None:
         return ""
     readings = [pl.col("score"), _other_score(scores)]
@@ -264,7 +263,7 @@ def describe_range(scores: Scores, matrix: ScoreMatrix, models: Sequence[str]) -
     return f" Read in other ways, the score could be: {listing(ranges)}."
 
 
-def describe_example(scores: Scores, models: Sequence[str], *conditions: pl.Expr) -> str:
+def _describe_example(scores: Scores, models: Sequence[str], *conditions: pl.Expr) -> str:
     """A reply of one of the models that meets the first condition, or else the next."""
     table = scores.table.filter(pl.col("model").is_in(models))
     shown = [pl.col(name).cast(pl.String) for name in ("doubt", "reason", "status") if name in table.columns]

@@ -7,23 +7,14 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.caveats import data_notices, describe_method, unseen_cluster
+from steelyard.analysis.caveats import check_unseen_clusters, data_notices, describe_method
 from steelyard.analysis.gates import Gate, Requirement, describe_reuse, find_objection, refuse_one_run
 from steelyard.analysis.matrix import ScoreMatrix, Weight
-from steelyard.analysis.pairs import Pair, PairReader, difference_cells, difference_estimate, sentence
-from steelyard.analysis.scores import Scores, load_scores, rows_named
+from steelyard.analysis.pairs import Pair, PairBuilder, describe_pair, difference_cells, difference_estimate
+from steelyard.analysis.scores import Scores, load_scores, select_model
 from steelyard.analysis.sources import Source, load, narrow
-from steelyard.analysis.summaries import Summary, describe_unpaired
-from steelyard.records.display import (
-    Block,
-    IntervalChart,
-    Paragraph,
-    Table,
-    counted,
-    interval,
-    level,
-    number,
-)
+from steelyard.analysis.summaries import ModelMeans, describe_unpaired
+from steelyard.records.display import Block, IntervalChart, Paragraph, Table, counted, interval, level, number
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import at_least, build
 from steelyard.records.results import Result, check_alpha, finite
@@ -56,7 +47,7 @@ class Comparison(Pair, Result):
 
     @property
     def conclusion(self) -> str:
-        verdict = sentence(self, self.alpha, self.margin)
+        verdict = describe_pair(self, self.alpha, self.margin)
         if not self.paired and self.p is None and self.diff is not None:
             verdict = f"The difference is {number(self.diff, signed=True)}, but means alone cannot show if it is real."
         if self.gate is None:
@@ -106,7 +97,7 @@ def compare(
         raise InputError(f"--require is 'better' or 'no-worse', not {require!r}.")
     if a == b:
         raise InputError(f"Both models are {a!r}. To compare two runs of it, write {a}@RUN; `show` lists the runs.")
-    chosen, test = build(SourceOptions, options), _Test(a, b, margin, require, weight, alpha)
+    chosen, test = build(SourceOptions, options), _CompareOptions(a, b, margin, require, weight, alpha)
     loaded = load(source, "scores", chosen, names=(a, b), gated=require is not None)
     scores = load_scores(loaded, chosen, names=(a, b), any_figure=True)
     if require:
@@ -118,7 +109,7 @@ def compare(
 
 
 @dataclass(frozen=True)
-class _Test:
+class _CompareOptions:
     a: str
     b: str
     margin: float | None
@@ -127,7 +118,7 @@ class _Test:
     alpha: float
 
 
-def _compare(scores: Scores, test: _Test) -> Comparison:
+def _compare(scores: Scores, test: _CompareOptions) -> Comparison:
     a, b, margin, require, weight, alpha = astuple(test)
     if scores.raced:
         raise InputError("These scores come from a race, so an ordinary test does not hold. `run` completes the table.")
@@ -137,11 +128,11 @@ def _compare(scores: Scores, test: _Test) -> Comparison:
         raise InputError(" ".join([f"Only {matrix.models[0]} has item scores for {scores.metric or 'score'}.", *why]))
     first, second = matrix.models.index(a), matrix.models.index(b)
     if scores.summarised:
-        return _unpaired(scores, Summary.of(scores, weight), first, test)
-    pair, tests = _pair(matrix, first, margin, alpha)
+        return _compare_means(scores, ModelMeans.of(scores, weight), first, test)
+    pair, tests = _test_pair(matrix, first, margin, alpha)
     whole = matrix.with_lacking_as_failed(first, second) if require else matrix
-    worst, worst_tests = _pair(_with_failures(whole, first, best=False), first, margin, alpha)
-    best, _ = _pair(_with_failures(whole, first, best=True), first, margin, alpha)
+    worst, worst_tests = _test_pair(_with_failures(whole, first, best=False), first, margin, alpha)
+    best, _ = _test_pair(_with_failures(whole, first, best=True), first, margin, alpha)
     shared = (matrix.scored[0] > 0) & (matrix.scored[1] > 0)
     means = [spread(row[shared], matrix.design.select(shared)).mean if pair.n else None for row in matrix.values]
     unknown = matrix.bounds is None and bool(whole.failed.any())
@@ -149,13 +140,13 @@ def _compare(scores: Scores, test: _Test) -> Comparison:
     gap = "the failed calls could overturn the result; run again to retry them"
     if lacking := int((whole.failed - matrix.failed).sum()):
         gap = f"{a} lacks {counted(lacking, 'item')} that {b} has, which could overturn the result; run it on them all"
-    gate = _gate(scores, test, pair, None if unknown else worst, gap)
+    gate = _check_gate(scores, test, pair, None if unknown else worst, gap)
     if gate and require == "no-worse" and not _holds_at_margin(worst_tests, matrix, first, test):
         reason = f"too few items were scored to rule out that {a} is {margin or 0:g} worse than {b} on a few rare ones"
         gate = Gate(require, False, reason)
     notices = data_notices(scores, matrix)
     if gate and require == "no-worse" and all(notice.code != "few_clusters" for notice in notices):
-        hidden = unseen_cluster(matrix, margin or 0, "more than the gate's margin")
+        hidden = check_unseen_clusters(matrix, margin or 0, "more than the gate's margin")
         notices += (hidden,) if hidden else ()
     if gate and lacking:
         gate = replace(gate, reason=f"{gate.reason}, with the {counted(lacking, 'item')} that it lacks set against it")
@@ -175,14 +166,14 @@ def _compare(scores: Scores, test: _Test) -> Comparison:
         gate=gate,
         metric=scores.metric,
         lower_is_better=scores.lower_is_better,
-        by_task=_by_task(scores, a, margin, alpha) if matrix.items["task"].n_unique() > 1 else {},
+        by_task=_compare_by_task(scores, a, margin, alpha) if matrix.items["task"].n_unique() > 1 else {},
     )
 
 
-def _unpaired(scores: Scores, summary: Summary, first: int, test: _Test) -> Comparison:
+def _compare_means(scores: Scores, summary: ModelMeans, first: int, test: _CompareOptions) -> Comparison:
     margin, alpha = test.margin, test.alpha
     tests = summary.differences(alpha)
-    pair = PairReader(summary.matrix, tests, tests.p, alpha, 1).pair(first, 1 - first, margin)
+    pair = PairBuilder(summary.matrix, tests, tests.p, alpha, 1).pair(first, 1 - first, margin)
     ours, theirs = (set(scores.table.filter(model=name).drop_nulls("score")["task"]) for name in (test.a, test.b))
     gap = f"{test.a} lacks the tasks {listing(sorted(theirs - ours))}, which {test.b} has; --task picks one"
     return Comparison(
@@ -196,19 +187,19 @@ def _unpaired(scores: Scores, summary: Summary, first: int, test: _Test) -> Comp
         worst_case=pair.diff,
         best_case=pair.diff,
         margin=margin,
-        gate=_gate(scores, test, pair, None if theirs - ours else pair, gap),
+        gate=_check_gate(scores, test, pair, None if theirs - ours else pair, gap),
         metric=scores.metric,
         lower_is_better=scores.lower_is_better,
         paired=False,
     )
 
 
-def _pair(matrix: ScoreMatrix, first: int, margin: float | None, alpha: float) -> tuple[Pair, Differences]:
+def _test_pair(matrix: ScoreMatrix, first: int, margin: float | None, alpha: float) -> tuple[Pair, Differences]:
     tests = paired_differences(matrix.values, design=matrix.design, bounds=matrix.bounds, alpha=alpha)
-    return PairReader(matrix, tests, tests.p, alpha, 1).pair(first, 1 - first, margin), tests
+    return PairBuilder(matrix, tests, tests.p, alpha, 1).pair(first, 1 - first, margin), tests
 
 
-def _holds_at_margin(tests: Differences, matrix: ScoreMatrix, first: int, test: _Test) -> bool:
+def _holds_at_margin(tests: Differences, matrix: ScoreMatrix, first: int, test: _CompareOptions) -> bool:
     low, high = margin_limits(tests, matrix.width, test.alpha)
     higher_favours_a = (first == 0) != matrix.lower_is_better
     return (low if higher_favours_a else -high) > -(test.margin or 0)
@@ -220,19 +211,19 @@ def _with_failures(matrix: ScoreMatrix, first: int, *, best: bool) -> ScoreMatri
     return replace(matrix, values=np.array([matrix.filled(row, best=best == (row == first)) for row in range(2)]))
 
 
-def _by_task(scores: Scores, a: str, margin: float | None, alpha: float) -> dict[str, Pair]:
+def _compare_by_task(scores: Scores, a: str, margin: float | None, alpha: float) -> dict[str, Pair]:
     matrices = {task: ScoreMatrix.of(part, shared=True) for task, part in scores.split("task").items()}
-    tests = {task: _pair(matrix, 0, margin, alpha)[1] for task, matrix in matrices.items() if len(matrix.models) == 2}
+    tests = {task: _test_pair(one, 0, margin, alpha)[1] for task, one in matrices.items() if len(one.models) == 2}
     adjusted = holm(np.array([test.p[0] for test in tests.values()]))
     pairs = {}
     for (task, test), p in zip(tests.items(), adjusted, strict=True):
         first = matrices[task].models.index(a)
-        pairs[task] = PairReader(matrices[task], test, np.array([p]), alpha, len(tests)).pair(first, 1 - first, margin)
+        pairs[task] = PairBuilder(matrices[task], test, np.array([p]), alpha, len(tests)).pair(first, 1 - first, margin)
     return pairs
 
 
-def _gate(scores: Scores, test: _Test, pair: Pair, worst: Pair | None, gap: str) -> Gate | None:
-    """`worst` is the pair with what is missing set against a, and `gap` says what that is."""
+def _check_gate(scores: Scores, test: _CompareOptions, pair: Pair, worst: Pair | None, gap: str) -> Gate | None:
+    """`worst` is the pair with every missing score counted against a. `gap` is the reason to give if that fails."""
     if (require := test.require) is None:
         return None
     sign, allowed = -1 if scores.lower_is_better else 1, test.margin or 0
@@ -253,14 +244,16 @@ def _gate(scores: Scores, test: _Test, pair: Pair, worst: Pair | None, gap: str)
     return Gate(require, True, f"{pair.a} is shown to be {claim} {pair.b}{describe_reuse(scores, pair.a)}")
 
 
-def _gate_every_metric(gate: Gate, first: str | None, loaded: Loaded, options: SourceOptions, test: _Test) -> Gate:
+def _gate_every_metric(
+    gate: Gate, first: str | None, loaded: Loaded, options: SourceOptions, test: _CompareOptions
+) -> Gate:
     """`no-worse` must hold on each metric that b has. `better` must hold on the first, with no other shown worse.
 
     A pass needs all of them, so their number takes no correction.
     """
     if "metric" not in loaded.table.columns:
         return gate
-    table = pl.concat(rows_named(narrow(loaded.table, options), name) for name in (test.a, test.b))
+    table = pl.concat(select_model(narrow(loaded.table, options), name) for name in (test.a, test.b))
     metrics = table.filter(model=test.b).drop_nulls("score")["metric"].unique(maintain_order=True).to_list()
     if not (others := [metric for metric in metrics if metric != first]):
         return gate

@@ -87,7 +87,7 @@ def cost_text(cost: float | None, unit: str | None, *, signed: bool = False) -> 
 
 
 def costed_models(table: pl.DataFrame) -> list[str]:
-    """The most models whose costs are all known in one unit."""
+    """The largest set of models whose costs are all known in one unit, dollars or tokens."""
     models, unknown = table["model"].unique().sort().to_list(), []
     for _, cost in _costs(table):
         unknown.append(set(table["model"].filter(table["score"].is_not_null() & cost.is_null())))

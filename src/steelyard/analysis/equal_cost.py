@@ -21,14 +21,14 @@ from steelyard.records.source_options import SourceKeywords, SourceOptions
 
 
 @dataclass(frozen=True)
-class Point:
+class CostPoint:
     model: str
     mean: float
     cost: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class Matched(Contrast):
+class MatchedStrategy(Contrast):
     """A strategy minus the mix of baselines in `against`, which gives each its share of the items."""
 
     model: str
@@ -40,8 +40,8 @@ class Matched(Contrast):
 @dataclass(frozen=True, kw_only=True)
 class EqualCost(Result):
     cost_unit: str
-    baselines: Sequence[Point]
-    models: Sequence[Matched]
+    baselines: Sequence[CostPoint]
+    models: Sequence[MatchedStrategy]
 
     @property
     def conclusion(self) -> str:
@@ -89,13 +89,13 @@ def equal_cost(
         raise InputError("Comparing at equal cost needs a `cost` above 0, or input_tokens and output_tokens.")
     if unknown:
         data.notices.append(Notice("unknown_cost", f"Left out {listing(unknown)}, whose cost is unknown."))
-    plain = _baselines(as_list(baselines), data.models)
+    plain = _choose_baselines(as_list(baselines), data.models)
     shared = ~np.isnan(data.matrix.values).any(axis=0)
     if not shared.any():
         raise InputError("No item was scored for every model. Run them together, or pick a task with --task.")
     data.matrix.values[:, ~shared] = np.nan
     means, costs = (values[:, shared].mean(axis=1).tolist() for values in (data.matrix.values, data.costs))
-    points = sorted(map(Point, data.models, means, costs), key=lambda point: point.cost)
+    points = sorted(map(CostPoint, data.models, means, costs), key=lambda point: point.cost)
     curve, others = ([point for point in points if (point.model in plain) is wanted] for wanted in (True, False))
     mixes = [_best_mix(curve, point.cost, data.matrix.sign) for point in others]
     found = data.contrasts([({point.model: 1.0}, mix) for point, mix in zip(others, mixes, strict=True)], alpha)
@@ -112,18 +112,18 @@ def equal_cost(
         cost_unit=data.unit,
         baselines=curve,
         models=[
-            Matched(**vars(one), **vars(point), against=mix)
+            MatchedStrategy(**vars(one), **vars(point), against=mix)
             for point, mix, one in zip(others, mixes, found, strict=True)
         ],
     )
 
 
-def _series(name: str, rows: Sequence[Point | Matched], *, line: bool) -> Series:
+def _series(name: str, rows: Sequence[CostPoint | MatchedStrategy], *, line: bool) -> Series:
     costs, means = [row.cost for row in rows], [row.mean for row in rows]
     return Series(name, costs, means, labels=[row.model for row in rows], line=line)
 
 
-def _baselines(given: Sequence[str], models: Sequence[str]) -> set[str]:
+def _choose_baselines(given: Sequence[str], models: Sequence[str]) -> set[str]:
     for name in given:
         if name not in models:
             raise InputError(f"--baseline: there is no model named {name!r}. {suggest(name, models)}")
@@ -136,7 +136,7 @@ def _baselines(given: Sequence[str], models: Sequence[str]) -> set[str]:
     return plain
 
 
-def _best_mix(curve: Sequence[Point], cost: float, sign: int) -> dict[str, float]:
+def _best_mix(curve: Sequence[CostPoint], cost: float, sign: int) -> dict[str, float]:
     cheaper = [point for point in curve if point.cost <= cost] or curve[:1]
     mixes = [{point: 1.0} for point in cheaper]
     for low, high in product(cheaper, curve):

@@ -1,4 +1,4 @@
-"""What the analyses of a benchmark share: a usable matrix, and other columns lined up with it."""
+"""Prepare the inputs of a benchmark analysis: usable scores, and other columns aligned with their matrix."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -43,8 +43,8 @@ def usable(scores: Scores) -> Scores:
     return replace(scores, table=kept, notices=(*scores.notices, Notice("never_scored", message)))
 
 
-def without_thin_models(scores: Scores) -> Scores:
-    """Set aside the models that have a score on under half as many items as the median model."""
+def drop_sparse_models(scores: Scores) -> Scores:
+    """Drop the models that have a score on under half as many items as the median model."""
     table = scores.table
     counts = dict(table.drop_nulls("score").group_by("model").agg(pl.struct(KEY).n_unique()).rows())
     usual = median_low(counts.values())
@@ -70,7 +70,7 @@ def best_first(matrix: ScoreMatrix) -> list[int]:
 
 
 def successes(matrix: ScoreMatrix, purpose: str) -> Floats:
-    """The scores from 0, the worst possible, to 1, the best."""
+    """Rescale the scores so that 0 is the worst possible and 1 is the best."""
     if matrix.bounds is None:
         raise InputError(f"{purpose} needs the scores' scale. Declare it with --bounds LOW HIGH.")
     low, high = matrix.bounds

@@ -19,7 +19,7 @@ from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import mean_interval
 
 _EXAMPLES = 3
-_MOST_CAUSES = 100
+_MAX_CAUSES = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,8 +75,8 @@ def failures(source: Source = None, *, alpha: float = 0.05, **options: Unpack[So
         raise InputError("These scores have no `cause` column. Runs of environments have one, as in `run env:shop`.")
     table = scores.table.filter(pl.col("score").is_not_null()).with_columns(pl.col("cause").cast(pl.String))
     names = sorted(set(table["cause"].drop_nulls().unique()) - {"", "none"})
-    if len(names) > _MOST_CAUSES:
-        raise InputError(f"The `cause` column has {len(names):,} values. Group them into at most {_MOST_CAUSES}.")
+    if len(names) > _MAX_CAUSES:
+        raise InputError(f"The `cause` column has {len(names):,} values. Group them into at most {_MAX_CAUSES}.")
     causes = [row for name in names for row in _rates(table, name, scores.cluster, alpha)]
     return Failures(
         method="Each failed episode has one cause, which a program reads from its calls and final state. "

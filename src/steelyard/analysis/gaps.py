@@ -1,4 +1,4 @@
-"""Which scores an analysis of all the models at once can use, when some are missing."""
+"""Choose the rows that an analysis of all the models at once can use, when some scores are missing."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.caveats import data_notices
-from steelyard.analysis.examining import KEY, without_thin_models
+from steelyard.analysis.examining import KEY, drop_sparse_models
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
 from steelyard.records.errors import InputError, listing
@@ -15,13 +15,13 @@ from steelyard.stats.adjustment import linked_groups
 
 
 def comparable(scores: Scores, *needed: str) -> Scores:
-    """The rows with a score and the `needed` columns, less thin models and the items that just one model has."""
+    """Keep rows with a score and the `needed` columns. Drop sparse models, and items that only one model has."""
     what = " and ".join(("a score", *(f"a {name}" for name in needed)))
     whole = pl.all_horizontal(pl.col("score", *needed).is_not_null())
     marked = scores.table.with_columns(score=pl.when(whole).then("score"))
     if not marked["score"].count():
         raise InputError(f"No row has {what}.")
-    scores = without_thin_models(replace(scores, table=marked))
+    scores = drop_sparse_models(replace(scores, table=marked))
     table = scores.table
     takers = min(table["model"].n_unique(), 2)
     kept = table.drop_nulls("score").filter(pl.col("model").n_unique().over(KEY) >= takers)
@@ -51,7 +51,7 @@ def linked_matrix(scores: Scores) -> ScoreMatrix:
 
 
 def gap_notices(scores: Scores, matrix: ScoreMatrix) -> tuple[Notice, ...]:
-    """`data_notices`, for an analysis that stands in for the missing cells."""
+    """`data_notices`, for an analysis that imputes the missing scores."""
     message = (
         f"{np.count_nonzero(matrix.scored == 0):,} of {matrix.scored.size:,} scores are missing. Each is estimated "
         "from the model's other scores and from how hard the other models found the item, and intervals allow for "

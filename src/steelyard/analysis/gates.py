@@ -1,18 +1,18 @@
-"""A gate passes only on fresh, complete, like-for-like evidence. This finds what a gate's scores lack of that."""
+"""The checks that stop a CI gate from passing on stale, incomplete or incomparable scores."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import polars as pl
 
-from steelyard.analysis.like_for_like import SCORERS_DIFFER, TARGETS_DIFFER
+from steelyard.analysis.scorer_checks import SCORERS_DIFFER, TARGETS_DIFFER
 from steelyard.analysis.scores import MIXED_SCALES, Scores
 from steelyard.records.errors import InputError
 from steelyard.store.scores import RENAMED_TASK
 
 Requirement: TypeAlias = Literal["better", "no-worse"]
 
-_UNLIKE = {
+_INCOMPARABLE = {
     MIXED_SCALES: "the models seem to be scored on different scales",
     SCORERS_DIFFER: "the models were not scored by the same scorer",
     TARGETS_DIFFER: "the models were not scored against the same targets",
@@ -34,25 +34,25 @@ def replay_reason(model: str) -> str:
 
 
 def find_objection(scores: Scores, a: str, b: str | None = None) -> str | None:
-    """Why these scores can pass no gate for `a`, whatever their values."""
+    """The reason why a gate for `a` cannot pass on these scores, whatever their values, or None."""
     own = scores.table.filter(model=a)
     if not own["score"].count():
         reason = own["reason"].drop_nulls().first() if "reason" in own.columns else None
         return f"{a} has no score at all" + (f" ({str(reason).rstrip('.')})" if reason else "")
-    if unlike := [_UNLIKE[notice.code] for notice in scores.notices if notice.code in _UNLIKE]:
+    if unlike := [_INCOMPARABLE[notice.code] for notice in scores.notices if notice.code in _INCOMPARABLE]:
         return unlike[0]
     is_renamed = any(notice.code == RENAMED_TASK for notice in scores.notices)
     if is_renamed and set(own["task"]) - set(scores.table.filter(pl.col("model") != a)["task"]):
         return f"the latest run of {a} is under another task name; give the task a fixed `name`, or pick with --task"
     if "replayed" in own.columns and own["replayed"].cast(pl.String).is_in(["1", "1.0"]).any():
         return replay_reason(a)
-    if b is not None and _same_calls(own, scores.table.filter(model=b)):
+    if b is not None and _are_same_calls(own, scores.table.filter(model=b)):
         return f"{a} and {b} are the same stored calls, so nothing was tested; if {a} has changed, run it with --fresh"
     return None
 
 
 def refuse_one_run(scores: Scores, a: str, b: str) -> None:
-    """MODEL and MODEL@RUN are one run when that is the latest."""
+    """Raise if a and b are the same run, as MODEL and MODEL@RUN are when RUN is the latest."""
     if "run" not in scores.table.columns:
         return
     runs = scores.table.select("model", "task", "run").unique()
@@ -65,13 +65,13 @@ def refuse_one_run(scores: Scores, a: str, b: str) -> None:
 
 
 def describe_reuse(scores: Scores, a: str) -> str:
-    """For a gate that passed. A change that steelyard cannot see leaves the old replies in place."""
+    """Say if a gate passed on cached replies, which miss any change that steelyard cannot detect."""
     is_reused = "reused" in scores.table.columns and scores.table.filter(model=a)["reused"].any()
     return ", using replies from the store" if is_reused else ""
 
 
-def _same_calls(ours: pl.DataFrame, theirs: pl.DataFrame) -> bool:
-    """A stored call keeps its latency, to the microsecond, and two separate calls do not share one."""
+def _are_same_calls(ours: pl.DataFrame, theirs: pl.DataFrame) -> bool:
+    """Whether both sides are the same cached calls. Two separate calls never share a latency to the microsecond."""
     if not {"fingerprint", "latency"} <= set(ours.columns):
         return False
     draw = [name for name in ("task", "item", "variant", "sample") if name in ours.columns]

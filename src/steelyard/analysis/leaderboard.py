@@ -1,16 +1,16 @@
-"""A leaderboard as a result: its rows, its conclusion and how it is shown."""
+"""The result of `rank`: its rows, its conclusion and its tables."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from steelyard.analysis.pairs import Pair, pair_table, sentence
+from steelyard.analysis.pairs import Pair, describe_pair, pair_table
 from steelyard.records import display
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, number
 from steelyard.records.errors import listing
 from steelyard.records.results import Result
 
-MOST_MODELS_WITH_ALL_PAIRS_SHOWN = 4
+MAX_MODELS_WITH_ALL_PAIRS_SHOWN = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,7 @@ class Standing:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Board:
+class Leaderboard:
     """Models, best first, and their pairs."""
 
     models: Sequence[Standing]
@@ -53,15 +53,15 @@ class Board:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ranking(Board, Result):
+class Ranking(Leaderboard, Result):
     """`by_task` and `slices` each correct for all of their pairs together, as one family."""
 
     metric: str | None = None
     lower_is_better: bool = False
     paired: bool = True
-    by_task: Mapping[str, Board] = field(default_factory=dict)
+    by_task: Mapping[str, Leaderboard] = field(default_factory=dict)
     by: str | None = None
-    slices: Mapping[str, Board] = field(default_factory=dict)
+    slices: Mapping[str, Leaderboard] = field(default_factory=dict)
 
     @property
     def conclusion(self) -> str:
@@ -80,7 +80,7 @@ class Ranking(Board, Result):
             return "No task has a mean from every model, so there is no overall ranking."
         if not self.paired and self.pairs[0].p is None:
             return f"{top.model} leads with {number(top.mean)}, but means alone cannot show whether the gaps are real."
-        first = sentence(self.pairs[0], self.alpha)
+        first = describe_pair(self.pairs[0], self.alpha)
         rivals = [row.model for row in scored if row.rank_low == 1]
         if len(scored) == 2:
             return first
@@ -127,13 +127,13 @@ class Ranking(Board, Result):
         return Table(list(columns), list(zip(*columns.values(), strict=True)))
 
     def _pairs(self) -> Table:
-        if len(self.models) <= MOST_MODELS_WITH_ALL_PAIRS_SHOWN:
+        if len(self.models) <= MAX_MODELS_WITH_ALL_PAIRS_SHOWN:
             return pair_table(self.pairs, self.alpha, "Pairs")
         neighbours = set(pairwise(row.model for row in self.models[:6]))
         shown = [pair for pair in self.pairs if (pair.a, pair.b) in neighbours]
         return pair_table(shown, self.alpha, "The leaders, each against the next")
 
-    def _slice_leaders(self, parts: Mapping[str, Board]) -> Table:
+    def _slice_leaders(self, parts: Mapping[str, Leaderboard]) -> Table:
         rows, column = [], self.by or "task"
         for name, board in parts.items():
             top, rivals = board.models[0], sum(row.rank_low == 1 for row in board.models)

@@ -100,9 +100,9 @@ class ScoreMatrix:
         return every[shared], self.design.select(shared)
 
     def with_lacking_as_failed(self, model: int, rival: int | None = None) -> "ScoreMatrix":
-        """This matrix, with a failed call for each item that `rival` has and `model` has no row for.
+        """Count a failed call for each item that `rival` has and `model` has no row for.
 
-        With no rival, those are the items that any model has in the tasks of this one.
+        With no rival, those are all the items of the tasks that the model has.
         """
         rows, failed = self.scored + self.failed, self.failed.copy()
         if rival is None:

@@ -22,7 +22,7 @@ class NoiseSource:
     share: float | None
 
 
-def noise_sources(scores: Scores, matrix: ScoreMatrix) -> list[NoiseSource]:
+def decompose_noise(scores: Scores, matrix: ScoreMatrix) -> list[NoiseSource]:
     """Method-of-moments components for items crossed with variants, with samples inside each cell."""
     rows = zip(matrix.values, matrix.scored > 0, strict=True)
     variances = [spread(row[kept], matrix.design.select(kept)).variance for row, kept in rows]
@@ -32,7 +32,7 @@ def noise_sources(scores: Scores, matrix: ScoreMatrix) -> list[NoiseSource]:
     if matrix.scored.max() > 1:
         samples = finite(sampling_noise(scores).select(pl.col("variance") / pl.col("items")).to_series().mean())
         within = samples or 0.0
-        if (crossed := _crossed(_cells(scores))) is not None:
+        if (crossed := _mean_squares(_cells(scores))) is not None:
             main, interaction = crossed
             within = max(interaction, within)
             wording = max(main - interaction, 0) + within - (samples or 0)
@@ -68,7 +68,7 @@ def _cells(scores: Scores) -> pl.DataFrame:
     return rows.group_by("model", *KEY, "variant").agg(mean=score.mean(), variance=score.var(), rows=pl.len())
 
 
-def _crossed(cells: pl.DataFrame) -> tuple[float, float] | None:
+def _mean_squares(cells: pl.DataFrame) -> tuple[float, float] | None:
     """The mean squares for variants and for items by variants, each divided by the number of cells."""
     mean, variants = pl.col("mean"), pl.col("variant").n_unique()
     cells = cells.filter(pl.len().over("model", *KEY) == variants.over("model"))

@@ -36,8 +36,8 @@ class Pair:
     family: int = 1
 
 
-class PairReader:
-    """Reads two rows of a matrix as a Pair, from the tests of a family of `family_size` pairs."""
+class PairBuilder:
+    """Builds the `Pair` for two rows of a matrix, from tests that were corrected for `family_size` pairs."""
 
     def __init__(
         self, matrix: ScoreMatrix, tests: Differences, adjusted: Floats, alpha: float, family_size: int
@@ -78,7 +78,7 @@ class PairReader:
         )
 
 
-def sentence(pair: Pair, alpha: float, margin: float | None = None) -> str:
+def describe_pair(pair: Pair, alpha: float, margin: float | None = None) -> str:
     """What the evidence says about a pair, and what would settle it if it is open."""
     if pair.diff is None:
         return f"{pair.a} and {pair.b} have no scored item in common, so they cannot be compared."

@@ -1,6 +1,5 @@
 """Rank models, and say which of the differences are real."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 from math import comb
@@ -8,13 +7,13 @@ from typing import Unpack
 
 import numpy as np
 
-from steelyard.analysis.caveats import data_notices, describe_method, reply_counts
-from steelyard.analysis.leaderboard import Board, Ranking, Standing
+from steelyard.analysis.caveats import count_replies, data_notices, describe_method
+from steelyard.analysis.leaderboard import Leaderboard, Ranking, Standing
 from steelyard.analysis.matrix import ScoreMatrix, Weight
-from steelyard.analysis.pairs import PairReader
+from steelyard.analysis.pairs import PairBuilder
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source, column_named
-from steelyard.analysis.summaries import Summary, describe_unpaired
+from steelyard.analysis.summaries import ModelMeans, describe_unpaired
 from steelyard.records.options import build
 from steelyard.records.results import Notice, check_alpha, finite
 from steelyard.records.source_options import SourceKeywords, SourceOptions
@@ -55,14 +54,14 @@ def rank_scores(
     scores: Scores, *, by: str | None = None, weight: Weight = "items", all_pairs: bool = False, alpha: float = 0.05
 ) -> Ranking:
     """`rank`, for scores that are already loaded."""
-    whole = _Tested.of(scores, weight, alpha, every_pair=all_pairs)
+    whole = _TestedScores.of(scores, weight, alpha, every_pair=all_pairs)
     matrix, tests, summary = whole.matrix, whole.tests, whole.summary
     family = comb(len(matrix.models), 2)
     adjusted = holm(tests.p) if len(tests.p) == family else np.minimum(tests.p * family, 1)
-    board = _board(whole, adjusted, family, alpha, all_pairs)
+    board = _build_leaderboard(whole, adjusted, family, alpha, all_pairs)
     by = by and column_named(scores.table, by, "--by")
-    by_task = _family(scores.split("task"), "items", alpha, all_pairs) if matrix.items["task"].n_unique() > 1 else {}
-    slices = by_task if by == "task" and by_task else _family(scores.split(by), weight, alpha, all_pairs) if by else {}
+    by_task = _rank_by(scores, "task", "items", alpha, all_pairs) if matrix.items["task"].n_unique() > 1 else {}
+    slices = by_task if by == "task" and by_task else _rank_by(scores, by, weight, alpha, all_pairs) if by else {}
     method = describe_unpaired(alpha) if summary else describe_method(scores, matrix, exact=tests.exact, alpha=alpha)
     notices = (*scores.notices, *summary.notices) if summary else data_notices(scores, matrix)
     if family > 1:
@@ -83,70 +82,73 @@ def rank_scores(
 
 
 @dataclass(frozen=True)
-class _Tested:
+class _TestedScores:
     """Scores with the tests of their pairs. `summary` is set where there are only means.
 
-    `rows` are in the matrix's order, with every rank still open.
+    `rows` are in the matrix's order, and their rank ranges are not yet narrowed by the tests.
     """
 
     scores: Scores
     matrix: ScoreMatrix
     rows: list[Standing]
     tests: Differences
-    summary: Summary | None = None
+    summary: ModelMeans | None = None
 
     @classmethod
-    def of(cls, scores: Scores, weight: Weight, alpha: float, *, every_pair: bool = True) -> "_Tested":
+    def of(cls, scores: Scores, weight: Weight, alpha: float, *, every_pair: bool = True) -> "_TestedScores":
         """Without `every_pair`, a long ranking in which no pair can be settled tests only the neighbours it lists."""
         if scores.summarised:
-            summary = Summary.of(scores, weight)
+            summary = ModelMeans.of(scores, weight)
             return cls(scores, summary.matrix, summary.standings(alpha), summary.differences(alpha), summary)
-        matrix, replies = ScoreMatrix.of(scores, weight), reply_counts(scores)
+        matrix, replies = ScoreMatrix.of(scores, weight), count_replies(scores)
         count, present = len(matrix.models), matrix.scored > 0
         same_items = bool((present == present[0]).all())
         means = None if same_items else adjusted_means(matrix.values, matrix.weights)
         rows = [
-            _standing(matrix, row, alpha, means, scores.bounds, rank_low=1, rank_high=count, **replies[model])
+            _build_standing(matrix, row, alpha, means, scores.bounds, rank_low=1, rank_high=count, **replies[model])
             for row, model in enumerate(matrix.models)
         ]
         # No p is below the sign test's, and with the same items Holm multiplies the least by the number of pairs.
         least_p = 2.0 ** (1 - max(row.n for row in rows)) * (comb(count, 2) if same_items else 1)
         hopeless = not every_pair and count > MOST_MODELS_WITH_ALL_PAIRS and least_p > alpha
-        only = pairwise(_order(rows, matrix.sign)) if hopeless else None
+        only = pairwise(_order_rows(rows, matrix.sign)) if hopeless else None
         tests = paired_differences(matrix.values, design=matrix.design, bounds=matrix.bounds, alpha=alpha, only=only)
         return cls(scores, matrix, rows, tests)
 
 
-def _order(rows: list[Standing], sign: int) -> list[int]:
+def _order_rows(rows: list[Standing], sign: int) -> list[int]:
     keys = [np.inf if row.adjusted_mean is None else -sign * row.adjusted_mean for row in rows]
     # Rounded, so that equal models fall back on their names whatever the order of summing.
     return sorted(range(len(rows)), key=lambda row: float(f"{keys[row]:.12g}"))
 
 
-def _family(parts: Mapping[str, Scores], weight: Weight, alpha: float, all_pairs: bool) -> dict[str, Board]:
-    tested = [_Tested.of(part, weight, alpha) for part in parts.values()]
+def _rank_by(scores: Scores, column: str, weight: Weight, alpha: float, all_pairs: bool) -> dict[str, Leaderboard]:
+    parts = scores.split(column)
+    tested = [_TestedScores.of(part, weight, alpha) for part in parts.values()]
     together = holm(np.concatenate([one.tests.p for one in tested]))
     adjusted = np.split(together, np.cumsum([len(one.tests.p) for one in tested])[:-1])
     return {
-        name: _board(one, p, len(together), alpha, all_pairs)
+        name: _build_leaderboard(one, p, len(together), alpha, all_pairs)
         for name, one, p in zip(parts, tested, adjusted, strict=True)
     }
 
 
-def _board(tested: _Tested, adjusted: Floats, family: int, alpha: float, all_pairs: bool) -> Board:
+def _build_leaderboard(
+    tested: _TestedScores, adjusted: Floats, family: int, alpha: float, all_pairs: bool
+) -> Leaderboard:
     matrix, tests, rows = tested.matrix, tested.tests, tested.rows
-    order = _order(rows, matrix.sign)
+    order = _order_rows(rows, matrix.sign)
     if tested.scores.raced:
-        return Board(models=[replace(rows[row], low=None, high=None, se=None) for row in order], pairs=[])
+        return Leaderboard(models=[replace(rows[row], low=None, high=None, se=None) for row in order], pairs=[])
     winners, losers = np.where(tests.diff * matrix.sign > 0, (tests.a, tests.b), (tests.b, tests.a))
     best, worst = rank_ranges(len(rows), winners[adjusted <= alpha], losers[adjusted <= alpha])
     models = [replace(rows[row], rank_low=int(best[row]), rank_high=int(worst[row])) for row in order]
-    reader = PairReader(matrix, tests, adjusted, alpha, family)
+    reader = PairBuilder(matrix, tests, adjusted, alpha, family)
     chosen = combinations(order, 2) if all_pairs or len(rows) <= MOST_MODELS_WITH_ALL_PAIRS else pairwise(order)
-    return Board(models=models, pairs=[reader.pair(a, b) for a, b in chosen])
+    return Leaderboard(models=models, pairs=[reader.pair(a, b) for a, b in chosen])
 
 
-def _standing(
+def _build_standing(
     matrix: ScoreMatrix, row: int, alpha: float, adjusted: Floats | None, scale: Bounds | None, **counts: int
 ) -> Standing:
     present = matrix.scored[row] > 0

@@ -28,7 +28,7 @@ _COLUMNS = ("model", "trajectory", "step", "tier", "target_tier")
 
 
 @dataclass(frozen=True)
-class Figure:
+class Share:
     value: float | None
     low: float | None
     high: float | None
@@ -45,15 +45,15 @@ class RouterScore:
     model: str
     steps: int
     trajectories: int
-    step_pass: Figure
-    exact: Figure
-    trajectory_pass: Figure
-    saving: Figure
+    step_pass: Share
+    exact: Share
+    trajectory_pass: Share
+    saving: Share
     random_pass: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class Routing(Result):
+class RouterRanking(Result):
     tiers: Mapping[str, float]
     models: Sequence[RouterScore]
 
@@ -61,18 +61,18 @@ class Routing(Result):
     def conclusion(self) -> str:
         best = self.models[0]
         return (
-            f"{best.model} saves {percent(best.saving.value)} {_range(best.saving)} of the "
+            f"{best.model} saves {percent(best.saving.value)} {_format_range(best.saving)} of the "
             f"cost of always using {list(self.tiers)[-1]}, and passes {percent(best.trajectory_pass.value)} of "
             f"{counted(best.trajectories, 'trajectory', 'trajectories')}; its choices at random would pass "
-            f"{percent(best.random_pass)}. Prices: {_priced(self.tiers)}."
+            f"{percent(best.random_pass)}. Prices: {_format_prices(self.tiers)}."
         )
 
     def blocks(self) -> list[Block]:
         rows = [
             (
                 *(row.model, percent(row.step_pass.value), percent(row.exact.value)),
-                *(percent(row.trajectory_pass.value), _range(row.trajectory_pass)),
-                *(percent(row.random_pass), percent(row.saving.value), _range(row.saving)),
+                *(percent(row.trajectory_pass.value), _format_range(row.trajectory_pass)),
+                *(percent(row.random_pass), percent(row.saving.value), _format_range(row.saving)),
             )
             for row in self.models
         ]
@@ -88,7 +88,7 @@ def score_routers(
     tiers: Mapping[str, float] | None = None,
     alpha: float = 0.05,
     **options: Unpack[SourceKeywords],
-) -> Routing:
+) -> RouterRanking:
     """Score the `tier` that each router (`model`) chose for each `step` of a `trajectory` against its `target_tier`.
 
     `tiers` gives each tier's price, weakest first. An optional column `step_tokens` weighs the steps.
@@ -98,12 +98,12 @@ def score_routers(
     if len(prices) < 2 or not all(0 <= price < math.inf for price in prices.values()) or not [*prices.values()][-1]:
         raise InputError("Give at least two tiers with their prices, weakest first: --tier small=1 --tier large=25.")
     table, notices = _read(source, build(SourceOptions, options))
-    steps = _numbered(table, list(prices), notices)
+    steps = _number_tiers(table, list(prices), notices)
     if not tiers:
-        message = f"The prices {_priced(prices)} are assumed, and the saving rests on them."
+        message = f"The prices {_format_prices(prices)} are assumed, and the saving rests on them."
         notices.append(Notice("assumed_prices", f"{message} Give your own with --tier NAME=PRICE."))
-    scored = [_score(str(name), rows, np.array([*prices.values()]), alpha) for (name,), rows in steps.group_by("model")]
-    return Routing(
+    scored = [_score_router(rows, np.array([*prices.values()]), alpha) for rows in steps.partition_by("model")]
+    return RouterRanking(
         method="A step passes if its tier is at least the target, and a trajectory if all its steps do. One that fails "
         "saves nothing and wastes what it spent. Intervals treat trajectories as the sampled units.",
         alpha=alpha,
@@ -132,7 +132,7 @@ def _read(source: Any, options: SourceOptions) -> tuple[pl.DataFrame, list[Notic
     return table, notices
 
 
-def _numbered(table: pl.DataFrame, tiers: Sequence[str], notices: list[Notice]) -> pl.DataFrame:
+def _number_tiers(table: pl.DataFrame, tiers: Sequence[str], notices: list[Notice]) -> pl.DataFrame:
     """One row for each choice, with tiers as numbers. A choice that names no tier is -1, which always fails."""
     sample = pl.col("sample") if "sample" in table.columns else pl.lit(0).alias("sample")
     weight = pl.col("step_tokens").cast(pl.Float64, strict=False) if "step_tokens" in table.columns else pl.lit(1.0)
@@ -162,7 +162,7 @@ def _numbered(table: pl.DataFrame, tiers: Sequence[str], notices: list[Notice]) 
     return whole
 
 
-def _score(model: str, rows: pl.DataFrame, prices: Floats, alpha: float) -> RouterScore:
+def _score_router(rows: pl.DataFrame, prices: Floats, alpha: float) -> RouterScore:
     chosen, target, weight = (rows[name].to_numpy() for name in ("chosen", "target", "weight"))
     cluster, attempt = (
         rows.select(pl.struct(names).rank("dense")).to_series().to_numpy().astype(np.int64) - 1
@@ -177,17 +177,17 @@ def _score(model: str, rows: pl.DataFrame, prices: Floats, alpha: float) -> Rout
     with np.errstate(divide="ignore"):
         at_random = np.exp(np.bincount(attempt, np.log(enough[target]))).mean()
 
-    def share(holds: Any, design: Design) -> Figure:
-        return Figure.of(mean_interval(holds.astype(float), design=design, bounds=(0, 1), alpha=alpha))
+    def share(holds: Any, design: Design) -> Share:
+        return Share.of(mean_interval(holds.astype(float), design=design, bounds=(0, 1), alpha=alpha))
 
     return RouterScore(
-        model=model,
+        model=rows["model"][0],
         steps=len(rows),
         trajectories=int(cluster.max()) + 1,
         step_pass=share(chosen >= target, by_step),
         exact=share(chosen == target, by_step),
         trajectory_pass=share(passed, by_attempt),
-        saving=Figure.of(_saving(top * passed - spent, top, prices, by_attempt, alpha)),
+        saving=Share.of(_saving(top * passed - spent, top, prices, by_attempt, alpha)),
         random_pass=float(at_random),
     )
 
@@ -198,9 +198,9 @@ def _saving(saved: Floats, top: Floats, prices: Floats, design: Design, alpha: f
     return weighted_interval(np.divide(saved, top, out=np.zeros_like(top), where=top > 0), top, design, possible, alpha)
 
 
-def _range(figure: Figure) -> str:
+def _format_range(figure: Share) -> str:
     return "-" if figure.low is None or figure.high is None else f"[{percent(figure.low)}, {percent(figure.high)}]"
 
 
-def _priced(tiers: Mapping[str, float]) -> str:
+def _format_prices(tiers: Mapping[str, float]) -> str:
     return ", ".join(f"{name}={price:g}" for name, price in tiers.items())

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from steelyard.analysis.combining import find_combiner, require_mean
-from steelyard.analysis.like_for_like import marking_notices
-from steelyard.analysis.sources import Source, column_named, joining_advice, load, narrow
+from steelyard.analysis.scorer_checks import check_same_scoring
+from steelyard.analysis.sources import Source, column_named, load, narrow, suggest_joining_names
 from steelyard.formats.columns import InferredColumn
 from steelyard.formats.vocabulary import names_a_fault, words
 from steelyard.records.display import counted
@@ -73,28 +73,28 @@ def load_scores(
     table = table.with_columns(pl.col("task").fill_null("") if "task" in table.columns else pl.lit("").alias("task"))
     if names:
         _check_kept(loaded.table, table, names)
-        table = pl.concat(rows_named(table, name) for name in names)
-    table = _one_grain(table, any_figure, notices)
-    table, metric = _one_metric(table, notices)
+        table = pl.concat(select_model(table, name) for name in names)
+    table = _choose_items_or_means(table, any_figure, notices)
+    table, metric = _choose_metric(table, notices)
     table = latest_rows(table, notices)
-    table = table if names else _without_raced(table, notices)
-    notices += [*caveats_in(table), *marking_notices(table)]
+    table = table if names else _drop_raced(table, notices)
+    notices += [*caveats_in(table), *check_same_scoring(table)]
     _check_size(table)
     combiner = find_combiner(table)
     require_mean(metric, None if any_figure else combiner)
-    bounds = _bounds(table, options)
+    bounds = _find_bounds(table, options)
     if options.bounds is None and (bounds is None or _has_design(table, SUMMARY).any()):
-        notices += _mixed_scales(table)
+        notices += _check_scales(table)
     declared = "lower_is_better" in table.columns and table["lower_is_better"].cast(pl.String).eq("true").any()
     if not (options.lower_is_better or declared or options.score_labels or "scorer" in table.columns):
-        notices += _upside_down(metric or options.score_column, notices)
+        notices += _check_direction(metric or options.score_column, notices)
     has_scale = options.bounds is not None or ("scale_low" in table.columns and not table["scale_low"].has_nulls())
     return Scores(
         table,
         metric=metric,
         bounds=bounds,
         lower_is_better=options.lower_is_better or declared,
-        cluster=_cluster(table, options),
+        cluster=_find_cluster(table, options),
         notices=tuple(notices),
         scale_assumed=bounds == (0, 1) and not has_scale,
         combiner=combiner,
@@ -109,11 +109,11 @@ def natural(text: str) -> list[tuple[int, str]]:
 def _check_kept(whole: pl.DataFrame, kept: pl.DataFrame, names: Sequence[str]) -> None:
     for name in names if len(kept) < len(whole) else ():
         if not (kept["model"] == name).any() and (whole["model"] == name).any():
-            advice = joining_advice(whole.filter(pl.col("model").is_in(list(names))))
+            advice = suggest_joining_names(whole.filter(pl.col("model").is_in(list(names))))
             raise InputError(f"{name} has no scores under that --task or --metric.{advice}")
 
 
-def rows_named(table: pl.DataFrame, name: str) -> pl.DataFrame:
+def select_model(table: pl.DataFrame, name: str) -> pl.DataFrame:
     """The rows of a model, or of MODEL@RUN."""
     rows = table.filter(pl.col("model") == name)
     model, _, run = name.rpartition("@")
@@ -128,8 +128,8 @@ def _has_design(table: pl.DataFrame, design: str) -> pl.Series:
     return table["design"].cast(pl.String).eq_missing(design) if "design" in table.columns else pl.Series([False])
 
 
-def _one_grain(table: pl.DataFrame, summaries: bool, notices: list[Notice]) -> pl.DataFrame:
-    """Items' scores and whole tasks' means are never mixed. The items say more, so they stay."""
+def _choose_items_or_means(table: pl.DataFrame, summaries: bool, notices: list[Notice]) -> pl.DataFrame:
+    """Never mix item scores with whole tasks' means. If there are both, keep the item scores."""
     marked = _has_design(table, SUMMARY)
     if marked.all() and not summaries:
         raise InputError(
@@ -143,7 +143,7 @@ def _one_grain(table: pl.DataFrame, summaries: bool, notices: list[Notice]) -> p
     return table.filter(~marked)
 
 
-def _one_metric(table: pl.DataFrame, notices: list[Notice]) -> tuple[pl.DataFrame, str | None]:
+def _choose_metric(table: pl.DataFrame, notices: list[Notice]) -> tuple[pl.DataFrame, str | None]:
     if "metric" not in table.columns:
         return table, None
     metrics = table["metric"].unique(maintain_order=True).to_list()
@@ -158,7 +158,7 @@ def _one_metric(table: pl.DataFrame, notices: list[Notice]) -> tuple[pl.DataFram
     for column in ("model",) if _has_design(table, SUMMARY).all() else ("model", "task"):
         if left_out := sorted(set(table[column].unique()) - {"", *kept[column].unique()}):
             message += f" {column.title()}s left out for not having it: {listing(left_out)}."
-    notices.append(Notice("several_metrics", message + joining_advice(table)))
+    notices.append(Notice("several_metrics", message + suggest_joining_names(table)))
     return kept, metrics[0]
 
 
@@ -184,8 +184,8 @@ def latest_rows(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     return marked.filter(~earlier).drop("__clash", "__place")
 
 
-def _without_raced(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
-    """Raced rows allow no ordinary intervals, so beside rows that do, they are left out."""
+def _drop_raced(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
+    """Drop raced rows if there are ordinary rows too, since ordinary intervals do not hold for them."""
     raced = _has_design(table, "raced")
     if raced.all() or not raced.any():
         return table
@@ -205,8 +205,8 @@ def caveats_in(table: pl.DataFrame) -> list[Notice]:
     return [*notices, Notice("caveat", listing(plain, 3))] if plain else notices
 
 
-def _upside_down(name: str | None, notices: Sequence[Notice]) -> list[Notice]:
-    """A file seldom says which way is better. With no `name`, the score's is the column that was inferred."""
+def _check_direction(name: str | None, notices: Sequence[Notice]) -> list[Notice]:
+    """Warn if the score's name suggests that lower is better. With no `name`, use the inferred score column."""
     name = name or next((one.column for one in notices if isinstance(one, InferredColumn) and one.role == "score"), "")
     message = f"A higher {name} is taken to be better. If it counts a fault, give --lower-is-better."
     return [Notice("direction", message)] if names_a_fault(name) else []
@@ -221,8 +221,8 @@ def _check_size(table: pl.DataFrame) -> None:
         )
 
 
-def _mixed_scales(table: pl.DataFrame) -> list[Notice]:
-    """Shares from 0 to 1 for some models or tasks, beside percentages or grades for others."""
+def _check_scales(table: pl.DataFrame) -> list[Notice]:
+    """Warn if some models or tasks score from 0 to 1 and others in percent or on a scale of grades."""
     score, notices = pl.col("score"), []
     for column, code in (("model", MIXED_SCALES), ("task", "task_scales")):
         groups = table.group_by(column).agg(
@@ -243,7 +243,7 @@ def _mixed_scales(table: pl.DataFrame) -> list[Notice]:
     return notices
 
 
-def _bounds(table: pl.DataFrame, options: SourceOptions) -> Bounds | None:
+def _find_bounds(table: pl.DataFrame, options: SourceOptions) -> Bounds | None:
     score, bounds = table["score"], options.bounds
     if bounds is None and {"scale_low", "scale_high"} <= set(table.columns):
         scales = table.select("scale_low", "scale_high").unique().rows()
@@ -260,7 +260,7 @@ def _bounds(table: pl.DataFrame, options: SourceOptions) -> Bounds | None:
     return float(bounds[0]), float(bounds[1])
 
 
-def _cluster(table: pl.DataFrame, options: SourceOptions) -> str | None:
+def _find_cluster(table: pl.DataFrame, options: SourceOptions) -> str | None:
     if options.cluster is None:
         return "cluster" if "cluster" in table.columns and table["cluster"].null_count() < len(table) else None
     if options.cluster == "none" and "none" not in table.columns:

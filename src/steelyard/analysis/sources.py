@@ -1,4 +1,4 @@
-"""Any mix of files, frames, runs and stores becomes one table."""
+"""Load any mix of files, frames, runs and stores as one table."""
 
 import shlex
 import warnings
@@ -58,7 +58,7 @@ def load(
         if isinstance(one, Loaded):
             parts.append(one)
         elif folder is not None:
-            parts.append(_from_store(folder, kind, names, texts or replies, gated))
+            parts.append(_read_store(folder, kind, names, texts or replies, gated))
         else:
             frame = one.scores if isinstance(getattr(type(one), "scores", None), property) else one
             parts.append(read_table(frame, kind, options, replies=replies))
@@ -75,13 +75,13 @@ def store_folder(source: Source, options: SourceOptions) -> Path | None:
 def narrow(table: pl.DataFrame, options: SourceOptions) -> pl.DataFrame:
     """Keep the rows of the task and the metric that were asked for. `A=B` makes two names one."""
     if options.task is not None:
-        table = _chosen(table, "task", options.task, _of_task)
+        table = _select(table, "task", options.task, _match_task)
     if options.metric is not None:
-        table = _chosen(table, "metric", options.metric, _of_metric)
+        table = _select(table, "metric", options.metric, _match_metric)
     return table
 
 
-def joining_advice(table: pl.DataFrame) -> str:
+def suggest_joining_names(table: pl.DataFrame) -> str:
     """Where each model has its own name for the metric or the task, the flags that make them one."""
     flags = []
     for column in ("metric", "task"):
@@ -105,26 +105,26 @@ def column_named(table: pl.DataFrame, name: str, flag: str) -> str:
     raise InputError(f"{flag}: there is no column named {name!r}. {suggest(name, table.columns)}")
 
 
-def _of_metric(table: pl.DataFrame, wanted: str) -> pl.Series:
+def _match_metric(table: pl.DataFrame, wanted: str) -> pl.Series:
     """The rows of the metric of this name; or else of its scorer, or with it as a part, as in 'exact_match,strict'."""
-    metric = _text(table, "metric")
-    for rows in (metric == wanted, _text(table, "scorer") == wanted, metric == wanted.removesuffix(",none")):
+    metric = _text_column(table, "metric")
+    for rows in (metric == wanted, _text_column(table, "scorer") == wanted, metric == wanted.removesuffix(",none")):
         if rows.any():
             return rows
     parted = [name for name in metric.drop_nulls().unique() if wanted in (*name.split(","), *name.split("."))]
     return metric.is_in(parted)
 
 
-def _text(table: pl.DataFrame, name: str) -> pl.Series:
+def _text_column(table: pl.DataFrame, name: str) -> pl.Series:
     return table.get_column(name, default=pl.Series(name, dtype=pl.String).clear(len(table)))
 
 
-def _of_task(table: pl.DataFrame, wanted: str) -> pl.Series:
-    task = _text(table, "task")
+def _match_task(table: pl.DataFrame, wanted: str) -> pl.Series:
+    task = _text_column(table, "task")
     return (task == wanted) | task.str.starts_with(f"{wanted}/")
 
 
-def _chosen(
+def _select(
     table: pl.DataFrame, column: str, wanted: str, rows_of: Callable[[pl.DataFrame, str], pl.Series]
 ) -> pl.DataFrame:
     if (kept := rows_of(table, wanted)).any():
@@ -133,7 +133,7 @@ def _chosen(
     parts = [table.filter(rows_of(table, name)) for name in names]
     for name, part in zip(names, parts, strict=True):
         if part.is_empty():
-            known = _text(table, column).drop_nulls().unique(maintain_order=True)
+            known = _text_column(table, column).drop_nulls().unique(maintain_order=True)
             raise InputError(f"There is no {column} named {name!r} in these results. {suggest(name, known)}")
     joined = pl.concat(parts)
     keys = [name for name in ("model", "task", "item", "run") if name != column and name in table.columns]
@@ -143,7 +143,7 @@ def _chosen(
     return joined.with_columns(pl.lit(names[0]).alias(column))
 
 
-def _from_store(folder: Path, kind: TableKind, names: Sequence[str], texts: Texts, gated: bool) -> Loaded:
+def _read_store(folder: Path, kind: TableKind, names: Sequence[str], texts: Texts, gated: bool) -> Loaded:
     with Store(folder) as store:
         if kind == "scores":
             return read_scores(store, names=names, texts=texts, even_if_unscored=gated)

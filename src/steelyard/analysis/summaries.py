@@ -12,21 +12,21 @@ from steelyard.records.display import level
 from steelyard.records.errors import listing
 from steelyard.records.results import Notice, finite
 from steelyard.stats.paired import Differences
-from steelyard.stats.unpaired import Means, unpaired_differences, unpaired_intervals
+from steelyard.stats.unpaired import UnpairedMeans, unpaired_differences, unpaired_intervals
 
 
 @dataclass(frozen=True)
-class Summary:
-    """`means` and `items` follow the order of the matrix's models. They omit the `unshared` tasks."""
+class ModelMeans:
+    """Each model's mean and item count, in the order of the matrix's models. The `unshared` tasks are left out."""
 
     matrix: ScoreMatrix
-    means: Means
+    means: UnpairedMeans
     items: list[int]
     unshared: tuple[str, ...] = ()
     comparable: bool = True
 
     @classmethod
-    def of(cls, scores: Scores, weight: Weight = "items") -> "Summary":
+    def of(cls, scores: Scores, weight: Weight = "items") -> "ModelMeans":
         """Pool the tasks that every model has, by their item counts, or equally where a count is unknown."""
         matrix = ScoreMatrix.of(replace(scores, cluster=None), weight)
         known = [
@@ -48,10 +48,10 @@ class Summary:
             figures[:, matrix.models.index(model)] = shares @ score, effective, np.linalg.norm(shares * se), n.sum()
         mean, n, se, items = figures
         counts = [int(count) for count in np.nan_to_num(items)]
-        return cls(matrix, Means(mean, n, se, scores.bounds), counts, unshared, comparable)
+        return cls(matrix, UnpairedMeans(mean, n, se, scores.bounds), counts, unshared, comparable)
 
     def differences(self, alpha: float) -> Differences:
-        """Every pair. Means of different tasks have no difference worth giving."""
+        """Test every pair. The figures are NaN if the means are of different tasks."""
         tests = unpaired_differences(self.means, alpha)
         if self.comparable:
             return tests
@@ -59,7 +59,7 @@ class Summary:
         return replace(tests, diff=blank, se=blank, low=blank, high=blank, p=blank)
 
     def standings(self, alpha: float) -> list[Standing]:
-        """In the matrix's order, with every rank still open."""
+        """Leaderboard rows in the matrix's order. Each has the widest rank range, until the pairs are tested."""
         ends = zip(self.matrix.models, self.items, self.means.mean, *unpaired_intervals(self.means, alpha), strict=True)
         return [
             Standing(

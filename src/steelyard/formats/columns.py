@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from steelyard.formats.frames import as_text
-from steelyard.formats.headers import KNOWN, key, matching, named, tidy
-from steelyard.formats.nesting import unnest
+from steelyard.formats.headers import KNOWN, clean_text, key, matching, named
+from steelyard.formats.nested_json import unnest
 from steelyard.formats.numbers import read_numbers
 from steelyard.formats.sheet import NoResultsError, Sheet
 from steelyard.records.errors import InputError, listing, suggest
@@ -21,7 +21,7 @@ from steelyard.records.tables import NUMERIC
 ROW_NUMBER = "row"
 
 _BLANK_ITEM = " If no column has an id in every row, --item-column row numbers them."
-_TOLD = ("model", "item", "score", "model_a", "model_b", "winner", "rating")
+_REPORTED_ROLES = ("model", "item", "score", "model_a", "model_b", "winner", "rating")
 _LABELS = (
     *("model", "item", "task", "cluster", "metric", "variant", "run", "status"),
     *("model_a", "model_b", "winner", "rater", "kind", "group", "criterion"),
@@ -31,7 +31,7 @@ _COUNTS = ("sample", "input_tokens", "output_tokens")
 # Only a cell with a character outside printable ASCII, or a space at an end, can need tidying.
 _UNTIDY = r"[^ -~]|^ | $|^$"
 _MANY_ROWS = 10_000
-_MOST_NAMES_COMPARED = 10_000
+_MAX_NAMES_COMPARED = 10_000
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class InferredColumn(Notice):
     column: str = field(metadata=NOT_IN_JSON)
 
 
-def flagged(sheet: Sheet, name: str, flag: str) -> str:
-    """The column that a flag names."""
+def find_flagged(sheet: Sheet, name: str, flag: str) -> str:
+    """Find the column that a flag names, or raise an error that suggests one."""
     if "." in name and name not in sheet.columns:
         unnest(sheet)
     if (found := matching(sheet.columns, name.strip())) is None:
@@ -63,10 +63,10 @@ def assign(sheet: Sheet, role: str, column: str) -> None:
         sheet.notes.append(f"{role} from {column!r}")
 
 
-def infer(sheet: Sheet, role: str, column: str, flag: str = "") -> None:
-    """`assign`, on the reader's own evidence, so that the result tells of it. With `flag`, as a warning."""
+def assign_inferred(sheet: Sheet, role: str, column: str, flag: str = "") -> None:
+    """`assign` a role that no flag gave, and record that in the result. With `flag`, warn as well."""
     assign(sheet, role, column)
-    if role in _TOLD and key(column) != key(role):
+    if role in _REPORTED_ROLES and key(column) != key(role):
         sheet.record_inference(InferredColumn(INFERRED, f"{role} from {column!r}", role, column), flag)
 
 
@@ -78,7 +78,7 @@ def assign_flags(sheet: Sheet, options: SourceOptions, value_role: str) -> None:
                 continue
             if name not in sheet.columns and f"{name}_in_file" in sheet.columns:
                 name = f"{name}_in_file"
-            assign(sheet, role, flagged(sheet, name, f"--{flag}-column"))
+            assign(sheet, role, find_flagged(sheet, name, f"--{flag}-column"))
 
 
 def assign_names(sheet: Sheet, roles: Iterable[str]) -> None:
@@ -89,7 +89,7 @@ def assign_names(sheet: Sheet, roles: Iterable[str]) -> None:
             twins = [name for name in sheet.columns if key(re.sub(r" \(\d+\)$", "", name)) == key(found[0])]
             if len(twins) > 1 and role in ("model", "item", "score", "rating", "winner", "model_a", "model_b"):
                 raise InputError(f"{sheet.name} has more than one column named {found[0]!r}. Rename or remove one.")
-            infer(sheet, role, found[0])
+            assign_inferred(sheet, role, found[0])
 
 
 def assign_own_names(sheet: Sheet, but: Collection[str] = ()) -> None:
@@ -112,7 +112,7 @@ def set_types(sheet: Sheet, options: SourceOptions, *, filled: Iterable[str], va
     for name in sheet.columns:
         column = sheet.frame[name]
         if name in _LABELS:
-            column, sheet.seen[name] = _tidied(column)
+            column, sheet.seen[name] = _clean_labels(column)
         elif name in _TEXTS:
             column = as_text(column)
         elif name in NUMERIC:
@@ -143,13 +143,13 @@ def restore_types(sheet: Sheet) -> None:
 
 def labels(column: pl.Series) -> pl.Series:
     """Names and ids: text without stray spaces, and null where blank."""
-    return _tidied(column)[0]
+    return _clean_labels(column)[0]
 
 
-def _tidied(column: pl.Series) -> tuple[pl.Series, pl.Series]:
+def _clean_labels(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     column = as_text(column)
     seen = _distinct(column)
-    changes = {text: tidy(text) or None for text in seen.filter(seen.str.contains(_UNTIDY))}
+    changes = {text: clean_text(text) or None for text in seen.filter(seen.str.contains(_UNTIDY))}
     changes = {text: tidied for text, tidied in changes.items() if text != tidied}
     return (column.replace(changes), seen.replace(changes).drop_nulls().unique()) if changes else (column, seen)
 
@@ -170,7 +170,7 @@ def _distinct(column: pl.Series) -> pl.Series:
 def warn_of_similar_names(sheet: Sheet, *columns: str) -> None:
     """A rare name that differs from a common one only in case, width or a full stop is likely a slip."""
     names = [name for name in columns if name in sheet.columns]
-    seen = sorted({text for name in names for text in sheet.seen[name].head(_MOST_NAMES_COMPARED)})
+    seen = sorted({text for name in names for text in sheet.seen[name].head(_MAX_NAMES_COMPARED)})
     groups: dict[str, list[str]] = {}
     for text in seen:
         groups.setdefault(unicodedata.normalize("NFKC", text).casefold().rstrip("."), []).append(text)

@@ -10,8 +10,8 @@ from itertools import islice
 import polars as pl
 
 from steelyard.formats.content import Content
-from steelyard.formats.headers import FOOTNOTE, SUBTOTAL, familiar, statistics_named
-from steelyard.formats.limits import LONGEST_LINE, MB, MOST_COLUMNS, check_lines, check_shape
+from steelyard.formats.headers import FOOTNOTE, SUBTOTAL, count_known_names, statistics_named
+from steelyard.formats.limits import LONGEST_LINE, MAX_COLUMNS, MB, check_lines, check_shape
 from steelyard.formats.sheet import HEAD_ROWS, ROW, Sheet, column_names, header_index, trim
 from steelyard.records.errors import InputError
 
@@ -26,34 +26,34 @@ def read_delimited(content: Content, columns: Sequence[str] = ()) -> Sheet:
     """`columns` name the columns of a file that has no header."""
     check_lines(content.name, content.data)
     with _long_cells():
-        separator = _separator(content, len(columns))
+        separator = _guess_separator(content, len(columns))
         head = _head(content.data, separator, spaced=True)
         at = 0 if columns else header_index([cells for _, cells in head])
         lines, header = head[at] if head else (0, [])
         check_shape(content.name, 0, len(header))
-        names = column_names(columns or _unguarded(pl.Series(header, dtype=pl.String)).to_list())
+        names = column_names(columns or _unescape_formulas(pl.Series(header, dtype=pl.String)).to_list())
         # With a space after each separator in the header, the spaces are layout and no part of the cells.
         plain = next((cells for line, cells in _head(content.data, separator) if line == lines), [])
         spaced = len(plain) > 1 and all(cell.startswith(" ") for cell in plain[1:])
         if columns:
             lines = int(bool(_DECLARED.match(content.data)))
-        frame = None if spaced or columns else _regular(content.data, separator, lines, names)
+        frame = None if spaced or columns else _read_regular(content.data, separator, lines, names)
         if frame is None:
-            frame = pl.concat(_irregular(content, separator, lines, names, spaced))
+            frame = pl.concat(_read_irregular(content, separator, lines, names, spaced))
     if b"'" in content.data:
-        frame = frame.with_columns(_unguarded(frame[name]) for name in names)
+        frame = frame.with_columns(_unescape_formulas(frame[name]) for name in names)
     form = "CSV" if separator == "," else f"text separated by {_SEPARATORS[separator]}"
     above = sum(any(cells) for _, cells in head[:at])
     return trim(Sheet(frame, content.name, "line", [form, *content.notes], list(content.notices)), above)
 
 
-def guarded(column: pl.Series) -> pl.Series:
+def escape_formulas(column: pl.Series) -> pl.Series:
     """Put an apostrophe before text that a spreadsheet would run. Reading takes it off again."""
     risky = column.str.contains(f"^{_FORMULA}") & ~column.str.contains(_SIGNED_NUMBER)
     return pl.select(pl.when(risky).then("'" + column).otherwise(column)).to_series().alias(column.name)
 
 
-def _unguarded(column: pl.Series) -> pl.Series:
+def _unescape_formulas(column: pl.Series) -> pl.Series:
     if not column.str.starts_with("'").any():
         return column
     marked = column.str.contains(f"^'{_FORMULA}") & ~column.str.contains(_SIGNED_NUMBER)
@@ -79,11 +79,11 @@ def _head(data: bytes, separator: str, *, spaced: bool = False) -> list[tuple[in
     rows = []
     with suppress(csv.Error):
         for cells in islice(filter(None, reader), HEAD_ROWS):
-            rows.append((reader.line_num, cells[: MOST_COLUMNS + 1]))
+            rows.append((reader.line_num, cells[: MAX_COLUMNS + 1]))
     return rows
 
 
-def _separator(content: Content, width: int) -> str:
+def _guess_separator(content: Content, width: int) -> str:
     """`width` is the number of columns, where the user has named them."""
     if declared := _DECLARED.match(content.data):
         return declared[1].decode()
@@ -97,14 +97,14 @@ def _separator(content: Content, width: int) -> str:
         if not rows or len(rows[at]) == 1:
             return False, 0
         alike = sum(len(row) == len(rows[at]) for row in rows[at:])
-        return familiar(rows[at]) > 1, alike if at == 0 or alike > (len(rows) - at) / 2 >= 1 else 0
+        return count_known_names(rows[at]) > 1, alike if at == 0 or alike > (len(rows) - at) / 2 >= 1 else 0
 
     scores = {separator: agreement(separator) for separator in _SEPARATORS}
     best = max(scores, key=lambda separator: scores[separator])
     return best if any(scores[best]) else ","
 
 
-def _regular(data: bytes, separator: str, skipped: int, names: list[str]) -> pl.DataFrame | None:
+def _read_regular(data: bytes, separator: str, skipped: int, names: list[str]) -> pl.DataFrame | None:
     """The rows after line `skipped`, if each line is empty or has a cell for every name."""
     start = 0
     for _ in range(skipped):
@@ -138,7 +138,7 @@ def _mostly_short(data: bytes, separator: str, names: list[str]) -> bool:
     return data.count(b"\n") * len(names) > 4 * data.count(separator.encode()) + MB
 
 
-def _irregular(
+def _read_irregular(
     content: Content, separator: str, skipped: int, names: list[str], spaced: bool
 ) -> Iterator[pl.DataFrame]:
     lines = islice(_lines(content.data), skipped, None)
@@ -149,8 +149,9 @@ def _irregular(
     try:
         for cells in reader:
             if "".join(cells).strip() and not (len(cells) < len(names) and cells[0].startswith("#")):
-                fitted = cells if len(cells) == len(names) else _fitted(cells, names, f"{content.name}, line {line}")
-                rows.append([*(cell or None for cell in fitted), line])
+                if len(cells) != len(names):
+                    cells = _fit_to_header(cells, names, f"{content.name}, line {line}")
+                rows.append([*(cell or None for cell in cells), line])
             line = skipped + reader.line_num + 1
             if len(rows) * len(names) > _BATCH_CELLS:
                 yield pl.DataFrame(rows, schema, orient="row")
@@ -160,7 +161,7 @@ def _irregular(
     yield pl.DataFrame(rows, schema, orient="row")
 
 
-def _fitted(cells: list[str], names: list[str], place: str) -> list[str]:
+def _fit_to_header(cells: list[str], names: list[str], place: str) -> list[str]:
     if len(cells) > len(names) and not "".join(cells[len(names) :]).strip():
         return cells[: len(names)]
     if FOOTNOTE.match(cells[0]) and all(cell.startswith(" ") for cell in cells[1:]):

@@ -29,7 +29,7 @@ def has_repeats(frame: pl.DataFrame) -> bool:
 
 
 def _first_block(keys: pl.DataFrame) -> pl.DataFrame:
-    """Where every model has the same rows in the same order, or every item has, the first one speaks for all."""
+    """If every model has the same rows in the same order, or every item has, only the first needs checking."""
     for name in ("model", "item"):
         if len(keys) > 1 and keys[name][0] == keys[name][1]:
             size, values = keys[name].rle().struct.unnest()
@@ -39,7 +39,7 @@ def _first_block(keys: pl.DataFrame) -> pl.DataFrame:
     return keys
 
 
-def settle_duplicates(
+def resolve_duplicates(
     sheet: Sheet, hint: str = "", place: Callable[[int], str] | None = None, *, has_models: bool = True
 ) -> None:
     """Drop copies, accept repeats that some column tells apart, and refuse rows that contradict each other.
@@ -53,7 +53,7 @@ def settle_duplicates(
     clashing = sheet.frame.filter(pl.struct(keys).is_duplicated())
     if clashing.is_empty():
         return
-    if (column := _separating(clashing, keys)) is not None:
+    if (column := _find_separating_column(clashing, keys)) is not None:
         if not has_models and numeric_share(clashing[column]) < 1 and not named([column], "rater"):
             raise UnclearError(f"{sheet.name}: {column!r} may name different models, or repeats of one.", "model")
         message = (
@@ -86,7 +86,7 @@ def settle_duplicates(
     sheet.frame = sheet.frame.filter(kept)
 
 
-def _separating(clashing: pl.DataFrame, keys: list[str]) -> str | None:
+def _find_separating_column(clashing: pl.DataFrame, keys: list[str]) -> str | None:
     """A column of conditions, such as a rater or a temperature, under which the rows are all distinct."""
     for name in clashing.columns:
         if name not in (*keys, *_OUTCOMES, ROW):

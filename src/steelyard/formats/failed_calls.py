@@ -1,4 +1,4 @@
-"""A 0 that stands beside a note of a failed call is no score."""
+"""Read a 0 as an absent score where its row says that the call failed."""
 
 import polars as pl
 
@@ -44,7 +44,7 @@ def blank_failed_calls(sheet: Sheet) -> None:
 
 def find_failed_calls(frame: pl.DataFrame, zero: pl.Series) -> dict[str, pl.Series]:
     """For each column that can tell of a failed call, what it says of the rows that score `zero`. The rest are null."""
-    reasons = {name: _complaints(labels(frame[name]), zero) for name in frame.columns if key(name) in _ERROR_COLUMNS}
+    reasons = {name: _error_texts(labels(frame[name]), zero) for name in frame.columns if key(name) in _ERROR_COLUMNS}
     if "status" in frame.columns:
         written = labels(frame["status"])
         status = written.str.to_lowercase()
@@ -55,14 +55,14 @@ def find_failed_calls(frame: pl.DataFrame, zero: pl.Series) -> dict[str, pl.Seri
 
 
 def _failed_is_a_verdict(status: pl.Series, zero: pl.Series) -> bool:
-    """Beside 'ok', 'failed' is about the call. Beside 'passed', or a 'success' that never scores 0, it is not."""
+    """Whether 'failed' means a wrong answer: it does beside 'passed', or a 'success' that never scores 0."""
     if status.is_in(_PASSED).any() or (status.count() == len(status) and status.is_in(_FAILED).all()):
         return True
     succeeded = status.is_in(_SUCCEEDED)
     return bool(succeeded.any() and not (succeeded & zero).any())
 
 
-def _complaints(texts: pl.Series, zero: pl.Series) -> pl.Series:
+def _error_texts(texts: pl.Series, zero: pl.Series) -> pl.Series:
     """The cells of an error column that tell of a failed call. A number there measures an error instead."""
     lowered = texts.str.to_lowercase()
     flags = lowered.is_in(["true", "yes"]).fill_null(False)

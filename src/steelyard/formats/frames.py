@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from steelyard.formats.content import Content
-from steelyard.formats.json_text import cell
+from steelyard.formats.json_text import cell_text
 from steelyard.formats.limits import check_shape
 from steelyard.formats.sheet import ROW, Sheet, column_names
 from steelyard.records.errors import InputError
@@ -38,7 +38,7 @@ def from_frame(source: Any) -> Sheet:
 def as_text(column: pl.Series) -> pl.Series:
     """Any column as text. Lists and objects become JSON, and whole numbers have no point."""
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
-        return pl.Series(column.name, [cell(value) for value in column.to_list()], pl.String)
+        return pl.Series(column.name, [cell_text(value) for value in column.to_list()], pl.String)
     if column.dtype.is_float():
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return column.cast(pl.String)
@@ -63,4 +63,4 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
     try:
         return pl.Series(name, values)
     except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
-        return pl.Series(name, [cell(value) for value in values], pl.String)
+        return pl.Series(name, [cell_text(value) for value in values], pl.String)

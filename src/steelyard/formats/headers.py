@@ -72,14 +72,14 @@ FOOTNOTE = re.compile(
 )
 
 
-def tidy(text: str) -> str:
+def clean_text(text: str) -> str:
     """Text without the differences that nobody can see."""
     return unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).strip()
 
 
 def key(name: str) -> str:
     """What 'Question ID', 'questionId' and 'question_id' have in common."""
-    folded = _UNIT.sub("", unicodedata.normalize("NFKC", tidy(name)).casefold())
+    folded = _UNIT.sub("", unicodedata.normalize("NFKC", clean_text(name)).casefold())
     return re.sub(r"[\W_]+", "", folded) or folded
 
 
@@ -99,7 +99,7 @@ def matching(columns: Iterable[str], name: str) -> str | None:
     return close[0] if len(close) == 1 else None
 
 
-def familiar(cells: Iterable[str]) -> int:
+def count_known_names(cells: Iterable[str]) -> int:
     """How many different usual column names a row holds."""
     return len({key(cell) for cell in cells if 1 < len(cell) < 40} & _FAMILIAR)
 

@@ -14,7 +14,7 @@ import polars as pl
 
 from steelyard.formats.content import Content, suffix
 from steelyard.formats.limits import check_lines, check_nesting, check_shape, too_deep
-from steelyard.formats.nesting import find_rows
+from steelyard.formats.nested_json import find_rows
 from steelyard.formats.sheet import ROW, Sheet, column_names
 from steelyard.records.errors import InputError
 from steelyard.records.jsonio import dumps, storable
@@ -30,7 +30,7 @@ _TYPES: dict[frozenset[type], type[pl.DataType]] = {
 _LONG_INTEGER = re.compile(rb"\d{20}")
 
 
-def parse(data: bytes, name: str, line: int = 1) -> Any:
+def parse_json(data: bytes, name: str, line: int = 1) -> Any:
     """Decode JSON that starts at `line`. Logs hold bare NaN, which the standard lacks."""
     try:
         return orjson.loads(data)
@@ -50,7 +50,7 @@ def _parse_leniently(data: bytes, name: str, line: int) -> Any:
         raise InputError(f"{name}, line {line}: not valid JSON ({error}).") from error
 
 
-def cell(value: Any) -> str | None:
+def cell_text(value: Any) -> str | None:
     """Any JSON value as text. A whole number has no point, so that the ids 7 and 7.0 agree."""
     if value is None or isinstance(value, str):
         return value and storable(value)
@@ -77,7 +77,7 @@ class JsonFile:
         line, text = next(self._lines(), (1, b""))
         if not self.is_lines:
             text = self.content.data[self.content.data.find(text) :]
-        return parse(text, self.content.name, line)
+        return parse_json(text, self.content.name, line)
 
     @property
     def first(self) -> dict[str, Any]:
@@ -88,7 +88,7 @@ class JsonFile:
     def objects(self) -> Iterator[Any]:
         """The top-level values, for a log's reader."""
         if self.is_lines:
-            return (parse(text, self.content.name, line) for line, text in self._lines())
+            return (parse_json(text, self.content.name, line) for line, text in self._lines())
         return iter(self.document if isinstance(self.document, list) else [self.document])
 
     def records(self) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -97,7 +97,7 @@ class JsonFile:
         rows: Iterable[tuple[int, Any]]
         if self.is_lines:
             # orjson would round an id of 20 digits.
-            decode = _parse_leniently if _LONG_INTEGER.search(self.content.data) else parse
+            decode = _parse_leniently if _LONG_INTEGER.search(self.content.data) else parse_json
             rows = ((line, decode(text, name, line)) for line, text in self._lines())
         else:
             is_one_row = suffix(self.content.path) in (".jsonl", ".ndjson") and isinstance(self.document, dict)
@@ -165,7 +165,7 @@ class JsonFile:
             names |= dict.fromkeys(name for _, row in batch for name in row if name != ROW)
             check_shape(self.content.name, rows := rows + len(batch), len(names), max(10**7, len(self.content.data)))
             columns = [
-                pl.Series(storable(name), [cell(row.get(name)) for _, row in batch], pl.String) for name in names
+                pl.Series(storable(name), [cell_text(row.get(name)) for _, row in batch], pl.String) for name in names
             ]
             parts.append(pl.DataFrame([*columns, pl.Series(ROW, [number for number, _ in batch], pl.UInt32)]))
         return pl.concat(parts, how="diagonal") if parts else pl.DataFrame(schema={ROW: pl.UInt32})

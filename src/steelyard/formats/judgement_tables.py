@@ -7,14 +7,14 @@ from steelyard.formats.columns import (
     assign_flags,
     assign_names,
     assign_own_names,
-    flagged,
+    find_flagged,
     labels,
     require,
     set_types,
     warn_of_similar_names,
 )
-from steelyard.formats.evidence import value_columns
 from steelyard.formats.headers import SIDES, key, matching, named
+from steelyard.formats.inference import value_columns
 from steelyard.formats.layouts import unpivot
 from steelyard.formats.numbers import read_numbers
 from steelyard.formats.sheet import Sheet
@@ -43,7 +43,7 @@ _KINDS = {
 def as_votes(sheet: Sheet, options: SourceOptions) -> None:
     assign_flags(sheet, options, "winner")
     if options.model_columns is not None:
-        sides = [flagged(sheet, name, "--model-columns") for name in options.model_columns.split(",")]
+        sides = [find_flagged(sheet, name, "--model-columns") for name in options.model_columns.split(",")]
         if len(set(sides)) != 2 or len(sides) != 2:
             raise InputError("For votes, --model-columns names two columns, as in --model-columns left,right.")
         for role, column in zip(("model_a", "model_b"), sides, strict=True):
@@ -56,8 +56,8 @@ def as_votes(sheet: Sheet, options: SourceOptions) -> None:
     assign_own_names(sheet)
     require(sheet, REQUIRED["votes"], "Name them with --model-columns LEFT,RIGHT and --score-column.")
     set_types(sheet, options, filled=("model_a", "model_b"))
-    sheet.frame = sheet.frame.with_columns(_winners(sheet))
-    _settle_kinds(sheet)
+    sheet.frame = sheet.frame.with_columns(_read_winners(sheet))
+    _normalise_kinds(sheet)
     warn_of_similar_names(sheet, "model_a", "model_b")
     if "anony" in sheet.columns and (shown := (labels(sheet.frame["anony"]).str.to_lowercase() == "false").sum()):
         message = f"{counted(int(shown), 'vote')} in {sheet.name} had the models' names in view (anony is false)."
@@ -76,12 +76,12 @@ def as_ratings(sheet: Sheet, options: SourceOptions) -> None:
             unpivot(sheet, columns, role, "rating")
     require(sheet, REQUIRED["ratings"], "Name them with --item-column, --model-column, --rater-column, --score-column.")
     set_types(sheet, options, filled=("item", "model", "rater"), value="rating")
-    _settle_kinds(sheet)
+    _normalise_kinds(sheet)
     for name in ("model", "criterion"):
         warn_of_similar_names(sheet, name)
 
 
-def _settle_kinds(sheet: Sheet) -> None:
+def _normalise_kinds(sheet: Sheet) -> None:
     if "kind" in sheet.columns:
         kinds = sheet.frame["kind"]
         meant = {text: _KINDS.get(key(text), text) for text in sheet.seen["kind"]}
@@ -89,7 +89,7 @@ def _settle_kinds(sheet: Sheet) -> None:
     warn_of_similar_names(sheet, "rater")
 
 
-def _winners(sheet: Sheet) -> pl.Series:
+def _read_winners(sheet: Sheet) -> pl.Series:
     frame = sheet.frame
     written = frame["winner"]
     seen = sheet.seen["winner"].to_list()

@@ -1,15 +1,15 @@
-"""The shapes in which people lay out scores, each turned into a row for every model and item."""
+"""Reshape wide and row-per-model tables into one row for each model and item."""
 
 import re
 
 import polars as pl
 
-from steelyard.formats.columns import assign, flagged, infer, labels
-from steelyard.formats.evidence import infer_means, infer_model_columns, value_columns
+from steelyard.formats.columns import assign, assign_inferred, find_flagged, labels
 from steelyard.formats.frames import as_text
 from steelyard.formats.headers import key, named
-from steelyard.formats.means import as_summary
-from steelyard.formats.predictions import agreement, answer_columns
+from steelyard.formats.inference import infer_means, infer_model_columns, value_columns
+from steelyard.formats.leaderboards import as_summary
+from steelyard.formats.predictions import answer_columns, match_answers
 from steelyard.formats.sheet import ROW, Sheet
 from steelyard.formats.totals import sums_across
 from steelyard.formats.vocabulary import names_a_fault, names_a_model, names_a_quality, names_a_result, names_a_score
@@ -34,9 +34,10 @@ def unpivot(sheet: Sheet, columns: list[str], role: str, value: str = "score") -
 def from_wide(sheet: Sheet, options: SourceOptions) -> bool:
     """A row for each item and a column for each model. False if nothing shows the table to be one."""
     if options.model_columns is not None:
-        models = list(dict.fromkeys(flagged(sheet, one, "--model-columns") for one in options.model_columns.split(",")))
+        given = options.model_columns.split(",")
+        models = list(dict.fromkeys(find_flagged(sheet, name, "--model-columns") for name in given))
         if options.answer_column is not None:
-            return _from_answer_sheet(sheet, flagged(sheet, options.answer_column, "--answer-column"), models)
+            return _from_answer_sheet(sheet, find_flagged(sheet, options.answer_column, "--answer-column"), models)
     elif found := answer_columns(sheet, value_columns(sheet)):
         sheet.record_inference(f"answers of the models {listing(found[1])}, scored against {found[0]!r}")
         return _from_answer_sheet(sheet, *found)
@@ -131,7 +132,7 @@ def _find_items(sheet: Sheet, models: list[str]) -> None:
     others = [name for name in sheet.columns if name not in models]
     for name in others:
         if labels(sheet.frame[name]).drop_nulls().n_unique() == len(sheet.frame):
-            infer(sheet, "item", name)
+            assign_inferred(sheet, "item", name)
             return
     sheet.notes.append("each row an item")
     sheet.frame = sheet.frame.with_columns(item=pl.col(ROW).rank("dense").cast(pl.String))
@@ -143,7 +144,7 @@ def _from_answer_sheet(sheet: Sheet, answers: str, models: list[str]) -> bool:
     unpivot(sheet, models, "model", "output")
     chosen = labels(sheet.frame["output"])
     status = pl.when(chosen.is_null()).then(pl.lit("unparsed")).otherwise(pl.lit("ok"))
-    score = agreement(chosen, sheet.frame["target"]).cast(pl.Float64)
+    score = match_answers(chosen, sheet.frame["target"]).cast(pl.Float64)
     sheet.frame = sheet.frame.with_columns(score=score, status=status)
     sheet.notes.append("a column of answers for each model, scored against the target")
     return True

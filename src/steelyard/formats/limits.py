@@ -7,9 +7,9 @@ from steelyard.records.errors import InputError
 MB = 2**20
 LONGEST_LINE = 64 * MB
 DEEPEST_NESTING = 200
-MOST_COLUMNS = 50_000
-MOST_CELLS = 500_000_000
-MOST_SHEET_CELLS = 30_000_000
+MAX_COLUMNS = 50_000
+MAX_CELLS = 500_000_000
+MAX_SHEET_CELLS = 30_000_000
 LARGEST_UNPACKED = 4096 * MB
 # Past the first size, data may unpack to no more than this many times its packed size.
 FREELY_UNPACKED, HIGHEST_RATIO = 256 * MB, 250
@@ -35,9 +35,9 @@ def check_lines(name: str, data: bytes) -> None:
         start = end + 1
 
 
-def check_shape(name: str, rows: int, columns: int, most: int = MOST_CELLS) -> None:
-    if columns > MOST_COLUMNS:
-        raise InputError(f"{name} has more than the limit of {MOST_COLUMNS:,} columns.")
+def check_shape(name: str, rows: int, columns: int, most: int = MAX_CELLS) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{name} has more than the limit of {MAX_COLUMNS:,} columns.")
     if rows * columns > most:
         raise InputError(f"{name} spans {rows:,} rows by {columns:,} columns, over the limit of {most:,} cells.")
 

@@ -7,8 +7,8 @@ from typing import Any, TypeGuard
 
 import polars as pl
 
-from steelyard.formats.json_text import cell
-from steelyard.formats.means import WHOLE_TASK
+from steelyard.formats.json_text import cell_text
+from steelyard.formats.leaderboards import WHOLE_TASK
 from steelyard.formats.sheet import ROW, NoResultsError, Sheet
 from steelyard.records.errors import InputError
 from steelyard.records.results import Notice
@@ -49,7 +49,7 @@ class Log:
 
     def add_sample(self, row: Mapping[str, Any], scores: Mapping[Any, Any]) -> None:
         """`add`, for a tool that does not number the repeats of an item."""
-        self.add({**row, "sample": self.count(row["model"], cell(row["item"]), *scores)}, scores)
+        self.add({**row, "sample": self.count(row["model"], cell_text(row["item"]), *scores)}, scores)
 
     def count(self, *identity: Any) -> int:
         """How many times this was seen before."""
@@ -121,7 +121,7 @@ class Log:
             return pl.Series(
                 name, [value if is_number(value) else None for value in values], _TYPES[name], strict=False
             )
-        return pl.Series(name, [cell(value) for value in values], pl.String)
+        return pl.Series(name, [cell_text(value) for value in values], pl.String)
 
 
 def is_number(value: Any) -> TypeGuard[float]:

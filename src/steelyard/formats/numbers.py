@@ -7,7 +7,7 @@ import unicodedata
 import polars as pl
 
 from steelyard.formats.frames import as_text
-from steelyard.formats.headers import tidy
+from steelyard.formats.headers import clean_text
 from steelyard.formats.sheet import Sheet
 
 REFUSALS = ("refusal", "refused", "not attempted", "not_attempted")
@@ -88,7 +88,7 @@ def _zeros_and_ones(column: pl.Series) -> pl.Series | None:
 
 
 def _bare(text: str) -> str:
-    plain = unicodedata.normalize("NFKC", tidy(text)).casefold().replace("−", "-").replace("\ufe0f", "")
+    plain = unicodedata.normalize("NFKC", clean_text(text)).casefold().replace("−", "-").replace("\ufe0f", "")
     plain = re.sub(r"(?<=\d)[ '’](?=\d{3}(?!\d))| (?=%$)|^[$€£] ?(?=\d)| ?[$€£]$", "", plain)
     return plain.removesuffix(".") if plain[:1].isalpha() else plain
 

@@ -10,13 +10,13 @@ import polars as pl
 from steelyard.formats import vocabulary
 from steelyard.formats.columns import assign, labels
 from steelyard.formats.headers import RESERVED, key, named
-from steelyard.formats.json_text import cell
+from steelyard.formats.json_text import cell_text
 from steelyard.formats.numbers import loose_number, loose_numbers, numeric_share
 from steelyard.formats.sheet import Sheet
 from steelyard.records.errors import listing
 
-_LOOKED_AT, _MOST_TRIED = 1000, 4
-_MOST_CLASSES, _LEAST_AGREEMENT = 26, 0.2
+_SAMPLE_ROWS, _MAX_TRIED = 1000, 4
+_MAX_CLASSES, _MIN_AGREEMENT = 26, 0.2
 
 
 def score_predictions(sheet: Sheet, prediction: str, answer: str) -> None:
@@ -48,17 +48,17 @@ def match_shares(given: pl.Series, right: pl.Series) -> pl.Series:
 
 def list_pairs(sheet: Sheet) -> list[tuple[str, str]]:
     """Each column of predictions with each of answers that it sometimes equals, the closest first."""
-    head = sheet.frame.head(_LOOKED_AT)
-    predictions = [name for name in sheet.columns if vocabulary.names_a_prediction(name)][:_MOST_TRIED]
+    head = sheet.frame.head(_SAMPLE_ROWS)
+    predictions = [name for name in sheet.columns if vocabulary.names_a_prediction(name)][:_MAX_TRIED]
     answers = [name for name in sheet.columns if vocabulary.names_an_answer(name) or key(name) == "label"]
-    pairs = product(predictions, answers[:_MOST_TRIED])
+    pairs = product(predictions, answers[:_MAX_TRIED])
     sums = {pair: match_shares(head[pair[0]], head[pair[1]]).sum() for pair in pairs if pair[0] != pair[1]}
     return sorted((pair for pair in sums if sums[pair]), key=lambda pair: -sums[pair])
 
 
 def infer_pair(sheet: Sheet) -> tuple[str, str] | None:
-    """The one pair that can be scored unasked: both hold options of one small set, or both hold whole numbers."""
-    head = sheet.frame.head(_LOOKED_AT)
+    """The one pair that needs no flag: both hold options of one small set, or both hold whole numbers."""
+    head = sheet.frame.head(_SAMPLE_ROWS)
     pairs = [pair for pair in list_pairs(sheet) if _are_comparable(head[pair[0]], head[pair[1]])]
     return pairs[0] if len(pairs) == 1 else None
 
@@ -76,7 +76,7 @@ def answer_columns(sheet: Sheet, numeric: list[str]) -> tuple[str, list[str]] | 
     return (answers, models) if len(models) > 1 and _is_letters(sheet, answers) else None
 
 
-def agreement(given: pl.Series, right: pl.Series) -> pl.Series:
+def match_answers(given: pl.Series, right: pl.Series) -> pl.Series:
     """Whether each answer is the right one, as text or as a number."""
     same = (labels(given) == labels(right)) | (loose_numbers(given, words=False) == loose_numbers(right, words=False))
     return same.fill_null(False)
@@ -91,8 +91,8 @@ def _are_predictions(sheet: Sheet, answers: str, models: list[str]) -> bool:
     right = sheet.frame[answers]
     if not numeric_share(right) >= 0.5:
         return False
-    matches = sum(int(agreement(sheet.frame[name], right).sum()) for name in models)
-    agrees = matches >= _LEAST_AGREEMENT * len(right) * len(models)
+    matches = sum(int(match_answers(sheet.frame[name], right).sum()) for name in models)
+    agrees = matches >= _MIN_AGREEMENT * len(right) * len(models)
     like_scores = all(loose_numbers(sheet.frame[name]).is_between(0, 1).all() for name in models)
     if agrees and not like_scores:
         message = f"In {sheet.name}, {listing(models)} often equal {answers!r}, so they are scored against it."
@@ -111,14 +111,14 @@ def _are_comparable(given: pl.Series, right: pl.Series) -> bool:
     predictions, answers = (labels(one).drop_nulls().str.to_lowercase() for one in (given, right))
     if predictions.str.contains("^[a-z]$").all() and answers.str.contains("^[a-z]$").all():
         return True
-    if match_shares(given, right).sum() < _LEAST_AGREEMENT * len(given) or answers.str.starts_with("[").any():
+    if match_shares(given, right).sum() < _MIN_AGREEMENT * len(given) or answers.str.starts_with("[").any():
         return False
     if all((loose_numbers(one, words=False) % 1 == 0).fill_null(False).all() for one in (predictions, answers)):
         # Classes counted from 0 in one column and from 1 in the other would match by chance.
         lowest = {loose_numbers(one).min() for one in (predictions, answers)}
-        return lowest != {0, 1} or answers.n_unique() > _MOST_CLASSES
+        return lowest != {0, 1} or answers.n_unique() > _MAX_CLASSES
     classes = answers.unique()
-    return len(classes) <= min(_MOST_CLASSES, len(answers) / 2) and predictions.is_in(classes.implode()).all()
+    return len(classes) <= min(_MAX_CLASSES, len(answers) / 2) and predictions.is_in(classes.implode()).all()
 
 
 def _are_replies(given: pl.Series, right: pl.Series) -> bool:
@@ -140,7 +140,7 @@ def _parts(text: str) -> list[str] | None:
     """The entries of a list, which a cell holds as JSON or as Python wrote it."""
     for parse in (json.loads, ast.literal_eval) if text.startswith("[") else ():
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return [cell(part) or "" for part in parse(text)]
+            return [cell_text(part) or "" for part in parse(text)]
     return None
 
 

@@ -11,18 +11,18 @@ from typing import Any
 
 import polars as pl
 
-from steelyard.formats.columns import flagged, labels
+from steelyard.formats.columns import find_flagged, labels
 from steelyard.formats.content import STANDARD_INPUT, SUFFIXES, read_content, stem, suffix
 from steelyard.formats.frames import from_frame
 from steelyard.formats.json_text import JsonFile
 from steelyard.formats.judgement_tables import as_ratings, as_votes
-from steelyard.formats.nesting import list_row_keys
-from steelyard.formats.questions import Asker
+from steelyard.formats.nested_json import list_row_keys
 from steelyard.formats.readers import ResultFile, load_readers, name_model, read_log
 from steelyard.formats.score_table import as_scores
-from steelyard.formats.sheet import NoResultsError, QuestionError, Sheet, UnclearError
-from steelyard.formats.stacking import Part, stack
-from steelyard.formats.totals import drop_foot, drop_unnamed_subtotals
+from steelyard.formats.sheet import NeedsFlagsError, NoResultsError, Sheet, UnclearError
+from steelyard.formats.stacking import SourceTable, stack
+from steelyard.formats.suggestions import FlagSuggester
+from steelyard.formats.totals import drop_footer, drop_unnamed_subtotals
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing
 from steelyard.records.jsonio import storable
@@ -30,7 +30,7 @@ from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import Loaded, TableKind
 
-_MOST_NOTES = 12
+_MAX_NOTES = 12
 
 
 def read_table(source: Any, kind: TableKind, options: SourceOptions, *, replies: bool = False) -> Loaded:
@@ -39,16 +39,16 @@ def read_table(source: Any, kind: TableKind, options: SourceOptions, *, replies:
     With `replies`, the scores table must hold each reply as `output`, and need not hold scores.
     """
     if not isinstance(source, str | os.PathLike):
-        return Part.of(_interpret_or_ask(from_frame(source), kind, options, replies))
+        return SourceTable.of(_interpret_or_suggest(from_frame(source), kind, options, replies))
     path = Path(os.path.expanduser(source))
     skipped: tuple[Notice, ...] = ()
     if os.path.isdir(path):
         sheets, skipped = _read_folder(path, kind, options, replies)
     else:
         sheets = _read_file(path, kind, options, name_model(path), replies)
-    loaded = stack([Part.of(sheet) for sheet in sheets], str(path), distinct_rows=kind == "scores" and not replies)
+    loaded = stack(list(map(SourceTable.of, sheets)), str(path), distinct_rows=kind == "scores" and not replies)
     name = "standard input" if str(path) in STANDARD_INPUT else path
-    logging.getLogger("steelyard").info("Read %s: %s", name, _account(sheets, loaded.table, kind))
+    logging.getLogger("steelyard").info("Read %s: %s", name, _describe_reading(sheets, loaded.table, kind))
     return replace(loaded, notices=(*loaded.notices, *skipped))
 
 
@@ -67,10 +67,10 @@ def _read_file(path: Path, kind: TableKind, options: SourceOptions, model: str, 
     del file  # a large file's bytes need not outlive its parsing
     for sheet in sheets:
         sheet.title = sheet.title or model
-    return [_interpret_or_ask(sheet, kind, options, replies, document) for sheet in sheets]
+    return [_interpret_or_suggest(sheet, kind, options, replies, document) for sheet in sheets]
 
 
-def _interpret_or_ask(
+def _interpret_or_suggest(
     sheet: Sheet, kind: TableKind, options: SourceOptions, replies: bool, document: JsonFile | None = None
 ) -> Sheet:
     """`document` is the JSON object that the sheet came from, in which the rows may lie elsewhere."""
@@ -84,12 +84,12 @@ def _interpret_or_ask(
         return interpret(sheet, options)
     except UnclearError as doubt:
         row_keys = list_row_keys(document.document) if document else []
-        raise Asker(open_sheet, interpret).ask(doubt, options, row_keys) from None
+        raise FlagSuggester(open_sheet, interpret).explain(doubt, options, row_keys) from None
 
 
 def _with_items(log: Sheet, name: str) -> Sheet:
     """Harnesses number items each in its own way, so another column, such as the prompt, may have to pair them."""
-    items = labels(log.frame[flagged(log, name, "--item-column")])
+    items = labels(log.frame[find_flagged(log, name, "--item-column")])
     if items.has_nulls():
         raise InputError(f"--item-column: in {log.name}, some rows have no {items.name}.")
     log.frame = log.frame.with_columns(item=items)
@@ -101,7 +101,7 @@ def _interpret(sheet: Sheet, options: SourceOptions, *, kind: TableKind, model: 
     if sheet.frame.is_empty() or not sheet.columns:
         raise NoResultsError(f"{sheet.name} has no rows.")
     drop_unnamed_subtotals(sheet)
-    drop_foot(sheet, results=True)
+    drop_footer(sheet, results=True)
     if kind == "scores":
         as_scores(sheet, options, model, replies=replies)
     else:
@@ -125,11 +125,10 @@ def _read_folder(
             sheets += _read_file(path, kind, options, name, replies)
         except NoResultsError as error:
             passed_over[path] = error
-    questions = [error for error in passed_over.values() if isinstance(error, QuestionError)]
+    questions = [error for error in passed_over.values() if isinstance(error, NeedsFlagsError)]
     if len(questions) > len(sheets):  # what could be read is then more likely a by-product
-        raise InputError(
-            f"In the folder {folder}, {counted(len(questions), 'file')} cannot be read unasked. {questions[0]}"
-        )
+        files = counted(len(questions), "file")
+        raise InputError(f"In the folder {folder}, {files} cannot be read without more flags. {questions[0]}")
     if not sheets:
         why = next(iter(passed_over.values()), f"It needs files that end in one of {', '.join(SUFFIXES)}.")
         raise InputError(f"The folder {folder} holds no {kind}. {why}")
@@ -148,9 +147,9 @@ def _files(folder: Path) -> Iterator[Path]:
                 yield path
 
 
-def _account(sheets: list[Sheet], table: pl.DataFrame, kind: TableKind) -> str:
+def _describe_reading(sheets: list[Sheet], table: pl.DataFrame, kind: TableKind) -> str:
     notes = list(dict.fromkeys(note for sheet in sheets for note in sheet.notes))
-    how = "; ".join(notes[:_MOST_NOTES]) + ("; ..." if len(notes) > _MOST_NOTES else "")
+    how = "; ".join(notes[:_MAX_NOTES]) + ("; ..." if len(notes) > _MAX_NOTES else "")
     parts = f"{counted(len(sheets), 'table')}; " if len(sheets) > 1 else ""
     sides = ("model_a", "model_b") if kind == "votes" else ("model",)
     models = len({name for sheet in sheets for side in sides for name in sheet.seen[side]})

@@ -12,7 +12,7 @@ from steelyard.formats.delimited import read_delimited
 from steelyard.formats.frames import plain_dates, read_parquet
 from steelyard.formats.json_text import JsonFile
 from steelyard.formats.sheet import ROW, Sheet
-from steelyard.formats.totals import drop_foot
+from steelyard.formats.totals import drop_footer
 from steelyard.formats.workbook import read_workbook
 from steelyard.records.errors import InputError, listing
 
@@ -62,6 +62,6 @@ def _only_sheet(content: Content, columns: Sequence[str] = ()) -> Sheet:
     if others:
         titles = listing(repr(sheet.title) for sheet in (first, *others))
         raise InputError(f"{content.name} has the same columns on the sheets {titles}. Save the one to use by itself.")
-    if content.form in ("delimited", "zip") and (dropped := drop_foot(first, results=False)):
+    if content.form in ("delimited", "zip") and (dropped := drop_footer(first, results=False)):
         logging.getLogger("steelyard").info("Read %s: %s.", first.name, "; ".join(dropped))
     return first

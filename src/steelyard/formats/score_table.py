@@ -2,30 +2,30 @@
 
 import polars as pl
 
-from steelyard.formats import evidence, layouts, vocabulary
+from steelyard.formats import inference, layouts, vocabulary
 from steelyard.formats.columns import (
     ROW_NUMBER,
     assign,
     assign_flags,
+    assign_inferred,
     assign_names,
     assign_own_names,
-    flagged,
-    infer,
+    find_flagged,
     require,
     restore_types,
     set_types,
     warn_of_similar_names,
 )
-from steelyard.formats.duplicates import settle_duplicates
-from steelyard.formats.evidence import holds_numbers
+from steelyard.formats.duplicates import resolve_duplicates
 from steelyard.formats.failed_calls import blank_failed_calls
 from steelyard.formats.frames import as_text
 from steelyard.formats.headers import SIDES, is_total, key, matching, named
-from steelyard.formats.means import as_summary, set_summary_types
-from steelyard.formats.nesting import KEY, spread_samples
+from steelyard.formats.inference import holds_numbers
+from steelyard.formats.leaderboards import as_summary, set_summary_types
+from steelyard.formats.nested_json import KEY_COLUMN, explode_samples
 from steelyard.formats.predictions import infer_pair, score_predictions
 from steelyard.formats.score_labels import apply_labels
-from steelyard.formats.sheet import QuestionError, Sheet, UnclearError
+from steelyard.formats.sheet import NeedsFlagsError, Sheet, UnclearError
 from steelyard.formats.totals import drop_total_items, warn_of_total_models
 from steelyard.records.errors import InputError, listing
 from steelyard.records.source_options import SourceOptions
@@ -46,12 +46,12 @@ def as_scores(sheet: Sheet, options: SourceOptions, model: str, *, replies: bool
     _find_models_and_items(sheet, options)
     has_models = "model" in sheet.columns
     if replies:
-        _lay_out_replies(sheet, options, model)
+        _reshape_replies(sheet, options, model)
     else:
-        _lay_out_scores(sheet, options, model, header)
+        _reshape_scores(sheet, options, model, header)
     require(sheet, ("model", "item", "output" if replies else "score"), _ADVICE)
     if not replies:
-        spread_samples(sheet)
+        explode_samples(sheet)
         apply_labels(sheet, options.score_labels)
     if options.sample_column == ROW_NUMBER and "sample" not in sheet.columns:
         keys = [name for name in ("model", "item", "task", "metric") if name in sheet.columns]
@@ -60,7 +60,7 @@ def as_scores(sheet: Sheet, options: SourceOptions, model: str, *, replies: bool
     restore_types(sheet)
     if sheet.frame.is_empty():
         return
-    _drop_points(sheet)
+    _strip_float_ids(sheet)
     if "design" in sheet.columns and (sheet.frame["design"].cast(pl.String) == SUMMARY).any():
         set_summary_types(sheet, options)
     if not replies:
@@ -69,7 +69,7 @@ def as_scores(sheet: Sheet, options: SourceOptions, model: str, *, replies: bool
         if has_models or len(sheet.seen["model"]) == 1:
             blank_failed_calls(sheet)
         _check_placeholder(sheet, options)
-        settle_duplicates(sheet, has_models=has_models or len(sheet.seen["model"]) > 1)
+        resolve_duplicates(sheet, has_models=has_models or len(sheet.seen["model"]) > 1)
     for name in ("model", "task"):
         warn_of_similar_names(sheet, name)
 
@@ -83,9 +83,9 @@ def _find_models_and_items(sheet: Sheet, options: SourceOptions) -> None:
         if models[0] == named(sheet.columns, "model")[0]:
             assign_names(sheet, ("model",))
         else:
-            infer(sheet, "model", models[0])
-    elif not options.model_columns and (found := evidence.infer_model_column(sheet)):
-        infer(sheet, "model", found, "--model-column")
+            assign_inferred(sheet, "model", models[0])
+    elif not options.model_columns and (found := inference.infer_model_column(sheet)):
+        assign_inferred(sheet, "model", found, "--model-column")
     if options.item_column == ROW_NUMBER and "item" not in sheet.columns:
         return _number_items(sheet)
     items = named(sheet.columns, "item")
@@ -93,11 +93,11 @@ def _find_models_and_items(sheet: Sheet, options: SourceOptions) -> None:
         # Models share items, so an `id` that never repeats only numbers the rows.
         for name in [name for name in items if as_text(sheet.frame[name]).n_unique() < len(sheet.frame)][:1]:
             if as_text(sheet.frame["model"]).n_unique() > 1:
-                infer(sheet, "item", name)
+                assign_inferred(sheet, "item", name)
     # One wording may stand for several items, as with different pictures.
     is_worded = "item" not in sheet.columns and named(items[:1], "prompt") and not named(sheet.columns, "sample")
     if is_worded and not _tells_apart(sheet, items[0]) and (found := _find_id(sheet)):
-        infer(sheet, "item", found)
+        assign_inferred(sheet, "item", found)
     return assign_names(sheet, ("item",))
 
 
@@ -109,7 +109,7 @@ def _tells_apart(sheet: Sheet, name: str) -> bool:
 def _find_id(sheet: Sheet) -> str | None:
     """A column named like an id, such as `financebench_id`, that no model has twice and that models share."""
     has_several = "model" in sheet.columns and sheet.frame["model"].n_unique() > 1
-    ids = [name for name in sheet.columns if name == KEY or vocabulary.names_an_item_id(name)]
+    ids = [name for name in sheet.columns if name == KEY_COLUMN or vocabulary.names_an_item_id(name)]
     ids = [name for name in ids if not (has_several and as_text(sheet.frame[name]).is_unique().all())]
     return next((name for name in ids if _tells_apart(sheet, name)), None)
 
@@ -129,14 +129,14 @@ def _assign_pair(sheet: Sheet, options: SourceOptions, replies: bool) -> None:
     """Act on --prediction-column and --answer-column."""
     if options.prediction_column is None:
         if options.answer_column is not None and replies:
-            assign(sheet, "target", flagged(sheet, options.answer_column, "--answer-column"))
+            assign(sheet, "target", find_flagged(sheet, options.answer_column, "--answer-column"))
         elif options.answer_column is not None and options.model_columns is None:
             raise InputError("--answer-column needs --prediction-column, or --model-columns, to compare it with.")
         return
     if options.answer_column is None:
         raise InputError("--prediction-column needs --answer-column, the column of right answers.")
-    prediction = flagged(sheet, options.prediction_column, "--prediction-column")
-    answer = flagged(sheet, options.answer_column, "--answer-column")
+    prediction = find_flagged(sheet, options.prediction_column, "--prediction-column")
+    answer = find_flagged(sheet, options.answer_column, "--answer-column")
     if prediction == answer:
         raise InputError(f"--prediction-column and --answer-column both name {answer!r}.")
     if replies:
@@ -153,7 +153,7 @@ def _check_placeholder(sheet: Sheet, options: SourceOptions) -> None:
         return
     others, place = score.filter(score != -1), sheet.place((score == -1).arg_true()[0])
     if (others >= 1).all() and (others.is_empty() or (others > 1).any()):
-        raise QuestionError(
+        raise NeedsFlagsError(
             f"{place}: -1 may stand for no score. Add whichever of these is meant:"
             "\n  --score-labels=-1=\n  --score-labels=-1=-1"
         )
@@ -163,7 +163,7 @@ def _check_placeholder(sheet: Sheet, options: SourceOptions) -> None:
         )
 
 
-def _drop_points(sheet: Sheet) -> None:
+def _strip_float_ids(sheet: Sheet) -> None:
     """pandas writes the ids 1, 2, 3 as 1.0, 2.0, 3.0 once their column has held a blank."""
     items = sheet.frame["item"]
     if items[0].endswith(".0") and items.str.contains(r"^\d+\.0$").all():
@@ -171,7 +171,7 @@ def _drop_points(sheet: Sheet) -> None:
         sheet.frame = sheet.frame.with_columns(items.str.strip_suffix(".0"))
 
 
-def _lay_out_replies(sheet: Sheet, options: SourceOptions, model: str) -> None:
+def _reshape_replies(sheet: Sheet, options: SourceOptions, model: str) -> None:
     assign_names(sheet, _OPTIONAL)
     assign_own_names(sheet, _model_headers(sheet, options))
     if "output" in sheet.columns and "target" not in sheet.columns and "answer" in sheet.columns:
@@ -185,24 +185,24 @@ def _lay_out_replies(sheet: Sheet, options: SourceOptions, model: str) -> None:
         sheet.frame = sheet.frame.with_columns(item="prompt")
 
 
-def _lay_out_scores(sheet: Sheet, options: SourceOptions, model: str, header: str) -> None:
+def _reshape_scores(sheet: Sheet, options: SourceOptions, model: str, header: str) -> None:
     if "model" in sheet.columns and "item" not in sheet.columns and not (options.score_column or options.count_column):
-        layouts.drop_row_totals(sheet, evidence.find_usual_scores(sheet))
-    scores, has_models = evidence.find_usual_scores(sheet), "model" in sheet.columns
+        layouts.drop_row_totals(sheet, inference.find_usual_scores(sheet))
+    scores, has_models = inference.find_usual_scores(sheet), "model" in sheet.columns
     is_told = bool(options.score_column or options.prediction_column or options.score_labels)
     if options.score_labels and not scores:
         scores = [*named(sheet.columns, "score"), *named(sheet.columns, "label")][:1]
     if not has_models:
-        if _lay_out_wide(sheet, options, scores, is_told):
+        if _reshape_wide(sheet, options, scores, is_told):
             return
         _name_model(sheet, model)
     if scores and not is_told:
-        evidence.confirm_score(sheet, next((name for name in scores if key(name) != "success"), scores[0]))
-        evidence.warn_of_other_scores(sheet, scores[0])
+        inference.confirm_score(sheet, next((name for name in scores if key(name) != "success"), scores[0]))
+        inference.warn_of_other_scores(sheet, scores[0])
     _choose_scores(sheet, scores)
     pair = None if scores else infer_pair(sheet)
     names = sheet.columns
-    are_calls = "run" not in names and any(evidence.are_calls(sheet, name) for name in named(names, "run")[:1])
+    are_calls = "run" not in names and any(inference.identifies_calls(sheet, name) for name in named(names, "run")[:1])
     assign_names(sheet, (role for role in _OPTIONAL if role != "run" or not are_calls))
     if "item" not in sheet.columns:
         counts = [
@@ -216,12 +216,12 @@ def _lay_out_scores(sheet: Sheet, options: SourceOptions, model: str, header: st
             return
         header = _infer_score(sheet, pair, dict(zip(names, sheet.columns, strict=True)), has_models)
     if "item" not in sheet.columns:
-        _without_items(sheet, options, header, has_models)
+        _infer_items(sheet, options, header, has_models)
 
 
-def _lay_out_wide(sheet: Sheet, options: SourceOptions, scores: list[str], is_told: bool) -> bool:
+def _reshape_wide(sheet: Sheet, options: SourceOptions, scores: list[str], is_told: bool) -> bool:
     # Beside several models' columns, one called 'average' sums them up, and 'correct' may hold the right answer.
-    others = [name for name in evidence.value_columns(sheet) if name not in scores]
+    others = [name for name in inference.value_columns(sheet) if name not in scores]
     is_aside = bool(scores) and (is_total(scores[0]) or not holds_numbers(sheet, scores[0])) and not is_told
     if options.model_columns or not scores or (len(others) > 1 and is_aside):
         wide = sheet.copy()
@@ -230,7 +230,7 @@ def _lay_out_wide(sheet: Sheet, options: SourceOptions, scores: list[str], is_to
         if is_wide := layouts.from_wide(wide, options):
             vars(sheet).update(vars(wide))
         return is_wide
-    rivals = others if key(scores[0]) in evidence.VAGUE else list(filter(vocabulary.names_a_model, others))
+    rivals = others if key(scores[0]) in inference.VAGUE else list(filter(vocabulary.names_a_model, others))
     if len(rivals) > 1 and not is_told:
         message = f"either {scores[0]!r} is the score of one model, or {listing(rivals)} are models."
         raise UnclearError(f"{sheet.name}: {message}", "score")
@@ -239,14 +239,14 @@ def _lay_out_wide(sheet: Sheet, options: SourceOptions, scores: list[str], is_to
 
 def _infer_score(sheet: Sheet, pair: tuple[str, str] | None, renamed: dict[str, str], has_models: bool) -> str:
     """Find the score of a table in which no column has a usual name for it, and return that column's name."""
-    found = evidence.infer_score(sheet)
+    found = inference.infer_score(sheet)
     if found and not (pair and found == renamed[pair[1]]):
-        infer(sheet, "score", found, "--score-column")
+        assign_inferred(sheet, "score", found, "--score-column")
         return found
     if not pair:
         lacking = "score" if has_models else "model, score"
         raise UnclearError(f"{sheet.name} lacks the columns {lacking}: no name or value shows which is meant.", "score")
-    evidence.confirm_pair(sheet, (renamed[pair[0]], renamed[pair[1]]))
+    inference.confirm_pair(sheet, (renamed[pair[0]], renamed[pair[1]]))
     score_predictions(sheet, renamed[pair[0]], renamed[pair[1]])
     sheet.record_inference(f"score from whether {pair[0]!r} equals {pair[1]!r}", "--score-column")
     return ""
@@ -265,13 +265,13 @@ def _choose_scores(sheet: Sheet, scores: list[str]) -> None:
         # The first is the default. Beside 'correct', 'success' may only say that the call went through.
         is_marked = any(key(name) in ("correct", "iscorrect") for name in scores)
         last = [
-            name for name in scores if (is_marked and key(name) == "success") or evidence.is_about_calls(sheet, name)
+            name for name in scores if (is_marked and key(name) == "success") or inference.is_about_calls(sheet, name)
         ]
         layouts.unpivot(sheet, sorted(scores, key=lambda name: (name in last, sheet.columns.index(name))), "metric")
     elif scores and key(scores[0]) == "score":
         assign_names(sheet, ("score",))
     elif scores:
-        infer(sheet, "score", scores[0])
+        assign_inferred(sheet, "score", scores[0])
         if key(scores[0]) == "rating" and not named(sheet.columns, "metric"):
             for criterion in named(sheet.columns, "criterion")[:1]:
                 assign(sheet, "metric", criterion)
@@ -289,10 +289,10 @@ def _has_several_answers(sheet: Sheet) -> bool:
     return sheet.frame["prompt"].n_unique() < sheet.frame.n_unique(["prompt", "target"]) == len(sheet.frame)
 
 
-def _without_items(sheet: Sheet, options: SourceOptions, header: str, has_models: bool) -> None:
+def _infer_items(sheet: Sheet, options: SourceOptions, header: str, has_models: bool) -> None:
     parts = [name for name in ("model", "metric", "run") if name in sheet.columns]
     one_each = not sheet.frame.select(parts).is_duplicated().any()
-    is_judged = bool(options.score_labels) or "status" in sheet.columns or evidence.kind_of(sheet, "score") == "binary"
+    is_judged = bool(options.score_labels) or "status" in sheet.columns or inference.kind_of(sheet, "score") == "binary"
     are_replies = is_judged or "output" in sheet.columns or bool(options.prediction_column)
     if "n" in sheet.columns and not has_models and not one_each and "task" not in sheet.columns:
         raise UnclearError(f"{sheet.name} lacks the columns model: it holds several means, but not whose.", "item")
@@ -304,11 +304,11 @@ def _without_items(sheet: Sheet, options: SourceOptions, header: str, has_models
         sheet.notes.append("item from 'prompt'")
         sheet.frame = sheet.frame.with_columns(item="prompt")
     elif "task" in sheet.columns and _tells_apart(sheet, "task"):
-        infer(sheet, "item", "task")
+        assign_inferred(sheet, "item", "task")
     elif "sample" in sheet.columns and options.sample_column is None:
-        infer(sheet, "item", "sample")
+        assign_inferred(sheet, "item", "sample")
     elif (has_models or are_replies) and (found := _find_id(sheet)):
-        infer(sheet, "item", found)
+        assign_inferred(sheet, "item", found)
     elif are_replies and (options.score_column or options.prediction_column) and sheet.frame["model"].n_unique() == 1:
         _number_items(sheet)
         sheet.record_inference("each row is an item")

@@ -1,4 +1,4 @@
-"""A table as it lies in a file, before its columns have meanings."""
+"""A table as read from a file, before its columns have roles."""
 
 import re
 from collections import Counter
@@ -8,7 +8,7 @@ from typing import Literal
 
 import polars as pl
 
-from steelyard.formats.headers import familiar, tidy
+from steelyard.formats.headers import clean_text, count_known_names
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError
 from steelyard.records.results import INFERRED, Notice
@@ -23,15 +23,15 @@ _UNIT = re.compile(r"[-%$]|\(.{1,12}\)|\[[^\"'\d]{1,12}\]")
 
 
 class NoResultsError(InputError):
-    """A file gives no results as it stands. In a folder it is passed over, with a warning."""
+    """A file holds no results that can be read without more flags. In a folder it is skipped, with a warning."""
 
 
-class QuestionError(NoResultsError):
+class NeedsFlagsError(NoResultsError):
     """A file seems to hold results, and the message offers flags that read them."""
 
 
 class UnclearError(NoResultsError):
-    """Nothing shows which column holds what the error is `about`."""
+    """No column can be inferred for the role `about`."""
 
     def __init__(self, message: str, about: Literal["score", "item", "model"]) -> None:
         super().__init__(message)
@@ -82,7 +82,7 @@ def header_index(head: Sequence[Sequence[str]]) -> int:
     filled = [[cell.strip() for cell in row if cell.strip()] for row in head]
     widest = max(map(len, filled), default=0)
     usual = Counter(len(row) for row, cells in zip(head, filled, strict=True) if cells).most_common(1)
-    known = [0 if any(map(_NUMBER.fullmatch, cells)) else familiar(cells) for cells in filled]
+    known = [0 if any(map(_NUMBER.fullmatch, cells)) else count_known_names(cells) for cells in filled]
     for index, (row, cells) in enumerate(zip(head, filled, strict=True)):
         later = range(index + 1, len(head))
         if not cells or any(len(filled[i]) > len(cells) and known[i] > max(known[index], 1) for i in later):
@@ -99,7 +99,7 @@ def column_names(header: Sequence[str]) -> list[str]:
     names: dict[str, None] = {ROW: None}
     seen = Counter[str]()
     for position, cell in enumerate(header, 1):
-        name = base = tidy(cell) or f"column {position}"
+        name = base = clean_text(cell) or f"column {position}"
         while name in names:
             seen[base] += 1
             name = f"{base} ({seen[base] + 1})"

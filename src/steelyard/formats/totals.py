@@ -1,4 +1,4 @@
-"""Rows and columns that sum a table up. A label makes one a suspect, and the arithmetic decides."""
+"""Find rows and columns of totals. A label such as 'Total' makes one a candidate, and its numbers decide."""
 
 import math
 
@@ -16,7 +16,7 @@ _LONGEST_FOOT = 12
 _IDENTIFYING = ("model", "item", "prompt", "model_b", "rater")
 
 
-def sums_up(value: float, values: pl.Series, statistics: tuple[str, ...]) -> bool:
+def matches_statistic(value: float, values: pl.Series, statistics: tuple[str, ...]) -> bool:
     """Whether a number, perhaps rounded or in percent, is one of these statistics of the values."""
     numbers = values.drop_nulls().to_numpy()
     if "count" in statistics and value in (len(numbers), len(values)):
@@ -43,7 +43,7 @@ def sums_up(value: float, values: pl.Series, statistics: tuple[str, ...]) -> boo
     )
 
 
-def drop_foot(sheet: Sheet, *, results: bool) -> list[str]:
+def drop_footer(sheet: Sheet, *, results: bool) -> list[str]:
     """Drop totals and footnotes from a table's end, and say which.
 
     In other tables than `results` any word may be a question, so the test is stricter.
@@ -54,10 +54,10 @@ def drop_foot(sheet: Sheet, *, results: bool) -> list[str]:
     tail = frame.tail(min(_LONGEST_FOOT, last - 1)).drop(ROW)
     foot: list[tuple[str, dict[str, float]]] = []
     for index in reversed(range(len(tail))):
-        if (row := _suspect(tail[index])) is None:
+        if (row := _parse_footer_row(tail[index])) is None:
             break
         foot.insert(0, row)
-    while foot and not _is_foot(foot, frame[: last - len(foot)], results):
+    while foot and not _is_footer(foot, frame[: last - len(foot)], results):
         del foot[0]
     if not foot:
         return []
@@ -86,7 +86,7 @@ def drop_unnamed_subtotals(sheet: Sheet) -> None:
 
 
 def drop_total_items(sheet: Sheet) -> None:
-    """An item called 'Total' or 'Accuracy' goes if it is that of the rest, for every model. If not, it is named."""
+    """Drop an item called 'Total' or 'Accuracy' if it is that figure for every model's other items. Else warn."""
     items = sheet.seen["item"]
     words = items.filter(items.str.contains(SUMMARY_LABEL.pattern)).sort().head(_LONGEST_FOOT).to_list()
     words = [word for word in words if {"sum", "mean", "spread"} & set(statistics_named(word))]
@@ -97,7 +97,7 @@ def drop_total_items(sheet: Sheet) -> None:
 
     def adds_up(word: str) -> bool:
         claims = [
-            sums_up(value, group.filter(~pl.col("item").is_in(words))["score"], statistics_named(word))
+            matches_statistic(value, group.filter(~pl.col("item").is_in(words))["score"], statistics_named(word))
             for group in groups
             for value in group.filter(item=word)["score"].drop_nulls()
         ]
@@ -124,14 +124,14 @@ def sums_across(sheet: Sheet, name: str, columns: list[str]) -> bool:
     head = sheet.frame.head(50)
     rows = pl.DataFrame([loose_numbers(head[column]) for column in columns]).rows()
     claims = [
-        sums_up(value, pl.Series(row, dtype=pl.Float64), ("sum", "mean", "count"))
+        matches_statistic(value, pl.Series(row, dtype=pl.Float64), ("sum", "mean", "count"))
         for value, row in zip(loose_numbers(head[name]), rows, strict=True)
         if value is not None
     ]
     return bool(claims) and all(claims)
 
 
-def _suspect(row: pl.DataFrame) -> tuple[str, dict[str, float]] | None:
+def _parse_footer_row(row: pl.DataFrame) -> tuple[str, dict[str, float]] | None:
     """The label and the numbers of a row that looks like a total or a footnote."""
     cells = {column.name: text for column in row if (text := (as_text(column)[0] or "").strip())}
     numbers = {name: value for name, text in cells.items() if (value := loose_number(text, words=False)) is not None}
@@ -142,17 +142,17 @@ def _suspect(row: pl.DataFrame) -> tuple[str, dict[str, float]] | None:
     return (words[0], numbers) if is_footnote or (len(words) == 1 and statistics_named(words[0])) else None
 
 
-def _is_foot(foot: list[tuple[str, dict[str, float]]], body: pl.DataFrame, results: bool) -> bool:
+def _is_footer(foot: list[tuple[str, dict[str, float]]], body: pl.DataFrame, results: bool) -> bool:
     claims = [(label, numbers) for label, numbers in foot if not FOOTNOTE.match(label)]
     if not claims:
         return True
     # 'max' and 'count' are likely names of items, so they go only beside a total or a mean.
     if len(body) < 2 or not any(not label or {"sum", "mean"} & set(statistics_named(label)) for label, _ in claims):
         return False
-    return all(_holds(label, numbers, body, results) for label, numbers in claims)
+    return all(_is_total_row(label, numbers, body, results) for label, numbers in claims)
 
 
-def _holds(label: str, numbers: dict[str, float], body: pl.DataFrame, results: bool) -> bool:
+def _is_total_row(label: str, numbers: dict[str, float], body: pl.DataFrame, results: bool) -> bool:
     names = [name for name in body.columns if name != ROW]
     statistics = statistics_named(label or "total")
     if not results and label and "sum" in statistics and "total" in label.lower():
@@ -162,7 +162,7 @@ def _holds(label: str, numbers: dict[str, float], body: pl.DataFrame, results: b
     if label and any((as_text(body[name]) == label).any() for name in names[:3]):
         return False
     columns = {name: loose_numbers(body[name]) for name in numbers}
-    if all(sums_up(value, columns[name], statistics) for name, value in numbers.items()):
+    if all(matches_statistic(value, columns[name], statistics) for name, value in numbers.items()):
         return True
     if not label:
         return False

@@ -1,4 +1,4 @@
-"""What a column's name says that it holds. `evidence` weighs this against its values."""
+"""What a column's name suggests that it holds. `inference` weighs this against its values."""
 
 import re
 from functools import lru_cache
@@ -103,7 +103,7 @@ def score_words(name: str) -> frozenset[str]:
 
 
 def names_a_fault(name: str) -> bool:
-    """Whether less of it is better, so that a ranking by it would be upside down."""
+    """Whether the name is of something bad, such as an error rate, so that lower is better."""
     return not _FAULTS.isdisjoint(words(name)) and _AVOIDED.isdisjoint(words(name))
 
 
@@ -118,7 +118,7 @@ def names_a_label(name: str) -> bool:
     return names_a_score(name) or has_role or names_a_judge(name)
 
 
-def describes(name: str) -> bool:
+def names_metadata(name: str) -> bool:
     """Whether a name is that of a setting, a measure of the call or a fact about the item."""
     if names_a_score(name):
         return False

@@ -8,14 +8,14 @@ from typing import Any
 import polars as pl
 
 from steelyard.formats.content import Archive, Content
-from steelyard.formats.headers import familiar, matching
-from steelyard.formats.limits import MOST_SHEET_CELLS, check_shape, check_unpacked
+from steelyard.formats.headers import count_known_names, matching
+from steelyard.formats.limits import MAX_SHEET_CELLS, check_shape, check_unpacked
 from steelyard.formats.sheet import HEAD_ROWS, ROW, NoResultsError, Sheet, column_names, header_index, trim
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.results import Notice
 
-MOST_ROWS, MOST_COLUMNS, LONGEST_CELL = 1_048_575, 16_384, 32_767
+MAX_ROWS, MAX_COLUMNS, LONGEST_CELL = 1_048_575, 16_384, 32_767
 # A workbook holds a date as its midnight, and a time of day as one on its first day.
 _STAMP = r"^(?:(\d{4}-\d\d-\d\d) 00:00:00|1899-12-3[01] (\d\d:\d\d:\d\d))$"
 
@@ -35,13 +35,13 @@ def read_workbook(content: Content, wanted: str | None = None, columns: Sequence
             if (title := matching(titles, wanted)) is None:
                 raise InputError(f"{content.name} has no sheet {wanted!r}. {suggest(wanted, titles)}")
             titles = [title]
-        grids = {title: grid for title in titles if (grid := _grid(book, title, bool(wanted))) is not None}
+        grids = {title: grid for title in titles if (grid := _read_grid(book, title, bool(wanted))) is not None}
     except (fastexcel.FastExcelError, pl.exceptions.PolarsError) as error:
         raise InputError(f"Cannot read {content.name} as a workbook: {str(error).splitlines()[0]}.") from error
-    sheets = [_sheet(grid, content.name, title, len(grids) > 1, columns) for title, grid in grids.items()]
+    sheets = [_to_sheet(grid, content.name, title, len(grids) > 1, columns) for title, grid in grids.items()]
     if not sheets:
         raise NoResultsError(f"{content.name} is empty.")
-    best = max(sheets, key=lambda one: (len(one.frame) > 0, min(familiar(one.columns), 2), len(one.frame)))
+    best = max(sheets, key=lambda one: (len(one.frame) > 0, min(count_known_names(one.columns), 2), len(one.frame)))
     alike = [sheet for sheet in sheets if sheet.columns == best.columns and (len(sheet.frame) or sheet is best)]
     if others := [sheet.title for sheet in sheets if sheet.title not in {one.title for one in alike}]:
         alike[0].notes.append(f"not {listing(map(repr, others))} (see --sheet)")
@@ -52,8 +52,8 @@ def write_workbook(table: pl.DataFrame, path: Path) -> tuple[Notice, ...]:
     """Text is written as text, so a reply that starts with = is never a formula."""
     import xlsxwriter
 
-    if len(table) > MOST_ROWS or table.width > MOST_COLUMNS:
-        raise InputError(f"A sheet holds {MOST_ROWS:,} rows by {MOST_COLUMNS:,} columns. Use .csv or .parquet.")
+    if len(table) > MAX_ROWS or table.width > MAX_COLUMNS:
+        raise InputError(f"A sheet holds {MAX_ROWS:,} rows by {MAX_COLUMNS:,} columns. Use .csv or .parquet.")
     with path.open("wb") as file, xlsxwriter.Workbook(file, {"nan_inf_to_errors": True}) as book:
         page = book.add_worksheet("results")
         page.freeze_panes(1, 0)
@@ -85,10 +85,10 @@ def _check_size(content: Content) -> None:
                 rows = max(rows, int(found[2]))
                 letters = max(letters, found[1].rjust(3), key=lambda column: column.rjust(3))
             columns = sum((code - 64) * 26**power for power, code in enumerate(reversed(letters.strip())))
-            check_shape(content.name, rows, columns, MOST_SHEET_CELLS)
+            check_shape(content.name, rows, columns, MAX_SHEET_CELLS)
 
 
-def _grid(book: Any, title: str, even_if_hidden: bool) -> pl.DataFrame | None:
+def _read_grid(book: Any, title: str, even_if_hidden: bool) -> pl.DataFrame | None:
     """A sheet's cells as text, or None if it is empty or hidden."""
     page = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string")
     if not page.height or not (even_if_hidden or page.visible == "visible"):
@@ -116,7 +116,7 @@ def _as_shown(text: pl.Series, stamps: pl.Series) -> pl.Series:
     return shown.zip_with(stamps.is_not_null(), text)
 
 
-def _sheet(grid: pl.DataFrame, name: str, title: str, several: bool, columns: Sequence[str]) -> Sheet:
+def _to_sheet(grid: pl.DataFrame, name: str, title: str, several: bool, columns: Sequence[str]) -> Sheet:
     name = f"{name}, sheet {title!r}" if several else name
     if columns and len(columns) != grid.width:
         raise InputError(f"{name} has {counted(grid.width, 'column')}, but `columns` names {len(columns)}.")

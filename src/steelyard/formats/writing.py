@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from steelyard.formats.content import suffix
-from steelyard.formats.delimited import guarded
+from steelyard.formats.delimited import escape_formulas
 from steelyard.formats.frames import as_text
 from steelyard.formats.workbook import write_workbook
 from steelyard.records.errors import InputError, listing
@@ -21,8 +21,8 @@ from steelyard.records.results import Notice
 
 
 def _write_delimited(table: pl.DataFrame, file: Any, separator: str) -> None:
-    table = table.with_columns(guarded(column) for column in table if column.dtype == pl.String)
-    table.columns = guarded(pl.Series(table.columns, dtype=pl.String)).to_list()
+    table = table.with_columns(escape_formulas(column) for column in table if column.dtype == pl.String)
+    table.columns = escape_formulas(pl.Series(table.columns, dtype=pl.String)).to_list()
     table.write_csv(file, separator=separator)
 
 

@@ -10,7 +10,7 @@ from steelyard.records.errors import InputError
 from steelyard.records.inputs import note_input
 
 LARGEST_FILE = 4 * 2**20
-MOST_VALUES = 200_000
+MAX_VALUES = 200_000
 
 
 class _Loader(yaml.SafeLoader):
@@ -91,5 +91,5 @@ def _check_size(document: Any, path: Path) -> None:
         value = pending.pop()
         inner = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
         pending += inner
-        if (count := count + len(inner)) > MOST_VALUES:
-            raise InputError(f"{path} holds more than {MOST_VALUES:,} values once its aliases are expanded.")
+        if (count := count + len(inner)) > MAX_VALUES:
+            raise InputError(f"{path} holds more than {MAX_VALUES:,} values once its aliases are expanded.")

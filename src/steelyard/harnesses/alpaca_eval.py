@@ -4,7 +4,7 @@ from steelyard.formats.log import Log
 from steelyard.formats.numbers import read_numbers
 from steelyard.formats.readers import ResultFile
 from steelyard.formats.sheet import UNNAMED
-from steelyard.formats.totals import drop_foot
+from steelyard.formats.totals import drop_footer
 from steelyard.harnesses.fields import number
 
 # Each rate with the column of its standard error.
@@ -33,7 +33,7 @@ def is_leaderboard(file: ResultFile) -> bool:
 
 def read_leaderboard(file: ResultFile, log: Log) -> None:
     sheet = file.sheets[0].copy()
-    drop_foot(sheet, results=True)
+    drop_footer(sheet, results=True)
     wanted = [name for name in (*_RATES, *_RATES.values(), "n_total") if name in sheet.columns]
     figures = sheet.frame.with_columns(read_numbers(sheet, name, file.options.decimal_mark) for name in wanted)
     for rate, error in _RATES.items():

@@ -6,9 +6,9 @@ from typing import Any
 from steelyard.formats.content import stem
 from steelyard.formats.log import Log
 from steelyard.formats.readers import ResultFile
-from steelyard.harnesses.fields import brief
+from steelyard.harnesses.fields import shorten_error
 
-_MOST_ITEMS = 1_000_000
+_MAX_ITEMS = 1_000_000
 _POSITION = re.compile(r".*_(\d+)(?:-\d+-\d+)?")
 
 
@@ -23,12 +23,12 @@ def read(file: ResultFile, log: Log) -> None:
     task = first.get("test_category") or re.sub(r"^BFCL_v\d+_|_score$", "", stem(file.content.path))
     shared = {"model": first.get("model_name") or _model_folder(file), "task": task}
     wrong = {_position(row["id"]): row for row in failures}
-    if total > _MOST_ITEMS or len(wrong) != total - correct or not all(0 <= position < total for position in wrong):
+    if total > _MAX_ITEMS or len(wrong) != total - correct or not all(0 <= position < total for position in wrong):
         log.warn("no_items", "its failures do not show which of its items passed, so only its mean is read.")
         log.add_summary(shared, None, correct / total, total)
         return
     for position in range(total):
-        reason = brief(wrong.get(position, {}).get("error_type"))
+        reason = shorten_error(wrong.get(position, {}).get("error_type"))
         log.add({**shared, "item": f"{task}_{position}", "reason": reason}, {None: float(position not in wrong)})
     log.check(totals["accuracy"], None)
 

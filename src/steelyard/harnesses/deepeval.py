@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from steelyard.formats.json_text import cell
+from steelyard.formats.json_text import cell_text
 from steelyard.formats.log import Log, is_number
 from steelyard.formats.readers import ResultFile
-from steelyard.harnesses.fields import brief, dig, number
+from steelyard.harnesses.fields import get_path, number, shorten_error
 
 # DeepEval's own file is hidden, and a folder's other hidden files are not read.
 LATEST_RUN = ".latest_test_run.json"
 
 
 def recognises(file: ResultFile) -> bool:
-    first = dig(_cases(file), 0)
+    first = get_path(_cases(file), 0)
     return isinstance(first, dict) and not {"metricsData", "metricsMetadata", "actualOutput"}.isdisjoint(first)
 
 
@@ -23,13 +23,13 @@ def read(file: ResultFile, log: Log) -> None:
     model = folder.parent.name if file.model.startswith(".") and folder.name == ".deepeval" else file.model
     for position, case in enumerate(cases, 1):
         log.at = f"test case {position}"
-        prompt = cell(case.get("input") or dig(case, "turns", 0, "content") or case["name"])
+        prompt = cell_text(case.get("input") or get_path(case, "turns", 0, "content") or case["name"])
         row = {"model": model, "prompt": prompt, "name": case.get("name")}
         row |= {"output": case.get("actualOutput"), "target": case.get("expectedOutput")}
         log.add_case(row, {"pass": number(case.get("success"))})
         item = log.rows[-1]["item"]
         for metric in _metrics(case):
-            about = {"item": item, "reason": brief(metric.get("error") or metric.get("reason"))}
+            about = {"item": item, "reason": shorten_error(metric.get("error") or metric.get("reason"))}
             about["lower_is_better"] = metric["name"] in falling or None
             log.add(row | about, {metric["name"]: number(metric.get("score"))})
         failures = [metric for metric in _metrics(case) if not metric.get("success")]
@@ -40,7 +40,7 @@ def read(file: ResultFile, log: Log) -> None:
 
 def _cases(file: ResultFile) -> list[Any]:
     run = file.first.get("testRunData", file.first)
-    lists = (dig(run, name) for name in ("testCases", "conversationalTestCases"))
+    lists = (get_path(run, name) for name in ("testCases", "conversationalTestCases"))
     return [case for cases in lists if isinstance(cases, list) for case in cases]
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from steelyard.formats.log import Log
 from steelyard.formats.readers import ResultFile
-from steelyard.harnesses.fields import dig
+from steelyard.harnesses.fields import get_path
 
 
 def recognises(file: ResultFile) -> bool:
     problems = file.first.get("eval")
     first = next(iter(problems.values()), None) if isinstance(problems, dict) else None
-    return isinstance(dig(first, "base"), list) or dig(first, 0, "base_status") is not None
+    return isinstance(get_path(first, "base"), list) or get_path(first, 0, "base_status") is not None
 
 
 def read(file: ResultFile, log: Log) -> None:
@@ -32,7 +32,7 @@ def _samples(entry: Any) -> list[tuple[Any, Any, Any]]:
     """Each sample's two statuses and its program."""
     if isinstance(entry, list):
         return [(one["base_status"], one.get("plus_status"), one.get("solution")) for one in entry]
-    return [(base[0], dig(plus, 0), None) for base, plus in zip_longest(entry["base"], entry.get("plus") or ())]
+    return [(base[0], get_path(plus, 0), None) for base, plus in zip_longest(entry["base"], entry.get("plus") or ())]
 
 
 def _passed(status: Any) -> bool:

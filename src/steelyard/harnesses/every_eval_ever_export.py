@@ -12,7 +12,7 @@ from typing import Any
 
 import polars as pl
 
-from steelyard.formats.json_text import cell
+from steelyard.formats.json_text import cell_text
 from steelyard.formats.writing import replacing
 from steelyard.harnesses.every_eval_ever import IN_METADATA
 from steelyard.records.errors import listing
@@ -144,7 +144,7 @@ def _instance(row: dict[str, Any], evaluation: str) -> dict[str, Any]:
         else None,
         "performance": None if row.get("latency") is None else {"latency_ms": 1000 * row["latency"]},
         "error": (row.get("reason") or "there is no score") if score is None else None,
-        "metadata": {name: cell(value) for name, value in others.items() if value is not None},
+        "metadata": {name: cell_text(value) for name, value in others.items() if value is not None},
     }
 
 

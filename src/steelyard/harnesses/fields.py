@@ -7,7 +7,7 @@ import polars as pl
 
 from steelyard.formats.content import read_content
 from steelyard.formats.headers import KNOWN
-from steelyard.formats.json_text import JsonFile, cell
+from steelyard.formats.json_text import JsonFile, cell_text
 from steelyard.formats.numbers import loose_number, numeric_share
 from steelyard.formats.sheet import ROW
 from steelyard.records.items import LETTERS
@@ -16,7 +16,7 @@ _STATUSES = {
     **dict.fromkeys(("length", "max_tokens", "model_length"), "truncated"),
     **dict.fromkeys(("content_filter", "refusal"), "refused"),
 }
-_LONGEST_TAG, _MOST_TAGS = 100, 30
+_LONGEST_TAG, _MAX_TAGS = 100, 30
 
 
 def number(value: Any) -> float | None:
@@ -29,7 +29,7 @@ def number(value: Any) -> float | None:
     return found
 
 
-def dig(value: Any, *path: str | int) -> Any:
+def get_path(value: Any, *path: str | int) -> Any:
     """The value at a path, or None if any step is absent. Fields come and go between versions of a tool."""
     for step in path:
         if isinstance(value, dict):
@@ -41,17 +41,17 @@ def dig(value: Any, *path: str | int) -> Any:
     return value
 
 
-def tags(fields: Any) -> dict[str, Any]:
+def item_tags(fields: Any) -> dict[str, Any]:
     """An item's short fields, to slice or cluster by. One whose name has a meaning here gets the prefix `item_`."""
     short = [
         (f"item_{name}" if name in (*KNOWN, ROW) and name != "cluster" else name, value)
         for name, value in (fields.items() if isinstance(fields, dict) else ())
         if isinstance(value, int | float) or (isinstance(value, str) and 0 < len(value) <= _LONGEST_TAG)
     ]
-    return dict(short[:_MOST_TAGS])
+    return dict(short[:_MAX_TAGS])
 
 
-def brief(error: Any) -> str | None:
+def shorten_error(error: Any) -> str | None:
     """An error on one line. A long one often quotes the whole request first, and gives the cause last."""
     text = " ".join(str(error or "").split())
     return text if len(text) <= 300 and text else f"{text[:60]} ... {text[-235:]}" if text else None
@@ -65,22 +65,22 @@ def targets(value: Any) -> Any:
     """One target as itself, and several as a list of text."""
     if not isinstance(value, list):
         return None if value == "" else value
-    return [cell(one) for one in value] if len(value) > 1 else dig(value, 0)
+    return [cell_text(one) for one in value] if len(value) > 1 else get_path(value, 0)
 
 
-def lettered(answers: list[Any], choices: Any) -> list[Any]:
+def to_letters(answers: list[Any], choices: Any) -> list[Any]:
     """Targets given as an option's text, as that option's letter."""
-    letters = dict(zip(map(cell, choices or ()), LETTERS, strict=False))
-    return [letters.get(cell(answer), answer) for answer in answers]
+    letters = dict(zip(map(cell_text, choices or ()), LETTERS, strict=False))
+    return [letters.get(cell_text(answer), answer) for answer in answers]
 
 
 def message_text(content: Any) -> str | None:
     """The text of a chat message's content, or of the last user turn of a conversation."""
     if not isinstance(content, list):
-        return cell(content)
-    if turns := [part for part in content if dig(part, "role") == "user"]:
+        return cell_text(content)
+    if turns := [part for part in content if get_path(part, "role") == "user"]:
         return message_text(turns[-1].get("content"))
-    texts = (part if isinstance(part, str) else dig(part, "text") for part in content)
+    texts = (part if isinstance(part, str) else get_path(part, "text") for part in content)
     return "\n".join(text for text in texts if text)
 
 

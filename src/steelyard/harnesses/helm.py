@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from steelyard.formats.json_text import JsonFile, cell
+from steelyard.formats.json_text import JsonFile, cell_text
 from steelyard.formats.log import Log
 from steelyard.formats.sheet import NoResultsError
-from steelyard.harnesses.fields import dig, json_beside, lettered, reply_status, targets
+from steelyard.harnesses.fields import get_path, json_beside, reply_status, targets, to_letters
 
 NAME = "a HELM run"
 
@@ -36,11 +36,11 @@ def read(file: JsonFile, log: Log) -> None:
     spec, state, stats = (_document(path, name) for name in ("run_spec", "scenario_state", "stats"))
     folder = path.resolve().parent.name
     in_name = re.search(r"model=([^,]+)", folder)
-    model = dig(spec or state, "adapter_spec", "model") or (in_name[1] if in_name else folder)
-    scenario = str(dig(spec, "name") or folder).partition(":")[0]
-    task = "/".join([scenario, *(str(value) for value in (dig(spec, "scenario_spec", "args") or {}).values())])
+    model = get_path(spec or state, "adapter_spec", "model") or (in_name[1] if in_name else folder)
+    scenario = str(get_path(spec, "name") or folder).partition(":")[0]
+    task = "/".join([scenario, *(str(value) for value in (get_path(spec, "scenario_spec", "args") or {}).values())])
     requests: dict[Any, Any] = {}
-    for request in dig(state, "request_states") or ():
+    for request in get_path(state, "request_states") or ():
         instance = request["instance"]
         requests.setdefault(_identity(instance["id"], instance, request), request)
     replies: dict[Any, tuple[dict[str, Any], dict[Any, Any]]] = {}
@@ -48,12 +48,12 @@ def read(file: JsonFile, log: Log) -> None:
         log.at = f"instance {record['instance_id']}"
         _, variant, trial = identity = _identity(record["instance_id"], record, record)
         row = {"model": model, "task": task, "item": record["instance_id"], "sample": trial, "variant": variant}
-        row |= {"run": folder, "split": dig(record, "stats", 0, "name", "split")} | _texts(requests.get(identity))
+        row |= {"run": folder, "split": get_path(record, "stats", 0, "name", "split")} | _texts(requests.get(identity))
         # Each of HELM's metric classes may write its own record for an instance.
         values = replies.setdefault(identity, (row, {}))[1]
         for stat in record["stats"]:
             name = stat["name"]["name"]
-            if not _BOOKKEEPING.fullmatch(name) and dig(stat, "name", "perturbation", "computed_on") != "worst":
+            if not _BOOKKEEPING.fullmatch(name) and get_path(stat, "name", "perturbation", "computed_on") != "worst":
                 values.setdefault(name, stat.get("mean"))
     log.at = ""
     metrics = _in_order({name: None for _, values in replies.values() for name in values}, spec)
@@ -79,13 +79,13 @@ def _document(path: Path, name: str) -> Any:
 def _identity(item: Any, instance: dict[str, Any], trial: dict[str, Any]) -> tuple[Any, str | None, int]:
     change = instance.get("perturbation") or {}
     details = [
-        f"{k}={cell(v)}" for k, v in change.items() if k not in ("name", "robustness", "fairness", "computed_on")
+        f"{k}={cell_text(v)}" for k, v in change.items() if k not in ("name", "robustness", "fairness", "computed_on")
     ]
     return item, ",".join([change["name"], *sorted(details)]) if change else None, trial.get("train_trial_index", 0)
 
 
 def _in_order(found: dict[str, None], spec: Any) -> list[str]:
-    asked = [name for one in dig(spec, "metric_specs") or () for name in dig(one, "args", "names") or ()]
+    asked = [name for one in get_path(spec, "metric_specs") or () for name in get_path(one, "args", "names") or ()]
     order = [*_HEADLINES, *asked, "exact_match", "quasi_exact_match", *found]
     return sorted(found, key=order.index)
 
@@ -94,18 +94,18 @@ def _texts(request: Any) -> dict[str, Any]:
     if request is None:
         return {}
     references = request["instance"].get("references") or ()
-    right = [dig(one, "output", "text") for one in references if "correct" in one.get("tags", ())]
+    right = [get_path(one, "output", "text") for one in references if "correct" in one.get("tags", ())]
     choices = list((request.get("output_mapping") or {}).values())
-    completion = dig(request, "result", "completions", 0)
+    completion = get_path(request, "result", "completions", 0)
     # Options that were ranked by likelihood have a request each, and no reply.
-    output = dig(completion, "text") if request.get("reference_index") is None else None
-    failed = dig(request, "result", "success") is False
+    output = get_path(completion, "text") if request.get("reference_index") is None else None
+    failed = get_path(request, "result", "success") is False
     return {
-        "status": "failed" if failed else reply_status(dig(completion, "finish_reason", "reason"), output),
-        "reason": dig(request, "result", "error"),
-        "latency": dig(request, "result", "request_time"),
-        "prompt": dig(request, "instance", "input", "text"),
+        "status": "failed" if failed else reply_status(get_path(completion, "finish_reason", "reason"), output),
+        "reason": get_path(request, "result", "error"),
+        "latency": get_path(request, "result", "request_time"),
+        "prompt": get_path(request, "instance", "input", "text"),
         "output": output,
-        "target": targets(lettered(right, choices)),
+        "target": targets(to_letters(right, choices)),
         "choices": choices or None,
     }

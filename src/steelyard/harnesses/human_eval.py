@@ -2,7 +2,7 @@
 
 from steelyard.formats.log import Log
 from steelyard.formats.readers import ResultFile
-from steelyard.harnesses.fields import brief, number, tags
+from steelyard.harnesses.fields import item_tags, number, shorten_error
 
 _OWN = ("task_id", "completion", "result", "passed", "model", "prompt")
 
@@ -16,7 +16,7 @@ def read(file: ResultFile, log: Log) -> None:
     model = file.model_without(r"(\.jsonl)?_results$")
     for log.at, row in file.rows():
         passed = number(row["passed"])
-        reply = tags({name: value for name, value in row.items() if name not in _OWN})
+        reply = item_tags({name: value for name, value in row.items() if name not in _OWN})
         reply |= {"model": row.get("model") or row.get("model_name") or model, "item": row["task_id"]}
         reply |= {"prompt": row.get("prompt"), "output": row.get("completion") or row.get("generation")}
-        log.add_sample(reply | {"reason": None if passed else brief(row["result"])}, {None: passed})
+        log.add_sample(reply | {"reason": None if passed else shorten_error(row["result"])}, {None: passed})

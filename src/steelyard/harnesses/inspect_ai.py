@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.formats.content import Archive, Content
-from steelyard.formats.json_text import JsonFile, parse
+from steelyard.formats.json_text import JsonFile, parse_json
 from steelyard.formats.log import Log
 from steelyard.formats.readers import ResultFile
-from steelyard.harnesses.fields import brief, dig, message_text, reply_status, tags, targets
+from steelyard.harnesses.fields import get_path, item_tags, message_text, reply_status, shorten_error, targets
 from steelyard.records.errors import InputError, listing
 
 NAME = "an Inspect log"
@@ -38,7 +38,7 @@ def read_archive(file: ResultFile, log: Log) -> None:
     archive = Archive(file.content)
 
     def member(name: str) -> Any:
-        return parse(archive.read(name), f"{file.content.name}: {name}")
+        return parse_json(archive.read(name), f"{file.content.name}: {name}")
 
     def samples() -> Iterator[Any]:
         # Summaries come first, so that a whole sample replaces its own shortened form.
@@ -65,7 +65,7 @@ def _read(header: dict[str, Any], samples: Iterable[dict[str, Any]], log: Log) -
                 unread[metric] = f"{log.place}: the score {value!r:.60} of {metric} is not a number, C, I, P or N."
         replies[str(sample["id"]), sample.get("epoch", 1)] = _row(sample) | shared, scores
     log.at = ""
-    stated = {str(one.get("name")): one for one in dig(header, "results", "scores") or ()}
+    stated = {str(one.get("name")): one for one in get_path(header, "results", "scores") or ()}
     found = dict.fromkeys(metric for _, scores in replies.values() for metric in scores if metric not in unread)
     metrics = sorted(found, key=lambda metric: [*stated, metric].index(metric))
     if unread and not metrics:
@@ -83,16 +83,16 @@ def _read(header: dict[str, Any], samples: Iterable[dict[str, Any]], log: Log) -
 
 def _check(header: Any, stated: dict[str, Any], metrics: list[str], shared: dict[str, Any], log: Log) -> None:
     means = {
-        name: dig(one, "metrics", "accuracy", "value")
-        if dig(one, "metrics", "accuracy")
-        else dig(one, "metrics", "mean", "value")
+        name: get_path(one, "metrics", "accuracy", "value")
+        if get_path(one, "metrics", "accuracy")
+        else get_path(one, "metrics", "mean", "value")
         for name, one in reversed(stated.items())
     }
-    total, epochs = dig(header, "results", "total_samples"), dig(header, "eval", "config", "epochs") or 1
-    items = total // epochs if total else len(dig(header, "eval", "dataset", "sample_ids") or ()) or None
+    total, epochs = get_path(header, "results", "total_samples"), get_path(header, "eval", "config", "epochs") or 1
+    items = total // epochs if total else len(get_path(header, "eval", "dataset", "sample_ids") or ()) or None
     if not log.rows:  # written with --no-log-samples
         for name in (name for name in stated if means[name] is not None):
-            log.add_summary(shared, name, means[name], items, dig(stated[name], "metrics", "stderr", "value"))
+            log.add_summary(shared, name, means[name], items, get_path(stated[name], "metrics", "stderr", "value"))
         return
     if (status := header.get("status", "started")) != "success":
         done = len({row["item"] for row in log.rows})
@@ -110,7 +110,7 @@ def _check(header: Any, stated: dict[str, Any], metrics: list[str], shared: dict
 def _values(sample: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     scores = sample.get("scores") or ({"score": sample["score"]} if sample.get("score") else {})
     for scorer, score in scores.items():
-        value = dig(score, "value")
+        value = get_path(score, "value")
         if isinstance(value, dict | list):
             parts = value.items() if isinstance(value, dict) else enumerate(value)
             yield from ((f"{scorer}.{part}", inner) for part, inner in parts)
@@ -126,14 +126,18 @@ def _number(value: Any) -> float | None:
 
 def _row(sample: dict[str, Any]) -> dict[str, Any]:
     def resolved(text: str | None) -> Any:
-        return text and re.sub(r"attachment://(\w+)", lambda it: dig(sample, "attachments", it[1]) or it[0], text)
+        return text and re.sub(r"attachment://(\w+)", lambda it: get_path(sample, "attachments", it[1]) or it[0], text)
 
-    choice = dig(sample, "output", "choices", 0)
-    content = dig(choice, "message", "content")
-    output = resolved(dig(sample, "output", "completion") or message_text(content))
-    thoughts = [part["reasoning"] for part in content if dig(part, "reasoning")] if isinstance(content, list) else []
+    choice = get_path(sample, "output", "choices", 0)
+    content = get_path(choice, "message", "content")
+    output = resolved(get_path(sample, "output", "completion") or message_text(content))
+    thoughts = (
+        [part["reasoning"] for part in content if get_path(part, "reasoning")] if isinstance(content, list) else []
+    )
     score = next(iter((sample.get("scores") or {}).values()), None)
-    error = dig(sample, "error", "message") or sample.get("error") or (sample.get("invalidation") and "invalidated")
+    error = (
+        get_path(sample, "error", "message") or sample.get("error") or (sample.get("invalidation") and "invalidated")
+    )
     # With score_on_error, a sample that failed still has the score that its task meant it to have.
     failed = bool(sample.get("invalidation") or (error and score is None))
     usage = list((sample.get("model_usage") or {}).values())
@@ -141,11 +145,11 @@ def _row(sample: dict[str, Any]) -> dict[str, Any]:
     return {
         "item": sample["id"],
         "sample": sample.get("epoch", 1) - 1,
-        "status": "failed" if failed else reply_status(dig(choice, "stop_reason"), output),
-        "reason": brief(error) or dig(score, "reason"),
-        "answer": resolved(message_text(dig(score, "answer"))) or None,
+        "status": "failed" if failed else reply_status(get_path(choice, "stop_reason"), output),
+        "reason": shorten_error(error) or get_path(score, "reason"),
+        "answer": resolved(message_text(get_path(score, "answer"))) or None,
         "cost": sum(costs) if costs else None,
-        "latency": dig(sample, "output", "time"),
+        "latency": get_path(sample, "output", "time"),
         "input_tokens": sum(one.get("input_tokens") or 0 for one in usage) if usage else None,
         "output_tokens": sum(one.get("output_tokens") or 0 for one in usage) if usage else None,
         "prompt": resolved(message_text(sample.get("input"))),
@@ -153,5 +157,5 @@ def _row(sample: dict[str, Any]) -> dict[str, Any]:
         "reasoning": resolved("\n".join(thoughts)) or None,
         "target": targets(sample.get("target")),
         "choices": sample.get("choices") or None,
-        **tags(sample.get("metadata")),
+        **item_tags(sample.get("metadata")),
     }

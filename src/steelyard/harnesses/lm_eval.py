@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.formats.content import read_content, stem
-from steelyard.formats.json_text import JsonFile, cell
+from steelyard.formats.json_text import JsonFile, cell_text
 from steelyard.formats.log import Log, is_number
-from steelyard.harnesses.fields import dig, json_beside, message_text, reply_status, tags, targets
+from steelyard.harnesses.fields import get_path, item_tags, json_beside, message_text, reply_status, targets
 from steelyard.records.errors import listing
 from steelyard.records.items import LETTERS
 
@@ -59,10 +59,10 @@ def _samples_of(results: Path) -> list[Path]:
 
 
 def _model(results: dict[str, Any], path: Path) -> str:
-    arguments = dig(results, "config", "model_args")
+    arguments = get_path(results, "config", "model_args")
     if isinstance(arguments, str):
         arguments = dict(pair.partition("=")[::2] for pair in arguments.split(","))
-    named = results.get("model_name") or dig(arguments, "pretrained") or dig(arguments, "model")
+    named = results.get("model_name") or get_path(arguments, "pretrained") or get_path(arguments, "model")
     return str(named or path.resolve().parent.name.replace("__", "/"))
 
 
@@ -72,7 +72,7 @@ def _measure(metric: str, answer_filter: str) -> str:
 
 def _stated(results: dict[str, Any], task: str) -> dict[str, tuple[Any, Any]]:
     """Each measure's mean and standard error."""
-    figures, found = dig(results, "results", task) or {}, {}
+    figures, found = get_path(results, "results", task) or {}, {}
     for name, mean in figures.items():
         metric, comma, answer_filter = name.partition(",")
         if is_number(mean) and not metric.endswith("_stderr") and metric not in ("sample_len", "samples"):
@@ -81,16 +81,16 @@ def _stated(results: dict[str, Any], task: str) -> dict[str, tuple[Any, Any]]:
 
 
 def _lower_is_better(results: dict[str, Any], task: str, measure: str) -> bool | None:
-    return dig(results, "higher_is_better", task, measure.partition(",")[0]) is False or None
+    return get_path(results, "higher_is_better", task, measure.partition(",")[0]) is False or None
 
 
 def _read_results(results: dict[str, Any], path: Path, log: Log) -> None:
     shared = {"model": _model(results, path), "run": stem(path).removeprefix("results").strip("_") or None}
     for task in results["results"]:
-        if not dig(results, "group_subtasks", task):  # a group's figure repeats those of its tasks
+        if not get_path(results, "group_subtasks", task):  # a group's figure repeats those of its tasks
             for measure, (mean, se) in _stated(results, task).items():
                 row = {**shared, "task": task, "lower_is_better": _lower_is_better(results, task, measure)}
-                log.add_summary(row, measure, mean, dig(results, "n-samples", task, "effective"), se)
+                log.add_summary(row, measure, mean, get_path(results, "n-samples", task, "effective"), se)
 
 
 def _read_file(file: JsonFile, results: dict[str, Any], log: Log) -> None:
@@ -106,15 +106,15 @@ def _read_file(file: JsonFile, results: dict[str, Any], log: Log) -> None:
 
 def _read_samples(samples: Iterable[Any], shared: dict[str, Any], results: dict[str, Any], log: Log) -> None:
     task = shared["task"]
-    filters = [one["name"] for one in dig(results, "configs", task, "filter_list") or ()]
+    filters = [one["name"] for one in get_path(results, "configs", task, "filter_list") or ()]
     seen, corpus, own_ids, start = Counter[Any](), set(), {}, len(log.rows)
     for number, sample in enumerate(samples, 1):
         log.at = f"sample {number}"
         # Old versions repeat a document for each filter, in order, without naming the filter.
         turn = seen[sample["doc_id"]]
         seen[sample["doc_id"]] += 1
-        answer_filter = sample.get("filter") or dig(filters, turn) or (f"filter {turn + 1}" if turn else "none")
-        own_ids[sample["doc_id"]] = cell(dig(sample, "doc", "id"))
+        answer_filter = sample.get("filter") or get_path(filters, turn) or (f"filter {turn + 1}" if turn else "none")
+        own_ids[sample["doc_id"]] = cell_text(get_path(sample, "doc", "id"))
         row = shared | _row(sample)
         for metric in sample.get("metrics") or [k for k in sample if k not in _NOT_METRICS and k[-5:] != "_hash"]:
             if isinstance(value := sample.get(metric), int | float | None):
@@ -134,25 +134,25 @@ def _read_samples(samples: Iterable[Any], shared: dict[str, Any], results: dict[
     if rows and results:
         measure = rows[0]["metric"]
         mean = _stated(results, task).get(measure, [None])[0]
-        log.check(mean, dig(results, "n-samples", task, "effective"), task=task, metric=measure)
+        log.check(mean, get_path(results, "n-samples", task, "effective"), task=task, metric=measure)
 
 
 def _row(sample: dict[str, Any]) -> dict[str, Any]:
     arguments = sample.get("arguments") or ()
     requests = [list(one.values()) for one in arguments.values()] if isinstance(arguments, dict) else arguments
-    reply, target = dig(sample, "resps", 0), sample.get("target")
-    reply = dig(reply, 0) if isinstance(reply, list) else reply
+    reply, target = get_path(sample, "resps", 0), sample.get("target")
+    reply = get_path(reply, 0) if isinstance(reply, list) else reply
     if isinstance(target, str) and "\n#### " in target:  # GSM8K's target is the whole worked solution
         target = target.rpartition("\n#### ")[2]
-    row = {"item": sample["doc_id"], "prompt": _prompt(dig(requests, 0, 0)), "target": targets(target)}
+    row = {"item": sample["doc_id"], "prompt": _prompt(get_path(requests, 0, 0)), "target": targets(target)}
     if isinstance(reply, str):
-        answer = message_text(dig(sample, "filtered_resps", 0))
+        answer = message_text(get_path(sample, "filtered_resps", 0))
         status = "unparsed" if answer == "[invalid]" else reply_status(None, reply)
         row |= {"status": status, "answer": answer if answer != reply else None, "output": reply}
     elif 1 < len(requests) <= len(LETTERS):
         with suppress(TypeError, ValueError, LookupError):
             row |= _choice(sample, requests)
-    return row | {"item_hash": sample.get("doc_hash")} | tags({**(sample.get("doc") or {}), "id": None})
+    return row | {"item_hash": sample.get("doc_hash")} | item_tags({**(sample.get("doc") or {}), "id": None})
 
 
 def _choice(sample: dict[str, Any], requests: Any) -> dict[str, Any]:

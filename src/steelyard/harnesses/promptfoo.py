@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.formats.content import Content, read_content, suffix
-from steelyard.formats.json_text import JsonFile, cell
+from steelyard.formats.json_text import JsonFile, cell_text
 from steelyard.formats.log import Log, is_number
 from steelyard.formats.readers import ResultFile
 from steelyard.formats.sheet import ROW
-from steelyard.harnesses.fields import brief, dig, reply_status, tags
+from steelyard.harnesses.fields import get_path, item_tags, reply_status, shorten_error
 from steelyard.records.jsonio import digest
 
 NAME = "promptfoo's output"
@@ -22,7 +22,7 @@ _TARGETS = ("expected", "answer", "target", "reference")
 
 
 def recognises(file: JsonFile) -> bool:
-    first = dig(_summary(file.first), "results", 0) or file.first
+    first = get_path(_summary(file.first), "results", 0) or file.first
     return isinstance(first, dict) and {"success", "prompt"} <= set(first) and isinstance(first.get("provider"), dict)
 
 
@@ -47,24 +47,24 @@ def read(file: JsonFile, log: Log) -> None:
     named = dict.fromkeys(name for result in results for name in result.get("namedScores") or ())
     for number, (result, system) in enumerate(zip(results, systems, strict=True), 1):
         log.at = f"result {number}"
-        variables = result.get("vars") or dig(result, "testCase", "vars") or {}
+        variables = result.get("vars") or get_path(result, "testCase", "vars") or {}
         # Each repeat has its own testIdx, so a test is known by its variables, and then by its assertions.
         item = _item(variables)
         seen = checks.setdefault(item, {})
-        if version := seen.setdefault(digest(dig(result, "testCase", "assert")), len(seen)):
+        if version := seen.setdefault(digest(get_path(result, "testCase", "assert")), len(seen)):
             item += f"-{version + 1}"
         row = {"model": names[system], "item": item, "sample": log.count(system, item)}
         row |= {"run": summary.get("timestamp")} | _reply(result, variables)
         scores = {"pass": float(result["success"]), "score": result.get("score")}
-        scores |= {name: dig(result, "namedScores", name) for name in named if name not in scores}
+        scores |= {name: get_path(result, "namedScores", name) for name in named if name not in scores}
         log.add(row, dict.fromkeys(scores) if row["status"] == "failed" else scores)
     log.at = ""
-    stated = [dig(summary, "stats", name) or 0 for name in ("successes", "failures", "errors")]
+    stated = [get_path(summary, "stats", name) or 0 for name in ("successes", "failures", "errors")]
     passed = sum(bool(result["success"]) for result in results)
     if sum(stated) and (stated[0], sum(stated)) != (passed, len(results)):
         counts = f"{stated[0]:,} passes of {sum(stated):,}, but its rows give {passed:,} of {len(results):,}"
         log.warn("summary_mismatch", f"its summary states {counts}. The rows count.")
-    if unchecked := sum(dig(result, "gradingResult", "reason") == "No assertions" for result in results):
+    if unchecked := sum(get_path(result, "gradingResult", "reason") == "No assertions" for result in results):
         log.warn("no_assertions", f"{unchecked:,} of {len(results):,} results pass only as they have no assertions.")
 
 
@@ -87,7 +87,7 @@ def read_csv(file: ResultFile, log: Log) -> None:
             row |= {"target": _target(variables, None)}
             row |= {"status": "failed" if failed else "ok", "output": None if failed else output or ""}
             scores = {"pass": float(verdict == "PASS")} | ({} if joined else {"score": float(score or "nan")})
-            log.add(row | tags(variables), dict.fromkeys(scores) if failed else scores)
+            log.add(row | item_tags(variables), dict.fromkeys(scores) if failed else scores)
     if any(row["status"] == "failed" for row in log.rows):
         log.warn(
             "errors_unexplained", "ERROR may be a failed call or an empty reply; the JSON output tells them apart."
@@ -101,7 +101,7 @@ def _summary(document: dict[str, Any]) -> dict[str, Any]:
 
 def _system(result: dict[str, Any]) -> tuple[str, str, Any]:
     provider, prompt = result["provider"], result["prompt"]
-    wording = dig(prompt, "label") or dig(prompt, "display") or ""
+    wording = get_path(prompt, "label") or get_path(prompt, "display") or ""
     return provider.get("label") or provider["id"], wording, result.get("promptIdx")
 
 
@@ -118,34 +118,36 @@ def _names(systems: list[tuple[str, str, Any]]) -> dict[tuple[str, str, Any], st
 
 
 def _item(variables: dict[str, Any]) -> str:
-    own = {name: cell(value) for name, value in variables.items() if not name.startswith("__") and name != "sessionId"}
+    own = {
+        name: cell_text(value) for name, value in variables.items() if not name.startswith("__") and name != "sessionId"
+    }
     return digest(own).hex()[:12]
 
 
 def _target(variables: dict[str, Any], assertions: Any) -> Any:
     for assertion in assertions or ():
-        if dig(assertion, "type") in ("equals", "contains", "icontains"):
-            text = cell(assertion.get("value")) or ""
-            return re.sub(r"\{\{\s*(\w+)\s*\}\}", lambda found: cell(variables.get(found[1])) or "", text) or None
+        if get_path(assertion, "type") in ("equals", "contains", "icontains"):
+            text = cell_text(assertion.get("value")) or ""
+            return re.sub(r"\{\{\s*(\w+)\s*\}\}", lambda found: cell_text(variables.get(found[1])) or "", text) or None
     return next((variables[name] for name in _TARGETS if name in variables), None)
 
 
 def _reply(result: dict[str, Any], variables: dict[str, Any]) -> dict[str, Any]:
-    output, error = cell(dig(result, "response", "output")), result.get("error")
+    output, error = cell_text(get_path(result, "response", "output")), result.get("error")
     # `error` also explains a wrong answer. Old versions have no failureReason, but never grade a failed call.
     ungraded = bool(error) and not result.get("gradingResult") and error != "No output" and output is None
     failed = result.get("failureReason") == _ERROR or ungraded
     latency = result.get("latencyMs")
     return {
-        "status": "failed" if failed else reply_status(dig(result, "response", "finishReason"), output or ""),
-        "reason": brief(error),
+        "status": "failed" if failed else reply_status(get_path(result, "response", "finishReason"), output or ""),
+        "reason": shorten_error(error),
         "cost": result.get("cost") or None,
-        "latency": latency / 1000 if is_number(latency) and not dig(result, "response", "cached") else None,
-        "input_tokens": dig(result, "response", "tokenUsage", "prompt"),
-        "output_tokens": dig(result, "response", "tokenUsage", "completion"),
-        "prompt": dig(result, "prompt", "raw"),
+        "latency": latency / 1000 if is_number(latency) and not get_path(result, "response", "cached") else None,
+        "input_tokens": get_path(result, "response", "tokenUsage", "prompt"),
+        "output_tokens": get_path(result, "response", "tokenUsage", "completion"),
+        "prompt": get_path(result, "prompt", "raw"),
         "output": None if failed else output or "",
-        "target": _target(variables, dig(result, "testCase", "assert")),
-        **tags(dig(result, "testCase", "metadata")),
-        **tags(variables),
+        "target": _target(variables, get_path(result, "testCase", "assert")),
+        **item_tags(get_path(result, "testCase", "metadata")),
+        **item_tags(variables),
     }

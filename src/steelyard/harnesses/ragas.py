@@ -1,13 +1,13 @@
 """Ragas's results: one system's rows, with a column for each metric."""
 
-from steelyard.formats.evidence import holds_numbers, kind_of, value_columns
 from steelyard.formats.headers import named
+from steelyard.formats.inference import holds_numbers, kind_of, value_columns
 from steelyard.formats.log import Log
 from steelyard.formats.numbers import read_numbers
 from steelyard.formats.readers import ResultFile
-from steelyard.formats.totals import drop_foot
+from steelyard.formats.totals import drop_footer
 from steelyard.formats.vocabulary import names_a_score
-from steelyard.harnesses.fields import tags
+from steelyard.harnesses.fields import item_tags
 
 # The fields of version 0.2 and later, and of the earlier ones.
 _PROMPTS, _OUTPUTS, _TARGETS = ("user_input", "question"), ("response", "answer"), ("reference", "ground_truth")
@@ -25,13 +25,13 @@ def recognises(file: ResultFile) -> bool:
 
 def read(file: ResultFile, log: Log) -> None:
     sheet = file.sheets[0].copy()
-    drop_foot(sheet, results=True)
+    drop_footer(sheet, results=True)
     metrics = {name: read_numbers(sheet, name, file.options.decimal_mark) for name in _metrics(file)}
     for index, row in enumerate(sheet.frame.iter_rows(named=True)):
         prompt, output, target = (
             next(filter(None, map(row.get, names)), None) for names in (_PROMPTS, _OUTPUTS, _TARGETS)
         )
-        reply = tags(
+        reply = item_tags(
             {name: row[name] for name in sheet.columns if name not in (*_PROMPTS, *_OUTPUTS, *_TARGETS, *metrics)}
         )
         reply |= {"model": file.model, "prompt": prompt or f"row {index + 1}", "output": output, "target": target}

@@ -15,7 +15,7 @@ def adjusted_means(scores: Floats, weights: Floats) -> Floats:
     for group in np.unique(groups):
         members = groups == group
         if (seen := ~np.isnan(rows := scores[members]).all(axis=0)).any():
-            adjusted[members] = _fitted(rows if seen.all() else rows[:, seen], weights[seen])
+            adjusted[members] = _fit_model_effects(rows if seen.all() else rows[:, seen], weights[seen])
     return adjusted
 
 
@@ -31,7 +31,7 @@ def linked_groups(scores: Floats) -> Codes:
     return labels
 
 
-def _fitted(scores: Floats, weights: Floats) -> Floats:
+def _fit_model_effects(scores: Floats, weights: Floats) -> Floats:
     present = (~np.isnan(scores)).astype(float)
     filled, takers = np.nan_to_num(scores), present.sum(axis=0)
     item_means = filled.sum(axis=0) / takers

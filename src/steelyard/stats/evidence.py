@@ -1,4 +1,4 @@
-"""Turn step-by-step ratings into a calibrated chance that the outcome is right."""
+"""Logistic regression with cross-fitting, which turns ratings into calibrated probabilities."""
 
 import numpy as np
 from scipy import special

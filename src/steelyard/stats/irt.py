@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from steelyard.stats.means import Floats
 
 _SLOPE_PRECISION, _DIFFICULTY_PRECISION = 1 / 0.5**2, 1 / 2.0**2
-_MOST_STEPS, _TOLERANCE = 200, 2e-3
+_MAX_STEPS, _TOLERANCE = 200, 2e-3
 
 
 @dataclass(frozen=True)
@@ -32,17 +32,17 @@ def fit_irt(scores: Floats) -> ItemResponse:
     """
     present = ~np.isnan(scores)
     mask, observed = (None if present.all() else present), np.nan_to_num(scores)
-    ability = _standard(_logit(observed.sum(axis=1), present.sum(axis=1)))
+    ability = _standardise(_logit(observed.sum(axis=1), present.sum(axis=1)))
     difficulty = -_logit(observed.sum(axis=0), present.sum(axis=0))
     log_slope = np.zeros(scores.shape[1])
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         slope = np.exp(log_slope)
         residual, weight = _residuals(observed, mask, _chances(ability, slope, difficulty))
         slope_step, difficulty_step = _item_steps(residual, weight, ability, log_slope, difficulty)
         log_slope, difficulty = log_slope + slope_step, difficulty + difficulty_step
         slope = np.exp(log_slope)
         residual, weight = _residuals(observed, mask, _chances(ability, slope, difficulty))
-        moved = _standard(ability + np.clip((residual @ slope - ability) / (weight @ slope**2 + 1), -1, 1))
+        moved = _standardise(ability + np.clip((residual @ slope - ability) / (weight @ slope**2 + 1), -1, 1))
         change = max(float(np.abs(step).max()) for step in (moved - ability, slope_step, difficulty_step))
         ability = moved
         if change < _TOLERANCE:
@@ -87,5 +87,5 @@ def _logit(right: Floats, count: Floats) -> Floats:
     return np.asarray(np.log((right + 0.5) / (count - right + 0.5)))
 
 
-def _standard(values: Floats) -> Floats:
+def _standardise(values: Floats) -> Floats:
     return np.asarray((values - values.mean()) / max(float(values.std()), 1e-6))

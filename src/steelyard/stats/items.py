@@ -50,7 +50,7 @@ def reliability(scores: Floats) -> float:
     return max(1 - float(error / means.var()), 0.0)
 
 
-def twins(scores: Floats, chances: Floats) -> list[Codes]:
+def find_duplicate_items(scores: Floats, chances: Floats) -> list[Codes]:
     """Groups of items with the very same scores, where the fitted `chances` make that too unlikely to be luck."""
     chances = np.clip(chances, 1e-9, 1 - 1e-9)
     surprise = -np.nansum(scores * np.log(chances) + (1 - scores) * np.log1p(-chances), axis=0)

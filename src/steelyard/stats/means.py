@@ -15,7 +15,7 @@ Bounds: TypeAlias = tuple[float, float]
 _UNBOUNDED_SKEW = 1.5
 _TINY = np.finfo(float).tiny
 # Above this skewness of the mean itself, one tail of a t interval misses about twice as often as the other.
-_MOST_SKEWNESS = 0.1
+_MAX_SKEWNESS = 0.1
 _FALSE_ALARMS = 0.04
 
 
@@ -38,8 +38,8 @@ class Design:
 class Spread:
     """A mean and its sampling variance, which is NaN where there is only one unit.
 
-    `effective_items` is the number of items if all weighed as much as the heaviest, which is where an extreme could
-    hide best. `third_moment` is that of the mean, as the variance is: positive if the scores have a long upper tail.
+    `effective_items` is 1 over the largest item weight, and bounds the effect of an unseen extreme. `third_moment` is
+    the third central moment of the mean: positive if the scores have a long upper tail.
     """
 
     mean: float
@@ -102,7 +102,7 @@ class Side:
         return cls(estimate.variance, slope, estimate.df, estimate.effective_items, room)
 
     def reach(self, alpha: float) -> Any:
-        """The distance to this end of a two-sided interval."""
+        """The distance from the estimate to this end of a two-sided interval."""
         critical = t_quantile(alpha, self.df) ** 2
         shift = critical * self.slope / 2
         seen = shift + np.sqrt(shift**2 + critical * self.variance)
@@ -224,7 +224,7 @@ def heavy_tailed(scores: Floats) -> NDArray[np.bool_]:
         skewness = np.abs(np.einsum("ij,ij->i", squares, centred)) / squares.sum(axis=1) ** 1.5
         chance = z_quantile(_FALSE_ALARMS / len(scores)) * np.sqrt(6 * (n - 2) / ((n + 1) * (n + 3) * n))
     varies = np.fmax.reduce(scores, axis=1) > np.fmin.reduce(scores, axis=1)
-    return np.asarray(varies & (n > 3) & (skewness > np.maximum(chance, _MOST_SKEWNESS)))
+    return np.asarray(varies & (n > 3) & (skewness > np.maximum(chance, _MAX_SKEWNESS)))
 
 
 def typical_distance(scores: Floats, end: float) -> Floats:

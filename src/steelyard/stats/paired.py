@@ -84,8 +84,8 @@ def paired_differences(
         return _score_tests(moments, a, b, scores, bounds, alpha)
 
 
-def collapse_sizes(scores: Floats, a: Codes | int, b: Codes | int, bounds: Bounds) -> tuple[Floats, Floats]:
-    """How far an unseen item lowers a minus b, or raises it, if one of the two scores at an end of the scale there."""
+def unseen_item_shifts(scores: Floats, a: Codes | int, b: Codes | int, bounds: Bounds) -> tuple[Floats, Floats]:
+    """How far one unseen item could lower a minus b, or raise it, if either model scored an extreme there."""
     fall, rise = (typical_distance(scores, end) for end in bounds)
     return np.maximum(fall[a], rise[b]), np.maximum(rise[a], fall[b])
 
@@ -206,7 +206,7 @@ def _score_tests(
 ) -> Differences:
     diff, se = moments.diff, np.sqrt(moments.variance)
     if bounds:
-        room_below, room_above = collapse_sizes(scores, a, b, bounds)
+        room_below, room_above = unseen_item_shifts(scores, a, b, bounds)
     else:
         # All that is known of an unseen item is that it may show no difference.
         room_below = room_above = np.where(moments.differing > 0, np.abs(diff), np.nan)

@@ -10,9 +10,9 @@ from scipy import special
 from steelyard.stats.means import Codes, Floats, effective_count, t_quantile, unseen_share, z_quantile
 from steelyard.stats.paired import Differences
 
-MOST_ITEMS = 10**12
+MAX_ITEMS = 10**12
 # Beyond this many disagreements the exact test and the normal one agree to three places.
-_MOST_EXACT = 10**6
+_MAX_EXACT = 10**6
 # A sample understates its excess kurtosis. The factors were set on exponential, t, lognormal and collapsing scores.
 _BOUNDED_TAILS, _UNBOUNDED_TAILS = 2, 5
 
@@ -48,7 +48,7 @@ def power_at(noise: Noise, items: float, gap: float, alpha: float) -> float:
     if units < 2 or 2.0 ** (1 - (items if variance > 0 else df + 1)) > alpha:
         return 0.0  # the test never claims more than agreeing signs can show
     differing = min((variance + gap**2) / noise.grain**2, 1) if noise.grain else 1
-    enough_signs = 1 - float(_at_most(np.ceil(-np.log2([alpha])), int(items), differing)[0])
+    enough_signs = 1 - float(_binomial_cdf(np.ceil(-np.log2([alpha])), int(items), differing)[0])
     shift = gap * math.sqrt(items / variance) if variance > 0 else math.inf
     critical = float(t_quantile(alpha, df))
     missed = float(special.nctdtr(df, shift, critical)) if shift < 1e4 and df < 1e6 else math.nan
@@ -63,30 +63,30 @@ def power_at(noise: Noise, items: float, gap: float, alpha: float) -> float:
 def mcnemar_power(items: int, disagreement: float, gap: float, alpha: float) -> float:
     """The exact test's power, summed over the number of items on which the two models disagree."""
     expected = items * disagreement
-    if expected > _MOST_EXACT and disagreement > gap**2:
+    if expected > _MAX_EXACT and disagreement > gap**2:
         reach = z_quantile(alpha) * math.sqrt(expected)
         return float(special.ndtr((items * gap - reach) / math.sqrt(items * (disagreement - gap**2))))
     span = 6 * math.sqrt(expected * (1 - disagreement)) + 6
     counts = np.arange(max(int(expected - span), 0), min(int(expected + span), items) + 1, dtype=float)
-    chances = np.diff(_at_most(np.append(counts[0] - 1, counts), items, disagreement))
+    chances = np.diff(_binomial_cdf(np.append(counts[0] - 1, counts), items, disagreement))
     most_losses = np.floor((counts - 1 - z_quantile(alpha) * np.sqrt(counts)) / 2)
-    while (room := 2 * _at_most(most_losses + 1, counts, 0.5) <= alpha).any():
+    while (room := 2 * _binomial_cdf(most_losses + 1, counts, 0.5) <= alpha).any():
         most_losses += room
-    while (over := 2 * _at_most(most_losses, counts, 0.5) > alpha).any():
+    while (over := 2 * _binomial_cdf(most_losses, counts, 0.5) > alpha).any():
         most_losses -= over
-    return float(chances @ _at_most(most_losses, counts, (disagreement - gap) / (2 * disagreement)))
+    return float(chances @ _binomial_cdf(most_losses, counts, (disagreement - gap) / (2 * disagreement)))
 
 
-def items_for(noise: Noise, gap: float, alpha: float, power: float) -> int | None:
-    """The fewest items, in whole clusters, that reach this power. None if that is over `MOST_ITEMS`."""
+def items_needed_for(noise: Noise, gap: float, alpha: float, power: float) -> int | None:
+    """The fewest items, in whole clusters, that reach this power. None if that is over `MAX_ITEMS`."""
     size = noise.cluster_size
     normal = float(z_quantile(alpha) + special.ndtri(power)) ** 2 * noise.variance / gap / gap
-    if normal > MOST_ITEMS:
+    if normal > MAX_ITEMS:
         return None
     low, high = 0, max(math.ceil(normal / size), 2)
     while power_at(noise, high * size, gap, alpha) < power:
         low, high = high, 2 * high
-        if low * size > MOST_ITEMS:
+        if low * size > MAX_ITEMS:
             return None
     while high - low > 1:
         middle = (low + high) // 2
@@ -108,7 +108,7 @@ def smallest_gap(
     def enough(gap: float) -> bool:
         return power_at(at(gap), items, gap, alpha) >= power
 
-    return _least(enough, largest * 1e-10, largest) if largest > 0 and enough(largest) else None
+    return _bisect(enough, largest * 1e-10, largest) if largest > 0 and enough(largest) else None
 
 
 def items_to_settle(pairs: Differences, *, alpha: float) -> Floats:
@@ -146,13 +146,13 @@ def variance_df(differences: Floats, clusters: Codes | None, noise: Noise) -> fl
     return max(1 / (1 / max(units - 1, 1) + tails * excess / (2 * units)), 1)
 
 
-def assured(noise: Noise, df: float | None, alpha: float, power: float) -> Noise:
+def inflate_variance(noise: Noise, df: float | None, alpha: float, power: float) -> Noise:
     """The noise to plan on, so that the power is reached on average over pilots whose variance has this `df`.
 
     A pilot that understates the variance loses more power than one that overstates it gains. The mean power is a
     noncentral t probability.
     """
-    if df is None or df > _MOST_EXACT:
+    if df is None or df > _MAX_EXACT:
         return noise
     critical = z_quantile(alpha)
     factor = float(special.nctdtrit(df, critical, power) / (critical + special.ndtri(power))) ** 2
@@ -165,13 +165,13 @@ def binary_variance(first: float, second: float, correlation: float) -> float:
     return a + b - 2 * correlation * math.sqrt(a * b)
 
 
-def _least(enough: Callable[[float], bool], low: float, high: float) -> float:
+def _bisect(enough: Callable[[float], bool], low: float, high: float) -> float:
     for _ in range(20):
         middle = math.sqrt(low * high)
         low, high = (low, middle) if enough(middle) else (middle, high)
     return high
 
 
-def _at_most(k: Floats, n: Floats | int, p: float) -> Floats:
+def _binomial_cdf(k: Floats, n: Floats | int, p: float) -> Floats:
     inside = special.betainc(np.maximum(n - k, 1), np.maximum(k + 1, 1), 1 - p)
     return np.where(k < 0, 0.0, np.where(k >= n, 1.0, inside))

@@ -1,4 +1,4 @@
-"""Prediction-powered means: a few true labels, sharpened by a cheap guess at many more items."""
+"""Prediction-powered inference (PPI): a mean from a few true labels and a cheap guess at many more items."""
 
 from dataclasses import dataclass, replace
 

@@ -9,7 +9,7 @@ from steelyard.stats.means import Codes, Floats
 
 # A warning that is seldom false is one that gets read.
 FALSE_ALARMS = 0.002
-_FEWEST_FOR_NORMAL = 30
+_MIN_FOR_NORMAL = 30
 
 
 def picked_unfairly(
@@ -30,7 +30,7 @@ def picked_unfairly(
     if clusters is not None:
         variance = max(variance, float(np.sum(np.bincount(clusters[present], parts) ** 2)))
     p = math.erfc(abs(parts.sum()) / math.sqrt(2 * variance))
-    if fewer < _FEWEST_FOR_NORMAL:
+    if fewer < _MIN_FOR_NORMAL:
         # Bernstein's bound, which also holds without replacement.
         gap = abs(centred[picked].sum()) / fewer
         p = max(p, 2 * math.exp(-fewer * gap**2 / (2 * signal.var() + 2 * np.abs(centred).max() * gap / 3)))

@@ -9,7 +9,7 @@ from steelyard.stats.items import row_means
 from steelyard.stats.means import Codes, Floats
 
 AGREEMENT = 0.8
-_MOST_PAIRS, _DRAWS, _FOLDS = 10_000, 200, 5
+_MAX_PAIRS, _DRAWS, _FOLDS = 10_000, 200, 5
 
 
 @dataclass(frozen=True)
@@ -84,11 +84,11 @@ def check_choice(scores: Floats, size: int, rng: np.random.Generator) -> HeldOut
 
 
 def _some_pairs(count: int, rng: np.random.Generator) -> tuple[Codes, Codes]:
-    if count * (count - 1) // 2 <= _MOST_PAIRS:
+    if count * (count - 1) // 2 <= _MAX_PAIRS:
         a, b = np.triu_indices(count, 1)
         return a, b
-    a = rng.integers(count, size=_MOST_PAIRS)
-    return a, (a + rng.integers(1, count, size=_MOST_PAIRS)) % count
+    a = rng.integers(count, size=_MAX_PAIRS)
+    return a, (a + rng.integers(1, count, size=_MAX_PAIRS)) % count
 
 
 def _random_subsets(total: int, size: int, rng: np.random.Generator) -> Codes:

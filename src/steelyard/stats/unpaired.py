@@ -11,7 +11,7 @@ from steelyard.stats.paired import Differences
 
 
 @dataclass(frozen=True)
-class Means:
+class UnpairedMeans:
     """One mean for each model. `n` is the effective number of items; NaN marks what is unknown."""
 
     mean: Floats
@@ -25,7 +25,7 @@ class Means:
         return np.asarray(np.isfinite(self.n) & (self.bounds is not None))
 
 
-def unpaired_intervals(means: Means, alpha: float) -> tuple[Floats, Floats, Floats]:
+def unpaired_intervals(means: UnpairedMeans, alpha: float) -> tuple[Floats, Floats, Floats]:
     """Each mean's low end, high end and standard error.
 
     With a count and a scale it is Wilson's interval. That takes every item to score at one end of the scale,
@@ -44,7 +44,7 @@ def unpaired_intervals(means: Means, alpha: float) -> tuple[Floats, Floats, Floa
     return np.minimum(low, means.mean), np.maximum(high, means.mean), se
 
 
-def unpaired_differences(means: Means, alpha: float) -> Differences:
+def unpaired_differences(means: UnpairedMeans, alpha: float) -> Differences:
     """Every pair, as if scored on independent items: Newcombe's (1998) hybrid interval and a pooled z test."""
     low, high, se = unpaired_intervals(means, alpha)
     mean, n = means.mean, means.n

@@ -10,7 +10,7 @@ from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.jsonio import dumps
 from steelyard.store.database import Store
-from steelyard.store.episodes import EPISODE_ROWS, restore
+from steelyard.store.episodes import EPISODE_ROWS, restore_episode
 from steelyard.store.parts import REFERENCE
 from steelyard.store.runs import RunRecord
 
@@ -25,6 +25,7 @@ OUTCOMES = {
     "refused": "s.status = 'refused'",
     "missing": "s.score IS NULL",
 }
+ModelInRun = tuple[RunRecord, str]
 _ITEM_COLUMNS = ("item", "task", "cluster", "variant")
 # SQLite joins in the order written after CROSS JOIN, so the walk follows the items and can stop early.
 _REPLIES = """items i CROSS JOIN episodes e ON e.run = ? AND e.model IN (SELECT value FROM json_each(?))
@@ -32,7 +33,7 @@ _REPLIES = """items i CROSS JOIN episodes e ON e.run = ? AND e.model IN (SELECT 
 
 
 @dataclass(frozen=True)
-class Metric:
+class StoredMetric:
     """A metric of a run. One that declares no scale is read on 0 to 1, and is neither right nor wrong beyond."""
 
     name: str
@@ -41,7 +42,7 @@ class Metric:
     is_mean: bool = True
 
     @classmethod
-    def of(cls, run: RunRecord, name: str) -> "Metric":
+    def of(cls, run: RunRecord, name: str) -> "StoredMetric":
         owners = (about for owner, about in run.metrics.items() if name.startswith(f"{owner}."))
         about = run.metrics.get(name) or next(owners, {})
         bounds = about.get("bounds")
@@ -65,7 +66,7 @@ class Metric:
 class Search:
     """Items with a reply of `model` (or any) that has the `outcome` and holds the `text`, where `column` is `value`."""
 
-    metric: Metric
+    metric: StoredMetric
     model: str = ""
     outcome: str = ""
     text: str = ""
@@ -74,7 +75,7 @@ class Search:
 
 
 @dataclass(frozen=True)
-class Mark:
+class ReplyScore:
     """How one reply was scored."""
 
     reply: int
@@ -87,8 +88,8 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class Found:
-    """For each item found, a position and a reply. `rest` is where to go on, or None at the end."""
+class SearchPage:
+    """Each hit is an item's position and a reply's id. `rest` is where the next search starts, or None."""
 
     hits: list[tuple[int, int]]
     rest: int | None
@@ -130,7 +131,9 @@ def distinct_items(store: Store, run: RunRecord) -> int:
     return int(store.query(sql.format("item, task"), (run.item_set,))[0][0])
 
 
-def find(store: Store, run: RunRecord, search: Search, start: int, most: int, *, backwards: bool = False) -> Found:
+def find_items(
+    store: Store, run: RunRecord, search: Search, start: int, most: int, *, backwards: bool = False
+) -> SearchPage:
     """Up to `most` matching items, from the position `start` on."""
     models = [search.model] if search.model else list(run.models)
     conditions, values = _conditions(store, run, search)
@@ -145,9 +148,9 @@ def find(store: Store, run: RunRecord, search: Search, start: int, most: int, *,
     return _page(store.query(sql, given), most, low - 1 if backwards else high + 1, run)
 
 
-def disagreements(
-    store: Store, a: tuple[RunRecord, str], b: tuple[RunRecord, str], metric: Metric, winner: str, start: int, most: int
-) -> Found:
+def find_disagreements(
+    store: Store, a: ModelInRun, b: ModelInRun, metric: StoredMetric, winner: str, start: int, most: int
+) -> SearchPage:
     """Items on which two models' mean scores differ, as positions in a's run and in b's. `winner` is a, b or blank."""
     mean = """(SELECT avg(s.score) FROM episodes e JOIN scores s ON s.episode = e.id AND s.metric = ?
                WHERE e.run = ? AND e.model = ? AND e.position = {}.position)"""
@@ -161,11 +164,13 @@ def disagreements(
     return _page(store.query(sql, (b[0].item_set, a[0].item_set, start, end, *sides, most + 1)), most, end, a[0])
 
 
-def marks(store: Store, run: RunRecord, models: Sequence[str], metric: Metric, positions: Sequence[int]) -> list[Mark]:
+def read_scores_at(
+    store: Store, run: RunRecord, models: Sequence[str], metric: StoredMetric, positions: Sequence[int]
+) -> list[ReplyScore]:
     sql = f"""SELECT e.id, e.position, e.model, e.sample, s.score, s.status, s.answer FROM {_REPLIES}
               WHERE i.item_set = ? AND i.position IN (SELECT value FROM json_each(?)) ORDER BY e.model, e.sample"""
     given = (run.id, json.dumps(list(models)), metric.name, run.item_set, json.dumps(list(positions)))
-    return [Mark(*row) for row in store.query(sql, given)]
+    return [ReplyScore(*row) for row in store.query(sql, given)]
 
 
 def read_reply(store: Store, reply: int) -> StoredReply:
@@ -179,13 +184,13 @@ def read_reply(store: Store, reply: int) -> StoredReply:
         metric: {"extra": json.loads(extra or "{}"), **dict(zip(scored, row, strict=True))}
         for metric, extra, *row in store.query(sql, (reply,))
     }
-    episode = restore(store, *stored[4:])
+    episode = restore_episode(store, *stored[4:])
     return StoredReply(reply, run, position, episode, dict(zip(spent, stored[:4], strict=True)), scores)
 
 
-def _page(rows: list[Any], most: int, beyond: int, run: RunRecord) -> Found:
+def _page(rows: list[Any], most: int, beyond: int, run: RunRecord) -> SearchPage:
     rest = rows[most][0] if len(rows) > most else beyond
-    return Found(rows[:most], rest if 0 <= rest < run.items else None)
+    return SearchPage(rows[:most], rest if 0 <= rest < run.items else None)
 
 
 def _conditions(store: Store, run: RunRecord, search: Search) -> tuple[str, list[str]]:
@@ -202,7 +207,7 @@ def _conditions(store: Store, run: RunRecord, search: Search) -> tuple[str, list
         low, high = search.metric.scale
         conditions.append(OUTCOMES[search.outcome].format(low=low, high=high, best=search.metric.best))
     if search.text:
-        store.connection.create_function("says", 2, partial(_says, store), deterministic=True)
+        store.connection.create_function("says", 2, partial(_transcript_contains, store), deterministic=True)
         # LIKE is a quick first sieve on the stored JSON, but it folds the case of ASCII letters only.
         sieve = _pattern(dumps(search.text).decode()[1:-1]) if search.text.isascii() else "%"
         fields = " OR ".join(f"{field} LIKE ? ESCAPE '|'" for field in ("i.item", "s.answer", "s.reason"))
@@ -216,7 +221,7 @@ def _pattern(text: str) -> str:
     return "%" + text.replace("|", "||").replace("%", "|%").replace("_", "|_") + "%"
 
 
-def _says(store: Store, transcript: str, wanted: str) -> bool:
+def _transcript_contains(store: Store, transcript: str, wanted: str) -> bool:
     """Whether the text is in what was said, and not just in the keys or the pictures around it."""
     for message in store.unpack(transcript)["messages"]:
         calls = (f"{call['name']} {call['arguments']}" for call in message.get("tool_calls", ()))

@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.records.errors import InputError
-from steelyard.store.browsing import Metric
+from steelyard.store.browsing import StoredMetric
 from steelyard.store.database import Store, is_store
-from steelyard.store.judgements import add_judgements, judgements_under, remove_judgement
+from steelyard.store.judgements import add_judgements, read_by_prefix, remove_judgement
 
 # The columns that say which reply a rating is about.
 IDENTITY = ("run", "task", "item", "variant", "sample", "model")
 
 
-def correct(folder: Path, reply: dict[str, Any], metric: Metric, rater: str, rating: float, **details: Any) -> None:
+def save_correction(
+    folder: Path, reply: dict[str, Any], metric: StoredMetric, rater: str, rating: float, **details: Any
+) -> None:
     """Store a rating, in place of the same rater's earlier one. `reply` has the columns of IDENTITY."""
     low, high = metric.bounds or (-math.inf, math.inf)
     if not math.isfinite(rating) or not low <= rating <= high:
@@ -26,22 +28,22 @@ def correct(folder: Path, reply: dict[str, Any], metric: Metric, rater: str, rat
         add_judgements(store, "ratings", {_key(reply, metric, rater): kept}, replace=True)
 
 
-def withdraw(folder: Path, reply: dict[str, Any], metric: Metric, rater: str) -> None:
+def remove_correction(folder: Path, reply: dict[str, Any], metric: StoredMetric, rater: str) -> None:
     if is_store(folder):
         with Store(folder, writable=True) as store:
             remove_judgement(store, "ratings", _key(reply, metric, rater))
 
 
-def corrections(folder: Path, reply: dict[str, Any]) -> list[dict[str, Any]]:
+def read_corrections(folder: Path, reply: dict[str, Any]) -> list[dict[str, Any]]:
     if not is_store(folder):
         return []
     with Store(folder) as store:
-        return judgements_under(store, "ratings", _prefix(reply))
+        return read_by_prefix(store, "ratings", _prefix(reply))
 
 
 def _prefix(reply: dict[str, Any]) -> str:
     return "correction" + json.dumps([None if reply[name] is None else str(reply[name]) for name in IDENTITY])
 
 
-def _key(reply: dict[str, Any], metric: Metric, rater: str) -> str:
+def _key(reply: dict[str, Any], metric: StoredMetric, rater: str) -> str:
     return _prefix(reply) + json.dumps([metric.name, rater])

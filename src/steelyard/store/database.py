@@ -19,7 +19,7 @@ if sys.platform != "win32":
 
 FILE_NAME = "store.db"
 BUSY_SECONDS = 60
-_AS_IT_LIES = "ro&immutable=1"
+_IMMUTABLE = "ro&immutable=1"
 
 
 def is_store(path: Path) -> bool:
@@ -93,20 +93,20 @@ class Store:
                 if self.connection.in_transaction:
                     self.connection.execute("ROLLBACK")
 
-    def _at_rest(self) -> bool:
+    def _is_checkpointed(self) -> bool:
         """Whether the file alone is the whole store, so that it can be read without making the log's side files."""
         return not (self.folder / f"{FILE_NAME}-wal").exists()
 
     def _connect(self, mode: str) -> sqlite3.Connection:
-        if mode == "ro" and self._at_rest() and not os.access(self.folder, os.W_OK):
-            mode = _AS_IT_LIES
+        if mode == "ro" and self._is_checkpointed() and not os.access(self.folder, os.W_OK):
+            mode = _IMMUTABLE
         address = f"{(self.folder / FILE_NAME).resolve().as_uri()}?mode={mode}"
         return sqlite3.connect(address, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
 
     def _version_on_disk(self) -> int:
         if not is_store(self.folder):
             return 0
-        with closing(self._connect(_AS_IT_LIES if self._at_rest() else "ro")) as connection:
+        with closing(self._connect(_IMMUTABLE if self._is_checkpointed() else "ro")) as connection:
             version, owner, tables = connection.execute(
                 "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
             ).fetchone()

@@ -1,4 +1,4 @@
-"""What decides, beside the request, which stored replies are a model's own."""
+"""The parts of a cache key that the store keeps: `--fresh` generations, name slots and file versions."""
 
 from collections.abc import Mapping
 
@@ -21,7 +21,7 @@ def start_generation(store: Store, scope: bytes) -> int:
 
 
 def read_slots(store: Store, identity: bytes) -> dict[str, int]:
-    """Which set of a model's draws each of its names has, in the order in which they were first used."""
+    """Each name for one model gets its own set of cached replies. This gives their numbers, oldest name first."""
     return dict(store.query("SELECT name, slot FROM slots WHERE identity = ? ORDER BY rowid", (identity,)))
 
 
@@ -31,7 +31,7 @@ def save_slot(store: Store, identity: bytes, name: str, slot: int) -> None:
 
 
 def read_versions(store: Store, model: bytes) -> dict[str, list[tuple[str, str]]]:
-    """Each version of a function's replies, with the paths and hashes of the files that it rests on."""
+    """Each cached version of a Python model, with the paths and hashes of the files that it depends on."""
     versions: dict[str, list[tuple[str, str]]] = {}
     for version, *file in store.query("SELECT version, path, hash FROM files WHERE model = ? ORDER BY rowid", (model,)):
         versions.setdefault(version, []).append((file[0], file[1]))

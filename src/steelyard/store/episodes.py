@@ -10,13 +10,13 @@ from steelyard.records.messages import Message, Reply
 from steelyard.store.database import Store
 from steelyard.store.parts import Packer
 
-# The columns that `restore` takes, and the tables that they come from.
+# The columns that `restore_episode` takes, and the tables that they come from.
 EPISODE_ROWS = """i.record, e.model, e.sample, e.transcript FROM episodes e JOIN runs r ON r.id = e.run
                   JOIN items i ON i.item_set = r.item_set AND i.position = e.position"""
 _OPTIONAL = ("settings", "state", "extra", "branch", "error")
 
 
-def transcript(episode: Episode, packer: Packer) -> str:
+def pack_transcript(episode: Episode, packer: Packer) -> str:
     record: dict[str, Any] = {
         "messages": [message.to_dict() for message in episode.messages],
         "replies": [reply.to_dict() for reply in episode.replies],
@@ -36,7 +36,7 @@ def episode_totals(episode: Episode) -> Sequence[float | None]:
     return parts[0] if len(parts) == 1 else [None if None in each else sum(each) for each in zip(*parts, strict=True)]
 
 
-def restore(store: Store, item_record: str, model: str, sample: int, stored: str) -> Episode:
+def restore_episode(store: Store, item_record: str, model: str, sample: int, stored: str) -> Episode:
     """An episode from its row and its item's."""
     record = store.unpack(stored)
     return Episode(
@@ -54,4 +54,4 @@ def read_episodes(store: Store, run: int, model: str) -> Iterator[tuple[int, Epi
     sql = f"SELECT e.position, {EPISODE_ROWS} WHERE e.run = ? AND e.model = ? ORDER BY e.position, e.sample"
     for rows in store.batches(sql, (run, model), size=100):
         for position, *row in rows:
-            yield position, restore(store, *row)
+            yield position, restore_episode(store, *row)

@@ -28,7 +28,7 @@ def remove_judgement(store: Store, kind: Kind, key: str) -> None:
         db.execute("DELETE FROM judgements WHERE kind = ? AND key = ?", (kind, key))
 
 
-def judgements_under(store: Store, kind: Kind, prefix: str) -> list[dict[str, Any]]:
+def read_by_prefix(store: Store, kind: Kind, prefix: str) -> list[dict[str, Any]]:
     """The rows whose keys start with `prefix`, found without reading the others."""
     sql = "SELECT record FROM judgements WHERE kind = ? AND key >= ? AND key < ? ORDER BY key"
     return [json.loads(record) for (record,) in store.query(sql, (kind, prefix, prefix + "\U0010ffff"))]

@@ -77,16 +77,15 @@ def _merge(source: Store, db: sqlite3.Connection) -> MergedStore:
     for scope, generation in source.query("SELECT scope, generation FROM generations"):
         db.execute("INSERT OR IGNORE INTO generations VALUES (?, 0)", (scope,))
         db.execute("UPDATE generations SET generation = max(generation, ?) WHERE scope = ?", (generation, scope))
-    item_sets = {
-        old: _item_set(source, db, old, digest) for old, digest in source.query("SELECT id, digest FROM item_sets")
-    }
+    digests = source.query("SELECT id, digest FROM item_sets")
+    item_sets = {old: _merge_item_set(source, db, old, digest) for old, digest in digests}
     runs: dict[str, str] = {}
     episodes = 0
     for old, item_set in source.query("SELECT id, item_set FROM runs ORDER BY id"):
-        new = _run(source, db, old, item_sets[item_set], taken=set(runs.values()))
+        new = _merge_run(source, db, old, item_sets[item_set], taken=set(runs.values()))
         runs[str(old)] = str(new)
-        episodes += _episodes(source, db, old, new)
-    return MergedStore(str(source.folder), calls, episodes, _judgements(source, db, runs), runs)
+        episodes += _merge_episodes(source, db, old, new)
+    return MergedStore(str(source.folder), calls, episodes, _merge_judgements(source, db, runs), runs)
 
 
 def _copy(source: Store, db: sqlite3.Connection, table: str, where: str = "1", **replaced: Any) -> int:
@@ -98,7 +97,7 @@ def _copy(source: Store, db: sqlite3.Connection, table: str, where: str = "1", *
     return sum(db.executemany(insert, [(*row, *replaced.values()) for row in rows]).rowcount for rows in batches)
 
 
-def _item_set(source: Store, db: sqlite3.Connection, old: int, digest: bytes) -> int:
+def _merge_item_set(source: Store, db: sqlite3.Connection, old: int, digest: bytes) -> int:
     is_new = _copy(source, db, "item_sets", f"id = {old}")
     new: int = db.execute("SELECT id FROM item_sets WHERE digest = ?", (digest,)).fetchone()[0]
     if is_new:
@@ -106,7 +105,7 @@ def _item_set(source: Store, db: sqlite3.Connection, old: int, digest: bytes) ->
     return new
 
 
-def _run(source: Store, db: sqlite3.Connection, old: int, item_set: int, taken: set[str]) -> int:
+def _merge_run(source: Store, db: sqlite3.Connection, old: int, item_set: int, taken: set[str]) -> int:
     *identity, finished, summary = source.query(
         f"SELECT {_RUN_IDENTITY}, finished, summary FROM runs WHERE id = ?", (old,)
     )[0]
@@ -119,7 +118,7 @@ def _run(source: Store, db: sqlite3.Connection, old: int, item_set: int, taken: 
     return new
 
 
-def _episodes(source: Store, db: sqlite3.Connection, old: int, new: int) -> int:
+def _merge_episodes(source: Store, db: sqlite3.Connection, old: int, new: int) -> int:
     """A run that was merged while under way has its first episodes here already."""
     held = db.execute("SELECT count(*) FROM episodes WHERE run = ?", (new,)).fetchone()[0]
     first = source.query("SELECT id FROM episodes WHERE run = ? ORDER BY id LIMIT 1 OFFSET ?", (old, held))
@@ -135,7 +134,7 @@ def _episodes(source: Store, db: sqlite3.Connection, old: int, new: int) -> int:
     return added
 
 
-def _judgements(source: Store, db: sqlite3.Connection, runs: Mapping[str, str]) -> int:
+def _merge_judgements(source: Store, db: sqlite3.Connection, runs: Mapping[str, str]) -> int:
     added = 0
     for kind, key, text, created in source.query("SELECT kind, key, record, created FROM judgements ORDER BY id"):
         record = json.loads(text)

@@ -25,7 +25,7 @@ _SMALL_DOCUMENT, _SHORT_TEXT, _SHORT_LIST = 600, 160, 400
 _BLOCK = 32_768
 # A row of over half of one of SQLite's pages wastes the rest, so texts of up to a page get smaller blocks.
 _PAGE, _SMALL_BLOCK = 4096, 1300
-_MOST_REMEMBERED = 2**25
+_MAX_REMEMBERED = 2**25
 
 
 def is_small(encoded: bytes) -> bool:
@@ -78,7 +78,7 @@ class Packer:
 
     def _chain(self, turns: Sequence[Any]) -> dict[str, str]:
         """Each turn is a part that names the one before, so conversations share all that they have in common."""
-        if self._remembered > _MOST_REMEMBERED:
+        if self._remembered > _MAX_REMEMBERED:
             self._turns, self._remembered = {}, 0
         last = ""
         for turn in turns:

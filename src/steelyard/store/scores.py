@@ -17,7 +17,7 @@ from steelyard.store.runs import RANKED_KINDS, RunRecord, find_run, latest_runs,
 from steelyard.store.texts import EPISODE, LEADING, RESERVED, target_text, with_texts
 
 # A run, one of its models, and the name that the rows are given.
-Chosen: TypeAlias = tuple[RunRecord, str, str]
+RunModel: TypeAlias = tuple[RunRecord, str, str]
 Texts: TypeAlias = bool | Literal["later"]
 
 RENAMED_TASK = "renamed_task"
@@ -49,7 +49,7 @@ def read_scores(
     With `texts`, the prompts, replies and targets come too; "later" leaves them to `with_texts`.
     """
     chosen = [(record, model, model) for record, model in latest_runs(store, even_if_unscored=even_if_unscored)]
-    chosen += _earlier(store, set(names) - {label for _, _, label in chosen})
+    chosen += _find_earlier_runs(store, set(names) - {label for _, _, label in chosen})
     all_here = set(names) <= {label for _, _, label in chosen}
     if names and all_here:
         chosen = [choice for choice in chosen if choice[2] in names]
@@ -57,7 +57,7 @@ def read_scores(
         raise InputError(f"The store in {store.folder} holds no runs yet. Start one with `steelyard run`.")
     versions = {(record.task, record.fingerprint) for record, _, _ in chosen}
     targets = not all_here or len(versions) > len({task for task, _ in versions})
-    loaded = _read(store, chosen, texts, targets=targets and not texts, reuse=bool(names) and not texts)
+    loaded = _read(store, chosen, texts, targets=targets and not texts, reuse=bool(names) and not texts, lean=False)
     renamed = _renamed_tasks(chosen) if even_if_unscored else []
     return Loaded(loaded.table, (*loaded.notices, *_overlooked_runs(store, chosen), *renamed))
 
@@ -65,16 +65,14 @@ def read_scores(
 def read_runs(store: Store, runs: Sequence[int | str], *, texts: Texts = False, lean: bool = False) -> Loaded:
     """The scores of every model in the given runs. `lean` leaves out the items' own columns, to save memory."""
     records = [find_run(store, run) for run in runs]
-    return _read(store, [(record, model, model) for record in records for model in record.models], texts, lean=lean)
+    chosen = [(record, model, model) for record in records for model in record.models]
+    return _read(store, chosen, texts, targets=False, reuse=False, lean=lean)
 
 
-def _read(
-    store: Store, chosen: list[Chosen], texts: Texts, *, targets: bool = False, reuse: bool = False, lean: bool = False
-) -> Loaded:
+def _read(store: Store, chosen: list[RunModel], texts: Texts, *, targets: bool, reuse: bool, lean: bool) -> Loaded:
     """`targets` and `reuse` add what a comparison across runs has to check."""
-    items = {
-        item_set: _items(store, item_set, targets, lean) for item_set in {record.item_set for record, _, _ in chosen}
-    }
+    item_sets = {record.item_set for record, _, _ in chosen}
+    items = {item_set: _read_item_columns(store, item_set, targets, lean) for item_set in item_sets}
     several_tasks = len({record.task for record, _, _ in chosen}) > 1
     parts = []
     for record, model, label in chosen:
@@ -88,7 +86,7 @@ def _read(
     return Loaded(with_texts(store, table) if texts is True else table, notices)
 
 
-def _earlier(store: Store, names: Iterable[str]) -> list[Chosen]:
+def _find_earlier_runs(store: Store, names: Iterable[str]) -> list[RunModel]:
     models = {model for record in list_runs(store) for model in record.models}
     chosen = []
     for name in sorted(names):
@@ -101,7 +99,7 @@ def _earlier(store: Store, names: Iterable[str]) -> list[Chosen]:
     return chosen
 
 
-def _items(store: Store, item_set: int, targets: bool, lean: bool) -> pl.DataFrame:
+def _read_item_columns(store: Store, item_set: int, targets: bool, lean: bool) -> pl.DataFrame:
     names = [] if lean else json.loads(store.query("SELECT tags FROM item_sets WHERE id = ?", (item_set,))[0][0])
     schema = {"position": pl.Int64} | dict.fromkeys(("task", "item", "variant", "cluster", "tags"), pl.String)
     parts = []
@@ -131,8 +129,8 @@ def _model_scores(store: Store, run: RunRecord, model: str, items: pl.DataFrame,
     scores = _spread_failures(_frame(store, sql, (run.id, model), schema), run)
     episodes = store.query("SELECT count(*) FROM episodes WHERE run = ? AND model = ?", (run.id, model))[0][0]
     if incomplete := run.kind == "run" and min(episodes, len(scores)) < run.items * run.samples:
-        scores = pl.concat([scores, _not_run(scores, run)], how="diagonal")
-    metrics = _metrics(run, scores["metric"].unique().sort().to_list())
+        scores = pl.concat([scores, _rows_not_run(scores, run)], how="diagonal")
+    metrics = _describe_metrics(run, scores["metric"].unique().sort().to_list())
     scores = _unpack_extra(scores)
     if len(metrics) == 1 and not incomplete:  # already in order, and a join and a sort would each copy every row
         scores = scores.with_columns(
@@ -159,7 +157,7 @@ def _spread_failures(scores: pl.DataFrame, run: RunRecord) -> pl.DataFrame:
     return scores
 
 
-def _not_run(scores: pl.DataFrame, run: RunRecord) -> pl.DataFrame:
+def _rows_not_run(scores: pl.DataFrame, run: RunRecord) -> pl.DataFrame:
     planned = pl.DataFrame({"position": range(run.items)}).join(
         pl.DataFrame({"sample": range(run.samples)}), how="cross"
     )
@@ -168,7 +166,7 @@ def _not_run(scores: pl.DataFrame, run: RunRecord) -> pl.DataFrame:
     return absent.with_columns(status=pl.lit("failed"), reason=pl.lit(run.summary.get("reason", NOT_RUN)))
 
 
-def _metrics(run: RunRecord, seen: list[str]) -> pl.DataFrame:
+def _describe_metrics(run: RunRecord, seen: list[str]) -> pl.DataFrame:
     rows = []
     for metric in seen:
         owners = (name for name in run.metrics if metric.startswith(f"{name}."))
@@ -206,7 +204,7 @@ def _qualify_tasks(part: pl.DataFrame, name: str) -> pl.DataFrame:
     return part.with_columns(task.alias("task"), *clusters)
 
 
-def _overlooked_runs(store: Store, chosen: list[Chosen]) -> list[Notice]:
+def _overlooked_runs(store: Store, chosen: list[RunModel]) -> list[Notice]:
     """The runs that a reader may believe to be the ones used."""
     runs = [run for run in list_runs(store) if run.kind in RANKED_KINDS and run.kind != "race"]
     unscored, smaller = [], []
@@ -226,7 +224,7 @@ def _overlooked_runs(store: Store, chosen: list[Chosen]) -> list[Notice]:
     return notices
 
 
-def _renamed_tasks(chosen: list[Chosen]) -> list[Notice]:
+def _renamed_tasks(chosen: list[RunModel]) -> list[Notice]:
     """One task file under two names, of which other models have only the earlier."""
     by_file = defaultdict(list)
     for record, _, label in chosen:
@@ -242,7 +240,7 @@ def _renamed_tasks(chosen: list[Chosen]) -> list[Notice]:
     return notices
 
 
-def _mixed_fingerprints(chosen: list[Chosen]) -> tuple[Notice, ...]:
+def _mixed_fingerprints(chosen: list[RunModel]) -> tuple[Notice, ...]:
     notices = []
     for task in dict.fromkeys(record.task for record, _, _ in chosen):
         runs = [(record, model) for record, model, _ in chosen if record.task == task]

@@ -10,7 +10,7 @@ import polars as pl
 from steelyard.records.episodes import Episode
 from steelyard.records.jsonio import dumps
 from steelyard.store.database import Store
-from steelyard.store.episodes import EPISODE_ROWS, restore
+from steelyard.store.episodes import EPISODE_ROWS, restore_episode
 
 # The column that holds each row's episode, until its texts are added.
 EPISODE = "__episode"
@@ -50,7 +50,7 @@ def _rows(store: Store, episodes: list[int]) -> Iterator[dict[str, Any]]:
     sql = f"""SELECT e.id, s.tags, {EPISODE_ROWS} JOIN item_sets s ON s.id = r.item_set
               WHERE e.id IN (SELECT value FROM json_each(?))"""
     for number, tags, *stored in store.query(sql, (json.dumps(episodes),)):
-        episode, short = restore(store, *stored), json.loads(tags)
+        episode, short = restore_episode(store, *stored), json.loads(tags)
         item, reply = episode.item, episode.reply
         choices = json.dumps(item.choices, ensure_ascii=False) if item.choices else None
         output = reply.text if episode.replies else None

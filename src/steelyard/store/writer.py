@@ -10,7 +10,7 @@ from steelyard.records.errors import StoreError
 from steelyard.records.jsonio import dumps, storable
 from steelyard.records.messages import Reply, Request
 from steelyard.store.database import Store
-from steelyard.store.episodes import episode_totals, transcript
+from steelyard.store.episodes import episode_totals, pack_transcript
 from steelyard.store.parts import Packer, is_small
 from steelyard.store.schema import INSERT_EPISODE, INSERT_SCORE
 
@@ -60,7 +60,7 @@ class Writer:
         self._commit_soon(now=len(self._calls) >= self._most_unsaved)
 
     def add_episode(self, run: int, position: int, episode: Episode, scores: Mapping[str, Score]) -> None:
-        said = transcript(episode, self._packer)
+        said = pack_transcript(episode, self._packer)
         row = (run, episode.model, position, episode.sample, *episode_totals(episode), said)
         self._episodes.append((row, [_score_row(metric, score, episode) for metric, score in scores.items()]))
         self._commit_soon(now=len(self._episodes) >= _EPISODES_PER_COMMIT)

@@ -4,7 +4,7 @@ import re
 from xml.etree import ElementTree
 
 from steelyard.analysis.comparison import Comparison
-from steelyard.analysis.pairs import sentence
+from steelyard.analysis.pairs import describe_pair
 from steelyard.records.errors import printable
 
 _FIGURES = ("n", "diff", "low", "high", "p", "verdict")
@@ -19,7 +19,7 @@ def as_junit(result: Comparison) -> str:
     ungated = result.gate is None
     failed = result.verdict == "worse" if ungated else not result.gate
     cases = [("all items", result.conclusion, failed)] + [
-        (f"task {task}", sentence(pair, result.alpha, result.margin), pair.verdict == "worse" and ungated)
+        (f"task {task}", describe_pair(pair, result.alpha, result.margin), pair.verdict == "worse" and ungated)
         for task, pair in result.by_task.items()
     ]
     counts = {"tests": str(len(cases)), "failures": str(sum(case[2] for case in cases)), "errors": "0"}

@@ -11,7 +11,7 @@ from rich.table import Table
 from steelyard.engine.progress import Progress
 from steelyard.records.display import dollars
 from steelyard.records.errors import listing
-from steelyard.views.terminal import safe
+from steelyard.views.terminal import literal_text
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -44,15 +44,15 @@ class ProgressDisplay:
         first_rate_limit = progress.waiting.startswith("rate limited") and not self._told_of_rate_limit
         if first_rate_limit or now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line, self._told_of_rate_limit = now, self._told_of_rate_limit or first_rate_limit
-            self._console.print(safe(f"{status}  {_still_in(progress)}".rstrip()), soft_wrap=True)
+            self._console.print(literal_text(f"{status}  {_still_in(progress)}".rstrip()), soft_wrap=True)
 
     def _draw(self, progress: Progress, status: str) -> None:
         if self._live is None:
             self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
             self._live.start()
         row = Table.grid(padding=(0, 1))
-        row.add_row(ProgressBar(progress.total or None, progress.done, width=20), safe(status))
-        self._live.update(Group(row, safe(_still_in(progress))) if progress.entrants else row, refresh=True)
+        row.add_row(ProgressBar(progress.total or None, progress.done, width=20), literal_text(status))
+        self._live.update(Group(row, literal_text(_still_in(progress))) if progress.entrants else row, refresh=True)
 
 
 def describe(progress: Progress, elapsed: float) -> str:

@@ -40,7 +40,7 @@ def print_result(result: Result, console: Console, *, brief: bool = False) -> No
     _prose(console, result.conclusion, "bold")
     previous: Block | None = None
     for block in () if brief else unfolded(result.blocks()):
-        parts = list(_drawn(block, console.width))
+        parts = list(_draw_block(block, console.width))
         if parts and not (isinstance(previous, Heading | Verbatim) and isinstance(block, Verbatim | Paragraph)):
             console.print()
         for part in parts:
@@ -55,27 +55,27 @@ def print_warnings(warnings: tuple[Notice, ...], console: Console) -> None:
         _prose(console, f"warning: {notice.message}", "yellow")
 
 
-def safe(text: str, style: str = "") -> Text:
+def literal_text(text: str, style: str = "") -> Text:
     """Text that is shown as it is: neither markup nor control codes take effect."""
     return Text(printable(text), style)
 
 
 def _prose(console: Console, text: str, style: str) -> None:
-    console.print(safe(text, style), soft_wrap=not console.is_terminal, width=min(console.width, _PROSE_WIDTH))
+    console.print(literal_text(text, style), soft_wrap=not console.is_terminal, width=min(console.width, _PROSE_WIDTH))
 
 
-def _drawn(block: Block, room: int) -> Iterator[RenderableType]:
+def _draw_block(block: Block, room: int) -> Iterator[RenderableType]:
     if isinstance(block, Heading):
-        yield safe(block.text, "bold underline")
+        yield literal_text(block.text, "bold underline")
     elif isinstance(block, Paragraph):
-        yield safe(block.text, "dim" if block.aside else "")
+        yield literal_text(block.text, "dim" if block.aside else "")
     elif isinstance(block, Verbatim):
         if block.title:
-            yield safe(block.title, "cyan")
-        yield Padding(safe(block.text), (0, 0, 0, 2), expand=False)
+            yield literal_text(block.title, "cyan")
+        yield Padding(literal_text(block.text), (0, 0, 0, 2), expand=False)
     elif isinstance(block, Table):
         if block.title:
-            yield safe(block.title, "bold")
+            yield literal_text(block.title, "bold")
         yield _table(block, room)
 
 
@@ -97,7 +97,7 @@ def _table(block: Table, room: int) -> RichTable:
         box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), width=sum(widths) + gaps
     )
     for name, is_figure, width in zip(block.columns, figures, widths, strict=True):
-        table.add_column(safe(name), justify="right" if is_figure else "left", overflow="fold", width=width)
+        table.add_column(literal_text(name), justify="right" if is_figure else "left", overflow="fold", width=width)
     for row in block.rows:
-        table.add_row(*map(safe, row))
+        table.add_row(*map(literal_text, row))
     return table

@@ -14,7 +14,7 @@ from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.store.database import Store
 from steelyard.views.web.server import SITE, Page, Server, make_app
 from steelyard.views.web.staging import stage
-from steelyard.views.web.viewed import VIEWED, Viewed
+from steelyard.views.web.viewed import VIEWED, ViewerContext
 
 _OWN_PAGES = ("runs", "transcript", "disagreements", "summary")
 PAGES = Registry("page", {name: f"steelyard.views.web.pages.{name}:PAGE" for name in _OWN_PAGES})
@@ -37,15 +37,15 @@ def viewer_app(source: Source, options: SourceOptions, rater: str | None = None)
     title = str(folder) if folder else ", ".join(Path(one).name for one in sources if isinstance(one, str | Path))
     links, folders = [page.link for page in pages if page.link], [page.folder for page in pages if page.folder]
     app = make_app(title or "results", navigation=links, folders=folders)
-    browsed = folder.absolute() if folder else _staged(app, source, options)
-    app[VIEWED] = Viewed(source, options, (folder or options.store).absolute(), rater or _login_name(), browsed)
+    browsed = folder.absolute() if folder else _stage_files(app, source, options)
+    app[VIEWED] = ViewerContext(source, options, (folder or options.store).absolute(), rater or _login_name(), browsed)
     Store(browsed).close()  # a missing store is an error now, and not on the first page
     for page in pages:
         app.add_routes(page.routes)
     return app
 
 
-def _staged(app: web.Application, source: Source, options: SourceOptions) -> Path:
+def _stage_files(app: web.Application, source: Source, options: SourceOptions) -> Path:
     scratch = tempfile.TemporaryDirectory(prefix="steelyard-view-")
 
     async def remove(_: web.Application) -> None:

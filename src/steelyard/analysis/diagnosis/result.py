@@ -1,4 +1,4 @@
-"""A benchmark's health as a result."""
+"""The result of `diagnose`."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

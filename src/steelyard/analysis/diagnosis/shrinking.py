@@ -1,4 +1,4 @@
-"""A smaller benchmark, with an honest check of whether choosing its items helped."""
+"""Choose a smaller benchmark, and check on held-out models whether it beats a random subset."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from steelyard.records.errors import InputError
 from steelyard.records.results import Notice
 from steelyard.stats.subsets import HeldOut, check_choice, choose_items
 
-FEWEST_MODELS = 8
+MIN_MODELS = 8
 
 
 @dataclass(frozen=True)
@@ -49,15 +49,15 @@ class Subset(HeldOut):
         return Table(("", "chosen", "random", "p"), rows, "A smaller benchmark, on held-out models")
 
 
-def shrink_to(
+def shrink_benchmark(
     scores: Scores, size: int, out: Path | None, alpha: float, rng: np.random.Generator
 ) -> tuple[Subset, tuple[Notice, ...]]:
     matrix = ScoreMatrix.of(scores)
     models, items = matrix.values.shape
     if size >= items:
         raise InputError(f"--shrink must be below the benchmark's {counted(items, 'item')}, not {size}.")
-    if models < FEWEST_MODELS:
-        raise InputError(f"--shrink needs {FEWEST_MODELS} models, to hold some out; there are {models}.")
+    if models < MIN_MODELS:
+        raise InputError(f"--shrink needs {MIN_MODELS} models, to hold some out; there are {models}.")
     held_out = check_choice(matrix.values, size, rng)
     texts = first_per_item(scores.table, ("cluster", "prompt", "target", "choices"), matrix)
     chosen = texts[choose_items(matrix.values, size, rng)]

@@ -1,4 +1,4 @@
-"""Items that deserve a second look."""
+"""Find items that may be mislabelled or duplicated, and those that every model fails or passes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import polars as pl
 from steelyard.analysis.examining import KEY, item_label
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
-from steelyard.stats.items import negative_p, twins
+from steelyard.stats.items import find_duplicate_items, negative_p
 from steelyard.stats.means import Floats
 
 Reason: TypeAlias = Literal["wrong_label", "duplicate", "all_fail", "all_pass"]
@@ -43,7 +43,7 @@ def find_suspects(
 ) -> list[Suspect]:
     """Likely wrong labels, the likeliest first; then duplicates; then the items that all fail and all pass."""
     tasks, items = matrix.items["task"].to_list(), matrix.items["item"].to_list()
-    groups = twins(unit, chances) if unit is not None and chances is not None else []
+    groups = find_duplicate_items(unit, chances) if unit is not None and chances is not None else []
     duplicates = {int(row): (int(group[0]), "score from every model") for group in groups for row in group[1:]}
     duplicates |= _same_prompts(scores, matrix)
     findings = list(_wrong_labels(matrix, correlation, label_alpha))

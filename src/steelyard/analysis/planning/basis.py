@@ -1,4 +1,4 @@
-"""What a plan rests on: a pilot's two models, or stated assumptions."""
+"""The variance that a plan uses: measured on a pilot's two models, or derived from stated assumptions."""
 
 from dataclasses import dataclass, replace
 
@@ -15,8 +15,8 @@ from steelyard.records.errors import InputError
 from steelyard.records.options import at_least
 from steelyard.records.results import Notice, finite
 from steelyard.stats.means import Floats, spread, unseen_share
-from steelyard.stats.paired import collapse_sizes
-from steelyard.stats.power import Noise, assured, binary_variance, variance_df
+from steelyard.stats.paired import unseen_item_shifts
+from steelyard.stats.power import Noise, binary_variance, inflate_variance, variance_df
 
 # A variance's degrees of freedom for each item, under the tails of a difference of two exponential scores.
 _LONG_TAILED_DF = 0.4
@@ -85,11 +85,12 @@ class Assumptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Basis:
-    """`noise` holds at `samples` replies for each item; `sampling` is the part of its variance that they cause.
+class PlanBasis:
+    """The variance and the costs from which a plan is computed.
 
-    `step` is the scale's width if one reply for each item gets the exact test. `df` measures how well the variance
-    is known. One sample of one item takes `calls` calls over both models, at `call_cost` each.
+    `noise` is for `samples` replies to each item, and `sampling` is the part of its variance that more samples reduce.
+    `step` is the scale's width if one reply for each item gets the exact test. `df` is the variance's degrees of
+    freedom. One sample of one item takes `calls` calls over both models, at `call_cost` each.
     """
 
     noise: Noise
@@ -106,14 +107,14 @@ class Basis:
     differences: Floats | None = None
     cautious: bool = False
 
-    def for_gap(self, gap: float) -> "Basis":
-        """The same, unless the pilot's `differences` are too few to go by."""
+    def for_gap(self, gap: float) -> "PlanBasis":
+        """This basis, with a cautious variance if too few of the pilot's items differ to estimate one."""
         if self.differences is None:
             return self
         if np.count_nonzero(self.differences) >= _TOO_FEW_DIFFERING:
             beyond = self.noise.step and self.noise.variance < gap * (self.noise.step - gap)
             return replace(self, notices=(*self.notices, _LEAST)) if beyond else self
-        noise = cautious(self.noise, self.differences, self.width, gap)
+        noise = _cautious_noise(self.noise, self.differences, self.width, gap)
         if not noise.variance > 0:
             raise InputError("The pilot's differences do not vary. Give --bounds LOW HIGH, or plan from --sd instead.")
         message = (
@@ -140,8 +141,8 @@ class Basis:
         return replace(self.noise, variance=variance, step=self.step if samples == 1 else None, grain=grain)
 
     def planned(self, samples: int, alpha: float, power: float) -> Noise:
-        """The same, raised for what the pilot leaves unknown."""
-        return assured(self.at(samples), self.df, alpha, power)
+        """The noise with this many replies for each item, inflated for the pilot's uncertainty about the variance."""
+        return inflate_variance(self.at(samples), self.df, alpha, power)
 
     def variance_range(self, variance: float, alpha: float) -> list[float]:
         """The upper end allows for extreme items that the pilot missed: at the scale's end, or else in a long tail."""
@@ -154,7 +155,7 @@ class Basis:
         return [low, max(high, variance + float(unseen_share(self.items, alpha)) * self.noise.room**2)]
 
 
-def assumed(given: Assumptions, gap: float) -> Basis:
+def from_assumptions(given: Assumptions, gap: float) -> PlanBasis:
     if given.sd is not None:
         variance, words = given.sd**2, f"graded scores whose differences have a deviation of {given.sd:g}"
     elif given.disagreement is not None:
@@ -175,7 +176,7 @@ def assumed(given: Assumptions, gap: float) -> Basis:
     words += f", in clusters of {size:g} with an ICC of {given.icc:g}" if size > 1 else ""
     if given.sample_share is not None and given.sample_share + (given.icc or 0) > 1:
         raise InputError("--sample-share and --icc are shares of one variance, so together they cannot exceed 1.")
-    return Basis(
+    return PlanBasis(
         noise=Noise(variance * (1 + (size - 1) * (given.icc or 0)), step, size, grain=float(binary)),
         description=f"Assumes {words}.",
         sampling=None if given.sample_share is None else given.sample_share * variance,
@@ -184,7 +185,7 @@ def assumed(given: Assumptions, gap: float) -> Basis:
     )
 
 
-def from_pilot(scores: Scores, matrix: ScoreMatrix, a: int, b: int) -> Basis:
+def from_pilot(scores: Scores, matrix: ScoreMatrix, a: int, b: int) -> PlanBasis:
     names = [matrix.models[a], matrix.models[b]]
     noise = pair_noise(matrix, a, b)
     if noise is None:
@@ -197,7 +198,7 @@ def from_pilot(scores: Scores, matrix: ScoreMatrix, a: int, b: int) -> Basis:
     clustered = f", clustered by {scores.cluster}" if scores.cluster else ""
     differing = int(np.count_nonzero(d))
     rough = f"The two models differ on only {counted(differing, 'pilot item')}, so the plan is rough. Run more first."
-    return Basis(
+    return PlanBasis(
         noise=noise,
         description=f"The spread of differences is that of the pilot's {counted(len(d), 'shared item')}{clustered}, "
         "raised for the chance that a pilot of this size understates it.",
@@ -205,7 +206,7 @@ def from_pilot(scores: Scores, matrix: ScoreMatrix, a: int, b: int) -> Basis:
         sampling=None if sampled["variance"].has_nulls() else min(float(sampled["variance"].sum()), noise.variance),
         step=width if right_or_wrong(both) and matrix.design.simple and calls == 2 else None,
         width=width,
-        df=pair_df(matrix, a, b, noise),
+        df=_pair_df(matrix, a, b, noise),
         calls=calls,
         call_cost=_call_cost(both.table),
         items=len(d),
@@ -214,14 +215,14 @@ def from_pilot(scores: Scores, matrix: ScoreMatrix, a: int, b: int) -> Basis:
     )
 
 
-def from_one_model(scores: Scores, matrix: ScoreMatrix) -> Basis:
-    """With a like rival at a correlation of 0.5, the difference varies just as one model's score does."""
+def from_one_model(scores: Scores, matrix: ScoreMatrix) -> PlanBasis:
+    """Assume a similar rival at a correlation of 0.5. The difference then has the variance of one model's score."""
     floor = np.full_like(matrix.values, matrix.bounds[0] if matrix.bounds else 0)
     noise = pair_noise(replace(matrix, values=np.vstack([matrix.values, floor])), 0, 1)
     if noise is None or not noise.variance:
         raise InputError(f"Only {matrix.models[0]} has scores, with no spread to plan from. Run a second model.")
     message = "The pilot has one model, so a correlation of 0.5 with its rival is assumed. Run a second to measure it."
-    return Basis(
+    return PlanBasis(
         noise=noise,
         description=f"The spread of differences is that of {matrix.models[0]}'s own scores.",
         samples=float(sampling_noise(scores)["samples"][0]),
@@ -232,6 +233,14 @@ def from_one_model(scores: Scores, matrix: ScoreMatrix) -> Basis:
         notices=(Notice("assumed", message),),
         differences=matrix.values[0] - np.quantile(matrix.values[0], 0.5, method="lower"),
     )
+
+
+def planning_noise(matrix: ScoreMatrix, a: int, b: int, detect: float, alpha: float, power: float) -> Noise | None:
+    if (noise := pair_noise(matrix, a, b)) is None:
+        return None
+    noise = inflate_variance(noise, _pair_df(matrix, a, b, noise), alpha, power)
+    noise = _cautious_noise(noise, matrix.differences(a, b)[0], matrix.width, detect)
+    return noise if noise.variance > 0 or noise.step else None
 
 
 def pair_noise(matrix: ScoreMatrix, a: int, b: int) -> Noise | None:
@@ -247,12 +256,12 @@ def pair_noise(matrix: ScoreMatrix, a: int, b: int) -> Noise | None:
     if step is None and np.count_nonzero(d) < _MOSTLY_DIFFERING * len(d):
         grain = float(d @ d / np.abs(d).sum()) if d.any() else matrix.width if matrix.bounds else 0.0
     # Unseen items count for more where the items' weights are uneven.
-    room = collapse_sizes(rows, 0, 1, matrix.bounds)[0] * len(d) / found.effective_items if matrix.bounds else 0
+    room = unseen_item_shifts(rows, 0, 1, matrix.bounds)[0] * len(d) / found.effective_items if matrix.bounds else 0
     size, evenness = len(d) / int(units), min((found.df + 1) / int(units), 1)
     return Noise(found.variance * len(d), step, size, evenness, grain, 0.0 if step else float(room))
 
 
-def cautious(noise: Noise, differences: Floats, width: float, gap: float) -> Noise:
+def _cautious_noise(noise: Noise, differences: Floats, width: float, gap: float) -> Noise:
     """Where too few items differ, the largest spread that the pilot leaves likely, up to the default assumptions'.
 
     The pilot's disagreements may all cancel out, so those that make up the `gap` come on top of them.
@@ -280,7 +289,7 @@ def _call_cost(table: pl.DataFrame) -> float | None:
     return finite(numbers(table, "cost", "cost", (0, np.inf)).mean()) if "cost" in table.columns else None
 
 
-def pair_df(matrix: ScoreMatrix, a: int, b: int, noise: Noise) -> float | None:
-    """How well the variance of `pair_noise` is known, or None if the plan for so few differences is `cautious`."""
+def _pair_df(matrix: ScoreMatrix, a: int, b: int, noise: Noise) -> float | None:
+    """The degrees of freedom of a pair's variance, or None if too few items differ to estimate it."""
     d, design = matrix.differences(a, b)
     return variance_df(d, design.clusters, noise) if np.count_nonzero(d) >= _TOO_FEW_DIFFERING else None

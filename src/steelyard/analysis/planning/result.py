@@ -1,4 +1,4 @@
-"""A plan as a result."""
+"""The result of `plan`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class PlannedPair:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Option:
+class SampleOption:
     """One way to reach the power. `calls` and `cost` are for both models together."""
 
     samples: int
@@ -64,7 +64,7 @@ class Plan(Result):
     items: int | None
     detectable: float | None
     resolution: float | None
-    options: Sequence[Option]
+    options: Sequence[SampleOption]
     curve: Sequence[PowerPoint]
     pairs: Sequence[PlannedPair]
 

@@ -6,10 +6,10 @@ from itertools import groupby
 
 from steelyard.records.display import Heatmap, number
 from steelyard.views.charts import svg
-from steelyard.views.charts.svg import SMALL, element, known, text
+from steelyard.views.charts.svg import SMALL, element, is_finite, text
 
-_MOST_CELLS_WITH_FIGURES, _MOST_CELLS_WITH_TIPS = 150, 1700
-_MOST_COLUMNS_ALL_NAMED = 36
+_MAX_CELLS_WITH_FIGURES, _MAX_CELLS_WITH_TIPS = 150, 1700
+_MAX_COLUMNS_ALL_NAMED = 36
 _LINE, _SLANT = 13.5, 0.87  # the height of a label, and the sine of a slanted one
 
 
@@ -36,24 +36,24 @@ class _Shading:
 
 
 def draw_heatmap(chart: Heatmap, width: int) -> str:
-    grid = [[value if known(value) else None for value in row][: len(chart.columns)] for row in chart.values]
+    grid = [[value if is_finite(value) else None for value in row][: len(chart.columns)] for row in chart.values]
     grid = grid[: len(chart.rows)]
     values = [float(value) for row in grid for value in row if value is not None]
     if not values:
         return svg.nothing_to_draw(chart.title, width)
     left = min(svg.widest(chart.rows, SMALL), width * 0.34) + 8
     across = min((width - left) / len(chart.columns), max(96, min(svg.widest(chart.columns, SMALL) + 12, 200)))
-    if len(chart.columns) <= _MOST_COLUMNS_ALL_NAMED:  # a narrow page then scrolls
+    if len(chart.columns) <= _MAX_COLUMNS_ALL_NAMED:  # a narrow page then scrolls
         across = max(across, _LINE / _SLANT + 0.1)
         width = max(width, round(left + across * len(chart.columns)))
     down = 30 if len(grid) <= 12 else 20 if len(grid) <= 60 else max(900 / len(grid), 1)
     heads, top = _column_labels(chart, left, across)
     parts = [*heads, *_row_labels(chart, left, top, down)]
     count = len(grid) * len(chart.columns)
-    figures = count <= _MOST_CELLS_WITH_FIGURES and svg.widest(map(number, values), SMALL) + 6 < across
+    figures = count <= _MAX_CELLS_WITH_FIGURES and svg.widest(map(number, values), SMALL) + 6 < across
     # Figures need a background that the ink stands out from.
     shading = _Shading(min(values), max(values), chart.centre, 0.6 if figures else 1)
-    if count > _MOST_CELLS_WITH_TIPS:
+    if count > _MAX_CELLS_WITH_TIPS:
         parts += _merged_cells(grid, shading, left, top, across, down)
     else:
         for row, cells in enumerate(grid):

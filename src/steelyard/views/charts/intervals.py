@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from steelyard.records.display import Estimate, IntervalChart, number
 from steelyard.views.charts import svg
 from steelyard.views.charts.scales import Scale
-from steelyard.views.charts.svg import SMALL, element, known, line, text
+from steelyard.views.charts.svg import SMALL, element, is_finite, line, text
 
 _STACKED_BELOW = 520
 _ROWS_WITH_ONE_AXIS = 12
@@ -16,7 +16,7 @@ _ARROW, _ROOM_FOR_ARROWS = 8, 0.15
 def draw_intervals(chart: IntervalChart, width: int, shown: int | None = None) -> str:
     """Draw the first `shown` rows. On a narrow page each label stands above its interval."""
     rows = list(chart.estimates)[:shown]
-    values = [value for row in rows for value in (row.value, row.low, row.high) if value is not None and known(value)]
+    values = [value for row in rows for value in (row.value, row.low, row.high) if is_finite(value)]
     if not values:
         return svg.nothing_to_draw(chart.title, width)
     stacked = width < _STACKED_BELOW
@@ -30,7 +30,7 @@ def draw_intervals(chart: IntervalChart, width: int, shown: int | None = None) -
     figures_start = figures_end - figures - 16
     room = figures_start if stacked else min(longest, width * 0.36)
     labels = svg.shorten_all([row.label for row in rows], room, size)
-    references = [chart.reference] if chart.reference is not None and known(chart.reference) else []
+    references = [chart.reference] if is_finite(chart.reference) else []
     scale = Scale.over(
         _with_room([*values, *references], rows), *((12, width - 12) if stacked else (room + 20, figures_start - 4))
     )
@@ -53,7 +53,7 @@ def draw_intervals(chart: IntervalChart, width: int, shown: int | None = None) -
             text(number(row.value), figures_end, y, anchor="end", font_weight=weight),
             text(svg.cut_end(row.note, notes, SMALL), width - notes, y, size=SMALL, fill="muted"),
         ]
-        tip = f"{row.label}: {number(row.value)} {_described(row)} {row.note}"
+        tip = f"{row.label}: {number(row.value)} {_describe_interval(row)} {row.note}"
         parts.append(element("g", "".join(pieces), tip=tip.strip(), data_row=index))
     return svg.document(chart.title, width, bottom + (44 if chart.axis else 24), parts)
 
@@ -79,9 +79,9 @@ def _bounds(row: Estimate) -> tuple[float, float] | None:
     return (low, high) if low <= high else None
 
 
-def _described(row: Estimate) -> str:
+def _describe_interval(row: Estimate) -> str:
     bounds = _bounds(row)
-    return f"[{', '.join(number(end) if known(end) else 'open' for end in bounds)}]" if bounds else ""
+    return f"[{', '.join(number(end) if is_finite(end) else 'open' for end in bounds)}]" if bounds else ""
 
 
 def _with_room(values: list[float], rows: list[Estimate]) -> list[float]:
@@ -99,5 +99,5 @@ def _marks(row: Estimate, scale: Scale, y: float, colour: str) -> Iterator[str]:
         for x, head in zip((start, stop), heads, strict=True):
             if head:
                 yield element("path", d=f"M{x:.1f} {y - 5:.1f}v10l{-head} -5z", fill=colour, data_open="")
-    if row.value is not None and known(row.value):
+    if is_finite(row.value):
         yield element("circle", cx=scale(row.value), cy=y, r=3.5, fill=colour)

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 from os.path import commonprefix
+from typing import TypeGuard
 
 from steelyard.records.errors import printable
 
@@ -95,7 +96,7 @@ def nothing_to_draw(title: str, width: int) -> str:
     return document(title, width, 32, [text("No values to draw.", 0, 16, fill="muted")])
 
 
-def known(value: float | None) -> bool:
+def is_finite(value: float | None) -> TypeGuard[float]:
     return value is not None and math.isfinite(value)
 
 

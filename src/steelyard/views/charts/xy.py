@@ -8,12 +8,12 @@ from itertools import cycle, pairwise
 from steelyard.records.display import Series, XYChart, number
 from steelyard.views.charts import svg
 from steelyard.views.charts.scales import Scale
-from steelyard.views.charts.svg import SMALL, element, known, line, text
+from steelyard.views.charts.svg import SMALL, element, is_finite, line, text
 
 Box = tuple[float, float, float, float]
 
-_MOST_MARKERS_ON_A_LINE, _MOST_MARKERS, _MOST_LABELS, _MOST_IN_LEGEND = 30, 1000, 40, 30
-_MOST_NAMED = 100  # in a cloud of more, any choice of labels would be arbitrary
+_MAX_MARKERS_ON_A_LINE, _MAX_MARKERS, _MAX_LABELS, _MAX_IN_LEGEND = 30, 1000, 40, 30
+_MAX_NAMED = 100  # in a cloud of more, any choice of labels would be arbitrary
 # Shape and dash tell series apart where colour cannot: in print, and to colour-blind readers.
 _SHAPES = (
     "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
@@ -66,9 +66,9 @@ def draw_xy(chart: XYChart, width: int) -> str:
 def _points(series: Series, log: bool) -> list[_Point]:
     points = []
     for index, (x, y) in enumerate(zip(series.x, series.y, strict=False)):
-        if known(x) and known(y) and (x > 0 or not log):
+        if is_finite(x) and is_finite(y) and (x > 0 or not log):
             ends = [side[index] for side in (series.low, series.high) if side is not None and index < len(side)]
-            bounds = (ends[0], ends[1]) if sum(map(known, ends)) == 2 else None
+            bounds = (ends[0], ends[1]) if sum(map(is_finite, ends)) == 2 else None
             label = series.labels[index] if series.labels is not None and index < len(series.labels) else ""
             points.append(_Point(float(x), float(y), bounds, str(label or "")))
     return points
@@ -115,7 +115,7 @@ def _trace(trace: _Trace, x: Scale, y: Scale, *, bands: bool) -> Iterator[str]:
             stroke_linejoin="round",
             stroke_dasharray=trace.dash,
         )
-    if len(points) <= (_MOST_MARKERS_ON_A_LINE if joined else _MOST_MARKERS):
+    if len(points) <= (_MAX_MARKERS_ON_A_LINE if joined else _MAX_MARKERS):
         for point in points:
             tip = f"{point.label or trace.series.name}: {number(point.x)}, {number(point.y)}"
             path = f"M{x(point.x):.1f} {y(point.y):.1f}{trace.shape}"
@@ -133,13 +133,13 @@ def _path(pixels: Sequence[tuple[float, float]]) -> str:
 
 def _labels(traces: list[_Trace], x: Scale, y: Scale) -> Iterator[str]:
     """Label points in order while there is room beside them. The rest keep their tooltips."""
-    points = [point for trace in traces for point in trace.points[:_MOST_MARKERS]]
+    points = [point for trace in traces for point in trace.points[:_MAX_MARKERS]]
     taken = [(x(point.x) - 4, y(point.y) - 4, x(point.x) + 4, y(point.y) + 4) for point in points]
     for trace in traces:
-        if trace.series.line and len(trace.points) <= _MOST_MARKERS_ON_A_LINE:
+        if trace.series.line and len(trace.points) <= _MAX_MARKERS_ON_A_LINE:
             taken += _along([(x(point.x), y(point.y)) for point in trace.points])
-    named = (point for trace in traces if len(trace.points) <= _MOST_NAMED for point in trace.points if point.label)
-    for point in list(dict.fromkeys(named))[:_MOST_LABELS]:
+    named = (point for trace in traces if len(trace.points) <= _MAX_NAMED for point in trace.points if point.label)
+    for point in list(dict.fromkeys(named))[:_MAX_LABELS]:
         words = svg.shorten(point.label, min(220, (x.end - x.start) * 0.5), SMALL)
         length, across, down = svg.measure(words, SMALL), x(point.x), y(point.y)
         beside = [(side, rise) for rise in (-11, 11, 0) for side in (-7 - length, 7)]
@@ -167,7 +167,7 @@ def _overlap(a: Box, b: Box) -> bool:
 
 
 def _legend(traces: list[_Trace], width: int, y: float) -> tuple[list[str], float]:
-    parts, x, named = [], 0.0, traces[:_MOST_IN_LEGEND]
+    parts, x, named = [], 0.0, traces[:_MAX_IN_LEGEND]
     names = svg.shorten_all([trace.series.name for trace in named], min(width - 40, 300), SMALL)
     for trace, name in zip(named, names, strict=True):
         length = 32 + svg.measure(name, SMALL)
@@ -175,7 +175,7 @@ def _legend(traces: list[_Trace], width: int, y: float) -> tuple[list[str], floa
             x, y = 0, y + 20
         if trace.series.line:
             parts.append(line(x, y, x + 26, y, trace.colour, stroke_width=2, stroke_dasharray=trace.dash))
-        if not trace.series.line or len(trace.points) <= _MOST_MARKERS_ON_A_LINE:
+        if not trace.series.line or len(trace.points) <= _MAX_MARKERS_ON_A_LINE:
             parts.append(element("path", d=f"M{x + 13:.1f} {y}{trace.shape}", fill=trace.colour))
         parts.append(text(name, x + 32, y, size=SMALL, tip=trace.series.name))
         x += length + 18

@@ -51,7 +51,7 @@ class Provenance:
             yield Table(("source", "SHA-256 of the file, or fingerprint of the task"), rows)
 
 
-def provenance(source: Source, options: SourceOptions, scores: Scores, asked: Mapping[str, Any]) -> Provenance:
+def trace_provenance(source: Source, options: SourceOptions, scores: Scores, asked: Mapping[str, Any]) -> Provenance:
     sources = as_list(source)
     used = set(scores.table["run"].unique()) if "run" in scores.table.columns else set()
     origins = []

@@ -28,7 +28,7 @@ from steelyard.views.report.spending import Spending, spending_blocks
 
 # The most models in a grid that can still be read.
 LEADERS = 30
-_MOST_PAIRS_AS_INTERVALS = 6
+_MAX_PAIRS_AS_INTERVALS = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +76,7 @@ class Report(Ranking):
         settled = [pair for pair in pairs if pair.verdict in ("better", "worse")]
         among = f" among the first {len(names)} models" if len(names) < len(self.models) else ""
         text = f"The data settle {len(settled):,} of {counted(len(pairs), 'pair')}{among}."
-        if len(pairs) <= _MOST_PAIRS_AS_INTERVALS:
+        if len(pairs) <= _MAX_PAIRS_AS_INTERVALS:
             if len(pairs) > 1:
                 yield Paragraph(f"{text} Each bar is for its pair alone; the verdicts allow for all of them.")
             estimates = [difference_estimate(f"{pair.a} − {pair.b}", pair) for pair in pairs]

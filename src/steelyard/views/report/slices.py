@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 
-from steelyard.analysis.leaderboard import Board, Ranking
+from steelyard.analysis.leaderboard import Leaderboard, Ranking
 from steelyard.analysis.pairs import difference_estimate
 from steelyard.records.display import Block, Estimate, Heatmap, IntervalChart, Paragraph, counted
 
-_MOST_SLICES = 30
-_MOST_MODELS_AS_COLUMNS = 6
+_MAX_SLICES = 30
+_MAX_MODELS_AS_COLUMNS = 6
 
 
-def slice_blocks(ranking: Ranking, parts: Mapping[str, Board], axis: str, most_models: int) -> Iterator[Block]:
+def slice_blocks(ranking: Ranking, parts: Mapping[str, Leaderboard], axis: str, most_models: int) -> Iterator[Block]:
     names, column = [row.model for row in ranking.models], ranking.by or "task"
     if ranking.pairs:
         leads = sum(_leads(names[0], board) for board in parts.values())
@@ -30,7 +30,7 @@ def slice_blocks(ranking: Ranking, parts: Mapping[str, Board], axis: str, most_m
         yield _grid(f"Mean {axis} by {column}", names, parts, most_models)
 
 
-def _leads(model: str, board: Board) -> bool:
+def _leads(model: str, board: Leaderboard) -> bool:
     best = board.models[0].adjusted_mean
     return best is not None and any(row.model == model and row.adjusted_mean == best for row in board.models)
 
@@ -39,14 +39,14 @@ def _descending(estimates: list[Estimate]) -> list[Estimate]:
     return sorted(estimates, key=lambda row: (row.value is None, -(row.value or 0)))
 
 
-def _grid(title: str, names: list[str], parts: Mapping[str, Board], most_models: int) -> Heatmap:
-    largest = set(sorted(parts, key=lambda name: -max(row.n for row in parts[name].models))[:_MOST_SLICES])
+def _grid(title: str, names: list[str], parts: Mapping[str, Leaderboard], most_models: int) -> Heatmap:
+    largest = set(sorted(parts, key=lambda name: -max(row.n for row in parts[name].models))[:_MAX_SLICES])
     means = {name: {row.model: row.mean for row in board.models} for name, board in parts.items() if name in largest}
     cut = [f"the first {most_models} models"] * (len(names) > most_models)
     cut += [f"the {len(means)} largest slices"] * (len(means) < len(parts))
     title += f" ({'; '.join(cut)})" if cut else ""
     names = names[:most_models]
     grid = [[part.get(model) for part in means.values()] for model in names]
-    if len(names) <= _MOST_MODELS_AS_COLUMNS and len(names) < len(means):
+    if len(names) <= _MAX_MODELS_AS_COLUMNS and len(names) < len(means):
         return Heatmap(title, list(means), names, list(zip(*grid, strict=True)))
     return Heatmap(title, names, list(means), grid)

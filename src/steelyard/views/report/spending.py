@@ -16,7 +16,7 @@ _KINDS = {"cost": ("dollars per 1,000 replies", 1000, "cheapest"), "latency": ("
 _SPREAD_FOR_LOG = 20
 
 
-def spending(scores: Scores) -> Spending:
+def measure_spending(scores: Scores) -> Spending:
     """For `cost` and `latency`, the mean for a scored reply, of each model for which every one is known."""
     found = {}
     for name in _KINDS.keys() & set(scores.table.columns):

@@ -26,12 +26,12 @@ class Turn:
     pictures: list[str | None]
 
 
-def turns(episode: Episode) -> list[Turn]:
+def format_turns(episode: Episode) -> list[Turn]:
     tools = {call.id: call.name for message in episode.messages for call in message.tool_calls}
     shown = []
     for message in episode.messages:
-        text, reasoning = _split(message) if message.role == "assistant" else (message.content, message.reasoning)
-        calls = [(call.name, _indented(call.arguments)) for call in message.tool_calls]
+        text, reasoning = _split_reasoning(message)
+        calls = [(call.name, _format_arguments(call.arguments)) for call in message.tool_calls]
         pictures = [
             f"data:{image.media_type};base64,{image.data}" if image.media_type in _PICTURES else None
             for image in message.images
@@ -41,7 +41,7 @@ def turns(episode: Episode) -> list[Turn]:
     return shown
 
 
-def conversation(prompt: str | None, reasoning: str | None, output: str | None, messages: str | None) -> list[Any]:
+def messages_from_row(prompt: str | None, reasoning: str | None, output: str | None, messages: str | None) -> list[Any]:
     """A row's messages in their stored form. `messages` is JSON, in that form or in OpenAI's chat format."""
     if messages:
         try:
@@ -81,14 +81,16 @@ def _call(record: dict[str, Any]) -> ToolCall:
     return ToolCall(str(record.get("id", "")), str(function["name"]), text)
 
 
-def _split(message: Message) -> tuple[str, str]:
+def _split_reasoning(message: Message) -> tuple[str, str]:
     """The reply as a scorer reads it, and the reasoning, whether it came apart or inside tags."""
+    if message.role != "assistant":
+        return message.content, message.reasoning
     answer = without_reasoning(message.content)
     before, _, after = message.content.rpartition(answer) if answer else (message.content, "", "")
     return answer.strip(), "\n".join(part.strip() for part in (message.reasoning, before, after) if part.strip())
 
 
-def _indented(arguments: str) -> str:
+def _format_arguments(arguments: str) -> str:
     """One line for each argument, with text as it is, so that code can be read."""
     try:
         values = json.loads(arguments)

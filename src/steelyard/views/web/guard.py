@@ -1,4 +1,4 @@
-"""Who may talk to a local app, and what its pages may load."""
+"""Access control for the local web apps: host, origin and token checks, and the security headers."""
 
 import hmac
 import ipaddress

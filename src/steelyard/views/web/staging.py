@@ -15,7 +15,7 @@ from steelyard.records.source_options import SourceOptions
 from steelyard.store.database import Store
 from steelyard.store.runs import RunPlan, finish_run, start_run
 from steelyard.store.schema import INSERT_EPISODE, INSERT_SCORE
-from steelyard.views.web.conversations import conversation
+from steelyard.views.web.conversations import messages_from_row
 
 STAGED = "file"  # the kind of the one run that holds every row
 
@@ -31,7 +31,7 @@ _KNOWN = {*_TEXT, *_SPENT, *_SCALE, "score", "sample", "model", "choices", "fing
 def stage(source: Source, options: SourceOptions, name: str, folder: Path) -> None:
     table = narrow(_read(source, options), options)
     others = [column for column in table.columns if column not in _KNOWN]
-    table = _numbered(_completed(table, others))
+    table = _number_rows(_fill_columns(table, others))
     per_item = table.group_by("__position").agg(pl.col(others).n_unique() == 1) if others else table
     fields = [column for column in others if per_item[column].all()]
     plan = RunPlan(
@@ -58,7 +58,7 @@ def _read(source: Source, options: SourceOptions) -> pl.DataFrame:
             raise unscored from None
 
 
-def _completed(table: pl.DataFrame, others: list[str]) -> pl.DataFrame:
+def _fill_columns(table: pl.DataFrame, others: list[str]) -> pl.DataFrame:
     """Every known column is there and of its type, and all others are text."""
     types = dict.fromkeys((*_TEXT, *others), pl.String) | _SPENT | {"score": pl.Float64}
     types["sample"] = pl.Int64 if table.schema.get("sample", pl.Null()).is_integer() else pl.String
@@ -73,7 +73,7 @@ def _completed(table: pl.DataFrame, others: list[str]) -> pl.DataFrame:
     )
 
 
-def _numbered(table: pl.DataFrame) -> pl.DataFrame:
+def _number_rows(table: pl.DataFrame) -> pl.DataFrame:
     """Number items, repeats and replies. A model that has several runs of an item is named MODEL@RUN."""
     row = pl.col("__row")
     rerun = (pl.col("run").n_unique().over("model", *_ITEM) > 1).any().over("model") if table["run"].count() else False
@@ -114,11 +114,11 @@ def _insert(store: Store, run: int, table: pl.DataFrame, extra: list[str]) -> No
     heads = episodes.select("__reply", pl.lit(run), "__model", "__position", "__sample", *_SPENT).iter_rows()
     # A correction names a reply as its source does.
     transcripts = (
-        dumps({"messages": conversation(*said), "replies": [], "state": {"source": [model, run_id, sample]}}).decode()
+        {"messages": messages_from_row(*said), "replies": [], "state": {"source": [model, run_id, sample]}}
         for model, run_id, sample, *said in episodes.select("model", "run", "sample", *_SAID).iter_rows()
     )
     scores = table.select("__reply", *_SCORE, __extra=pl.struct(extra).struct.json_encode() if extra else None)
     with store.transaction() as db:
-        rows = ((*head, transcript) for head, transcript in zip(heads, transcripts, strict=True))
+        rows = ((*head, dumps(transcript).decode()) for head, transcript in zip(heads, transcripts, strict=True))
         db.executemany(INSERT_EPISODE, rows)
         db.executemany(INSERT_SCORE, scores.iter_rows())

@@ -1,4 +1,4 @@
-"""What the viewer was opened on."""
+"""What all of the viewer's pages share: the source, its options and the stores."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,11 +7,11 @@ from aiohttp import web
 
 from steelyard.analysis.sources import Source
 from steelyard.records.source_options import SourceOptions
-from steelyard.store.following import Follower
+from steelyard.store.live_counts import LiveCounter
 
 
 @dataclass(frozen=True)
-class Viewed:
+class ViewerContext:
     """`source` and `options` are as an analysis takes them. People's input goes to the folder `store`.
 
     That is the source if it is a store, and otherwise `--store`, which may not exist until something is saved:
@@ -23,7 +23,7 @@ class Viewed:
     store: Path
     rater: str
     browsed: Path  # the store that the pages read: the source itself, or a temporary copy of its files
-    follower: Follower = field(default_factory=Follower)
+    counter: LiveCounter = field(default_factory=LiveCounter)
 
 
-VIEWED = web.AppKey("viewed", Viewed)
+VIEWED = web.AppKey("viewed", ViewerContext)

@@ -6,51 +6,51 @@ from typing import Any
 from aiohttp import web
 
 from steelyard.records.errors import InputError
-from steelyard.store.browsing import StoredReply, item_columns, marks, read_reply
-from steelyard.store.corrections import IDENTITY, correct, corrections, withdraw
+from steelyard.store.browsing import StoredReply, item_columns, read_reply, read_scores_at
+from steelyard.store.corrections import IDENTITY, read_corrections, remove_correction, save_correction
 from steelyard.store.runs import RunRecord
-from steelyard.views.web.conversations import turns
+from steelyard.views.web.conversations import format_turns
+from steelyard.views.web.page_requests import PageRequest, page_handler, redirect
 from steelyard.views.web.server import Page
 from steelyard.views.web.staging import STAGED
-from steelyard.views.web.visits import Visit, redirect, visiting
 
 routes = web.RouteTableDef()
 PAGE = Page(routes)
 
 
 @routes.get("/replies/{reply}")
-@visiting
-def transcript(visit: Visit) -> web.Response:
-    viewed, reply = visit.viewed, read_reply(visit.store, visit.integer("reply"))
-    run = visit.run(reply.run)
-    metric, state = visit.metric(run), {} if run.kind == STAGED else reply.episode.state
-    return visit.page(
+@page_handler
+def transcript(request: PageRequest) -> web.Response:
+    viewed, reply = request.viewed, read_reply(request.store, request.integer("reply"))
+    run = request.run(reply.run)
+    metric, state = request.metric(run), {} if run.kind == STAGED else reply.episode.state
+    return request.page(
         "transcript.html",
         run=run,
         reply=reply,
-        turns=turns(reply.episode),
+        turns=format_turns(reply.episode),
         state=json.dumps(state, indent=2, ensure_ascii=False) if state else "",
         metric=metric,
-        others=marks(visit.store, run, list(run.models), metric, [reply.position]),
-        corrections=corrections(viewed.store, _identity(run, reply)),
-        columns=item_columns(visit.store, run),
+        others=read_scores_at(request.store, run, list(run.models), metric, [reply.position]),
+        corrections=read_corrections(viewed.store, _identity(run, reply)),
+        columns=item_columns(request.store, run),
         rater=viewed.rater,
     )
 
 
 @routes.post("/replies/{reply}")
-@visiting
-def correct_score(visit: Visit) -> web.Response:
-    viewed, reply = visit.viewed, read_reply(visit.store, visit.integer("reply"))
-    run = visit.run(reply.run)
-    metric, identity = visit.metric(run), _identity(run, reply)
-    if "withdraw" in visit.form:
-        withdraw(viewed.store, identity, metric, viewed.rater)
+@page_handler
+def correct_score(request: PageRequest) -> web.Response:
+    viewed, reply = request.viewed, read_reply(request.store, request.integer("reply"))
+    run = request.run(reply.run)
+    metric, identity = request.metric(run), _identity(run, reply)
+    if "withdraw" in request.form:
+        remove_correction(viewed.store, identity, metric, viewed.rater)
     else:
         original = reply.scores.get(metric.name, {}).get("score")
-        rating, reason = _number(visit.form.get("score", "")), visit.form.get("reason", "").strip()
-        correct(viewed.store, identity, metric, viewed.rater, rating, reason=reason, original=original)
-    return redirect(visit.link(f"/replies/{reply.id}"))
+        rating, reason = _number(request.form.get("score", "")), request.form.get("reason", "").strip()
+        save_correction(viewed.store, identity, metric, viewed.rater, rating, reason=reason, original=original)
+    return redirect(request.link(f"/replies/{reply.id}"))
 
 
 def _identity(run: RunRecord, reply: StoredReply) -> dict[str, Any]:

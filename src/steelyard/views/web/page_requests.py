@@ -1,4 +1,4 @@
-"""What the viewer's own pages share: an open store, the address's values, and a thread to work in."""
+"""One request to the viewer: an open store, the URL's values, and a thread to work in."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,25 +10,25 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from steelyard.records.errors import InputError, suggest
-from steelyard.store.browsing import Metric, Search, run_metrics
+from steelyard.store.browsing import Search, StoredMetric, run_metrics
 from steelyard.store.database import Store
 from steelyard.store.runs import RunRecord
 from steelyard.views.web.server import render
-from steelyard.views.web.viewed import VIEWED, Viewed
+from steelyard.views.web.viewed import VIEWED, ViewerContext
 
 _FILTERS = ("q", "model", "outcome", "metric", "column", "value")
 
 
 @dataclass(frozen=True)
-class Visit:
-    """One request."""
+class PageRequest:
+    """A request to one of the viewer's pages, with its own connection to the store."""
 
     request: web.Request
     store: Store
     form: dict[str, str]
 
     @property
-    def viewed(self) -> Viewed:
+    def viewed(self) -> ViewerContext:
         return self.request.app[VIEWED]
 
     def text(self, name: str) -> str:
@@ -41,14 +41,14 @@ class Visit:
         return int(text)
 
     def run(self, run: int | None = None) -> RunRecord:
-        return self.viewed.follower.run(self.store, self.integer("run") if run is None else run)
+        return self.viewed.counter.run(self.store, self.integer("run") if run is None else run)
 
-    def metric(self, run: RunRecord) -> Metric:
+    def metric(self, run: RunRecord) -> StoredMetric:
         names, usual = run_metrics(self.store, run), self.viewed.options.metric
         name = self.text("metric") or (usual if usual in names else None) or names[0]
         if name not in names:
             raise InputError(f"There is no metric {name!r} in this run. {suggest(name, names)}")
-        return Metric.of(run, name)
+        return StoredMetric.of(run, name)
 
     def search(self, run: RunRecord) -> Search:
         if (model := self.text("model")) and model not in run.models:
@@ -66,12 +66,12 @@ class Visit:
         return render(self.request, template, link=self.link, **values)
 
 
-def visiting(handle: Callable[[Visit], web.Response]) -> Handler:
+def page_handler(handle: Callable[[PageRequest], web.Response]) -> Handler:
     """Run a page in a thread, so that a slow one holds up no other."""
 
     def work(request: web.Request, form: dict[str, str]) -> web.Response:
         with Store(request.app[VIEWED].browsed) as store:
-            return handle(Visit(request, store, form))
+            return handle(PageRequest(request, store, form))
 
     async def handler(request: web.Request) -> web.Response:
         form = {name: value for name, value in (await request.post()).items() if isinstance(value, str)}

@@ -1,4 +1,4 @@
-"""Keep up with a store that a run may be writing to, reading only what is new."""
+"""Count the replies of a run that may still be writing, reading only what is new."""
 
 import json
 import operator
@@ -12,7 +12,7 @@ from steelyard.store.runs import RunRecord, list_runs
 
 
 @dataclass(frozen=True)
-class Count:
+class ReplyCounts:
     """One model's replies so far. `total` is the sum of the scores of those `scored`."""
 
     replies: int = 0
@@ -29,7 +29,7 @@ class Count:
 class Tally:
     """Counts of the replies before `position` whose ids are at most `last`."""
 
-    counts: dict[str, Count]
+    counts: dict[str, ReplyCounts]
     position: int
     last: int
     caught_up: bool = False
@@ -39,7 +39,7 @@ class Tally:
         return sum(count.replies for count in self.counts.values())
 
 
-class Follower:
+class LiveCounter:
     """Remembers runs and counts between requests. Replies are only ever added, so counts can go on from the last."""
 
     def __init__(self) -> None:
@@ -68,13 +68,13 @@ class Follower:
         """Count one more window of a run's replies. Ask again until the tally has `caught_up`."""
         with self._counting:
             newest = store.query("SELECT coalesce(max(id), 0) FROM episodes")[0][0]
-            tally = self._tallies.get((run.id, metric)) or Tally(dict.fromkeys(run.models, Count()), 0, newest)
-            self._tallies[run.id, metric] = tally = _advanced(store, run, metric, tally, newest)
+            tally = self._tallies.get((run.id, metric)) or Tally(dict.fromkeys(run.models, ReplyCounts()), 0, newest)
+            self._tallies[run.id, metric] = tally = _count_next_window(store, run, metric, tally, newest)
             return tally
 
 
-def _advanced(store: Store, run: RunRecord, metric: str, tally: Tally, newest: int) -> Tally:
-    """Go through the replies that were there at first by position, and then through later ones by id."""
+def _count_next_window(store: Store, run: RunRecord, metric: str, tally: Tally, newest: int) -> Tally:
+    """Count one more window: by position among the replies that were there at first, then later ones by id."""
     position, last = tally.position, tally.last
     if position < run.items:
         position += max(browsing.WINDOW // max(len(run.models) * run.samples, 1), 1)
@@ -89,5 +89,5 @@ def _advanced(store: Store, run: RunRecord, metric: str, tally: Tally, newest: i
               WHERE e.run = ? AND +e.id <= ? AND {among} BETWEEN ? AND ? GROUP BY e.model"""
     counts = dict(tally.counts)
     for model, *more in store.query(sql, (metric, run.id, last, *given)):
-        counts[model] = Count(*map(operator.add, astuple(counts.get(model, Count())), more))
+        counts[model] = ReplyCounts(*map(operator.add, astuple(counts.get(model, ReplyCounts())), more))
     return Tally(counts, position, last, caught_up=position >= run.items and last == newest)

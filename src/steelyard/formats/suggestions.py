@@ -1,4 +1,4 @@
-"""Ask which columns are meant. Every flag that is offered has been tried on the table, and reads it."""
+"""When a table's columns are unclear, suggest flags. Each suggestion is first tried on the table."""
 
 import shlex
 from collections.abc import Callable, Iterator
@@ -8,23 +8,23 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from steelyard.formats import evidence, vocabulary
+from steelyard.formats import inference, vocabulary
 from steelyard.formats.columns import ROW_NUMBER, labels
 from steelyard.formats.duplicates import ConflictError
 from steelyard.formats.frames import as_text
 from steelyard.formats.headers import named
-from steelyard.formats.nesting import unnest
+from steelyard.formats.nested_json import unnest
 from steelyard.formats.numbers import loose_number, numeric_share
 from steelyard.formats.predictions import list_pairs
 from steelyard.formats.score_labels import OTHER_LABELS
-from steelyard.formats.sheet import UNNAMED, NoResultsError, QuestionError, Sheet, UnclearError
+from steelyard.formats.sheet import UNNAMED, NeedsFlagsError, NoResultsError, Sheet, UnclearError
 from steelyard.records.errors import InputError, listing
 from steelyard.records.source_options import SourceOptions
 
 # Fields of SourceOptions with their values.
 Choice: TypeAlias = dict[str, Any]
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_TRIED, _MOST_OFFERED, _MOST_LABELS = 20_000, 200, 10, 8, 8
+_MAX_ROWS, _MAX_COLUMNS, _MAX_TRIED, _MAX_OFFERED, _MAX_LABELS = 20_000, 200, 10, 8, 8
 _FLAGS = {
     "score": "--score-column names the score (with --score-labels if it holds words), --prediction-column and "
     "--answer-column two columns to compare, and --model-columns a column for each model.",
@@ -33,8 +33,8 @@ _FLAGS = {
 }
 
 
-class Asker:
-    """`open_sheet` gives the table as the options find it, and `interpret` reads that or raises."""
+class FlagSuggester:
+    """Finds flags that work. `open_sheet` gives the table for some options, and `interpret` reads it or raises."""
 
     def __init__(
         self, open_sheet: Callable[[SourceOptions], Sheet], interpret: Callable[[Sheet, SourceOptions], object]
@@ -42,25 +42,24 @@ class Asker:
         self._open, self._interpret = open_sheet, interpret
         self._sheets: dict[str | None, Sheet] = {}
 
-    def ask(self, doubt: UnclearError, options: SourceOptions, row_keys: list[str]) -> NoResultsError:
+    def explain(self, doubt: UnclearError, options: SourceOptions, row_keys: list[str]) -> NoResultsError:
         """The error for a table that is unclear. `row_keys` are where else in its file the rows may be."""
         sheet = self._sheet(options)
         nested = [{"rows_key": path} for path in row_keys if options.rows_key is None]
         working = chain(self._working(nested, options), self._working(self._choices(doubt.about, options), options))
-        offers = [
-            "\n  " + " ".join(map(_as_flag, choice, choice.values())) for choice in islice(working, _MOST_OFFERED)
-        ]
+        offers = ["\n  " + " ".join(map(_as_flag, choice, choice.values())) for choice in islice(working, _MAX_OFFERED)]
         advice = _FLAGS[doubt.about] + (" --rows-key names the key that holds the rows." if nested else "")
         if doubt.about == "score" and named(sheet.columns, "output"):
             advice += " If it holds replies but no scores, score them with `steelyard rescore`."
         advice += f" Add whichever of these is meant:{''.join(offers)}" if offers else ""
-        return (QuestionError if offers else NoResultsError)(f"{doubt} It has: {listing(sheet.columns, 20)}. {advice}")
+        error = NeedsFlagsError if offers else NoResultsError
+        return error(f"{doubt} It has: {listing(sheet.columns, 20)}. {advice}")
 
     def _sheet(self, options: SourceOptions) -> Sheet:
         if options.rows_key not in self._sheets:
             self._sheets[options.rows_key] = self._open(options)
         sheet = self._sheets[options.rows_key].copy()
-        sheet.frame = sheet.frame.head(_MOST_ROWS)
+        sheet.frame = sheet.frame.head(_MAX_ROWS)
         return sheet
 
     def _choices(self, about: str, options: SourceOptions) -> list[Choice]:
@@ -73,7 +72,7 @@ class Asker:
 
     def _working(self, choices: list[Choice], options: SourceOptions, asked: tuple[str, ...] = ()) -> Iterator[Choice]:
         """The choices that read the table, each completed if it leads to a further question."""
-        for choice in choices[:_MOST_TRIED]:
+        for choice in choices[:_MAX_TRIED]:
             chosen = replace(options, **choice)
             try:
                 self._interpret(self._sheet(chosen), chosen)
@@ -96,21 +95,21 @@ def _score_choices(sheet: Sheet) -> Iterator[Choice]:
     taken = {name for role in ("model", "item", "prompt", "task", "sample") for name in named(sheet.columns, role)}
     free = [name for name in sheet.columns if name not in taken and not UNNAMED.fullmatch(name)]
     free = [name for name in free if not vocabulary.names_an_answer(name) and not vocabulary.names_a_prediction(name)]
-    for name in sorted(free[:_MOST_COLUMNS], key=lambda name: _unlikeness(sheet, name)):
+    for name in sorted(free[:_MAX_COLUMNS], key=lambda name: _score_sort_key(sheet, name)):
         yield from _as_score(sheet, name)
 
 
 def _wide_choices(sheet: Sheet) -> Iterator[Choice]:
     """Columns that could be models: those of one metric, with one kind of score."""
     groups: dict[object, list[str]] = {}
-    for name in evidence.value_columns(sheet) if len(sheet.frame) > 1 and not named(sheet.columns, "model") else ():
+    for name in inference.value_columns(sheet) if len(sheet.frame) > 1 and not named(sheet.columns, "model") else ():
         if vocabulary.names_a_model(name) or not vocabulary.names_a_quality(name):
-            groups.setdefault((vocabulary.score_words(name), evidence.kind_of(sheet, name)), []).append(name)
+            groups.setdefault((vocabulary.score_words(name), inference.kind_of(sheet, name)), []).append(name)
     return ({"model_columns": ",".join(names)} for names in groups.values() if 1 < len(names) <= 20)
 
 
-def _unlikeness(sheet: Sheet, name: str) -> tuple[bool, ...]:
-    is_binary = evidence.holds_numbers(sheet, name) and evidence.kind_of(sheet, name) == "binary"
+def _score_sort_key(sheet: Sheet, name: str) -> tuple[bool, ...]:
+    is_binary = inference.holds_numbers(sheet, name) and inference.kind_of(sheet, name) == "binary"
     is_filled = sheet.frame[name].count() > len(sheet.frame) / 2
     return not is_filled, not vocabulary.names_a_score(name), not is_binary, not vocabulary.names_a_label(name)
 
@@ -118,15 +117,15 @@ def _unlikeness(sheet: Sheet, name: str) -> tuple[bool, ...]:
 def _as_score(sheet: Sheet, name: str) -> Iterator[Choice]:
     cells = labels(sheet.frame[name]).drop_nulls()
     found, is_label = cells.unique(maintain_order=True), vocabulary.names_a_label(name)
-    is_setting = (len(cells) > 1 and len(found) == 1) or vocabulary.describes(name.rpartition(".")[2])
+    is_setting = (len(cells) > 1 and len(found) == 1) or vocabulary.names_metadata(name.rpartition(".")[2])
     if is_setting and not (vocabulary.names_a_score(name) or vocabulary.words(name)[-1:] == ("label",)):
         return
-    if vocabulary.words(name) == ("label",) and evidence.kind_of(sheet, name) in ("graded", "other"):
+    if vocabulary.words(name) == ("label",) and inference.kind_of(sheet, name) in ("graded", "other"):
         return  # the number of the right option
-    if evidence.holds_numbers(sheet, name) or cells.head(1).str.contains(r"^\[(true|false|[\d.]+)[,\]]").any():
+    if inference.holds_numbers(sheet, name) or cells.head(1).str.contains(r"^\[(true|false|[\d.]+)[,\]]").any():
         yield {"score_column": name} | ({"lower_is_better": True} if vocabulary.names_a_fault(name) else {})
     is_worded = (
-        numeric_share(cells) < 1 and len(found) <= _MOST_LABELS and not found.str.contains(r"[=\[{\n]|.{40}").any()
+        numeric_share(cells) < 1 and len(found) <= _MAX_LABELS and not found.str.contains(r"[=\[{\n]|.{40}").any()
     )
     if is_worded and is_label:
         for label in (label for label in found if loose_number(label) != 0):
@@ -136,12 +135,12 @@ def _as_score(sheet: Sheet, name: str) -> Iterator[Choice]:
 def _item_choices(sheet: Sheet) -> Iterator[Choice]:
     models = [as_text(sheet.frame[name]) for name in named(sheet.columns, "model")[:1]]
     texts = [name for name in sheet.columns if name not in named(sheet.columns, "model")]
-    texts = [name for name in texts if not evidence.holds_numbers(sheet, name) and not named([name], "output")]
+    texts = [name for name in texts if not inference.holds_numbers(sheet, name) and not named([name], "output")]
     texts = [name for name in texts if not labels(sheet.frame[name]).str.contains(r"^[\[{]").any()]
     unique = [name for name in texts if not pl.DataFrame([*models, as_text(sheet.frame[name])]).is_duplicated().any()]
     for name in unique[:2]:
         yield {"item_column": name}
-        if not models and not any(evidence.kind_of(sheet, one) == "binary" for one in named(sheet.columns, "score")):
+        if not models and not any(inference.kind_of(sheet, one) == "binary" for one in named(sheet.columns, "score")):
             yield {"model_column": name}
     # Rows can be paired by their order only if every model has as many.
     if not models or models[0].unique_counts().n_unique() == 1:
@@ -151,7 +150,7 @@ def _item_choices(sheet: Sheet) -> Iterator[Choice]:
 def _model_choices(sheet: Sheet) -> Iterator[Choice]:
     for name in sheet.columns:
         is_free = not any(named([name], role) for role in ("item", "prompt", "output", "target"))
-        if is_free and not evidence.holds_numbers(sheet, name) and as_text(sheet.frame[name]).is_duplicated().any():
+        if is_free and not inference.holds_numbers(sheet, name) and as_text(sheet.frame[name]).is_duplicated().any():
             yield {"model_column": name}
     yield {"sample_column": ROW_NUMBER}
 

@@ -1,4 +1,4 @@
-"""Tables and columns that lie inside JSON values."""
+"""Find the rows and columns that are nested inside JSON values."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,13 +8,13 @@ from typing import Any
 import orjson
 import polars as pl
 
-from steelyard.formats.headers import familiar
+from steelyard.formats.headers import count_known_names
 from steelyard.formats.sheet import NoResultsError, Sheet
 from steelyard.formats.vocabulary import names_a_score
 from steelyard.records.errors import suggest
 
 # The column for the keys of an object whose values are rows.
-KEY = "key"
+KEY_COLUMN = "key"
 _DEEPEST, _WIDEST = 3, 50
 
 
@@ -40,7 +40,7 @@ def find_rows(document: Any, path: str | None = None) -> list[Any]:
     if not values or not all(isinstance(column, dict) for column in values):
         return [document]
     if _usual_names(values[0]) > _usual_names(document):
-        return [{KEY: name} | row for name, row in document.items()]
+        return [{KEY_COLUMN: name} | row for name, row in document.items()]
     by_index: dict[str, dict[str, Any]] = {}
     for name, column in document.items():
         for index, value in column.items():
@@ -72,7 +72,7 @@ def unnest(sheet: Sheet) -> None:
         sheet.frame = sheet.frame.with_columns(inner)
 
 
-def spread_samples(sheet: Sheet) -> None:
+def explode_samples(sheet: Sheet) -> None:
     """Give each entry of a list of scores a row of its own, as a sample."""
     column = sheet.frame["score"]
     if column.dtype == pl.String and column.drop_nulls().head(1).str.starts_with("[").any():
@@ -99,7 +99,7 @@ def _rows_under(document: Any, path: str) -> list[Any]:
             samples = ({"sample": at} | (one if isinstance(one, dict) else {name: one}) for at, one in enumerate(row))
             found += [shared | {"item": key} | sample for sample in samples]
         else:
-            found.append(shared | ({KEY: key} | row if isinstance(row, dict) else {KEY: key, name: row}))
+            found.append(shared | ({KEY_COLUMN: key} | row if isinstance(row, dict) else {KEY_COLUMN: key, name: row}))
     return found
 
 
@@ -115,7 +115,7 @@ def _model_of(document: dict[str, Any]) -> dict[str, str]:
 
 def _usual_names(fields: dict[str, Any]) -> float:
     names = list(fields)[:200]
-    return (familiar(names) + sum(map(names_a_score, names))) / max(len(names), 1)
+    return (count_known_names(names) + sum(map(names_a_score, names))) / max(len(names), 1)
 
 
 def _branches(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:

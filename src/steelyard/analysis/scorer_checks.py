@@ -1,4 +1,4 @@
-"""Whether models were marked alike: by the same scorer, against the same targets.
+"""Warn if models were scored by different scorers or against different targets.
 
 Only steelyard's own runs, and exports of them, record enough to tell.
 """
@@ -13,36 +13,36 @@ SCORERS_DIFFER, TARGETS_DIFFER = "scorers_differ", "targets_differ"
 _REMEDY = "Run them again under one task file; stored replies are used again."
 
 
-def marking_notices(table: pl.DataFrame) -> list[Notice]:
+def check_same_scoring(table: pl.DataFrame) -> list[Notice]:
     if "scorer_version" not in table.columns:
         return []
     ours = table.lazy().with_columns(pl.col("scorer_version").cast(pl.String)).drop_nulls("scorer_version")
-    return [*_scorers(ours), *(_targets(ours) if "target" in table.columns else ())]
+    return [*_check_scorers(ours), *(_check_targets(ours) if "target" in table.columns else ())]
 
 
-def _scorers(table: pl.LazyFrame) -> list[Notice]:
+def _check_scorers(table: pl.LazyFrame) -> list[Notice]:
     """A version reads SETTINGS:KIND/CODE. Two hashes of code can be compared only if they are of one kind."""
     parts = pl.col("scorer_version").str.extract_groups(r"(?<settings>[^:]*):?(?<kind>[^/]*)/?(?<code>.*)")
     versions = table.select("task", "model", "scorer_version").unique().with_columns(parts).unnest("scorer_version")
     changed = (pl.col("settings").n_unique().over("task") > 1) | (pl.col("code").n_unique().over("task", "kind") > 1)
-    if names := _models(versions.filter(changed)):
+    if names := _list_models(versions.filter(changed)):
         message = f"The scorer, its options or its code differ between {names}, so their scores cannot be compared."
         return [Notice(SCORERS_DIFFER, f"{message} {_REMEDY}")]
-    if names := _models(versions.filter(pl.col("kind").n_unique().over("task") > 1)):
+    if names := _list_models(versions.filter(pl.col("kind").n_unique().over("task") > 1)):
         message = f"{names} were scored under different releases of steelyard or Python, so their scorers may differ."
         return [Notice("scorers_unchecked", f"{message} {_REMEDY}")]
     return []
 
 
-def _targets(table: pl.LazyFrame) -> list[Notice]:
+def _check_targets(table: pl.LazyFrame) -> list[Notice]:
     item = [name for name in ("task", "item", "variant") if name in table.collect_schema()]
     rows = table.drop_nulls("score").filter(pl.col("target").n_unique().over(item) > 1).collect()
     if rows.is_empty():
         return []
-    items, names = rows["item"].unique(maintain_order=True), _models(rows.lazy())
+    items, names = rows["item"].unique(maintain_order=True), _list_models(rows.lazy())
     message = f"The targets of {counted(len(items), 'item')} ({listing(items, 3)}) differ between {names}."
     return [Notice(TARGETS_DIFFER, f"{message} {_REMEDY}")]
 
 
-def _models(rows: pl.LazyFrame) -> str:
+def _list_models(rows: pl.LazyFrame) -> str:
     return listing(rows.select(pl.col("model").unique().sort()).collect()["model"])

@@ -1,4 +1,4 @@
-"""Tables with one mean for each model: what a figure is out of."""
+"""Read leaderboards, which have one mean for each model: as shares, percentages or counts out of n."""
 
 import re
 

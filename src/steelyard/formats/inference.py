@@ -1,7 +1,7 @@
-"""The evidence on which a column is taken, unasked, for scores or for models.
+"""Infer which columns hold scores or models, when no flag says so.
 
 A score needs a name that says so, or values that are verdicts. A model needs a name like a model's, or a place among
-columns of one kind of score. Being numeric is never enough. With no evidence, the reader asks: see `questions`.
+columns of one kind of score. Being numeric is never enough. An `UnclearError` leads to `suggestions`.
 """
 
 import re
@@ -13,18 +13,18 @@ from steelyard.formats import vocabulary
 from steelyard.formats.columns import labels
 from steelyard.formats.failed_calls import find_failed_calls
 from steelyard.formats.frames import as_text
-from steelyard.formats.headers import RESERVED, familiar, is_total, key, named, statistics_named
+from steelyard.formats.headers import RESERVED, count_known_names, is_total, key, named, statistics_named
 from steelyard.formats.numbers import loose_number, loose_numbers, numeric_share
 from steelyard.formats.predictions import infer_pair, list_pairs, match_shares
 from steelyard.formats.sheet import UNNAMED, NoResultsError, Sheet, UnclearError
 from steelyard.formats.totals import sums_across
 from steelyard.records.errors import listing
 
-Kind: TypeAlias = Literal["binary", "share", "graded", "other"]
+ScoreKind: TypeAlias = Literal["binary", "share", "graded", "other"]
 
 # Names for a score that are as often names for something else.
 VAGUE = ("grade", "value", "points", "result", "outcome", "rating")
-_LOOKED_AT, _MOST_RUNS = 5000, 10
+_SAMPLE_ROWS, _MAX_RUNS = 5000, 10
 _PERCENTILES = ("p25", "p50", "p75", "p90", "p95", "p99")
 _VERDICT = r"(?i)^\s*(pass(ed)?|(in)?correct|wrong|(un)?(re)?solved|[✓✔✅✗✘❌])([ _]answer)?\W*$"
 
@@ -32,7 +32,7 @@ _VERDICT = r"(?i)^\s*(pass(ed)?|(in)?correct|wrong|(un)?(re)?solved|[✓✔✅�
 def value_columns(sheet: Sheet) -> list[str]:
     """The columns of numbers that could be scores: they have no other role, and their names say nothing else."""
     free = [name for name in sheet.columns if name not in RESERVED and not UNNAMED.fullmatch(name)]
-    free = [name for name in free if not vocabulary.describes(name) and not is_total(name)]
+    free = [name for name in free if not vocabulary.names_metadata(name) and not is_total(name)]
     free = [name for name in free if holds_numbers(sheet, name) and not named([name], "target")]
     free = [name for name in free if not _counts_up(sheet.frame[name])]
     if all(name.lower() in _PERCENTILES for name in free if re.fullmatch(r"(?i)p\d+", name)):  # and so not problems
@@ -46,7 +46,7 @@ def holds_numbers(sheet: Sheet, name: str) -> bool:
     return numeric_share(sheet.frame[name]) >= 0.5
 
 
-def kind_of(sheet: Sheet, name: str) -> Kind:
+def kind_of(sheet: Sheet, name: str) -> ScoreKind:
     """Right or wrong; from 0 to 1; up to 100; or none of those."""
     values = _numbers(sheet, name).drop_nulls()
     if values.is_in([0.0, 1.0]).all():
@@ -65,17 +65,17 @@ def find_usual_scores(sheet: Sheet) -> list[str]:
         numeric = [name for name in numeric if not _is_count(sheet, name)]
     plain = [name for name in numeric if key(name) not in VAGUE]
     numeric = [name for name in numeric if not plain or name in plain or kind_of(sheet, name) in ("binary", "share")]
-    return numeric or [name for name in found[:1] if not labels(sheet.frame[name].head(_LOOKED_AT)).count()]
+    return numeric or [name for name in found[:1] if not labels(sheet.frame[name].head(_SAMPLE_ROWS)).count()]
 
 
 def confirm_score(sheet: Sheet, name: str) -> None:
-    """Ask, if a column has a score's name but its values or its neighbours say otherwise."""
+    """Raise `UnclearError` if a column has a score's name but its values or the other columns say otherwise."""
     kind, rivals = kind_of(sheet, name), _unusual_scores(sheet)
     if numeric_share(sheet.frame[name]) == 0:
         raise UnclearError(f"{sheet.name}: {name!r} holds no numbers or verdicts.", "score")
     if f"{name} (2)" in sheet.columns:
         raise UnclearError(f"{sheet.name} has more than one column named {name!r}.", "score")
-    if _is_worth(sheet, name):
+    if _describes_question(sheet, name):
         raise UnclearError(f"{sheet.name}: {name!r} may describe the question, such as what it is worth.", "score")
     if kind != "binary" and (pair := infer_pair(sheet)) and _rewards_mistakes(sheet, name, pair):
         raise UnclearError(
@@ -90,7 +90,7 @@ def confirm_score(sheet: Sheet, name: str) -> None:
 
 
 def warn_of_other_scores(sheet: Sheet, name: str) -> None:
-    """A usual name wins, but the file's own figure may be another column's."""
+    """Warn that other columns are also named like scores. The one with a usual name is used."""
     if key(name) != "score" and (others := _unusual_scores(sheet)):
         message = (
             f"In {sheet.name}, {name!r} is taken as the score. --score-column picks another: {listing(others, 10)}."
@@ -104,7 +104,7 @@ def is_about_calls(sheet: Sheet, name: str) -> bool:
         return False
     values = _numbers(sheet, name)
     is_explained = values.fill_null(1) == 1
-    for reasons in find_failed_calls(sheet.frame.head(_LOOKED_AT), ~is_explained).values():
+    for reasons in find_failed_calls(sheet.frame.head(_SAMPLE_ROWS), ~is_explained).values():
         is_explained |= reasons.is_not_null()
     return bool(is_explained.all())
 
@@ -114,12 +114,12 @@ def infer_score(sheet: Sheet) -> str | None:
     # In a row for each model, a tick says something about the model.
     is_board = "item" not in sheet.columns and as_text(sheet.frame["model"]).is_unique().all()
     verdicts = [name for name in sheet.columns if not is_board and _holds_verdicts(sheet, name)]
-    found = list(dict.fromkeys([*_score_named(sheet), *verdicts]))
+    found = list(dict.fromkeys([*_named_like_scores(sheet), *verdicts]))
     if len(found) > 1:
         raise UnclearError(f"{sheet.name}: any of {listing(found, 10)} could be the score.", "score")
     if found:
-        is_filled = _numbers(sheet, found[0]).count() >= min(len(sheet.frame), _LOOKED_AT) / 2
-        return found[0] if is_filled and not _is_worth(sheet, found[0]) else None
+        is_filled = _numbers(sheet, found[0]).count() >= min(len(sheet.frame), _SAMPLE_ROWS) / 2
+        return found[0] if is_filled and not _describes_question(sheet, found[0]) else None
     # In a table of only models, items and right or wrong, the last can be nothing else.
     rest = [name for name in sheet.columns if name not in ("model", "item", "task", "sample", "run", "metric")]
     is_alone = len(rest) == 1 and "item" in sheet.columns and rest == value_columns(sheet)
@@ -127,7 +127,7 @@ def infer_score(sheet: Sheet) -> str | None:
 
 
 def confirm_pair(sheet: Sheet, pair: tuple[str, str]) -> None:
-    """Ask, if a column of true and false mostly follows the two being equal: the file's own verdict may be kinder."""
+    """Raise `UnclearError` if a true/false column mostly matches whether the two are equal: it may be the score."""
     equal = _match(sheet, pair)
     for name in value_columns(sheet):
         if name not in pair and kind_of(sheet, name) == "binary" and _varies(sheet, name):
@@ -145,7 +145,7 @@ def infer_model_column(sheet: Sheet) -> str | None:
     for name in sheet.columns:
         if name in items or name in RESERVED or vocabulary.names_a_judge(name) or head[name].dtype != pl.String:
             continue
-        names = head[name].head(_LOOKED_AT).unique(maintain_order=True).drop_nulls().head(100).to_list()
+        names = head[name].head(_SAMPLE_ROWS).unique(maintain_order=True).drop_nulls().head(100).to_list()
         if len(names) < 2 or sum(map(vocabulary.is_known_model, names)) < 0.6 * len(names):
             continue
         if any(as_text(head[item]).is_duplicated().any() for item in items[:1]):
@@ -157,14 +157,14 @@ def infer_model_column(sheet: Sheet) -> str | None:
 
 def infer_model_columns(sheet: Sheet) -> list[str]:
     """The columns of a wide table that are models. None, if the table may as well be one system's measurements."""
-    columns = _without_strays(sheet, value_columns(sheet))
+    columns = _drop_other_scales(sheet, value_columns(sheet))
     known = [name for name in columns if vocabulary.names_a_model(name)]
     unknown = [name for name in columns if name not in known]
     if named(sheet.columns, "output") or (len(columns) == 1 and len(sheet.columns) > 2) or _are_options(sheet, columns):
         return []
     if len(set(filter(None, map(vocabulary.score_words, columns)))) > 1:  # several metrics for each model
         return []
-    if columns and not familiar(sheet.columns) and all(_is_headed_by_a_value(sheet, name) for name in columns):
+    if columns and not count_known_names(sheet.columns) and all(_is_headed_by_a_value(sheet, name) for name in columns):
         raise NoResultsError(f"{sheet.name}: its first row looks like data. Add a header, or give --model-columns.")
     if not unknown:
         return known
@@ -180,13 +180,13 @@ def infer_model_columns(sheet: Sheet) -> list[str]:
     return columns
 
 
-def are_calls(sheet: Sheet, name: str) -> bool:
+def identifies_calls(sheet: Sheet, name: str) -> bool:
     """Whether a column such as `run_id` changes with nearly every item, and so stands for calls and not whole runs."""
-    head = sheet.frame.head(_LOOKED_AT)
+    head = sheet.frame.head(_SAMPLE_ROWS)
     items = [one for one in sheet.columns if one == "item" or vocabulary.names_an_item_id(one)]
     runs, models = as_text(head[name]).n_unique(), as_text(head["model"]).n_unique()
     has_items = any(as_text(head[one]).n_unique() > 1 for one in items)
-    return runs > len(head) / 2 and runs > models * (1 if has_items else _MOST_RUNS)
+    return runs > len(head) / 2 and runs > models * (1 if has_items else _MAX_RUNS)
 
 
 def infer_means(sheet: Sheet) -> list[str]:
@@ -206,11 +206,11 @@ def infer_means(sheet: Sheet) -> list[str]:
 
 
 def _numbers(sheet: Sheet, name: str) -> pl.Series:
-    return loose_numbers(sheet.frame[name].head(_LOOKED_AT))
+    return loose_numbers(sheet.frame[name].head(_SAMPLE_ROWS))
 
 
 def _match(sheet: Sheet, pair: tuple[str, str]) -> pl.Series:
-    return match_shares(*(sheet.frame[name].head(_LOOKED_AT) for name in pair))
+    return match_shares(*(sheet.frame[name].head(_SAMPLE_ROWS) for name in pair))
 
 
 def _rewards_mistakes(sheet: Sheet, name: str, pair: tuple[str, str]) -> bool:
@@ -243,14 +243,14 @@ def _counts_up(column: pl.Series) -> bool:
     return len(numbers) > 5 and not numbers.has_nulls() and bool((numbers.diff() == 1).all())
 
 
-def _score_named(sheet: Sheet) -> list[str]:
+def _named_like_scores(sheet: Sheet) -> list[str]:
     free = [name for name in sheet.columns if name not in RESERVED]
     found = [name for name in free if vocabulary.names_a_score(name) and holds_numbers(sheet, name)]
     return [name for name in found if not _is_count(sheet, name)]
 
 
 def _unusual_scores(sheet: Sheet) -> list[str]:
-    return [name for name in _score_named(sheet) if not named([name], "score")]
+    return [name for name in _named_like_scores(sheet) if not named([name], "score")]
 
 
 def _is_count(sheet: Sheet, name: str) -> bool:
@@ -279,9 +279,9 @@ def _follows_answers(sheet: Sheet, name: str) -> bool | None:
     return None
 
 
-def _is_worth(sheet: Sheet, name: str) -> bool:
-    """Whether a column belongs to the questions: it does not follow being right, or the model, or the reply."""
-    head, values = sheet.frame.head(_LOOKED_AT), _numbers(sheet, name)
+def _describes_question(sheet: Sheet, name: str) -> bool:
+    """Whether a column describes the question, such as its points: it ignores the model and the answer."""
+    head, values = sheet.frame.head(_SAMPLE_ROWS), _numbers(sheet, name)
     is_graded, is_fixed = kind_of(sheet, name) in ("graded", "other"), not _varies(sheet, name)
     if len(head) < 2 or not (is_graded or is_fixed) or named(sheet.columns, "n"):
         return False
@@ -302,8 +302,8 @@ def _is_worth(sheet: Sheet, name: str) -> bool:
     return has_answers and (is_early or (is_fixed and len(head) > 9))
 
 
-def _without_strays(sheet: Sheet, columns: list[str]) -> list[str]:
-    """Beside scores from 0 to 1, a column that lies mostly above 1 is something else."""
+def _drop_other_scales(sheet: Sheet, columns: list[str]) -> list[str]:
+    """Drop columns that lie mostly above 1, if the others hold scores from 0 to 1."""
     values = {name: _numbers(sheet, name) for name in columns}
     above = {name: (values[name] > 1).sum() for name in columns}
     strays = [name for name in columns if above[name] > values[name].count() / 2]
@@ -323,7 +323,7 @@ def _are_options(sheet: Sheet, columns: list[str]) -> bool:
 
 
 def _are_alike(sheet: Sheet, columns: list[str], beside_models: bool) -> bool:
-    """Beyond 0 to 1 a number may be anything. Models have scores of one size, and fitting names or whole grades."""
+    """Whether columns beyond 0 to 1 look like models: similar in size, with model-like names or whole grades."""
     tops = [float(_numbers(sheet, name).drop_nulls().abs().to_numpy().max(initial=0)) for name in columns]
     are_fields = any(re.fullmatch(r"[a-z]+(_[a-z]+)+|[a-z]+([A-Z][a-z]+)+", name) for name in columns)
     are_grades = max(tops) <= 10 and all((_numbers(sheet, name) % 1 == 0).all() for name in columns)
