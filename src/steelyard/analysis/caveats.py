@@ -1,4 +1,4 @@
-"""What a reader of a comparison must be told about its data, and the method in words."""
+"""Warnings about the data behind a ranking or a comparison, and the description of its method."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -7,15 +7,13 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.matrix import ScoreMatrix
-from steelyard.analysis.readings import ambiguous_answers, describe_example, describe_range, weak_checks
 from steelyard.analysis.scores import Scores
-from steelyard.analysis.sources import joining_advice
+from steelyard.analysis.sources import suggest_joining_names
 from steelyard.records.display import counted, level, number, percent
 from steelyard.records.errors import listing
 from steelyard.records.results import Notice
 from steelyard.stats.adjustment import linked_groups
-from steelyard.stats.means import Bounds, Codes, Floats, effective_count, mean_interval, unseen_share
-from steelyard.stats.tails import heavy_tailed
+from steelyard.stats.means import Bounds, Codes, Floats, effective_count, heavy_tailed, mean_interval, unseen_share
 
 UNUSABLE = ("unparsed", "truncated", "refused")
 FEW_CLUSTERS = 30
@@ -23,11 +21,15 @@ VERY_FEW_CLUSTERS = 5
 MANY_UNUSABLE = 0.2
 MANY_UNPARSED = 0.1
 _DWARFED = 4  # times an interval's reach
-_NARROW, _FEWEST_FOR_A_RANGE = 0.1, 20
+_NARROW, _MIN_FOR_A_RANGE = 0.1, 20
 _MORE_CLUSTERS = "More clusters help more than more items in each."
+# The shares of a model's replies that may hold a rival answer, and one that would change the score, with no warning.
+MANY_RIVALS = 0.1
+MANY_DECISIVE = 0.03
+_FEWEST = 2
 
 
-def reply_counts(scores: Scores) -> dict[str, dict[str, int]]:
+def count_replies(scores: Scores) -> dict[str, dict[str, int]]:
     """For each model, the replies that were scored and how many of them had each unusable status."""
     status = pl.col("status") if "status" in scores.table.columns else pl.lit("")
     counts = scores.table.group_by("model").agg(
@@ -37,18 +39,11 @@ def reply_counts(scores: Scores) -> dict[str, dict[str, int]]:
 
 
 def data_notices(scores: Scores, matrix: ScoreMatrix) -> tuple[Notice, ...]:
-    checks = (
-        _failed,
-        _unusable,
-        ambiguous_answers,
-        weak_checks,
-        _different_items,
-        _few_clusters,
-        _heavy_tail,
-        _no_scale,
-        _narrow_range,
-    )
-    return (*scores.notices, *(notice for check in checks if (notice := check(scores, matrix))))
+    """The warnings from loading the scores, then those about the replies, the items and the scale."""
+    found = [check(scores, matrix) for check in (_check_missing, _check_unusable, _check_ambiguous)]
+    found += _check_weak(scores), _check_shared_items(scores, matrix), _check_clusters(scores, matrix)
+    found += heavy_tail(matrix.models, matrix.values, matrix.bounds), _check_scale(scores), _check_range(scores, matrix)
+    return (*scores.notices, *filter(None, found))
 
 
 def describe_method(scores: Scores, matrix: ScoreMatrix, *, exact: bool, alpha: float) -> str:
@@ -65,7 +60,7 @@ def describe_method(scores: Scores, matrix: ScoreMatrix, *, exact: bool, alpha: 
     )
 
 
-def _failed(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+def _check_missing(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     failed = matrix.failed.sum(axis=1)
     if not failed.any():
         return None
@@ -78,7 +73,7 @@ def _failed(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     return Notice("missing_scores", message)
 
 
-def _unusable(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+def _check_unusable(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     if "status" not in scores.table.columns:
         return None
     if "limit" in scores.table.columns:  # an agent's episode that hit a limit has a warning of its own
@@ -86,7 +81,7 @@ def _unusable(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
         scores = replace(scores, table=scores.table.with_columns(status=pl.when(~limited).then("status")))
     shares = {
         model: share
-        for model, counts in sorted(reply_counts(scores).items())
+        for model, counts in sorted(count_replies(scores).items())
         if (share := sum(counts[name] for name in UNUSABLE) / max(counts["replies"], 1)) >= MANY_UNUSABLE
         or counts["unparsed"] >= max(MANY_UNPARSED * counts["replies"], 2)
     }
@@ -96,35 +91,32 @@ def _unusable(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     return Notice(
         "unusable_replies",
         f"Many replies were unreadable, cut off or refused: {many}. Those with no answer score 0, so this "
-        f"may measure the prompt or --max-tokens more than the model.{describe_range(scores, matrix, list(shares))}"
-        + describe_example(scores, list(shares), status == "unparsed", status.is_in(UNUSABLE)),
+        f"may measure the prompt or --max-tokens more than the model.{_describe_range(scores, matrix, list(shares))}"
+        + _describe_example(scores, list(shares), status == "unparsed", status.is_in(UNUSABLE)),
     )
 
 
-def _different_items(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+def _check_shared_items(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     present = matrix.scored[matrix.scored.any(axis=1)] > 0
     if (present == present[:1]).all():
         return None
     if len(set(linked_groups(matrix.values[matrix.scored.any(axis=1)]))) > 1:
-        return Notice(
-            "no_shared_items",
-            "Some models share no item with the others, so their order rests on different questions and is untested."
-            + (joining_advice(scores.table) or " If the ids differ for the same items, pair them with --item-column."),
-        )
+        message = "Some models share no item with the others, so their order rests on different items and is untested."
+        advice = " If the ids differ for the same items, pair them with --item-column."
+        return Notice("no_shared_items", message + (suggest_joining_names(scores.table) or advice))
     return Notice(
         "different_items",
         f"Only {int(present.all(axis=0).sum()):,} of {counted(present.shape[1], 'item')} have a score from every "
         "model. Each pair is compared on the items that both have, and the order allows for how hard each model's "
         "items were."
-        + " `compare` gives a pair's exact difference, which is approximate here."
-        * bool(scores.combiner),
+        + (" `compare` gives a pair's exact difference, which is approximate here." if scores.combiner else ""),
     )
 
 
 def few_clusters(
     column: str | None, samples: Iterable[tuple[Codes, Floats | None]], bounds: Bounds | None
 ) -> Notice | None:
-    """For the thinnest of some samples, each given as its items' clusters and, if they differ, their weights."""
+    """Warn if any sample has few clusters. Each is its items' clusters and their weights, or None if equal."""
     counts = []
     for clusters, weights in samples:
         shares = np.bincount(clusters, weights).astype(float)
@@ -149,7 +141,7 @@ def few_clusters(
 
 
 def heavy_tail(models: Sequence[str], values: Floats, bounds: Bounds | None) -> Notice | None:
-    """`values` has a row for each model, in which NaN is absent."""
+    """Warn if scores with no scale are clearly skewed. `values` has a row for each model, with NaN for absent."""
     if bounds is not None or not (heavy := heavy_tailed(values)).any():
         return None
     hidden = unseen_share(int(np.isfinite(values[heavy]).sum(axis=1).min()), 0.05)
@@ -162,14 +154,8 @@ def heavy_tail(models: Sequence[str], values: Floats, bounds: Bounds | None) -> 
     )
 
 
-def unseen_cluster(given: Sequence[Notice], matrix: ScoreMatrix, margin: float) -> Notice | None:
-    """For a gate that passed on enough clusters for an interval, but too few to rule out a rare kind that fails."""
-    if any(notice.code == "few_clusters" for notice in given):
-        return None
-    return _unseen_cluster(matrix, margin, "more than the gate's margin")
-
-
-def _unseen_cluster(matrix: ScoreMatrix, harmless: float, cost: str) -> Notice | None:
+def check_unseen_clusters(matrix: ScoreMatrix, harmless: float, cost: str) -> Notice | None:
+    """Warn if a kind of cluster that was never drawn could move a mean by more than `harmless`. `cost` words that."""
     if (clusters := matrix.design.clusters) is None or not matrix.bounds:
         return None
     count = len(np.unique(clusters))
@@ -182,32 +168,27 @@ def _unseen_cluster(matrix: ScoreMatrix, harmless: float, cost: str) -> Notice |
     )
 
 
-def _alike_clusters(matrix: ScoreMatrix) -> Notice | None:
-    """Large clusters of right-or-wrong scores that all look alike give an interval that one unseen kind would dwarf."""
+def _check_alike_clusters(matrix: ScoreMatrix) -> Notice | None:
+    """Warn if large clusters look so alike that one unseen kind would move a mean far beyond its interval."""
     reaches, bounds = [], matrix.bounds
     for row in matrix.values:
         if bounds and np.isin(scored := row[kept := ~np.isnan(row)], bounds).all() and (scored > bounds[0]).any():
             found = mean_interval(scored, design=matrix.design.select(kept), bounds=bounds)
             reaches.append((found.mean - found.low) * matrix.width / (found.mean - bounds[0]))
-    return (
-        _unseen_cluster(matrix, _DWARFED * min(reaches), "far more than the intervals allow for") if reaches else None
-    )
+    harmless = _DWARFED * min(reaches, default=np.inf)
+    return check_unseen_clusters(matrix, harmless, "far more than the intervals allow for")
 
 
-def _few_clusters(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+def _check_clusters(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     if (clusters := matrix.design.clusters) is None:
         return None
     weights = matrix.weights
     samples = ((clusters[row], weights[row]) for row in matrix.scored > 0)
-    return few_clusters(scores.cluster, samples, matrix.bounds) or _alike_clusters(matrix)
+    return few_clusters(scores.cluster, samples, matrix.bounds) or _check_alike_clusters(matrix)
 
 
-def _heavy_tail(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
-    return heavy_tail(matrix.models, matrix.values, matrix.bounds)
-
-
-def _narrow_range(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
-    if not scores.scale_assumed or scores.combiner or matrix.values.shape[1] < _FEWEST_FOR_A_RANGE:
+def _check_range(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+    if not scores.scale_assumed or scores.combiner or matrix.values.shape[1] < _MIN_FOR_A_RANGE:
         return None
     low, high = np.fmin.reduce(matrix.values, axis=None), np.fmax.reduce(matrix.values, axis=None)
     if not 0 < high - low < _NARROW:
@@ -219,10 +200,79 @@ def _narrow_range(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     )
 
 
-def _no_scale(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+def _check_scale(scores: Scores) -> Notice | None:
     if scores.bounds is not None or scores.combiner:
         return None
     return Notice(
         "unknown_scale",
         "The scores' scale is unknown, so intervals assume no rare extremes. Declare it with --bounds LOW HIGH.",
     )
+
+
+def _check_ambiguous(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+    if "other_score" not in scores.table.columns:
+        return None
+    rival = _other_score(scores).is_not_null()
+    decisive = _other_score(scores) != pl.col("score")
+    counts = scores.table.group_by("model").agg(pl.col("score").count(), rival.sum(), decisive=decisive.sum())
+    shares = {
+        model: rivals / replies
+        for model, replies, rivals, changed in counts.sort("model").iter_rows()
+        if rivals >= _FEWEST and (rivals >= MANY_RIVALS * replies or changed >= max(MANY_DECISIVE * replies, _FEWEST))
+    }
+    if not shares:
+        return None
+    return Notice(
+        "ambiguous_answers",
+        f"Many replies hold several different answers: {listing(f'{name} {percent(shares[name])}' for name in shares)}."
+        f"{_describe_range(scores, matrix, list(shares))}{_describe_example(scores, list(shares), decisive, rival)}"
+        " Read them with `steelyard show`; a `stop` setting, a stricter prompt or your own scorer can settle it.",
+    )
+
+
+def _check_weak(scores: Scores) -> Notice | None:
+    """A `weak_check` column lists the reasons for which a wrong answer might have passed."""
+    if "weak_check" not in scores.table.columns:
+        return None
+    reasons = pl.col("weak_check").cast(pl.String).str.split("; ")
+    rows = scores.table.select("task", "item", why=reasons).drop_nulls("why")
+    counts = rows.explode("why").group_by("why").agg(pl.struct("task", "item").n_unique(), pl.len()).sort("why")
+    found = [f"{why} ({counted(items, 'item')}, {counted(rows, 'score')})" for why, items, rows in counts.iter_rows()]
+    message = f"A wrong answer can pass some checks: {'; '.join(found)}. The column `weak_check` marks them."
+    return Notice("weak_checks", message) if found else None
+
+
+def _describe_range(scores: Scores, matrix: ScoreMatrix, models: Sequence[str]) -> str:
+    """The range of each model's mean, if every ambiguous reply were scored against it or in its favour."""
+    if matrix.bounds is None:
+        return ""
+    readings = [pl.col("score"), _other_score(scores)]
+    if "status" in scores.table.columns:
+        unread = pl.col("status").is_in(["unparsed", "truncated"])
+        readings.append(pl.when(unread).then(matrix.bounds[not matrix.lower_is_better]))
+    table = scores.table.filter(pl.col("model").is_in(models), pl.col("score").is_not_null())
+    weights = matrix.items.with_columns(weight=matrix.weights)
+    ends = (
+        table.group_by("model", "task", "item")
+        .agg(low=pl.min_horizontal(readings).mean(), high=pl.max_horizontal(readings).mean())
+        .join(weights, on=["task", "item"], nulls_equal=True)
+        .group_by("model")
+        .agg((pl.col("low", "high") * pl.col("weight")).sum() / pl.col("weight").sum())
+    )
+    ranges = (f"{model} {low:.3f} to {high:.3f}" for model, low, high in ends.sort("model").iter_rows())
+    return f" Read in other ways, the score could be: {listing(ranges)}."
+
+
+def _describe_example(scores: Scores, models: Sequence[str], *conditions: pl.Expr) -> str:
+    """A reply of one of the models that meets the first condition, or else the next."""
+    table = scores.table.filter(pl.col("model").is_in(models))
+    shown = [pl.col(name).cast(pl.String) for name in ("doubt", "reason", "status") if name in table.columns]
+    for condition in conditions if shown else ():
+        for model, item, text in table.filter(condition).select("model", "item", pl.coalesce(shown)).head(1).rows():
+            return f" For example, {model} on item {item}: {text}."
+    return ""
+
+
+def _other_score(scores: Scores) -> pl.Expr:
+    present = "other_score" in scores.table.columns
+    return (pl.col("other_score") if present else pl.lit(None)).cast(pl.Float64, strict=False)

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from steelyard.analysis.combining import find_combiner, require_mean
-from steelyard.analysis.like_for_like import marking_notices
-from steelyard.analysis.sources import Source, column_named, joining_advice, load, narrow
+from steelyard.analysis.scorer_checks import check_same_scoring
+from steelyard.analysis.sources import Source, column_named, load, narrow, suggest_joining_names
+from steelyard.formats.columns import InferredColumn
 from steelyard.formats.vocabulary import names_a_fault, words
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing, suggest
-from steelyard.records.results import INFERRED, Notice
+from steelyard.records.results import Notice
 from steelyard.records.source_options import LARGEST_SCORE, SourceOptions
 from steelyard.records.tables import SUMMARY
 from steelyard.stats.means import Bounds
@@ -40,13 +41,13 @@ class Scores:
 
     @property
     def raced(self) -> bool:
-        """Whether models were stopped for their scores, which biases their means."""
-        return "design" in self.table.columns and bool((self.table["design"].cast(pl.String) == "raced").any())
+        """Whether a race dropped models for their low scores, which biases their means."""
+        return bool(_has_design(self.table, "raced").any())
 
     @property
     def summarised(self) -> bool:
         """Whether each row is a mean over `n` items, with no scores for the items themselves."""
-        return bool(_summary_rows(self.table).any())
+        return bool(_has_design(self.table, SUMMARY).any())
 
     def split(self, column: str) -> dict[str, "Scores"]:
         """The rows for each value of a column, in the values' order. Blanks go under '(blank)'."""
@@ -72,29 +73,30 @@ def load_scores(
     table = table.with_columns(pl.col("task").fill_null("") if "task" in table.columns else pl.lit("").alias("task"))
     if names:
         _check_kept(loaded.table, table, names)
-        table = pl.concat(rows_named(table, name) for name in names)
-    table = _one_grain(table, any_figure, notices)
-    table, metric = _one_metric(table, notices)
+        table = pl.concat(select_model(table, name) for name in names)
+    table = _choose_items_or_means(table, any_figure, notices)
+    table, metric = _choose_metric(table, notices)
     table = latest_rows(table, notices)
-    table = table if names else _without_raced(table, notices)
-    notices += [*caveats_in(table), *marking_notices(table)]
+    table = table if names else _drop_raced(table, notices)
+    notices += [*caveats_in(table), *check_same_scoring(table)]
     _check_size(table)
     combiner = find_combiner(table)
     require_mean(metric, None if any_figure else combiner)
-    bounds = _bounds(table, options)
-    if options.bounds is None and (bounds is None or _summary_rows(table).any()):
-        notices += _mixed_scales(table)
+    bounds = _find_bounds(table, options)
+    if options.bounds is None and (bounds is None or _has_design(table, SUMMARY).any()):
+        notices += _check_scales(table)
     declared = "lower_is_better" in table.columns and table["lower_is_better"].cast(pl.String).eq("true").any()
     if not (options.lower_is_better or declared or options.score_labels or "scorer" in table.columns):
-        notices += _upside_down(metric or options.score_column, notices)
+        notices += _check_direction(metric or options.score_column, notices)
+    has_scale = options.bounds is not None or ("scale_low" in table.columns and not table["scale_low"].has_nulls())
     return Scores(
         table,
-        metric,
-        bounds,
-        options.lower_is_better or declared,
-        _cluster(table, options),
-        (*notices,),
-        scale_assumed=bounds == (0, 1) and options.bounds is None and not _has_scale(table),
+        metric=metric,
+        bounds=bounds,
+        lower_is_better=options.lower_is_better or declared,
+        cluster=_find_cluster(table, options),
+        notices=tuple(notices),
+        scale_assumed=bounds == (0, 1) and not has_scale,
         combiner=combiner,
     )
 
@@ -107,11 +109,11 @@ def natural(text: str) -> list[tuple[int, str]]:
 def _check_kept(whole: pl.DataFrame, kept: pl.DataFrame, names: Sequence[str]) -> None:
     for name in names if len(kept) < len(whole) else ():
         if not (kept["model"] == name).any() and (whole["model"] == name).any():
-            advice = joining_advice(whole.filter(pl.col("model").is_in(list(names))))
+            advice = suggest_joining_names(whole.filter(pl.col("model").is_in(list(names))))
             raise InputError(f"{name} has no scores under that --task or --metric.{advice}")
 
 
-def rows_named(table: pl.DataFrame, name: str) -> pl.DataFrame:
+def select_model(table: pl.DataFrame, name: str) -> pl.DataFrame:
     """The rows of a model, or of MODEL@RUN."""
     rows = table.filter(pl.col("model") == name)
     model, _, run = name.rpartition("@")
@@ -122,15 +124,13 @@ def rows_named(table: pl.DataFrame, name: str) -> pl.DataFrame:
     return rows
 
 
-def _summary_rows(table: pl.DataFrame) -> pl.Series:
-    if "design" not in table.columns:
-        return pl.Series([False])
-    return table["design"].cast(pl.String).eq_missing(SUMMARY)
+def _has_design(table: pl.DataFrame, design: str) -> pl.Series:
+    return table["design"].cast(pl.String).eq_missing(design) if "design" in table.columns else pl.Series([False])
 
 
-def _one_grain(table: pl.DataFrame, summaries: bool, notices: list[Notice]) -> pl.DataFrame:
-    """Items' scores and whole tasks' means are never mixed. The items say more, so they stay."""
-    marked = _summary_rows(table)
+def _choose_items_or_means(table: pl.DataFrame, summaries: bool, notices: list[Notice]) -> pl.DataFrame:
+    """Never mix item scores with whole tasks' means. If there are both, keep the item scores."""
+    marked = _has_design(table, SUMMARY)
     if marked.all() and not summaries:
         raise InputError(
             "These results hold only a mean for each model, and this analysis needs a score for each item. "
@@ -143,7 +143,7 @@ def _one_grain(table: pl.DataFrame, summaries: bool, notices: list[Notice]) -> p
     return table.filter(~marked)
 
 
-def _one_metric(table: pl.DataFrame, notices: list[Notice]) -> tuple[pl.DataFrame, str | None]:
+def _choose_metric(table: pl.DataFrame, notices: list[Notice]) -> tuple[pl.DataFrame, str | None]:
     if "metric" not in table.columns:
         return table, None
     metrics = table["metric"].unique(maintain_order=True).to_list()
@@ -155,18 +155,16 @@ def _one_metric(table: pl.DataFrame, notices: list[Notice]) -> tuple[pl.DataFram
     kept = table.filter(pl.col("metric").eq_missing(metrics[0]))
     others = listing((metric or "score" for metric in metrics[1:]), 10)
     message = f"Using the metric {metrics[0] or 'score'}. --metric picks another: {others}."
-    for column in ("model",) if _summary_rows(table).all() else ("model", "task"):
+    for column in ("model",) if _has_design(table, SUMMARY).all() else ("model", "task"):
         if left_out := sorted(set(table[column].unique()) - {"", *kept[column].unique()}):
             message += f" {column.title()}s left out for not having it: {listing(left_out)}."
-    notices.append(Notice("several_metrics", message + joining_advice(table)))
+    notices.append(Notice("several_metrics", message + suggest_joining_names(table)))
     return kept, metrics[0]
 
 
 def latest_rows(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     """Where runs of a model repeat items or differ in fingerprint, keep the last. Disjoint runs all stay."""
-    if "run" not in table.columns or len(table.select("model", "task", "run").unique()) == table.n_unique(
-        ["model", "task"]
-    ):
+    if "run" not in table.columns or table.n_unique(["model", "task", "run"]) == table.n_unique(["model", "task"]):
         return table
     order = {run: place for place, run in enumerate(sorted(table["run"].drop_nulls().unique(), key=natural))}
     place = pl.col("run").replace_strict(order, default=-1, return_dtype=pl.Int64)
@@ -174,13 +172,10 @@ def latest_rows(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     if "fingerprint" in table.columns:
         clash |= pl.col("fingerprint").n_unique().over("model", "task") > 1
     marked = table.with_columns(__clash=clash, __place=place)
-    earlier = pl.col("__clash").any().over("model", "task") & (
-        pl.col("__place") < pl.col("__place").max().over("model", "task")
-    )
+    earlier = (pl.col("__clash").any() & (pl.col("__place") < pl.col("__place").max())).over("model", "task")
     if not (dropped := marked.filter(earlier)).is_empty():
-        names = listing(
-            f"{model}@{run}" for model, run in dropped.select("model", "run").unique().sort("model", "run").rows()
-        )
+        runs = dropped.select("model", "run").unique().sort("model", "run").rows()
+        names = listing(f"{model}@{run}" for model, run in runs)
         message = (
             f"Using each model's latest run, which leaves out {counted(len(dropped), 'row')} of {names}. "
             "If the runs are repeats to be averaged, name the column `sample` instead of `run`."
@@ -189,11 +184,9 @@ def latest_rows(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     return marked.filter(~earlier).drop("__clash", "__place")
 
 
-def _without_raced(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
-    """Raced rows allow no ordinary intervals, so beside rows that do, they are left out."""
-    if "design" not in table.columns:
-        return table
-    raced = table["design"].cast(pl.String).eq_missing("raced")
+def _drop_raced(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
+    """Drop raced rows if there are ordinary rows too, since ordinary intervals do not hold for them."""
+    raced = _has_design(table, "raced")
     if raced.all() or not raced.any():
         return table
     models = listing(table.filter(raced)["model"].unique().sort())
@@ -212,10 +205,9 @@ def caveats_in(table: pl.DataFrame) -> list[Notice]:
     return [*notices, Notice("caveat", listing(plain, 3))] if plain else notices
 
 
-def _upside_down(name: str | None, notices: Sequence[Notice]) -> list[Notice]:
-    """A file seldom says which way is better. With no `name`, the score's is the column that was inferred."""
-    inferred = (re.fullmatch(r"score from '(.+)'", notice.message) for notice in notices if notice.code == INFERRED)
-    name = name or next((found[1] for found in inferred if found), "")
+def _check_direction(name: str | None, notices: Sequence[Notice]) -> list[Notice]:
+    """Warn if the score's name suggests that lower is better. With no `name`, use the inferred score column."""
+    name = name or next((one.column for one in notices if isinstance(one, InferredColumn) and one.role == "score"), "")
     message = f"A higher {name} is taken to be better. If it counts a fault, give --lower-is-better."
     return [Notice("direction", message)] if names_a_fault(name) else []
 
@@ -229,8 +221,8 @@ def _check_size(table: pl.DataFrame) -> None:
         )
 
 
-def _mixed_scales(table: pl.DataFrame) -> list[Notice]:
-    """Shares from 0 to 1 for some models or tasks, beside percentages or grades for others."""
+def _check_scales(table: pl.DataFrame) -> list[Notice]:
+    """Warn if some models or tasks score from 0 to 1 and others in percent or on a scale of grades."""
     score, notices = pl.col("score"), []
     for column, code in (("model", MIXED_SCALES), ("task", "task_scales")):
         groups = table.group_by(column).agg(
@@ -251,11 +243,7 @@ def _mixed_scales(table: pl.DataFrame) -> list[Notice]:
     return notices
 
 
-def _has_scale(table: pl.DataFrame) -> bool:
-    return "scale_low" in table.columns and not table["scale_low"].has_nulls()
-
-
-def _bounds(table: pl.DataFrame, options: SourceOptions) -> Bounds | None:
+def _find_bounds(table: pl.DataFrame, options: SourceOptions) -> Bounds | None:
     score, bounds = table["score"], options.bounds
     if bounds is None and {"scale_low", "scale_high"} <= set(table.columns):
         scales = table.select("scale_low", "scale_high").unique().rows()
@@ -272,7 +260,7 @@ def _bounds(table: pl.DataFrame, options: SourceOptions) -> Bounds | None:
     return float(bounds[0]), float(bounds[1])
 
 
-def _cluster(table: pl.DataFrame, options: SourceOptions) -> str | None:
+def _find_cluster(table: pl.DataFrame, options: SourceOptions) -> str | None:
     if options.cluster is None:
         return "cluster" if "cluster" in table.columns and table["cluster"].null_count() < len(table) else None
     if options.cluster == "none" and "none" not in table.columns:

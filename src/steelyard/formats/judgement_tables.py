@@ -7,14 +7,14 @@ from steelyard.formats.columns import (
     assign_flags,
     assign_names,
     assign_own_names,
-    flagged,
+    find_flagged,
     labels,
     require,
     set_types,
     warn_of_similar_names,
 )
-from steelyard.formats.evidence import value_columns
-from steelyard.formats.headers import key, matching, named
+from steelyard.formats.headers import SIDES, key, matching, named
+from steelyard.formats.inference import value_columns
 from steelyard.formats.layouts import unpivot
 from steelyard.formats.numbers import read_numbers
 from steelyard.formats.sheet import Sheet
@@ -43,7 +43,7 @@ _KINDS = {
 def as_votes(sheet: Sheet, options: SourceOptions) -> None:
     assign_flags(sheet, options, "winner")
     if options.model_columns is not None:
-        sides = [flagged(sheet, name, "--model-columns") for name in options.model_columns.split(",")]
+        sides = [find_flagged(sheet, name, "--model-columns") for name in options.model_columns.split(",")]
         if len(set(sides)) != 2 or len(sides) != 2:
             raise InputError("For votes, --model-columns names two columns, as in --model-columns left,right.")
         for role, column in zip(("model_a", "model_b"), sides, strict=True):
@@ -56,8 +56,8 @@ def as_votes(sheet: Sheet, options: SourceOptions) -> None:
     assign_own_names(sheet)
     require(sheet, REQUIRED["votes"], "Name them with --model-columns LEFT,RIGHT and --score-column.")
     set_types(sheet, options, filled=("model_a", "model_b"))
-    sheet.frame = sheet.frame.with_columns(_winners(sheet))
-    _settle_kinds(sheet)
+    sheet.frame = sheet.frame.with_columns(_read_winners(sheet))
+    _normalise_kinds(sheet)
     warn_of_similar_names(sheet, "model_a", "model_b")
     if "anony" in sheet.columns and (shown := (labels(sheet.frame["anony"]).str.to_lowercase() == "false").sum()):
         message = f"{counted(int(shown), 'vote')} in {sheet.name} had the models' names in view (anony is false)."
@@ -76,12 +76,12 @@ def as_ratings(sheet: Sheet, options: SourceOptions) -> None:
             unpivot(sheet, columns, role, "rating")
     require(sheet, REQUIRED["ratings"], "Name them with --item-column, --model-column, --rater-column, --score-column.")
     set_types(sheet, options, filled=("item", "model", "rater"), value="rating")
-    _settle_kinds(sheet)
+    _normalise_kinds(sheet)
     for name in ("model", "criterion"):
         warn_of_similar_names(sheet, name)
 
 
-def _settle_kinds(sheet: Sheet) -> None:
+def _normalise_kinds(sheet: Sheet) -> None:
     if "kind" in sheet.columns:
         kinds = sheet.frame["kind"]
         meant = {text: _KINDS.get(key(text), text) for text in sheet.seen["kind"]}
@@ -89,7 +89,7 @@ def _settle_kinds(sheet: Sheet) -> None:
     warn_of_similar_names(sheet, "rater")
 
 
-def _winners(sheet: Sheet) -> pl.Series:
+def _read_winners(sheet: Sheet) -> pl.Series:
     frame = sheet.frame
     written = frame["winner"]
     seen = sheet.seen["winner"].to_list()
@@ -99,13 +99,10 @@ def _winners(sheet: Sheet) -> pl.Series:
     meanings |= {text: "?" for text in seen if text not in meanings or (text[0] == "-" and len(text) > 1)}
     winner, lowered = pl.col("winner"), pl.col("winner").str.to_lowercase()
     # A model's own name outranks a spelling: with models called A and B, 'A' may be on the right.
-    chain = pl.when(winner.is_in(WINNERS) | winner.is_null()).then(winner)
-    for side in ("model_a", "model_b"):
-        chain = chain.when(winner == pl.col(side)).then(pl.lit(side))  # type: ignore[assignment]
-    for side in ("model_a", "model_b"):
-        chain = chain.when(lowered == pl.col(side).str.to_lowercase()).then(pl.lit(side))  # type: ignore[assignment]
+    exact = [pl.when(winner == pl.col(side)).then(pl.lit(side)) for side in SIDES]
+    any_case = [pl.when(lowered == pl.col(side).str.to_lowercase()).then(pl.lit(side)) for side in SIDES]
     spelt = winner.replace_strict(meanings, default=None, return_dtype=pl.String)
-    winners = frame.select(chain.otherwise(spelt).alias("winner")).to_series()
+    winners = frame.select(pl.coalesce(pl.when(winner.is_in(WINNERS)).then(winner), *exact, *any_case, spelt))["winner"]
     if (unknown := winners == "?").any():
         cause = f"the winner {written.filter(unknown)[0][:60]!r} is neither one of the row's two models"
         raise sheet.error(unknown, f"{cause} nor one of {', '.join(WINNERS)}. Leave it blank if there was no verdict.")
@@ -133,9 +130,6 @@ def _from_both_orders(sheet: Sheet) -> None:
     back = pl.col("g2_winner").replace({"model_1": "model_2", "model_2": "model_1"})
     sides = [name for name in frame.columns if name.endswith("_a") and f"{name[:-1]}b" in frame.columns]
     swapped = {f"{name[:-1]}{side}": f"{name[:-1]}{other}" for name in sides for side, other in ("ab", "ba")}
-    games = (
-        frame.with_columns(winner="g1_winner"),
-        frame.with_columns(winner=back, **swapped),
-    )
+    games = frame.with_columns(winner="g1_winner"), frame.with_columns(winner=back, **swapped)
     sheet.frame = pl.concat(games).drop("g1_winner", "g2_winner")
     sheet.notes.append("a vote for each of the two orders")

@@ -1,15 +1,15 @@
-"""The shapes in which people lay out scores, each turned into a row for every model and item."""
+"""Reshape wide and row-per-model tables into one row for each model and item."""
 
 import re
 
 import polars as pl
 
-from steelyard.formats.answer_sheets import agreement, answer_columns
-from steelyard.formats.columns import assign, flagged, infer, labels
-from steelyard.formats.evidence import infer_means, infer_model_columns, value_columns
+from steelyard.formats.columns import assign, assign_inferred, find_flagged, labels
 from steelyard.formats.frames import as_text
 from steelyard.formats.headers import key, named
-from steelyard.formats.means import as_summary
+from steelyard.formats.inference import infer_means, infer_model_columns, value_columns
+from steelyard.formats.leaderboards import as_summary
+from steelyard.formats.predictions import answer_columns, match_answers
 from steelyard.formats.sheet import ROW, Sheet
 from steelyard.formats.totals import sums_across
 from steelyard.formats.vocabulary import names_a_fault, names_a_model, names_a_quality, names_a_result, names_a_score
@@ -17,6 +17,7 @@ from steelyard.records.errors import listing
 from steelyard.records.source_options import SourceOptions
 
 _ROW_KEYS = ("model", "task", "run", "sample", "metric")
+_TRUTH_VALUE = "(?i)^(true|false|yes|no|y|n)$"
 _ITEM_HEADER = re.compile(r"(?i)(q|question|item|i|p|problem|task|test|t|case)?[ _#/-]?\d+")
 
 
@@ -33,9 +34,10 @@ def unpivot(sheet: Sheet, columns: list[str], role: str, value: str = "score") -
 def from_wide(sheet: Sheet, options: SourceOptions) -> bool:
     """A row for each item and a column for each model. False if nothing shows the table to be one."""
     if options.model_columns is not None:
-        models = list(dict.fromkeys(flagged(sheet, one, "--model-columns") for one in options.model_columns.split(",")))
+        given = options.model_columns.split(",")
+        models = list(dict.fromkeys(find_flagged(sheet, name, "--model-columns") for name in given))
         if options.answer_column is not None:
-            return _from_answer_sheet(sheet, flagged(sheet, options.answer_column, "--answer-column"), models)
+            return _from_answer_sheet(sheet, find_flagged(sheet, options.answer_column, "--answer-column"), models)
     elif found := answer_columns(sheet, value_columns(sheet)):
         sheet.record_inference(f"answers of the models {listing(found[1])}, scored against {found[0]!r}")
         return _from_answer_sheet(sheet, *found)
@@ -95,9 +97,8 @@ def from_row_per_model(sheet: Sheet, options: SourceOptions) -> bool:
     sheet.record_inference(f"means from the columns {listing(columns)}", flag)
     if "metric" in sheet.columns and len(columns) > 1:  # each figure is then known by both names
         unpivot(sheet, columns, "__column")
-        sheet.frame = sheet.frame.with_columns(metric=pl.concat_str("metric", "__column", separator=",")).drop(
-            "__column"
-        )
+        both = pl.concat_str("metric", "__column", separator=",")
+        sheet.frame = sheet.frame.with_columns(metric=both).drop("__column")
     elif "metric" in sheet.columns:
         assign(sheet, "score", columns[0])
     else:
@@ -119,11 +120,7 @@ def _is_binary(sheet: Sheet, name: str) -> bool:
 
 def _warn_of_flags(sheet: Sheet, models: list[str]) -> None:
     """True and False beside columns of numbers more likely describe the items."""
-    words = [
-        name
-        for name in models
-        if as_text(sheet.frame[name].head(200)).str.contains("(?i)^(true|false|yes|no|y|n)$").all()
-    ]
+    words = [name for name in models if as_text(sheet.frame[name].head(200)).str.contains(_TRUTH_VALUE).all()]
     if words and len(models) - len(words) >= max(2, len(words)):
         message = f"In {sheet.name}, {listing(words)} is read as a model, though it is written unlike the rest."
         sheet.warn("possible_flag", f"{message} If it describes the items, name the models with --model-columns.")
@@ -133,11 +130,10 @@ def _find_items(sheet: Sheet, models: list[str]) -> None:
     if "item" in sheet.columns:
         return
     others = [name for name in sheet.columns if name not in models]
-    if unique := next(
-        (name for name in others if labels(sheet.frame[name]).drop_nulls().n_unique() == len(sheet.frame)), None
-    ):
-        infer(sheet, "item", unique)
-        return
+    for name in others:
+        if labels(sheet.frame[name]).drop_nulls().n_unique() == len(sheet.frame):
+            assign_inferred(sheet, "item", name)
+            return
     sheet.notes.append("each row an item")
     sheet.frame = sheet.frame.with_columns(item=pl.col(ROW).rank("dense").cast(pl.String))
 
@@ -148,7 +144,7 @@ def _from_answer_sheet(sheet: Sheet, answers: str, models: list[str]) -> bool:
     unpivot(sheet, models, "model", "output")
     chosen = labels(sheet.frame["output"])
     status = pl.when(chosen.is_null()).then(pl.lit("unparsed")).otherwise(pl.lit("ok"))
-    score = agreement(chosen, sheet.frame["target"]).cast(pl.Float64)
+    score = match_answers(chosen, sheet.frame["target"]).cast(pl.Float64)
     sheet.frame = sheet.frame.with_columns(score=score, status=status)
     sheet.notes.append("a column of answers for each model, scored against the target")
     return True

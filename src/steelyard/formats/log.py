@@ -7,8 +7,8 @@ from typing import Any, TypeGuard
 
 import polars as pl
 
-from steelyard.formats.json_text import cell
-from steelyard.formats.means import WHOLE_TASK
+from steelyard.formats.json_text import cell_text
+from steelyard.formats.leaderboards import WHOLE_TASK
 from steelyard.formats.sheet import ROW, NoResultsError, Sheet
 from steelyard.records.errors import InputError
 from steelyard.records.results import Notice
@@ -49,7 +49,7 @@ class Log:
 
     def add_sample(self, row: Mapping[str, Any], scores: Mapping[Any, Any]) -> None:
         """`add`, for a tool that does not number the repeats of an item."""
-        self.add({**row, "sample": self.count(row["model"], cell(row["item"]), *scores)}, scores)
+        self.add({**row, "sample": self.count(row["model"], cell_text(row["item"]), *scores)}, scores)
 
     def count(self, *identity: Any) -> int:
         """How many times this was seen before."""
@@ -60,8 +60,7 @@ class Log:
         """`add`, for a test case that is known by its prompt. Cases that repeat one are numbered."""
         before = self.count(row["model"], row["prompt"], *scores)
         self.add({**row, "item": f"{row['prompt']} ({before + 1})" if before else row["prompt"]}, scores)
-        if before:
-            self._has_repeated_cases = True
+        self._has_repeated_cases |= before > 0
 
     def add_summary(self, row: Mapping[str, Any], metric: str | None, mean: Any, n: Any = None, se: Any = None) -> None:
         """A mean that has no rows behind it."""
@@ -70,13 +69,12 @@ class Log:
 
     def declare_scale(self, low: float, high: float) -> None:
         """Give the rows the tool's own scale, unless they show that it was changed."""
-        if outside := [
-            row["score"] for row in self.rows if row["score"] is not None and not low <= row["score"] <= high
-        ]:
-            self.warn(
-                "off_scale", f"the score {outside[0]:g} lies outside the usual {low:g} to {high:g}, and is counted."
-            )
-            return
+        for score in (row["score"] for row in self.rows):
+            if score is not None and not low <= score <= high:
+                self.warn(
+                    "off_scale", f"the score {score:g} lies outside the usual {low:g} to {high:g}, and is counted."
+                )
+                return
         for row in self.rows:
             row.update(scale_low=low, scale_high=high)
 
@@ -123,7 +121,7 @@ class Log:
             return pl.Series(
                 name, [value if is_number(value) else None for value in values], _TYPES[name], strict=False
             )
-        return pl.Series(name, [cell(value) for value in values], pl.String)
+        return pl.Series(name, [cell_text(value) for value in values], pl.String)
 
 
 def is_number(value: Any) -> TypeGuard[float]:

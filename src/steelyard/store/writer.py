@@ -10,8 +10,9 @@ from steelyard.records.errors import StoreError
 from steelyard.records.jsonio import dumps, storable
 from steelyard.records.messages import Reply, Request
 from steelyard.store.database import Store
-from steelyard.store.episodes import episode_totals, transcript
+from steelyard.store.episodes import episode_totals, pack_transcript
 from steelyard.store.parts import Packer, is_small
+from steelyard.store.schema import INSERT_EPISODE, INSERT_SCORE
 
 _EPISODES_PER_COMMIT = 512
 
@@ -59,7 +60,7 @@ class Writer:
         self._commit_soon(now=len(self._calls) >= self._most_unsaved)
 
     def add_episode(self, run: int, position: int, episode: Episode, scores: Mapping[str, Score]) -> None:
-        said = transcript(episode, self._packer)
+        said = pack_transcript(episode, self._packer)
         row = (run, episode.model, position, episode.sample, *episode_totals(episode), said)
         self._episodes.append((row, [_score_row(metric, score, episode) for metric, score in scores.items()]))
         self._commit_soon(now=len(self._episodes) >= _EPISODES_PER_COMMIT)
@@ -73,14 +74,8 @@ class Writer:
             db.executemany("INSERT OR IGNORE INTO calls VALUES (NULL, ?, ?, ?, ?, ?)", self._calls.values())
             first = db.execute("SELECT coalesce(max(id), 0) + 1 FROM episodes").fetchone()[0]
             numbered = list(enumerate(self._episodes, first))
-            db.executemany(
-                "INSERT INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                [(number, *row) for number, (row, _) in numbered],
-            )
-            db.executemany(
-                "INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?, ?)",
-                [(number, *score) for number, (_, scores) in numbered for score in scores],
-            )
+            db.executemany(INSERT_EPISODE, [(number, *row) for number, (row, _) in numbered])
+            db.executemany(INSERT_SCORE, [(number, *score) for number, (_, scores) in numbered for score in scores])
         self._packer.saved()
         self._calls.clear()
         self._episodes.clear()

@@ -1,4 +1,4 @@
-"""A plan as a result."""
+"""The result of `plan`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class PlannedPair:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Option:
+class SampleOption:
     """One way to reach the power. `calls` and `cost` are for both models together."""
 
     samples: int
@@ -64,7 +64,7 @@ class Plan(Result):
     items: int | None
     detectable: float | None
     resolution: float | None
-    options: Sequence[Option]
+    options: Sequence[SampleOption]
     curve: Sequence[PowerPoint]
     pairs: Sequence[PlannedPair]
 
@@ -114,14 +114,8 @@ class Plan(Result):
     def _pairs(self) -> Table:
         resolved = sum((pair.resolution or 0) >= 1 for pair in self.pairs)
         rows = [
-            (
-                pair.a,
-                pair.b,
-                f"{pair.n:,}",
-                f"{pair.items_needed:,}" if pair.items_needed else "-",
-                number(pair.resolution),
-            )
-            for pair in self.pairs[:_PAIRS_SHOWN]
+            (one.a, one.b, f"{one.n:,}", f"{one.items_needed:,}" if one.items_needed else "-", number(one.resolution))
+            for one in self.pairs[:_PAIRS_SHOWN]
         ]
         title = f"In a ranking that corrects for all pairs, {resolved:,} of these {len(self.pairs):,} have enough items"
         shown = f" (the first {_PAIRS_SHOWN} shown)" if len(self.pairs) > _PAIRS_SHOWN else ""

@@ -1,16 +1,17 @@
-"""What the viewer was opened on."""
+"""What all of the viewer's pages share: the source, its options and the stores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from aiohttp import web
 
 from steelyard.analysis.sources import Source
 from steelyard.records.source_options import SourceOptions
+from steelyard.store.live_counts import LiveCounter
 
 
 @dataclass(frozen=True)
-class Viewed:
+class ViewerContext:
     """`source` and `options` are as an analysis takes them. People's input goes to the folder `store`.
 
     That is the source if it is a store, and otherwise `--store`, which may not exist until something is saved:
@@ -21,6 +22,8 @@ class Viewed:
     options: SourceOptions
     store: Path
     rater: str
+    browsed: Path  # the store that the pages read: the source itself, or a temporary copy of its files
+    counter: LiveCounter = field(default_factory=LiveCounter)
 
 
-VIEWED = web.AppKey("viewed", Viewed)
+VIEWED = web.AppKey("viewed", ViewerContext)
