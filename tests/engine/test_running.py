@@ -7,7 +7,7 @@ import pytest
 
 import steelyard
 from steelyard.engine.progress import Progress
-from steelyard.views.progress import describe
+from steelyard.views.progress import describe_progress
 from support.data import codes, sums, write_task
 from support.server import ChatServer, completion
 
@@ -190,6 +190,6 @@ def test_it_runs_inside_an_event_loop(server):
 
 def test_progress_shows_rate_cost_and_time_left():
     assert (
-        describe(Progress(700, 100, Progress().counts | {"calls": 100, "cost": 1.5}), 10)
+        describe_progress(Progress(700, 100, Progress().counts | {"calls": 100, "cost": 1.5}), 10)
         == "100/700  10.0/s  cost $1.50  1:00 left"
     )

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from steelyard.judges.stats.agreement import agreement
 from steelyard.judges.stats.facets import categories, fidelity, fit_rasch
-from steelyard.stats.evidence import logistic_fit
+from steelyard.stats.logistic import fit_logistic
 
 
 def of(x, y):
@@ -92,7 +92,7 @@ def test_calibration_recovers_a_planted_slope():
     rng = np.random.default_rng(5)
     evidence = rng.normal(size=(4000, 1))
     outcomes = (rng.random(4000) < special.expit(2 * evidence[:, 0])).astype(float)
-    assert logistic_fit(evidence, outcomes) == pytest.approx([0, 2], abs=0.15)
+    assert fit_logistic(evidence, outcomes) == pytest.approx([0, 2], abs=0.15)
 
 
 def test_kappa_is_covered_when_one_class_is_rare():

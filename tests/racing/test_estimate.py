@@ -9,7 +9,7 @@ from steelyard.racing.stats.one_step import one_step_scores
 from steelyard.racing.stats.rare import estimate_rare_rate
 from steelyard.records.errors import InputError
 from steelyard.stats.means import mean_interval
-from steelyard.stats.representative import picked_unfairly
+from steelyard.stats.selection_bias import is_biased_sample
 from support.data import codes, table
 from support.method_keywords import method_keywords
 
@@ -128,7 +128,7 @@ def test_ppi_warns_when_the_scored_items_are_no_random_sample(labels):
 def test_a_random_sample_is_seldom_called_unfair(picked, size):
     rng, clusters = np.random.default_rng(0), np.arange(1000) // size
     signals = ((rng.random(1000 // size) < 0.2)[clusters] * 1.0 for _ in range(1000))
-    assert sum(picked_unfairly(one, np.arange(1000) < picked, clusters if size > 1 else None) for one in signals) <= 6
+    assert sum(is_biased_sample(one, np.arange(1000) < picked, clusters if size > 1 else None) for one in signals) <= 6
 
 
 def test_a_signal_may_be_true_or_false_and_blank_here_and_there():

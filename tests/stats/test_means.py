@@ -7,7 +7,7 @@ from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.proportion import proportion_confint
 
 from steelyard.stats.adjustment import adjusted_means
-from steelyard.stats.means import Design, mean_interval, spread
+from steelyard.stats.means import Design, estimate_mean, mean_interval
 
 RATES = np.linspace(0.05, 0.98, 32)
 
@@ -34,20 +34,20 @@ def test_symmetric_unbounded_scores_get_the_t_interval():
 def test_equal_clusters_get_the_cluster_robust_error():
     x, clusters = np.random.default_rng(0).random(120), np.repeat(np.arange(12), 10)
     reference = OLS(x, np.ones(120)).fit(cov_type="cluster", cov_kwds={"groups": clusters})
-    assert spread(x, Design(clusters)).variance == pytest.approx(reference.bse[0] ** 2)
+    assert estimate_mean(x, Design(clusters)).variance == pytest.approx(reference.bse[0] ** 2)
 
 
 def test_a_mean_over_tasks_has_the_error_of_the_same_weights():
     rng = np.random.default_rng(0)
     small, large = rng.random(10), rng.random(1000) ** 3
-    found = spread(np.r_[small, large], Design(strata=np.repeat([0, 1], [10, 1000])))
+    found = estimate_mean(np.r_[small, large], Design(strata=np.repeat([0, 1], [10, 1000])))
     assert found.mean == pytest.approx((small.mean() + large.mean()) / 2)
     assert found.variance == pytest.approx((stats.sem(small) ** 2 + stats.sem(large) ** 2) / 4)
 
 
 @pytest.mark.parametrize("n", [6, 20, 49])
 def test_a_perfect_score_is_exactly_one(n):
-    assert spread(np.ones(n), Design(np.arange(n) // 2)).mean == 1
+    assert estimate_mean(np.ones(n), Design(np.arange(n) // 2)).mean == 1
 
 
 def test_one_item_has_no_standard_error_and_one_cluster_no_interval():

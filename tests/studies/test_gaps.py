@@ -5,7 +5,7 @@ from scipy import special
 
 import steelyard
 from steelyard.stats.adjustment import adjusted_means
-from steelyard.stats.resampling import interval_from_error
+from steelyard.stats.resampling import interval_from_se
 from steelyard.studies.stats.completion import pseudo_values
 from steelyard.studies.stats.selection import joint_quantile, split_scores
 from support.data import codes, table
@@ -78,7 +78,7 @@ def test_the_winners_interval_covers_with_gaps():
         values = (np.where(rng.random((20, 200)) < 0.7, rng.random(200), rng.random((20, 200))) < 0.6).astype(float)
         values[rng.random(values.shape) < 0.3] = np.nan
         (one,) = split_scores(pseudo_values(values, (0, 1)), np.arange(200), [20], rng)
-        found.append(interval_from_error(one.mean, one.se, joint_quantile([one], 0.05, 199, rng), 200, (0, 1)))
+        found.append(interval_from_se(one.mean, one.se, joint_quantile([one], 0.05, 199, rng), 200, (0, 1)))
     assert np.mean([one.mean for one in found]) == pytest.approx(0.6, abs=0.006)
     assert np.mean([one.low < 0.6 < one.high for one in found]) >= 0.93
 

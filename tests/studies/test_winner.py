@@ -5,7 +5,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 import steelyard
 from steelyard.stats.means import Design, mean_interval
-from steelyard.stats.resampling import interval_from_error
+from steelyard.stats.resampling import interval_from_se
 from steelyard.studies.stats.selection import joint_quantile, split_scores, winner_interval
 from support.data import table
 
@@ -16,7 +16,7 @@ def test_among_equal_candidates_the_honest_score_covers_and_the_naive_one_fails(
     for _ in range(500):
         scores = (np.where(rng.random((50, 200)) < shared, rng.random(200), rng.random((50, 200))) < 0.6).astype(float)
         (found,) = split_scores(scores, np.arange(200), [50], rng)
-        honest.append(interval_from_error(found.mean, found.se, joint_quantile([found], 0.05, 199, rng), 200, (0, 1)))
+        honest.append(interval_from_se(found.mean, found.se, joint_quantile([found], 0.05, 199, rng), 200, (0, 1)))
         naive.append(mean_interval(scores[scores.mean(axis=1).argmax()], bounds=(0, 1)))
     assert np.mean([one.mean for one in honest]) == pytest.approx(0.6, abs=0.003)
     assert np.mean([one.low < 0.6 < one.high for one in honest]) >= 0.93

@@ -140,7 +140,7 @@ def test_a_task_too_large_for_plain_lists_is_the_same_task(monkeypatch):
     rows = [{"Question": f"Q{i}", "answer": "y" * (i != 3), "options": ["x", "y"], "who": i % 2} for i in range(12)]
     path = write_task(rows, choices="options", system="You are {{ who }}.")
     plain = load_task(path)
-    monkeypatch.setattr("steelyard.tasks.packed.MOST_UNPACKED", 4)
+    monkeypatch.setattr("steelyard.tasks.packed.MAX_UNPACKED", 4)
     packed = load_task(path)
     assert not isinstance(packed.items, list)
     assert (list(packed.items), packed.fingerprint, packed.notices) == (plain.items, plain.fingerprint, plain.notices)

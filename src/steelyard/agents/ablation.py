@@ -6,9 +6,9 @@ from typing import Unpack
 
 import polars as pl
 
-from steelyard.analysis.contrasts import Arms, Contrast, cost_text
+from steelyard.analysis.contrasts import Contrast, ScoresAndCosts, format_cost
 from steelyard.analysis.scores import load_scores
-from steelyard.analysis.sources import Source, column_named
+from steelyard.analysis.sources import Source, resolve_column
 from steelyard.models.composite import layers
 from steelyard.records.display import (
     Block,
@@ -60,8 +60,8 @@ class Ablation(Result):
         rows = [
             (
                 *(row.component, number(row.diff, signed=True), interval(row.low, row.high, signed=True)),
-                *(p_value(row.p_adjusted), row.verdict, cost_text(row.extra_cost, self.cost_unit, signed=True)),
-                *(cost_text(row.cost_per_point, self.cost_unit), f"{row.n:,}"),
+                *(p_value(row.p_adjusted), row.verdict, format_cost(row.extra_cost, self.cost_unit, signed=True)),
+                *(format_cost(row.cost_per_point, self.cost_unit), f"{row.n:,}"),
             )
             for row in self.components
         ]
@@ -77,7 +77,7 @@ class Ablation(Result):
         ]
 
     def _phrase(self, row: ComponentEffect) -> str:
-        cost = f" for {cost_text(row.extra_cost, self.cost_unit, signed=True)} an item" if self.cost_unit else ""
+        cost = f" for {format_cost(row.extra_cost, self.cost_unit, signed=True)} an item" if self.cost_unit else ""
         return f"{row.component} ({number(row.diff, signed=True)}{cost})"
 
 
@@ -97,7 +97,7 @@ def ablate(
     """
     check_alpha(alpha)
     scores = load_scores(source, build(SourceOptions, options))
-    data = Arms(scores)
+    data = ScoresAndCosts(scores)
     parts = _components_by_model(scores.table, data.models, arms, as_list(components))
     pairs = {name: found for name in sorted(set().union(*parts.values())) if (found := _find_pairs(parts, name))}
     if not pairs:
@@ -137,7 +137,7 @@ def _components_by_model(
     if arms:
         parts = {model: frozenset(as_list(names)) for model, names in arms.items()}
     elif columns:
-        switched = {name: _models_with_component(table, column_named(table, name, "--component")) for name in columns}
+        switched = {name: _models_with_component(table, resolve_column(table, name, "--component")) for name in columns}
         parts = {model: frozenset(name for name in columns if model in switched[name]) for model in models}
     else:
         parts = {model: frozenset(part for layer in layers(model) for part in layer.split("+")) for model in models}

@@ -26,7 +26,7 @@ from steelyard.records.messages import Message
 from steelyard.records.options import as_list
 from steelyard.records.plugins import Registry
 from steelyard.records.results import Notice, Result
-from steelyard.records.validation import validated
+from steelyard.records.validation import validate
 from steelyard.tasks.generated import Knobs, parse_name, stream
 from steelyard.tasks.loading import build_task
 from steelyard.tasks.scoring import Declaration, Metric
@@ -103,7 +103,7 @@ def _class_items(name: str, kind: type[Environment]) -> Sequence[Item]:
 
 
 def build_spec_task(name: str, spec: EnvironmentSpec, given: Mapping[str, Any]) -> Task:
-    knobs, notices = validated(spec.knobs, given, f"env:{name}"), []
+    knobs, notices = validate(spec.knobs, given, f"env:{name}"), []
     if spec.needs:
         spec.needs()
     items = list(spec.fixed_items())[: knobs.items] if spec.fixed_items else list(_draw_items(name, spec, knobs))

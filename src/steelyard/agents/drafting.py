@@ -15,14 +15,14 @@ from steelyard.agents.fences import code_blocks
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.progress import CallCounts
 from steelyard.engine.session import Session
-from steelyard.formats.writing import replacing
+from steelyard.formats.writing import atomic_write
 from steelyard.models.catalog import Catalog
 from steelyard.records.display import Block, Paragraph, Table, counted
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import CallError, InputError
 from steelyard.records.items import Item
 from steelyard.records.jsonio import digest
-from steelyard.records.options import RunKeywords, RunOptions, at_least, build
+from steelyard.records.options import RunKeywords, RunOptions, build, check_at_least
 
 _DRAWS_OF_EACH_TASK = 10
 _PROMPT = """Write a database world for testing agents that use tools. Its subject: {topic}
@@ -80,8 +80,8 @@ def agent_draft(
     **options: Unpack[RunKeywords],
 ) -> Drafts:
     """Ask `model` for `count` worlds. A draft that fails is sent back with its error, up to `repairs` times."""
-    at_least("count", count, 1, whole=True)
-    at_least("repairs", repairs, 0, whole=True)
+    check_at_least("count", count, 1, whole=True)
+    check_at_least("repairs", repairs, 0, whole=True)
     if not topic.strip():
         raise InputError('Give a topic, such as "a lending library".')
     return run_blocking(_draft_all(topic, model, count, repairs, Path(folder), build(RunOptions, options)))
@@ -146,6 +146,6 @@ def _save_world(text: str, topic: str, model: str, folder: Path) -> str:
     stem = "-".join(re.findall(r"[a-z0-9]+", topic.lower()))[:40] or "world"
     path = folder / f"{stem}-{digest(text).hex()[:8]}.yaml"
     if not path.exists():  # the user may have edited it since
-        with replacing(path) as unfinished:
+        with atomic_write(path) as unfinished:
             unfinished.write_text(f"# Model-written, by {model!r}.\n{text.rstrip()}\n", "utf-8")
     return str(path)

@@ -14,7 +14,7 @@ from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, interval, level, number
 from steelyard.records.errors import InputError
-from steelyard.records.options import as_list, at_least, build
+from steelyard.records.options import as_list, build, check_at_least
 from steelyard.records.results import Notice, Result, check_alpha, finite
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Floats, mean_interval
@@ -146,7 +146,7 @@ def _choose_ks(given: list[int], samples: _Samples) -> list[int]:
     if most == 0:
         raise InputError("Every score is missing, so there is nothing to estimate from.")
     for k in given:
-        at_least("k", k, 1, whole=True)
+        check_at_least("k", k, 1, whole=True)
         if k > most:
             raise InputError(
                 f"--k is {k}, but no item has more than {counted(most, 'scored sample')}. Use --samples {k}."

@@ -20,7 +20,7 @@ from steelyard.models.config import Real, Whole
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import InputError, ScoringError, suggest
 from steelyard.records.items import Item
-from steelyard.records.validation import Section, validated
+from steelyard.records.validation import Section, validate
 from steelyard.tasks.scorers.doubts import unparsed
 from steelyard.tasks.scoring import right_or_wrong, scorer
 
@@ -44,7 +44,7 @@ class _SqlOptions(Section):
 
 
 def _check_code(items: Sequence[Item], options: Mapping[str, Any]) -> None:
-    prefix = validated(_CodeOptions, options, "scorer code").prefix
+    prefix = validate(_CodeOptions, options, "scorer code").prefix
     for item in items:
         if prefix and not isinstance(item.fields.get(prefix), str):
             hint = suggest(prefix, item.fields)
@@ -88,7 +88,7 @@ async def code(
 
 
 def _check_sql(items: Sequence[Item], options: Mapping[str, Any]) -> None:
-    given = validated(_SqlOptions, options, "scorer sql")
+    given = validate(_SqlOptions, options, "scorer sql")
     readable: list[Database] = []
     for item in items:
         if (database := _database(item, given.database, given.folder)) not in readable[-8:]:

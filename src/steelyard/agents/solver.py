@@ -19,7 +19,7 @@ from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError
 from steelyard.records.options import as_list
 from steelyard.records.plugins import load_object
-from steelyard.records.validation import validated
+from steelyard.records.validation import validate
 
 
 def _servers(given: Any) -> list[Any]:
@@ -44,7 +44,7 @@ class ToolSolver:
     """Checks its options when made, and opens nothing until an episode starts."""
 
     def __init__(self, options: Mapping[str, Any], folder: Path) -> None:
-        self._options = given = validated(_Options, options, "solver tools")
+        self._options = given = validate(_Options, options, "solver tools")
         tools = [tool for one in given.tools for tool in as_list(_load_tool(one, folder))]
         self._schemas = [schema_tool(tool) for tool in tools if isinstance(tool, Mapping)]
         self._functions = [tool for tool in tools if not isinstance(tool, Mapping)]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypeVar
 
-from steelyard.engine.blocking import together
+from steelyard.engine.blocking import gather_or_cancel
 from steelyard.models.composite import split_knobs
 from steelyard.models.provider import PROVIDERS, CountedReply, Provider, ProviderSetup
 from steelyard.models.tool_text import tool_listing, with_calls
@@ -12,7 +12,7 @@ from steelyard.records.errors import InputError
 from steelyard.records.jsonio import digest
 from steelyard.records.messages import Message, Reply, Request, Usage
 from steelyard.records.reasoning import without_reasoning
-from steelyard.records.validation import Section, validated
+from steelyard.records.validation import Section, validate
 from steelyard.tasks.generated import parse_knobs
 
 O = TypeVar("O", bound=Section)  # noqa: E741
@@ -32,7 +32,7 @@ class StrategyCalls:
         return (await self.ask_all([(model, place, messages)], tools=tools))[0]
 
     async def ask_all(self, calls: Sequence[tuple[str, str, Sequence[Message]]], *, tools: bool = True) -> list[Reply]:
-        replies = await together(self._call(*call, tools) for call in calls)
+        replies = await gather_or_cancel(self._call(*call, tools) for call in calls)
         self._paid += replies
         self._latency += max(reply.latency or 0 for reply in replies)
         return replies
@@ -102,7 +102,7 @@ class Strategy(Provider, Generic[O]):
                     f"{label}: a knob's value ends at the first /, so {knob} cannot hold a model's full name. "
                     f"Give that model a short name in steelyard.toml, under [models.NAME], and write {knob}=NAME."
                 )
-        self.options = validated(self.schema, {**setup.config.options, **given}, label)
+        self.options = validate(self.schema, {**setup.config.options, **given}, label)
         self.identity = {"provider": self.kind, "model": self.model, "options": self.options.model_dump()}
         self._label = f"{self.kind}-{digest(self.identity).hex()[:8]}"  # no two strategies share a draw
         self.members = [self.model, *self.other_models()]

@@ -14,7 +14,7 @@ from steelyard.models.function import Threads
 from steelyard.records.errors import InputError, ScoringError, SteelyardError, suggest
 from steelyard.records.jsonio import dumps, loads, storable
 from steelyard.records.messages import Tool, ToolCall
-from steelyard.records.validation import Section, validated
+from steelyard.records.validation import Section, validate
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _THREADS = Threads()
@@ -95,7 +95,7 @@ class _Schema(Section):
 
 def schema_tool(given: Mapping[str, Any]) -> Handler:
     """A tool that is written as its schema, plainly or inside OpenAI's {type: function, function: ...}."""
-    schema = validated(_Schema, given.get("function", given), "solver tools: a tool's schema")
+    schema = validate(_Schema, given.get("function", given), "solver tools: a tool's schema")
     return Handler(Tool(schema.name, schema.description, schema.parameters), lambda _: None, final=True)
 
 

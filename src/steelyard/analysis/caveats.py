@@ -42,7 +42,11 @@ def data_notices(scores: Scores, matrix: ScoreMatrix) -> tuple[Notice, ...]:
     """The warnings from loading the scores, then those about the replies, the items and the scale."""
     found = [check(scores, matrix) for check in (_check_missing, _check_unusable, _check_ambiguous)]
     found += _check_weak(scores), _check_shared_items(scores, matrix), _check_clusters(scores, matrix)
-    found += heavy_tail(matrix.models, matrix.values, matrix.bounds), _check_scale(scores), _check_range(scores, matrix)
+    found += (
+        heavy_tail_notice(matrix.models, matrix.values, matrix.bounds),
+        _check_scale(scores),
+        _check_range(scores, matrix),
+    )
     return (*scores.notices, *filter(None, found))
 
 
@@ -113,7 +117,7 @@ def _check_shared_items(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
     )
 
 
-def few_clusters(
+def few_clusters_notice(
     column: str | None, samples: Iterable[tuple[Codes, Floats | None]], bounds: Bounds | None
 ) -> Notice | None:
     """Warn if any sample has few clusters. Each is its items' clusters and their weights, or None if equal."""
@@ -140,7 +144,7 @@ def few_clusters(
     )
 
 
-def heavy_tail(models: Sequence[str], values: Floats, bounds: Bounds | None) -> Notice | None:
+def heavy_tail_notice(models: Sequence[str], values: Floats, bounds: Bounds | None) -> Notice | None:
     """Warn if scores with no scale are clearly skewed. `values` has a row for each model, with NaN for absent."""
     if bounds is not None or not (heavy := heavy_tailed(values)).any():
         return None
@@ -184,7 +188,7 @@ def _check_clusters(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
         return None
     weights = matrix.weights
     samples = ((clusters[row], weights[row]) for row in matrix.scored > 0)
-    return few_clusters(scores.cluster, samples, matrix.bounds) or _check_alike_clusters(matrix)
+    return few_clusters_notice(scores.cluster, samples, matrix.bounds) or _check_alike_clusters(matrix)
 
 
 def _check_range(scores: Scores, matrix: ScoreMatrix) -> Notice | None:

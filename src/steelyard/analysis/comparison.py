@@ -8,19 +8,19 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.caveats import check_unseen_clusters, data_notices, describe_method
-from steelyard.analysis.gates import Gate, Requirement, describe_reuse, find_objection, refuse_one_run
+from steelyard.analysis.gates import GateResult, Requirement, describe_reuse, find_gate_blocker, refuse_one_run
 from steelyard.analysis.matrix import ScoreMatrix, Weight
 from steelyard.analysis.pairs import Pair, PairBuilder, describe_pair, difference_cells, difference_estimate
 from steelyard.analysis.scores import Scores, load_scores, select_model
-from steelyard.analysis.sources import Source, load, narrow
+from steelyard.analysis.sources import Source, filter_table, load_table
 from steelyard.analysis.summaries import ModelMeans, describe_unpaired
 from steelyard.records.display import Block, IntervalChart, Paragraph, Table, counted, interval, level, number
 from steelyard.records.errors import InputError, listing
-from steelyard.records.options import at_least, build
+from steelyard.records.options import build, check_at_least
 from steelyard.records.results import Result, check_alpha, finite
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.records.tables import Loaded
-from steelyard.stats.means import spread
+from steelyard.stats.means import estimate_mean
 from steelyard.stats.multiplicity import holm
 from steelyard.stats.paired import Differences, margin_limits, paired_differences
 
@@ -39,7 +39,7 @@ class Comparison(Pair, Result):
     worst_case: float | None
     best_case: float | None
     margin: float | None = None
-    gate: Gate | None = None
+    gate: GateResult | None = None
     metric: str | None = None
     lower_is_better: bool = False
     paired: bool = True
@@ -92,18 +92,18 @@ def compare(
     Other options are those of `SourceOptions`.
     """
     check_alpha(alpha)
-    at_least("margin", margin, 0)
+    check_at_least("margin", margin, 0)
     if require not in (None, "better", "no-worse"):
         raise InputError(f"--require is 'better' or 'no-worse', not {require!r}.")
     if a == b:
         raise InputError(f"Both models are {a!r}. To compare two runs of it, write {a}@RUN; `show` lists the runs.")
     chosen, test = build(SourceOptions, options), _CompareOptions(a, b, margin, require, weight, alpha)
-    loaded = load(source, "scores", chosen, names=(a, b), gated=require is not None)
+    loaded = load_table(source, "scores", chosen, names=(a, b), gated=require is not None)
     scores = load_scores(loaded, chosen, names=(a, b), any_figure=True)
     if require:
         refuse_one_run(scores, a, b)
     result = _compare(scores, test)
-    if result.gate is None or chosen.metric is not None or find_objection(scores, a, b):
+    if result.gate is None or chosen.metric is not None or find_gate_blocker(scores, a, b):
         return result
     return replace(result, gate=_gate_every_metric(result.gate, scores.metric, loaded, chosen, test))
 
@@ -134,7 +134,7 @@ def _compare(scores: Scores, test: _CompareOptions) -> Comparison:
     worst, worst_tests = _test_pair(_with_failures(whole, first, best=False), first, margin, alpha)
     best, _ = _test_pair(_with_failures(whole, first, best=True), first, margin, alpha)
     shared = (matrix.scored[0] > 0) & (matrix.scored[1] > 0)
-    means = [spread(row[shared], matrix.design.select(shared)).mean if pair.n else None for row in matrix.values]
+    means = [estimate_mean(row[shared], matrix.design.select(shared)).mean if pair.n else None for row in matrix.values]
     unknown = matrix.bounds is None and bool(whole.failed.any())
     unpaired = int((matrix.scored > 0).any(axis=0).sum()) - pair.n
     gap = "the failed calls could overturn the result; run again to retry them"
@@ -143,7 +143,7 @@ def _compare(scores: Scores, test: _CompareOptions) -> Comparison:
     gate = _check_gate(scores, test, pair, None if unknown else worst, gap)
     if gate and require == "no-worse" and not _holds_at_margin(worst_tests, matrix, first, test):
         reason = f"too few items were scored to rule out that {a} is {margin or 0:g} worse than {b} on a few rare ones"
-        gate = Gate(require, False, reason)
+        gate = GateResult(require, False, reason)
     notices = data_notices(scores, matrix)
     if gate and require == "no-worse" and all(notice.code != "few_clusters" for notice in notices):
         hidden = check_unseen_clusters(matrix, margin or 0, "more than the gate's margin")
@@ -222,7 +222,7 @@ def _compare_by_task(scores: Scores, a: str, margin: float | None, alpha: float)
     return pairs
 
 
-def _check_gate(scores: Scores, test: _CompareOptions, pair: Pair, worst: Pair | None, gap: str) -> Gate | None:
+def _check_gate(scores: Scores, test: _CompareOptions, pair: Pair, worst: Pair | None, gap: str) -> GateResult | None:
     """`worst` is the pair with every missing score counted against a. `gap` is the reason to give if that fails."""
     if (require := test.require) is None:
         return None
@@ -235,25 +235,25 @@ def _check_gate(scores: Scores, test: _CompareOptions, pair: Pair, worst: Pair |
         return edge is not None and sign * edge > -allowed
 
     claim = "better than" if require == "better" else f"no more than {allowed:g} worse than"
-    if objection := find_objection(scores, pair.a, pair.b):
-        return Gate(require, False, objection)
+    if objection := find_gate_blocker(scores, pair.a, pair.b):
+        return GateResult(require, False, objection)
     if not holds(pair):
-        return Gate(require, False, f"{pair.a} is not shown to be {claim} {pair.b}")
+        return GateResult(require, False, f"{pair.a} is not shown to be {claim} {pair.b}")
     if worst is None or not holds(worst):
-        return Gate(require, False, gap)
-    return Gate(require, True, f"{pair.a} is shown to be {claim} {pair.b}{describe_reuse(scores, pair.a)}")
+        return GateResult(require, False, gap)
+    return GateResult(require, True, f"{pair.a} is shown to be {claim} {pair.b}{describe_reuse(scores, pair.a)}")
 
 
 def _gate_every_metric(
-    gate: Gate, first: str | None, loaded: Loaded, options: SourceOptions, test: _CompareOptions
-) -> Gate:
+    gate: GateResult, first: str | None, loaded: Loaded, options: SourceOptions, test: _CompareOptions
+) -> GateResult:
     """`no-worse` must hold on each metric that b has. `better` must hold on the first, with no other shown worse.
 
     A pass needs all of them, so their number takes no correction.
     """
     if "metric" not in loaded.table.columns:
         return gate
-    table = pl.concat(select_model(narrow(loaded.table, options), name) for name in (test.a, test.b))
+    table = pl.concat(select_model(filter_table(loaded.table, options), name) for name in (test.a, test.b))
     metrics = table.filter(model=test.b).drop_nulls("score")["metric"].unique(maintain_order=True).to_list()
     if not (others := [metric for metric in metrics if metric != first]):
         return gate
@@ -271,6 +271,8 @@ def _gate_every_metric(
         elif test.require == "better" and result.verdict == "worse":
             failures[metric] = f"{test.a} is worse than {test.b} {figures}"
     if failures:
-        return Gate(gate.require, False, "; ".join(f"on {name or 'score'}, {why}" for name, why in failures.items()))
+        return GateResult(
+            gate.require, False, "; ".join(f"on {name or 'score'}, {why}" for name, why in failures.items())
+        )
     shown = [first, *others] if gate.require == "no-worse" else [first]
-    return Gate(gate.require, True, f"{gate.reason} ({listing((name or 'score' for name in shown), 10)})")
+    return GateResult(gate.require, True, f"{gate.reason} ({listing((name or 'score' for name in shown), 10)})")

@@ -32,7 +32,7 @@ class Contrast:
     extra_cost: float | None
 
 
-class Arms:
+class ScoresAndCosts:
     """Scores and costs by model and item. The `unit` of cost is dollars if those are known, else tokens, else None."""
 
     def __init__(self, scores: Scores) -> None:
@@ -79,7 +79,7 @@ def refuse_raced(scores: Scores) -> None:
         raise InputError("A race chose which items each model got, so these figures would be biased. Use `run`.")
 
 
-def cost_text(cost: float | None, unit: str | None, *, signed: bool = False) -> str:
+def format_cost(cost: float | None, unit: str | None, *, signed: bool = False) -> str:
     if cost is None or unit is None:
         return "-"
     sign = "-" if cost < 0 else "+" if signed else ""

@@ -8,7 +8,7 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.contrasts import Arms, Contrast, cost_text, costed_models
+from steelyard.analysis.contrasts import Contrast, ScoresAndCosts, costed_models, format_cost
 from steelyard.analysis.pairs import difference_cells
 from steelyard.analysis.scores import load_scores
 from steelyard.analysis.sources import Source
@@ -56,13 +56,13 @@ class EqualCost(Result):
     def blocks(self) -> list[Block]:
         rows = [
             (
-                *(row.model, number(row.mean), cost_text(row.cost, self.cost_unit), *difference_cells(row)),
+                *(row.model, number(row.mean), format_cost(row.cost, self.cost_unit), *difference_cells(row)),
                 " + ".join(f"{share:.0%} {model}" for model, share in row.against.items()),
             )
             for row in self.models
         ]
         header = ("strategy", "score", "cost an item", "gain", f"{level(self.alpha)} interval", "adj. p", "it is")
-        plain = [(row.model, number(row.mean), cost_text(row.cost, self.cost_unit)) for row in self.baselines]
+        plain = [(row.model, number(row.mean), format_cost(row.cost, self.cost_unit)) for row in self.baselines]
         series = [_series("baselines", self.baselines, line=True), _series("strategies", self.models, line=False)]
         return [
             Table((*header, "against"), rows),
@@ -84,7 +84,7 @@ def equal_cost(
         raise InputError(
             f"Comparing at equal cost needs a `cost`, or input_tokens and output_tokens, for {listing(unknown)}."
         )
-    data = Arms(replace(scores, table=scores.table.filter(pl.col("model").is_in(known))))
+    data = ScoresAndCosts(replace(scores, table=scores.table.filter(pl.col("model").is_in(known))))
     if data.unit is None:
         raise InputError("Comparing at equal cost needs a `cost` above 0, or input_tokens and output_tokens.")
     if unknown:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Unpack
 
 from steelyard.analysis.listing import load_run
-from steelyard.analysis.sources import Source, load, narrow
+from steelyard.analysis.sources import Source, filter_table, load_table
 from steelyard.formats.writing import write_table
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing
@@ -46,7 +46,7 @@ def export(
         known = listing(EXPORTERS.names())
         raise InputError(f"--format takes only {known}, for scores. A file's ending sets any other format.")
     chosen = build(SourceOptions, options)
-    loaded = load_run(source, run, chosen) if table == "scores" else load(source, table, chosen)
-    rows = narrow(loaded.table, chosen)
+    loaded = load_run(source, run, chosen) if table == "scores" else load_table(source, table, chosen)
+    rows = filter_table(loaded.table, chosen)
     losses = (EXPORTERS.load(format) if format else write_table)(rows, Path(output))
     return Export(method=f"The {table} table.", warnings=(*loaded.notices, *losses), path=str(output), rows=len(rows))

@@ -20,7 +20,7 @@ _INCOMPARABLE = {
 
 
 @dataclass(frozen=True)
-class Gate:
+class GateResult:
     require: Requirement
     passed: bool
     reason: str
@@ -29,11 +29,11 @@ class Gate:
         return self.passed
 
 
-def replay_reason(model: str) -> str:
+def describe_replay(model: str) -> str:
     return f"replies of {model} came from an earlier run and not from its server as it is now; run it with --fresh"
 
 
-def find_objection(scores: Scores, a: str, b: str | None = None) -> str | None:
+def find_gate_blocker(scores: Scores, a: str, b: str | None = None) -> str | None:
     """The reason why a gate for `a` cannot pass on these scores, whatever their values, or None."""
     own = scores.table.filter(model=a)
     if not own["score"].count():
@@ -45,7 +45,7 @@ def find_objection(scores: Scores, a: str, b: str | None = None) -> str | None:
     if is_renamed and set(own["task"]) - set(scores.table.filter(pl.col("model") != a)["task"]):
         return f"the latest run of {a} is under another task name; give the task a fixed `name`, or pick with --task"
     if "replayed" in own.columns and own["replayed"].cast(pl.String).is_in(["1", "1.0"]).any():
-        return replay_reason(a)
+        return describe_replay(a)
     if b is not None and _are_same_calls(own, scores.table.filter(model=b)):
         return f"{a} and {b} are the same stored calls, so nothing was tested; if {a} has changed, run it with --fresh"
     return None

@@ -6,12 +6,12 @@ from typing import Any, Unpack
 
 import polars as pl
 
-from steelyard.analysis.sources import Source, load, narrow, store_folder
+from steelyard.analysis.sources import Source, filter_table, load_table, store_folder
 from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, counted, dollars
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.jsonio import loads
 from steelyard.records.messages import Message
-from steelyard.records.options import as_list, at_least, build
+from steelyard.records.options import as_list, build, check_at_least
 from steelyard.records.results import Result
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.records.tables import Loaded
@@ -83,7 +83,7 @@ def show(
     **options: Unpack[SourceKeywords],
 ) -> RunList | RowList:
     """List the store's runs. Given a file or any filter, list the matching rows with their prompts and replies."""
-    at_least("limit", limit, 1, whole=True)
+    check_at_least("limit", limit, 1, whole=True)
     chosen = build(SourceOptions, options)
     filtered = any(value is not None for value in (run, model, item, status, chosen.task, chosen.metric))
     first, *others = as_list(source) or [None]
@@ -93,7 +93,7 @@ def show(
     folder = None if others else folder
     # From a store, only the rows that are shown need their texts.
     loaded = load_run(source, run, chosen, names=[model] if model else [], texts="later" if folder else True)
-    table = narrow(loaded.table, chosen)
+    table = filter_table(loaded.table, chosen)
     for column, wanted in (("model", model), ("item", item)):
         if wanted is not None:
             if not (table[column] == wanted).any():
@@ -115,7 +115,7 @@ def load_run(
     if run is not None and (folder := store_folder(next(iter(as_list(source)), None), options)):
         with Store(folder) as store:
             return read_runs(store, [run], texts=texts)
-    loaded = load(source, "scores", options, names=names, texts=texts)
+    loaded = load_table(source, "scores", options, names=names, texts=texts)
     if run is None:
         return loaded
     runs = loaded.table["run"].drop_nulls().unique().sort().to_list() if "run" in loaded.table.columns else []

@@ -13,7 +13,7 @@ from steelyard.stats.means import Bounds, Codes, Design, Floats
 
 Weight: TypeAlias = Literal["items", "tasks"]
 
-MOST_CELLS = 200_000_000
+MAX_CELLS = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ class ScoreMatrix:
         models = table["model"].unique().sort().to_list()
         items = table.select("task", "item").unique().sort("task", "item")
         shape = (len(models), len(items))
-        if shape[0] * shape[1] > MOST_CELLS:
+        if shape[0] * shape[1] > MAX_CELLS:
             raise InputError(
-                f"{shape[0]:,} models by {shape[1]:,} items is over the limit of {MOST_CELLS:,} cells. "
+                f"{shape[0]:,} models by {shape[1]:,} items is over the limit of {MAX_CELLS:,} cells. "
                 "Check that an item has the same id for every model."
             )
         item_of = _item_codes(table, items)

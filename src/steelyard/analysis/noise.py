@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.examining import KEY
+from steelyard.analysis.inputs import ITEM_KEY
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
 from steelyard.records.results import finite
-from steelyard.stats.means import spread
+from steelyard.stats.means import estimate_mean
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,7 @@ class NoiseSource:
 def decompose_noise(scores: Scores, matrix: ScoreMatrix) -> list[NoiseSource]:
     """Method-of-moments components for items crossed with variants, with samples inside each cell."""
     rows = zip(matrix.values, matrix.scored > 0, strict=True)
-    variances = [spread(row[kept], matrix.design.select(kept)).variance for row, kept in rows]
+    variances = [estimate_mean(row[kept], matrix.design.select(kept)).variance for row, kept in rows]
     total = float(np.mean([variance for variance in variances if not math.isnan(variance)] or [np.nan]))
     samples = wording = None
     within = 0.0
@@ -54,7 +54,7 @@ def sampling_noise(scores: Scores) -> pl.DataFrame:
     cells = _cells(scores)
     pooled = (pl.col("variance") * (pl.col("rows") - 1)).sum() / (pl.col("rows") - 1).sum()
     models = cells.group_by("model").agg(pooled=pooled.fill_nan(None), samples=1 / (1 / pl.col("rows")).mean())
-    items = cells.group_by("model", *KEY).agg(pl.col("rows").sum())
+    items = cells.group_by("model", *ITEM_KEY).agg(pl.col("rows").sum())
     counts = items.group_by("model").agg(items=pl.len(), share=(1 / pl.col("rows")).mean())
     return models.join(counts, on="model").select(
         "model", "items", "samples", variance=pl.col("pooled") * pl.col("share")
@@ -65,15 +65,15 @@ def _cells(scores: Scores) -> pl.DataFrame:
     variant = pl.col("variant").fill_null("") if "variant" in scores.table.columns else pl.lit("")
     score = pl.col("score")
     rows = scores.table.drop_nulls("score").with_columns(variant=variant)
-    return rows.group_by("model", *KEY, "variant").agg(mean=score.mean(), variance=score.var(), rows=pl.len())
+    return rows.group_by("model", *ITEM_KEY, "variant").agg(mean=score.mean(), variance=score.var(), rows=pl.len())
 
 
 def _mean_squares(cells: pl.DataFrame) -> tuple[float, float] | None:
     """The mean squares for variants and for items by variants, each divided by the number of cells."""
     mean, variants = pl.col("mean"), pl.col("variant").n_unique()
-    cells = cells.filter(pl.len().over("model", *KEY) == variants.over("model"))
+    cells = cells.filter(pl.len().over("model", *ITEM_KEY) == variants.over("model"))
     effect = mean.mean().over("model", "variant") - mean.mean().over("model")
-    cells = cells.with_columns(effect=effect, residual=mean - mean.mean().over("model", *KEY) - effect)
+    cells = cells.with_columns(effect=effect, residual=mean - mean.mean().over("model", *ITEM_KEY) - effect)
     models = cells.group_by("model").agg(
         v=variants.cast(pl.Float64),
         n=pl.len() / variants,

@@ -12,7 +12,7 @@ from steelyard.analysis.leaderboard import Leaderboard, Ranking, Standing
 from steelyard.analysis.matrix import ScoreMatrix, Weight
 from steelyard.analysis.pairs import PairBuilder
 from steelyard.analysis.scores import Scores, load_scores
-from steelyard.analysis.sources import Source, column_named
+from steelyard.analysis.sources import Source, resolve_column
 from steelyard.analysis.summaries import ModelMeans, describe_unpaired
 from steelyard.records.options import build
 from steelyard.records.results import Notice, check_alpha, finite
@@ -22,7 +22,7 @@ from steelyard.stats.means import Bounds, Floats, mean_interval
 from steelyard.stats.multiplicity import holm, rank_ranges
 from steelyard.stats.paired import Differences, paired_differences
 
-MOST_MODELS_WITH_ALL_PAIRS = 50
+MAX_MODELS_WITH_ALL_PAIRS = 50
 
 _RACED = Notice(
     "raced",
@@ -59,7 +59,7 @@ def rank_scores(
     family = comb(len(matrix.models), 2)
     adjusted = holm(tests.p) if len(tests.p) == family else np.minimum(tests.p * family, 1)
     board = _build_leaderboard(whole, adjusted, family, alpha, all_pairs)
-    by = by and column_named(scores.table, by, "--by")
+    by = by and resolve_column(scores.table, by, "--by")
     by_task = _rank_by(scores, "task", "items", alpha, all_pairs) if matrix.items["task"].n_unique() > 1 else {}
     slices = by_task if by == "task" and by_task else _rank_by(scores, by, weight, alpha, all_pairs) if by else {}
     method = describe_unpaired(alpha) if summary else describe_method(scores, matrix, exact=tests.exact, alpha=alpha)
@@ -110,7 +110,7 @@ class _TestedScores:
         ]
         # No p is below the sign test's, and with the same items Holm multiplies the least by the number of pairs.
         least_p = 2.0 ** (1 - max(row.n for row in rows)) * (comb(count, 2) if same_items else 1)
-        hopeless = not every_pair and count > MOST_MODELS_WITH_ALL_PAIRS and least_p > alpha
+        hopeless = not every_pair and count > MAX_MODELS_WITH_ALL_PAIRS and least_p > alpha
         only = pairwise(_order_rows(rows, matrix.sign)) if hopeless else None
         tests = paired_differences(matrix.values, design=matrix.design, bounds=matrix.bounds, alpha=alpha, only=only)
         return cls(scores, matrix, rows, tests)
@@ -144,7 +144,7 @@ def _build_leaderboard(
     best, worst = rank_ranges(len(rows), winners[adjusted <= alpha], losers[adjusted <= alpha])
     models = [replace(rows[row], rank_low=int(best[row]), rank_high=int(worst[row])) for row in order]
     reader = PairBuilder(matrix, tests, adjusted, alpha, family)
-    chosen = combinations(order, 2) if all_pairs or len(rows) <= MOST_MODELS_WITH_ALL_PAIRS else pairwise(order)
+    chosen = combinations(order, 2) if all_pairs or len(rows) <= MAX_MODELS_WITH_ALL_PAIRS else pairwise(order)
     return Leaderboard(models=models, pairs=[reader.pair(a, b) for a, b in chosen])
 
 

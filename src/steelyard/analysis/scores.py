@@ -8,7 +8,7 @@ import polars as pl
 
 from steelyard.analysis.combining import find_combiner, require_mean
 from steelyard.analysis.scorer_checks import check_same_scoring
-from steelyard.analysis.sources import Source, column_named, load, narrow, suggest_joining_names
+from steelyard.analysis.sources import Source, filter_table, load_table, resolve_column, suggest_joining_names
 from steelyard.formats.columns import InferredColumn
 from steelyard.formats.vocabulary import names_a_fault, words
 from steelyard.records.display import counted
@@ -56,7 +56,7 @@ class Scores:
         cluster = None if column == self.cluster else self.cluster  # within one cluster, the items are the units
         return {
             key[0]: replace(self, table=parts[key], cluster=cluster)
-            for key in sorted(parts, key=lambda key: natural(key[0]))
+            for key in sorted(parts, key=lambda key: natural_sort_key(key[0]))
         }
 
 
@@ -67,18 +67,18 @@ def load_scores(
 
     Without `any_figure`, it must have a score for each item, and a metric that is their mean.
     """
-    loaded = load(source, "scores", options, names=names, texts=texts)
+    loaded = load_table(source, "scores", options, names=names, texts=texts)
     notices = list(loaded.notices)
-    table = narrow(loaded.table, options)
+    table = filter_table(loaded.table, options)
     table = table.with_columns(pl.col("task").fill_null("") if "task" in table.columns else pl.lit("").alias("task"))
     if names:
         _check_kept(loaded.table, table, names)
         table = pl.concat(select_model(table, name) for name in names)
     table = _choose_items_or_means(table, any_figure, notices)
     table, metric = _choose_metric(table, notices)
-    table = latest_rows(table, notices)
+    table = keep_latest_runs(table, notices)
     table = table if names else _drop_raced(table, notices)
-    notices += [*caveats_in(table), *check_same_scoring(table)]
+    notices += [*read_caveats(table), *check_same_scoring(table)]
     _check_size(table)
     combiner = find_combiner(table)
     require_mean(metric, None if any_figure else combiner)
@@ -101,7 +101,7 @@ def load_scores(
     )
 
 
-def natural(text: str) -> list[tuple[int, str]]:
+def natural_sort_key(text: str) -> list[tuple[int, str]]:
     """A sort key under which '9' comes before '10'."""
     return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"(\d+)", text)]
 
@@ -162,11 +162,11 @@ def _choose_metric(table: pl.DataFrame, notices: list[Notice]) -> tuple[pl.DataF
     return kept, metrics[0]
 
 
-def latest_rows(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
+def keep_latest_runs(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     """Where runs of a model repeat items or differ in fingerprint, keep the last. Disjoint runs all stay."""
     if "run" not in table.columns or table.n_unique(["model", "task", "run"]) == table.n_unique(["model", "task"]):
         return table
-    order = {run: place for place, run in enumerate(sorted(table["run"].drop_nulls().unique(), key=natural))}
+    order = {run: place for place, run in enumerate(sorted(table["run"].drop_nulls().unique(), key=natural_sort_key))}
     place = pl.col("run").replace_strict(order, default=-1, return_dtype=pl.Int64)
     clash = pl.col("run").n_unique().over("model", "task", "item") > 1
     if "fingerprint" in table.columns:
@@ -194,7 +194,7 @@ def _drop_raced(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     return table.filter(~raced)
 
 
-def caveats_in(table: pl.DataFrame) -> list[Notice]:
+def read_caveats(table: pl.DataFrame) -> list[Notice]:
     """A `caveat` column holds 'code: message' for what readers of a score must know, such as an unchecked judge."""
     if "caveat" not in table.columns:
         return []
@@ -265,4 +265,4 @@ def _find_cluster(table: pl.DataFrame, options: SourceOptions) -> str | None:
         return "cluster" if "cluster" in table.columns and table["cluster"].null_count() < len(table) else None
     if options.cluster == "none" and "none" not in table.columns:
         return None
-    return column_named(table, options.cluster, "--cluster")
+    return resolve_column(table, options.cluster, "--cluster")

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, Unpack
 
 import polars as pl
 
-from steelyard.formats.headers import named
+from steelyard.formats.headers import columns_for
 from steelyard.formats.reading import read_table
 from steelyard.formats.stacking import stack
 from steelyard.records.errors import InputError, listing, suggest
@@ -27,14 +27,14 @@ Source: TypeAlias = Any
 def read(source: Source = None, *, table: TableKind = "scores", **options: Unpack[SourceKeywords]) -> pl.DataFrame:
     """Read results as a plain Polars frame of `scores`, `votes` or `ratings`. With no source, read the store."""
     chosen = build(SourceOptions, options)
-    loaded = load(source, table, chosen, texts=True)
+    loaded = load_table(source, table, chosen, texts=True)
     for notice in loaded.notices:
         if notice.code != INFERRED:
             warnings.warn(notice.message, stacklevel=2)
-    return narrow(loaded.table, chosen)
+    return filter_table(loaded.table, chosen)
 
 
-def load(
+def load_table(
     source: Source,
     kind: TableKind,
     options: SourceOptions,
@@ -72,7 +72,7 @@ def store_folder(source: Source, options: SourceOptions) -> Path | None:
     return Path(source) if isinstance(source, str | Path) and is_store(Path(source)) else None
 
 
-def narrow(table: pl.DataFrame, options: SourceOptions) -> pl.DataFrame:
+def filter_table(table: pl.DataFrame, options: SourceOptions) -> pl.DataFrame:
     """Keep the rows of the task and the metric that were asked for. `A=B` makes two names one."""
     if options.task is not None:
         table = _select(table, "task", options.task, _match_task)
@@ -93,14 +93,14 @@ def suggest_joining_names(table: pl.DataFrame) -> str:
     return f" If these are one thing under different names, give {' '.join(flags)}." if flags else ""
 
 
-def column_named(table: pl.DataFrame, name: str, flag: str) -> str:
+def resolve_column(table: pl.DataFrame, name: str, flag: str) -> str:
     """The column that a flag names, whatever its letter case."""
     for column in sorted(table.columns, key=lambda column: column != name):
         if column.casefold() == name.strip().casefold():
             return column
     # Reading gives a column such as `question_id` or `benchmark` the name of its role.
     for role in ("prompt", "item", "task", "sample", "rater", "model", "criterion", "target", "run"):
-        if role in table.columns and named([name], role):
+        if role in table.columns and columns_for([name], role):
             return role
     raise InputError(f"{flag}: there is no column named {name!r}. {suggest(name, table.columns)}")
 

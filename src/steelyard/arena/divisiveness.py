@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.sources import Source, load, narrow
+from steelyard.analysis.sources import Source, filter_table, load_table
 from steelyard.arena.votes import parse_votes
 from steelyard.records import display
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, number
@@ -98,15 +98,15 @@ def measure_divisiveness(source: Source, options: SourceOptions, alpha: float) -
 
 def _load_opinions(source: Source, options: SourceOptions) -> _Opinions:
     try:
-        loaded = load(source, "votes", options)
+        loaded = load_table(source, "votes", options)
     except InputError as not_votes:
         try:
-            loaded = load(source, "ratings", options)
+            loaded = load_table(source, "ratings", options)
         except InputError as error:
             both = str(error) if str(error) == str(not_votes) else f"As votes: {not_votes} As ratings: {error}"
             raise InputError(both) from error
-        return _opinions_from_ratings(narrow(loaded.table, options), options, loaded.notices)
-    votes = parse_votes(narrow(loaded.table, options), loaded.notices)
+        return _opinions_from_ratings(filter_table(loaded.table, options), options, loaded.notices)
+    votes = parse_votes(filter_table(loaded.table, options), loaded.notices)
     if not votes.has("item"):
         raise InputError("Divisiveness compares raters on the same item, and these votes have no item column.")
     a, b, y = votes.coded.a, votes.coded.b, votes.coded.y

@@ -6,7 +6,7 @@ from typing import Unpack
 
 import numpy as np
 
-from steelyard.analysis.examining import generator
+from steelyard.analysis.inputs import make_rng
 from steelyard.analysis.sources import Source
 from steelyard.arena.divisiveness import Divisiveness, measure_divisiveness
 from steelyard.arena.group_results import Disagreement, GroupLeaderboards, Groups, GroupStanding, VoterGroup
@@ -43,7 +43,7 @@ def arena_groups(
     Other options are those of `SourceOptions`.
     """
     check_alpha(alpha)
-    rng, chosen = generator(seed), build(SourceOptions, options)
+    rng, chosen = make_rng(seed), build(SourceOptions, options)
     if divisiveness:
         return measure_divisiveness(source, chosen, alpha)
     votes = load_votes(source, chosen, split_by="rater" if by == "rater" else "criterion")

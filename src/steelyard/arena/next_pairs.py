@@ -9,7 +9,7 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.examining import generator
+from steelyard.analysis.inputs import make_rng
 from steelyard.analysis.sources import Source
 from steelyard.arena.stats.comparisons import WinGraph
 from steelyard.arena.stats.pair_design import EVEN_SHARE, PairDesign
@@ -17,7 +17,7 @@ from steelyard.arena.votes import MAX_MODELS, load_votes
 from steelyard.formats.writing import write_table
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, number
 from steelyard.records.errors import InputError
-from steelyard.records.options import as_list, at_least, build
+from steelyard.records.options import as_list, build, check_at_least
 from steelyard.records.results import Notice, Result
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Floats
@@ -91,14 +91,14 @@ def arena_next(
 
     `add` names models with no votes yet. `output` is a file for the pairs. Other options are those of `SourceOptions`.
     """
-    at_least("budget", budget, 1, whole=True)
+    check_at_least("budget", budget, 1, whole=True)
     if budget > MAX_VOTES:
         raise InputError(f"--budget can be at most {MAX_VOTES:,} votes.")
     votes = load_votes(source, build(SourceOptions, options))
     names = list(dict.fromkeys([*votes.models, *map(str, as_list(add))]))
     if len(names) > MAX_MODELS:
         raise InputError(f"At most {MAX_MODELS:,} models can be ranked.")
-    wins, rng = np.pad(votes.coded.wins(), (0, len(names) - len(votes.models))), generator(seed)
+    wins, rng = np.pad(votes.coded.wins(), (0, len(names) - len(votes.models))), make_rng(seed)
     design, even = PairDesign(wins), PairDesign(wins)
     bridges = _find_bridges(wins)
     before = [None] * len(names) if bridges else np.sqrt(np.diag(design.covariance())).tolist()

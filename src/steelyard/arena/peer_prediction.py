@@ -30,7 +30,7 @@ from steelyard.records.display import Block, Paragraph, counted, interval, numbe
 from steelyard.records.errors import CallError, Fault, InputError, listing, suggest
 from steelyard.records.jsonio import digest
 from steelyard.records.messages import Message, Request
-from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, as_list, at_least, build
+from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, as_list, build, check_at_least
 from steelyard.records.results import NOT_IN_JSON, Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import Loaded
@@ -96,7 +96,7 @@ def arena_peers(
     models that do not count as each other's peers. `output` is a file for the scores of each item.
     """
     check_alpha(alpha)
-    at_least("peers", peers, 2, whole=True)
+    check_at_least("peers", peers, 2, whole=True)
     chosen = build(SourceAndRunOptions, options)
     loaded = load_replies(source, chosen)
     panel, notices = _build_panel(loaded.table, family, chosen), list(loaded.notices)

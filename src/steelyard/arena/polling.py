@@ -22,7 +22,7 @@ from steelyard.arena.votes import parse_votes
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.jsonio import dumps
 from steelyard.records.tables import WINNERS
-from steelyard.store.database import Store, now
+from steelyard.store.database import Store, utc_now
 from steelyard.store.judgements import add_judgements, read_judgements
 
 T = TypeVar("T")
@@ -106,7 +106,7 @@ class Poll:
         for style in PATTERNS:
             row[f"{style}_a"], row[f"{style}_b"] = count_style(style, outputs)
         kept = {name: value for name, value in row.items() if self.pairs.typed or name not in _TEXTS}
-        return kept | {"kind": "human", "time": now()}
+        return kept | {"kind": "human", "time": utc_now()}
 
     def _refit(self) -> tuple[ArenaRanking | None, PairDesign, list[float]]:
         models = list(self.pairs.models)
@@ -135,7 +135,9 @@ def _add_ballot(store: Store, ballot: Mapping[str, Any]) -> str:
     """Commit a ballot, and return its id, which is random and so tells nothing about it."""
     key = secrets.token_hex(16)
     with store.transaction() as db:
-        db.execute("INSERT INTO judgements VALUES (NULL, ?, ?, ?, ?)", (_BALLOTS, key, dumps(ballot).decode(), now()))
+        db.execute(
+            "INSERT INTO judgements VALUES (NULL, ?, ?, ?, ?)", (_BALLOTS, key, dumps(ballot).decode(), utc_now())
+        )
     return key
 
 

@@ -17,7 +17,7 @@ from steelyard.arena.votes import Clusters, Votes, find_vote_column, load_votes,
 from steelyard.records import display
 from steelyard.records.display import Block, Paragraph, Table, counted, interval, number
 from steelyard.records.errors import InputError, listing, suggest
-from steelyard.records.options import at_least, build
+from steelyard.records.options import build, check_at_least
 from steelyard.records.results import Notice, Result, check_alpha
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 
@@ -92,7 +92,7 @@ def arena_rank(
     `by` also ranks within each value of a column. Other options are those of `SourceOptions`.
     """
     check_alpha(alpha)
-    at_least("seed", seed, 0, whole=True)
+    check_at_least("seed", seed, 0, whole=True)
     styles, contexts, chosen = split_names(style), split_names(context), build(SourceOptions, options)
     _check_options(method, ties, styles, contexts, replies)
     votes = load_votes(source, chosen)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from steelyard.analysis.sources import Source, load, narrow
+from steelyard.analysis.sources import Source, filter_table, load_table
 from steelyard.formats.rows import read_rows
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.jsonio import digest
@@ -18,8 +18,8 @@ _COLUMNS = ("model", *QUESTION, "sample", "cluster", "prompt", "output", "answer
 
 def load_replies(source: Source, options: SourceOptions) -> Loaded:
     """A row for each reply that arrived, without its reasoning. All columns are text, and null where unknown."""
-    loaded = load(source, "scores", options, replies=True)
-    table = narrow(loaded.table, options)
+    loaded = load_table(source, "scores", options, replies=True)
+    table = filter_table(loaded.table, options)
     if "status" in table.columns:
         table = table.filter(pl.col("status").ne_missing("failed") | pl.col("output").fill_null("").ne(""))
     table = table.select(

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from steelyard.arena.replies import QUESTION, sample_shared_questions
 from steelyard.arena.votes import MAX_MODELS
-from steelyard.engine.blocking import together
+from steelyard.engine.blocking import gather_or_cancel
 from steelyard.engine.calls import check_callable
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.session import Session
@@ -100,7 +100,7 @@ class LivePairs:
         else:
             item = _typed_item(prompt)
             episodes = [self._episode(item, model, sample) for model in (a, b)]
-        answered = await together(self._answer(episode) for episode in episodes)
+        answered = await gather_or_cancel(self._answer(episode) for episode in episodes)
         self._session.writer.flush()
         if not all(answered):
             raise NoPairError("A model did not reply. Try again; the server's terminal gives the cause.")

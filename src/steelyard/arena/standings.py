@@ -15,7 +15,7 @@ from steelyard.records.display import Estimate, IntervalChart, Table, counted, n
 from steelyard.records.errors import listing
 from steelyard.records.results import Notice, finite
 from steelyard.stats.means import Codes, Floats
-from steelyard.stats.multiplicity import settled_ranks
+from steelyard.stats.multiplicity import rank_ranges_from_tests
 
 ELO_CENTRE, ELO_PER_LOG_ODDS = 1000, 400 / math.log(10)
 _PROMPTS = ("item", "cluster")
@@ -82,7 +82,7 @@ def compute_ranks(
     certain_gaps = (np.abs(gaps) - bias[a] - bias[b]).clip(0)
 
     def rank_ranges(covariances: Covariances) -> tuple[Codes, Codes]:
-        best, worst = settled_ranks(len(values), a, b, gaps, covariances.gap_p(a, b, certain_gaps), alpha)
+        best, worst = rank_ranges_from_tests(len(values), a, b, gaps, covariances.gap_p(a, b, certain_gaps), alpha)
         return best, worst - len(values) + np.bincount(component)[component]
 
     best, worst = rank_ranges(covariances)

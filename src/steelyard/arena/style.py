@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.sources import Source, load
+from steelyard.analysis.sources import Source, load_table
 from steelyard.arena.stats.bradley_terry import find_identified_features
 from steelyard.arena.votes import Votes
 from steelyard.records.display import counted, percent
@@ -131,7 +131,7 @@ def _with_replies(votes: Votes, replies: Source, options: SourceOptions) -> Vote
     """Add the built-in styles of each side's reply, as the mean over samples where there are several."""
     if not votes.has("item"):
         raise InputError("--replies are matched to votes by model and item, and these votes have no item column.")
-    texts = load(replies, "scores", SourceOptions(store=options.store), replies=True).table
+    texts = load_table(replies, "scores", SourceOptions(store=options.store), replies=True).table
     keys = ["item", *(["task"] if votes.has("task") and "task" in texts.columns else [])]
     styles = texts.select(
         "model", *keys, *(count_style(name, texts["output"].cast(pl.String)).alias(name) for name in PATTERNS)

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.scores import caveats_in
-from steelyard.analysis.sources import Source, column_named, load, narrow
+from steelyard.analysis.scores import read_caveats
+from steelyard.analysis.sources import Source, filter_table, load_table, resolve_column
 from steelyard.arena.stats.comparisons import Comparisons, Mask, WinGraph, compact
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing, suggest
@@ -94,8 +94,8 @@ class Votes:
 
 def load_votes(source: Source, options: SourceOptions, *, split_by: str | None = None) -> Votes:
     """Read and check votes. `split_by` is the column by which the analysis will divide them, if any."""
-    loaded = load(source, "votes", options)
-    return parse_votes(_drop_supporting_votes(narrow(loaded.table, options), split_by), loaded.notices)
+    loaded = load_table(source, "votes", options)
+    return parse_votes(_drop_supporting_votes(filter_table(loaded.table, options), split_by), loaded.notices)
 
 
 def _drop_supporting_votes(table: pl.DataFrame, split_by: str | None) -> pl.DataFrame:
@@ -137,7 +137,7 @@ def parse_votes(table: pl.DataFrame, notices: tuple[Notice, ...] = ()) -> Votes:
     if dropped.all():
         raise InputError("No vote has a winner and two different models, so there is nothing to rank.")
     table = table.filter(~dropped) if dropped.any() else table
-    return Votes.of(table, (*found, *_self_judging_notices(table), *caveats_in(table)))
+    return Votes.of(table, (*found, *_self_judging_notices(table), *read_caveats(table)))
 
 
 def _self_judging_notices(table: pl.DataFrame) -> list[Notice]:
@@ -211,7 +211,7 @@ def _named_units(votes: Votes, named: str) -> dict[str, Codes]:
 def find_vote_column(votes: Votes, name: str, flag: str) -> str:
     """The column that a flag names. A file's `judge` has been read as `rater`."""
     renamed = name == "judge" and name not in votes.table.columns
-    return column_named(votes.table.drop(_ROW), "rater" if renamed else name, flag)
+    return resolve_column(votes.table.drop(_ROW), "rater" if renamed else name, flag)
 
 
 def _encode(column: pl.Series, names: Sequence[str]) -> Codes:

@@ -15,7 +15,7 @@ from steelyard.audits.answers import Answers
 from steelyard.audits.catalog import AuditTarget, narrow_task
 from steelyard.audits.definition import NotApplicable
 from steelyard.audits.trial import solver_kind
-from steelyard.formats.writing import replacing
+from steelyard.formats.writing import atomic_write
 from steelyard.records.display import Block, Paragraph, Verbatim, counted
 from steelyard.records.errors import InputError, listing
 from steelyard.records.items import LETTERS, Item
@@ -151,9 +151,9 @@ def _definition(task: Task, rows: list[dict[str, Any]], scorer: str) -> dict[str
 
 
 def _write(folder: Path, key: Path, definition: Any, rows: list[dict[str, Any]], allowed: Any) -> None:
-    with replacing(key) as draft, open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+    with atomic_write(key) as draft, open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
         json.dump({"allowed": allowed}, file)
-    with replacing(folder / "items.jsonl") as draft:
+    with atomic_write(folder / "items.jsonl") as draft:
         draft.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    with replacing(folder / "task.yaml") as draft:
+    with atomic_write(folder / "task.yaml") as draft:
         draft.write_text(yaml.safe_dump(definition, sort_keys=False))

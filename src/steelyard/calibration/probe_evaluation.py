@@ -11,7 +11,7 @@ from steelyard.calibration.stats.discrimination import Statistic, auroc, auroc_i
 from steelyard.calibration.stats.learning import balanced_folds, cross_validated_probe
 from steelyard.records.errors import InputError
 from steelyard.records.results import finite
-from steelyard.stats.evidence import FOLDS, cross_fitted
+from steelyard.stats.logistic import FOLDS, cross_fit_logistic
 from steelyard.stats.means import Codes, Floats
 
 FEWEST_OF_A_CLASS = 2 * FOLDS
@@ -71,7 +71,7 @@ def evaluate_probes(
     """`vectors` is views by rows by features, and `baseline` has one number for each row."""
     folds = balanced_folds(y, units, np.random.default_rng(seed))
     probed = cross_validated_probe(vectors, y, folds)
-    plain = cross_fitted(((baseline - baseline.mean()) / (baseline.std() or 1))[:, None], y, folds)
+    plain = cross_fit_logistic(((baseline - baseline.mean()) / (baseline.std() or 1))[:, None], y, folds)
     areas, predictors = [], []
     for p in (probed.chances, plain):
         area = auroc(p, y)

@@ -26,7 +26,7 @@ from steelyard.records.messages import Request
 from steelyard.records.options import RunKeywords, RunOptions, build
 from steelyard.records.results import NOT_IN_JSON, Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
-from steelyard.stats.evidence import FOLDS
+from steelyard.stats.logistic import FOLDS
 from steelyard.store.database import Store
 from steelyard.store.episodes import read_episodes
 from steelyard.tasks.loading import TaskSpec, build_task
@@ -178,7 +178,7 @@ def _without_scoring(task: TaskSpec) -> TaskSpec:
 
 
 def _labelled_cases(lineup: Lineup, label: str) -> _Cases:
-    items, rows, texts = lineup.worded[lineup.models[0]], [], list[tuple[Request | None, str]]()
+    items, rows, texts = lineup.items_by_model[lineup.models[0]], [], list[tuple[Request | None, str]]()
     if not any(label in item.fields for item in items):
         raise InputError(f"--label: the task's data has no column {label!r}. {suggest(label, items[0].fields)}")
     for item in items:

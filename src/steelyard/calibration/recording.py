@@ -146,7 +146,7 @@ async def _find_scored_span(episode: Episode, text: str, spans: list[Span], metr
     async def reading(text: str) -> str | None:
         reply = replace(episode.reply, text=text)
         trial = replace(episode, replies=[reply], messages=[*episode.messages[:-1], reply.message])
-        if metric.scorer in _READERS or metric.scorer.startswith("steelyard.suites."):
+        if metric.scorer in _READERS or metric.scorer.startswith("steelyard."):
             return next(iter((await score_episode(trial, [metric])).values())).answer
         return final_text(answer_text(trial))
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.sources import Source, load, narrow, store_folder
+from steelyard.analysis.sources import Source, filter_table, load_table, store_folder
 from steelyard.calibration.answers import is_percentage, to_probabilities, unit_codes
-from steelyard.formats.columns import labels
+from steelyard.formats.columns import clean_labels
 from steelyard.formats.content import read_content
-from steelyard.formats.frames import from_frame
-from steelyard.formats.headers import named
+from steelyard.formats.frames import sheet_from_frame
+from steelyard.formats.headers import columns_for
 from steelyard.formats.numbers import read_numbers
 from steelyard.formats.rows import read_sheets
 from steelyard.formats.sheet import ROW, Sheet
@@ -42,15 +42,15 @@ class Rows:
         if others:
             raise InputError("Give one table here, not several.")
         if store_folder(only, options) is not None or isinstance(getattr(type(only), "scores", None), property):
-            loaded = load(only, "scores", options)
-            rows = cls.of(narrow(loaded.table, options), options, loaded.notices)
+            loaded = load_table(only, "scores", options)
+            rows = cls.of(filter_table(loaded.table, options), options, loaded.notices)
         elif isinstance(only, str | Path):
             first, *more = read_sheets(read_content(Path(only), options.encoding), options.sheet)
             if more:
                 raise InputError(f"{first.name} has several sheets with the same columns. Pick one with --sheet.")
             rows = cls(first, options)
         else:
-            rows = cls(from_frame(only), options)
+            rows = cls(sheet_from_frame(only), options)
         if not len(rows):
             raise InputError(f"{rows.sheet.name} has no rows.")
         return rows
@@ -73,7 +73,7 @@ class Rows:
         columns, given = self.sheet.columns, getattr(self.options, f"{name}_column", None)
         wanted = given or name
         found = [column for column in columns if column.casefold() == wanted.casefold()]
-        found += named(columns, name) if name in _ROLES and not given else []
+        found += columns_for(columns, name) if name in _ROLES and not given else []
         return wanted if wanted in columns else next(iter(found), None)
 
     def column(self, name: str) -> str:
@@ -83,7 +83,7 @@ class Rows:
         return found
 
     def text(self, name: str) -> pl.Series:
-        return labels(self.sheet.frame[self.column(name)])
+        return clean_labels(self.sheet.frame[self.column(name)])
 
     def ids(self) -> pl.Series:
         """Each row's item, which must not be blank."""

@@ -26,7 +26,7 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
         loop.close()
 
 
-async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+async def gather_or_cancel(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Run coroutines at once. The first error cancels the rest and is raised as itself."""
     tasks = [asyncio.ensure_future(one) for one in work]
     try:

@@ -11,7 +11,14 @@ from steelyard.models.dependencies import ModelFiles
 from steelyard.records.jsonio import digest, dumps
 from steelyard.records.messages import Request
 from steelyard.store.database import Store
-from steelyard.store.draws import generation, read_slots, read_versions, save_files, save_slot, start_generation
+from steelyard.store.key_versions import (
+    read_generation,
+    read_slots,
+    read_versions,
+    save_files,
+    save_slot,
+    start_generation,
+)
 from steelyard.store.writer import StoredCall
 
 
@@ -36,7 +43,7 @@ class ModelKeys:
         def under(identity: Mapping[str, Any]) -> "ModelKeys":
             model = digest([identity, _slot(store, digest(identity), catalog.twins(name), name)])
             scope_key = digest([model.hex(), scope])
-            current = 0 if store is None else (start_generation if fresh else generation)(store, scope_key)
+            current = 0 if store is None else (start_generation if fresh else read_generation)(store, scope_key)
             prefix = digest([scope_key.hex(), current]) if current else model
             files = named.provider.files
             version = _version(store, model, files) if store and files else ""
@@ -59,8 +66,8 @@ class ModelKeys:
         return key, encoded, stored
 
     def record_files(self, store: Store, *, called: bool) -> None:
-        """Store the files that the function has turned out to rest on. This must precede its reply."""
-        if self.files and (news := self.files.news(called=called)):
+        """Store the files that the function has turned out to depend on. This must precede its reply."""
+        if self.files and (news := self.files.take_unreported(called=called)):
             save_files(store, self.model, self.version, news)
 
 

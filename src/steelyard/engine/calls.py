@@ -10,11 +10,11 @@ from typing import Any
 
 from steelyard.engine.budget import Budget
 from steelyard.engine.cache_keys import ModelKeys
-from steelyard.engine.health import Health
+from steelyard.engine.health import ModelHealth
 from steelyard.engine.limits import RateLimiter
-from steelyard.engine.outages import Outages
+from steelyard.engine.outages import OutageTracker
 from steelyard.engine.progress import Progress
-from steelyard.engine.replays import Replays
+from steelyard.engine.replays import ReplayTracker
 from steelyard.models.catalog import Catalog, NamedModel
 from steelyard.records.errors import NOT_SENT, CallError, Fault, InputError
 from steelyard.records.messages import Reply, Request, Usage
@@ -42,8 +42,8 @@ class Route:
 
     model: NamedModel
     limiter: RateLimiter
-    health: Health
-    outages: Outages
+    health: ModelHealth
+    outages: OutageTracker
     keys: ModelKeys
     may_have_changed: bool
 
@@ -54,7 +54,7 @@ class CallPath:
     def __init__(self, store: Store, writer: Writer, catalog: Catalog, options: RunOptions, scope: str) -> None:
         self.progress = Progress()
         self.budget = None if options.budget is None else Budget(options.budget)
-        self.replays = Replays(store, scope)
+        self.replays = ReplayTracker(store, scope)
         self.routes: dict[str, Route] = {}
         self.store, self._writer, self._catalog, self._options, self.scope = store, writer, catalog, options, scope
         self._known_keys: dict[tuple[str, str], ModelKeys] = {}
@@ -68,7 +68,7 @@ class CallPath:
             check_callable(model, self._options, model.settings)
             unversioned = model.provider.self_hosted and not model.config.revision
             keys, limiter = self._keys(name), self._limiter(model)
-            self.routes[name] = Route(model, limiter, Health(name), Outages(name), keys, unversioned)
+            self.routes[name] = Route(model, limiter, ModelHealth(name), OutageTracker(name), keys, unversioned)
         return self.routes[name]
 
     def use_scope(self, scope: str) -> None:
@@ -83,7 +83,7 @@ class CallPath:
         provider = route.model.provider
         request = self._completed(request, route)
         if provider.composite:
-            request.caller = _OnBehalf(self, asker or model)
+            request.caller = _MemberCaller(self, asker or model)
             return await provider.complete(request)
         if request.continuations and not provider.scores_continuations:
             raise InputError(f"{model} cannot score given text, as the likelihood solver needs. Use an hf/ model.")
@@ -145,7 +145,7 @@ class CallPath:
             successes, attempts = outages.successes, attempts + 1
             try:
                 return await self._attempt(route, request, first=attempts == 1)
-            except _Failed as failed:
+            except _AttemptFailed as failed:
                 error, number = failed.error, failed.number
             if error.fault not in _RETRIED:
                 raise error
@@ -191,7 +191,7 @@ class CallPath:
             if reply.cost is None and model.price:
                 reply.cost = model.price.cost(reply.usage)
         except CallError as error:
-            raise _Failed(error, number) from None
+            raise _AttemptFailed(error, number) from None
         finally:
             route.limiter.leave(succeeded=reply is not None)
             route.outages.end_attempt(number, succeeded=reply is not None)
@@ -201,13 +201,13 @@ class CallPath:
             route.limiter.settle(charged, reply.usage.prompt, reply.usage.output)
         if reply.finish in ABORTED:
             self._count(reply)
-            raise _Failed(CallError(f"the server gave up on the reply ({reply.finish})"), number)
+            raise _AttemptFailed(CallError(f"the server gave up on the reply ({reply.finish})"), number)
         health.succeeded(request, reply, characters)
         if hold and reply.cost is None:
             health.failed(CallError("its replies carry no token counts, so --budget cannot be kept.", Fault.QUOTA))
         return reply
 
-    def _refuse_if_stopped(self, health: Health) -> None:
+    def _refuse_if_stopped(self, health: ModelHealth) -> None:
         if health.stopped:
             raise CallError(f"{NOT_SENT}{health.stopped}", Fault.STOPPED)
 
@@ -234,7 +234,7 @@ class CallPath:
 
 
 @dataclass(frozen=True)
-class _OnBehalf:
+class _MemberCaller:
     """The call path as a strategy or an agent sees it, so that its calls count as its own."""
 
     path: CallPath
@@ -245,7 +245,7 @@ class _OnBehalf:
 
 
 @dataclass
-class _Failed(Exception):
+class _AttemptFailed(Exception):
     """An attempt's error, with the number that it was sent under."""
 
     error: CallError

@@ -12,7 +12,7 @@ _MOST_CHARACTERS_PER_TOKEN = 10
 _LONG_PROMPT = 2000
 
 
-class Health:
+class ModelHealth:
     def __init__(self, model: str) -> None:
         self.model = model
         self.replied = False

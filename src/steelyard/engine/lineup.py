@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from steelyard.models.catalog import Catalog, with_names
+from steelyard.models.catalog import Catalog, name_models
 from steelyard.models.config import Settings
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import ImportFailedError
@@ -12,7 +12,7 @@ from steelyard.records.items import Item
 from steelyard.records.jsonio import digest
 from steelyard.records.messages import Caller
 from steelyard.records.options import RunOptions, as_list
-from steelyard.records.validation import validated
+from steelyard.records.validation import validate
 from steelyard.store.runs import RunPlan, record_failed_start
 from steelyard.tasks.loading import TaskSpec, load_task, load_tasks
 from steelyard.tasks.scoring import Metric
@@ -24,14 +24,17 @@ _UNRECORDED = ("base_url", "key_env", "store", "config", "scheduler")
 
 @dataclass(frozen=True)
 class Lineup:
-    """`items` are those chosen, in their seeded order. An index into them is a position."""
+    """`items` are those chosen, in their seeded order. An index into them is a position.
+
+    `items_by_model` holds the same items in each model's own prompt.
+    """
 
     task: Task
     models: Sequence[str]
     items: Sequence[Item]
     options: RunOptions
     catalog: Catalog
-    worded: Mapping[str, Sequence[Item]]
+    items_by_model: Mapping[str, Sequence[Item]]
     settings: Mapping[str, Mapping[str, Any]]
     origin: str | None = None
 
@@ -51,7 +54,7 @@ class Lineup:
             return cls._of(tasks, task, models, options)
         except ImportFailedError as error:
             for one in () if dry_run else tasks:
-                record_failed_start(options.store, one.name, dict(with_names(models)), str(error))
+                record_failed_start(options.store, one.name, dict(name_models(models)), str(error))
             raise
 
     @classmethod
@@ -60,22 +63,22 @@ class Lineup:
         catalog, lineups = Catalog(options, tasks[0].folder), []
         names = catalog.add_all(models)
         origin = None if isinstance(spec, Task | Mapping) or len(tasks) > 1 else str(spec)
-        for task in (one.adjusted(system=options.system, settings=options.settings) for one in tasks):
-            items, worded, settings = task.sample(options.limit, options.seed), {}, {}
+        for task in (one.with_overrides(system=options.system, settings=options.settings) for one in tasks):
+            items, rendered, settings = task.sample(options.limit, options.seed), {}, {}
             for name in names:
                 model = catalog.get(name)
-                worded[name] = task.worded(items, system=model.config.system, prompt=model.config.prompt)
+                rendered[name] = task.render_for_model(items, system=model.config.system, prompt=model.config.prompt)
                 place = f"{origin or task.name}: settings, for {name}"
-                own = validated(model.provider.settings_schema, task.settings, place).given()
+                own = validate(model.provider.settings_schema, task.settings, place).given()
                 # The common ones stay as they were written: 1 and 1.0 differ in a cache key.
                 common = {key: value for key, value in task.settings.items() if key in Settings.model_fields}
                 settings[name] = own | common | model.settings
-            lineups.append(cls(task, names, items, options, catalog, worded, settings, origin))
+            lineups.append(cls(task, names, items, options, catalog, rendered, settings, origin))
         return lineups
 
     def episode(self, model: str, position: int, sample: int = 0, caller: Caller | None = None) -> Episode:
         """An episode that is ready for its first reply."""
-        item = self.worded[model][position]
+        item = self.items_by_model[model][position]
         return Episode(
             item,
             model,

@@ -10,7 +10,7 @@ LONGEST_OUTAGE = 300.0
 _WORTH_TELLING = 2.0
 
 
-class Outages:
+class OutageTracker:
     """Attempts are numbered as they are sent. If a later call is served while one fails, the fault is that one's."""
 
     def __init__(self, model: str) -> None:

@@ -56,7 +56,7 @@ class Run(CallCounts, Ranking):
         return [*leaderboard, Paragraph(f"Run {self.run}: {self.spending}{again}"), method]
 
 
-def summarise(
+def summarise_runs(
     runs: Sequence[int], progress: Progress, notices: Sequence[Notice], options: SourceOptions, alpha: float
 ) -> Run:
     """Rank finished runs."""

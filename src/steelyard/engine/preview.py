@@ -128,7 +128,7 @@ def _first_prompts(lineup: Lineup) -> list[Prompt]:
     first = islice((position for position in in_file_order if position is not None), _PROMPTS_SHOWN)
     return [
         Prompt(item.id, [{"role": turn.role, "content": turn.content} for turn in item.messages], item.targets)
-        for item in (lineup.worded[lineup.models[0]][position] for position in first)
+        for item in (lineup.items_by_model[lineup.models[0]][position] for position in first)
     ]
 
 

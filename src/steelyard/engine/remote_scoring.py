@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from steelyard.models.cluster import Cluster, Subject, raised
+from steelyard.models.cluster import Cluster, WorkerObject, raise_if_error
 from steelyard.models.worker import NeedsCallPath, NoCaller
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import CallError
@@ -18,7 +18,7 @@ class RemoteScoring:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         # By id, with the metric itself to keep that id taken. None marks a scorer that has to run here.
-        self._subjects: dict[int, tuple[Metric, Subject | None]] = {}
+        self._subjects: dict[int, tuple[Metric, WorkerObject | None]] = {}
 
     async def score(self, episode: Episode, metrics: Sequence[Metric]) -> dict[str, Score]:
         scores: dict[str, Score] = {}
@@ -36,7 +36,7 @@ class RemoteScoring:
             return None
         try:
             (outcome,) = await self._cluster.perform(subject, _score, [replace(episode, caller=NoCaller())])
-            scores: dict[str, Score] = raised(outcome)
+            scores: dict[str, Score] = raise_if_error(outcome)
         except NeedsCallPath:
             self._subjects[id(metric)] = (metric, None)
             return None

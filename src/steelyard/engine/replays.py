@@ -15,7 +15,7 @@ from steelyard.store.runs import list_runs
 from steelyard.store.writer import StoredCall
 
 
-class Replays:
+class ReplayTracker:
     def __init__(self, store: Store, task: str) -> None:
         self._store, self.task = store, task
         self._periods: dict[tuple[str, str, str], tuple[list[float], list[float]]] = {}

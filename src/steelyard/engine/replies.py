@@ -9,8 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from steelyard.analysis.scores import latest_rows
-from steelyard.analysis.sources import Source, load, narrow, store_folder
+from steelyard.analysis.scores import keep_latest_runs
+from steelyard.analysis.sources import Source, filter_table, load_table, store_folder
 from steelyard.formats.content import STANDARD_INPUT
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import NOT_SENT, Fault, InputError
@@ -92,14 +92,14 @@ def _stored_fault(episode: Episode) -> Fault | None:
 
 
 def _from_files(files: list[Any], options: SourceOptions) -> ReplySet:
-    loaded = load(files, "scores", options, replies=True)
-    table = narrow(loaded.table, options)
+    loaded = load_table(files, "scores", options, replies=True)
+    table = filter_table(loaded.table, options)
     if "metric" in table.columns:  # each metric's rows repeat the same replies
         keys = [name for name in ("model", "task", "item", "run") if name in table.columns]
         table = table.filter(pl.col("metric").eq_missing(pl.col("metric").first().over(*keys)))
     notices = list(loaded.notices)
     if {"run", "task"} <= set(table.columns):
-        table = latest_rows(table, notices)
+        table = keep_latest_runs(table, notices)
     is_named = isinstance(files[0], str | Path) and str(files[0]) not in STANDARD_INPUT
     name = Path(files[0]).name.partition(".")[0] if is_named else "replies"
     positions: dict[tuple[str, str, str | None], int] = {}

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 from steelyard.analysis.sources import Source
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.lineup import scorer_code
-from steelyard.engine.outcome import Run, summarise
+from steelyard.engine.outcome import Run, summarise_runs
 from steelyard.engine.progress import Progress
 from steelyard.engine.replies import ReplySet, load_replies
 from steelyard.engine.session import ActiveRun, Session
@@ -40,10 +40,10 @@ def rescore(source: Source = None, *, scorer: Any, alpha: float = 0.05, **option
         for replies in load_replies(source, chosen)
     ]
     runs, progress, notices = run_blocking(_rescore(work, chosen))
-    return summarise(runs, progress, notices, replace(chosen, metric=None, task=None), alpha)
+    return summarise_runs(runs, progress, notices, replace(chosen, metric=None, task=None), alpha)
 
 
-def rescored_plan(
+def plan_rescoring(
     replies: ReplySet, metrics: Mapping[str, Mapping[str, Any]], code: Mapping[str, str] | None = None
 ) -> RunPlan:
     """The plan of a new run that holds the same replies under other metrics, whose scorers have this `code`."""
@@ -66,7 +66,7 @@ async def _rescore(
             run.save(position, episode, await session.score(episode, metrics))
 
         for (replies, metrics), code in zip(work, codes, strict=True):
-            plan = rescored_plan(replies, {metric.name: metric.about() for metric in metrics}, code)
+            plan = plan_rescoring(replies, {metric.name: metric.about() for metric in metrics}, code)
             async with session.open_run(plan, replies.items, scope=session.scope) as run:
                 await session.each(replies.episodes, partial(score, run, metrics))
             runs.append(run.id)

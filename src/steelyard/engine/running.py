@@ -7,7 +7,7 @@ from typing import Any, Literal, Unpack, overload
 
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.lineup import Lineup
-from steelyard.engine.outcome import Run, summarise
+from steelyard.engine.outcome import Run, summarise_runs
 from steelyard.engine.preview import Preview, preview
 from steelyard.engine.progress import Progress
 from steelyard.engine.recorders import RECORDERS, Recorder, ScoredEpisode
@@ -68,7 +68,7 @@ def run(
     if any(isinstance(lineup.items, Packed) for lineup in lineups):
         del lineups, recorder  # a large task's items and its scores need not be in memory together
         gc.collect()
-    return summarise(runs, progress, notices, reading, alpha)
+    return summarise_runs(runs, progress, notices, reading, alpha)
 
 
 async def run_async(
@@ -82,7 +82,9 @@ async def run_async(
     """`run`, on the caller's event loop, so that `async` models and scorers can use what was made on it."""
     check_alpha(alpha)
     lineups, recorder = _prepare(task, models, confidence, build(RunOptions, options), dry_run=False)
-    return summarise(*await _run(lineups, recorder, confidence), SourceOptions(store=lineups[0].options.store), alpha)
+    return summarise_runs(
+        *await _run(lineups, recorder, confidence), SourceOptions(store=lineups[0].options.store), alpha
+    )
 
 
 def _prepare(

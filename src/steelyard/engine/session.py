@@ -8,8 +8,8 @@ from typing import Any, Self, TypeVar
 
 import polars as pl
 
-from steelyard.analysis.scores import caveats_in
-from steelyard.engine.blocking import together
+from steelyard.analysis.scores import read_caveats
+from steelyard.engine.blocking import gather_or_cancel
 from steelyard.engine.calls import CallPath, check_callable
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.progress import WATCHER
@@ -22,7 +22,7 @@ from steelyard.records.options import RunOptions
 from steelyard.records.protocols import Solver
 from steelyard.records.results import Notice
 from steelyard.store.database import Store
-from steelyard.store.locks import running_alone
+from steelyard.store.locks import exclusive_run
 from steelyard.store.runs import RunPlan, finish_run, start_run
 from steelyard.store.scores import read_runs
 from steelyard.store.writer import Writer
@@ -46,7 +46,7 @@ class Session:
         self.calls = CallPath(self.store, self.writer, catalog, options, scope)
         self.progress = self.calls.progress
         self._ticker: asyncio.Task[None] | None = None
-        self._locks = [running_alone(self.store.folder, scope, model) for model in sorted(models)]
+        self._locks = [exclusive_run(self.store.folder, scope, model) for model in sorted(models)]
         self._held = AsyncExitStack()
         self._booked = dict(self.progress.counts)
         self._cluster = catalog.cluster
@@ -95,7 +95,7 @@ class Session:
         async with AsyncExitStack() as locks:
             scope = scope or plan.task
             for model in sorted(plan.models) if scope != self.scope else ():
-                await locks.enter_async_context(running_alone(self.store.folder, scope, model))
+                await locks.enter_async_context(exclusive_run(self.store.folder, scope, model))
             self.calls.use_scope(scope)
             run, done = ActiveRun(self, start_run(self.store, plan, items)), self.progress.done
             yield run
@@ -141,7 +141,7 @@ class Session:
                 if first.exclusive and group[0] != members[-1]:
                     await self.calls.route(group[0]).model.provider.close()
 
-        await together(map(lane, lanes.values()))
+        await gather_or_cancel(map(lane, lanes.values()))
 
     async def each(self, jobs: Iterable[T], work: Callable[[T], Awaitable[Any]], workers: int | None = None) -> None:
         """Await `work(job)` for every job, a bounded number at a time. Jobs are drawn only as they are needed."""
@@ -153,7 +153,7 @@ class Session:
                     await asyncio.sleep(0)
 
         shared = iter(jobs)
-        await together(worker(shared) for _ in range(workers or self.options.concurrency))
+        await gather_or_cancel(worker(shared) for _ in range(workers or self.options.concurrency))
 
     def refuse_if_nothing_could_run(self, models: Sequence[str]) -> None:
         """Raise InputError if every model was stopped by its set-up, such as a bad key, before any reply."""
@@ -209,6 +209,6 @@ class ActiveRun:
     def caveats(self, metric: str | None) -> list[Notice]:
         """The warnings that its scores carry, as any analysis of `metric` (or of every metric) would give them."""
         table, name = self.read_scores(), pl.col("metric")
-        return caveats_in(
+        return read_caveats(
             table if metric is None else table.filter((name == metric) | name.str.starts_with(f"{metric}."))
         )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from steelyard.formats.frames import as_text
-from steelyard.formats.headers import KNOWN, clean_text, key, matching, named
+from steelyard.formats.headers import KNOWN, clean_text, columns_for, fold_name, match_name
 from steelyard.formats.nested_json import unnest
 from steelyard.formats.numbers import read_numbers
 from steelyard.formats.sheet import NoResultsError, Sheet
@@ -46,7 +46,7 @@ def find_flagged(sheet: Sheet, name: str, flag: str) -> str:
     """Find the column that a flag names, or raise an error that suggests one."""
     if "." in name and name not in sheet.columns:
         unnest(sheet)
-    if (found := matching(sheet.columns, name.strip())) is None:
+    if (found := match_name(sheet.columns, name.strip())) is None:
         raise NoResultsError(f"{flag}: {sheet.name} has no column {name!r}. {suggest(name, sheet.columns)}")
     return found
 
@@ -59,14 +59,14 @@ def assign(sheet: Sheet, role: str, column: str) -> None:
     while aside in sheet.columns:
         aside += "_"
     sheet.frame = sheet.frame.rename({column: role} | ({role: aside} if role in sheet.columns else {}))
-    if key(column) != key(role):
+    if fold_name(column) != fold_name(role):
         sheet.notes.append(f"{role} from {column!r}")
 
 
 def assign_inferred(sheet: Sheet, role: str, column: str, flag: str = "") -> None:
     """`assign` a role that no flag gave, and record that in the result. With `flag`, warn as well."""
     assign(sheet, role, column)
-    if role in _REPORTED_ROLES and key(column) != key(role):
+    if role in _REPORTED_ROLES and fold_name(column) != fold_name(role):
         sheet.record_inference(InferredColumn(INFERRED, f"{role} from {column!r}", role, column), flag)
 
 
@@ -84,9 +84,9 @@ def assign_flags(sheet: Sheet, options: SourceOptions, value_role: str) -> None:
 def assign_names(sheet: Sheet, roles: Iterable[str]) -> None:
     """Give each role the column with its likeliest name, if there is one."""
     for role in roles:
-        found = named(sheet.columns, role)
+        found = columns_for(sheet.columns, role)
         if found:
-            twins = [name for name in sheet.columns if key(re.sub(r" \(\d+\)$", "", name)) == key(found[0])]
+            twins = [name for name in sheet.columns if fold_name(re.sub(r" \(\d+\)$", "", name)) == fold_name(found[0])]
             if len(twins) > 1 and role in ("model", "item", "score", "rating", "winner", "model_a", "model_b"):
                 raise InputError(f"{sheet.name} has more than one column named {found[0]!r}. Rename or remove one.")
             assign_inferred(sheet, role, found[0])
@@ -94,9 +94,9 @@ def assign_names(sheet: Sheet, roles: Iterable[str]) -> None:
 
 def assign_own_names(sheet: Sheet, but: Collection[str] = ()) -> None:
     """Put known columns into lower case, unless that would make two of one name. Those in `but` stay."""
-    present = {key(name) for name in sheet.columns}
+    present = {fold_name(name) for name in sheet.columns}
     for role in KNOWN:
-        if key(role) in present and (column := matching(sheet.columns, role)) and column not in but:
+        if fold_name(role) in present and (column := match_name(sheet.columns, role)) and column not in but:
             assign(sheet, role, column)
 
 
@@ -119,7 +119,7 @@ def set_types(sheet: Sheet, options: SourceOptions, *, filled: Iterable[str], va
             _set_numbers(sheet, name, options.decimal_mark, needed=name in (value, "scale_low", "scale_high"))
             continue
         elif name in _COUNTS and not column.dtype.is_integer():
-            column = labels(column)
+            column = clean_labels(column)
             whole = column.cast(pl.Int64, strict=False)
             column = whole if whole.null_count() == column.null_count() else column
         elif name == "lower_is_better":
@@ -141,7 +141,7 @@ def restore_types(sheet: Sheet) -> None:
                 sheet.frame = sheet.frame.with_columns(typed)
 
 
-def labels(column: pl.Series) -> pl.Series:
+def clean_labels(column: pl.Series) -> pl.Series:
     """Names and ids: text without stray spaces, and null where blank."""
     return _clean_labels(column)[0]
 

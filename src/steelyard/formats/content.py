@@ -14,7 +14,7 @@ from typing import IO, Any, Literal, TypeAlias
 
 import zstandard
 
-from steelyard.formats.encodings import guess_notices, to_utf8
+from steelyard.formats.encodings import encoding_notices, to_utf8
 from steelyard.formats.limits import MB, check_unpacked
 from steelyard.formats.sheet import NoResultsError
 from steelyard.records.errors import InputError
@@ -70,7 +70,7 @@ def read_content(path: Path, encoding: str | None = None) -> Content:
         raise InputError(f"{name} holds text, which its name does not suggest. Was it fully downloaded?")
     is_json = suffix(path) in (".json", ".jsonl", ".ndjson") or _JSON_START.match(data)
     notes += () if found == "utf-8" else (found,)
-    notices = () if encoding else guess_notices(name, found)
+    notices = () if encoding else encoding_notices(name, found)
     return Content(path, name, "json" if is_json else "delimited", data, notes, notices)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from steelyard.formats.frames import as_text
-from steelyard.formats.headers import named
+from steelyard.formats.headers import columns_for
 from steelyard.formats.numbers import numeric_share
 from steelyard.formats.sheet import ROW, Sheet, UnclearError
 from steelyard.records.display import counted
@@ -54,7 +54,7 @@ def resolve_duplicates(
     if clashing.is_empty():
         return
     if (column := _find_separating_column(clashing, keys)) is not None:
-        if not has_models and numeric_share(clashing[column]) < 1 and not named([column], "rater"):
+        if not has_models and numeric_share(clashing[column]) < 1 and not columns_for([column], "rater"):
             raise UnclearError(f"{sheet.name}: {column!r} may name different models, or repeats of one.", "model")
         message = (
             f"In {sheet.name}, rows of one model and item differ in the column {column!r}. They are averaged as "

@@ -27,7 +27,7 @@ def to_utf8(data: bytes, name: str, encoding: str | None = None) -> tuple[bytes,
     return text.markup if found == "utf-8" else (text.unicode_markup or "").encode(), found
 
 
-def guess_notices(name: str, encoding: str) -> tuple[Notice, ...]:
+def encoding_notices(name: str, encoding: str) -> tuple[Notice, ...]:
     """The warning for a file that was decoded with no word from the user, if it is not Unicode."""
     if encoding.startswith("utf"):
         return ()

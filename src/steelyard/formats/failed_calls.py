@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from steelyard.formats.columns import labels
-from steelyard.formats.headers import key
+from steelyard.formats.columns import clean_labels
+from steelyard.formats.headers import fold_name
 from steelyard.formats.sheet import Sheet
 from steelyard.records.display import counted
 
@@ -44,9 +44,13 @@ def blank_failed_calls(sheet: Sheet) -> None:
 
 def find_failed_calls(frame: pl.DataFrame, zero: pl.Series) -> dict[str, pl.Series]:
     """For each column that can tell of a failed call, what it says of the rows that score `zero`. The rest are null."""
-    reasons = {name: _error_texts(labels(frame[name]), zero) for name in frame.columns if key(name) in _ERROR_COLUMNS}
+    reasons = {
+        name: _error_texts(clean_labels(frame[name]), zero)
+        for name in frame.columns
+        if fold_name(name) in _ERROR_COLUMNS
+    }
     if "status" in frame.columns:
-        written = labels(frame["status"])
+        written = clean_labels(frame["status"])
         status = written.str.to_lowercase()
         reasons["status"] = written.set(~(status.str.contains(_BROKEN) | status.is_in(_FAILED)).fill_null(False), None)
         answered = status.is_in([*_ANSWERED, *(_FAILED if _failed_is_a_verdict(status, zero) else ())])

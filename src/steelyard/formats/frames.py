@@ -21,7 +21,7 @@ def read_parquet(content: Content) -> Sheet:
         raise InputError(f"Cannot read {content.name} as Parquet: {str(error).splitlines()[0]}") from error
 
 
-def from_frame(source: Any) -> Sheet:
+def sheet_from_frame(source: Any) -> Sheet:
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return _numbered(source.lazy().collect(), "The table", "a frame")
     if not (hasattr(source, "isna") and hasattr(source, "columns")):
@@ -44,7 +44,7 @@ def as_text(column: pl.Series) -> pl.Series:
     return column.cast(pl.String)
 
 
-def plain_dates(frame: pl.DataFrame) -> pl.DataFrame:
+def midnights_to_dates(frame: pl.DataFrame) -> pl.DataFrame:
     """pandas holds a column of dates as their midnights."""
     stamps = [column for column in frame if column.dtype == pl.Datetime]
     return frame.with_columns(column.dt.date() for column in stamps if (column == column.dt.truncate("1d")).all())

@@ -77,31 +77,31 @@ def clean_text(text: str) -> str:
     return unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).strip()
 
 
-def key(name: str) -> str:
+def fold_name(name: str) -> str:
     """What 'Question ID', 'questionId' and 'question_id' have in common."""
     folded = _UNIT.sub("", unicodedata.normalize("NFKC", clean_text(name)).casefold())
     return re.sub(r"[\W_]+", "", folded) or folded
 
 
-def named(columns: Iterable[str], role: str) -> list[str]:
+def columns_for(columns: Iterable[str], role: str) -> list[str]:
     """The columns whose names could stand for a role, likeliest first."""
-    order = {key(name): place for place, name in enumerate(SYNONYMS.get(role, (role,)))}
-    found = [column for column in columns if key(column) in order]
-    return sorted(found, key=lambda column: (order[key(column)], column != role))
+    order = {fold_name(name): place for place, name in enumerate(SYNONYMS.get(role, (role,)))}
+    found = [column for column in columns if fold_name(column) in order]
+    return sorted(found, key=lambda column: (order[fold_name(column)], column != role))
 
 
-def matching(columns: Iterable[str], name: str) -> str | None:
+def match_name(columns: Iterable[str], name: str) -> str | None:
     """The column of this name, or else the only one that differs from it in case, spaces or punctuation."""
     names = list(columns)
     if name in names:
         return name
-    close = [column for column in names if key(column) == key(name)]
+    close = [column for column in names if fold_name(column) == fold_name(name)]
     return close[0] if len(close) == 1 else None
 
 
 def count_known_names(cells: Iterable[str]) -> int:
     """How many different usual column names a row holds."""
-    return len({key(cell) for cell in cells if 1 < len(cell) < 40} & _FAMILIAR)
+    return len({fold_name(cell) for cell in cells if 1 < len(cell) < 40} & _FAMILIAR)
 
 
 def statistics_named(label: str) -> tuple[str, ...]:
@@ -114,4 +114,4 @@ def is_total(text: str) -> bool:
     return bool(_TOTAL.fullmatch(text.strip()))
 
 
-_FAMILIAR = {key(name) for names in (KNOWN, *SYNONYMS.values()) for name in names} - {"pass", "correct", "passed"}
+_FAMILIAR = {fold_name(name) for names in (KNOWN, *SYNONYMS.values()) for name in names} - {"pass", "correct", "passed"}

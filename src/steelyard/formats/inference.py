@@ -10,10 +10,10 @@ from typing import Literal, TypeAlias
 import polars as pl
 
 from steelyard.formats import vocabulary
-from steelyard.formats.columns import labels
+from steelyard.formats.columns import clean_labels
 from steelyard.formats.failed_calls import find_failed_calls
 from steelyard.formats.frames import as_text
-from steelyard.formats.headers import RESERVED, count_known_names, is_total, key, named, statistics_named
+from steelyard.formats.headers import RESERVED, columns_for, count_known_names, fold_name, is_total, statistics_named
 from steelyard.formats.numbers import loose_number, loose_numbers, numeric_share
 from steelyard.formats.predictions import infer_pair, list_pairs, match_shares
 from steelyard.formats.sheet import UNNAMED, NoResultsError, Sheet, UnclearError
@@ -33,7 +33,7 @@ def value_columns(sheet: Sheet) -> list[str]:
     """The columns of numbers that could be scores: they have no other role, and their names say nothing else."""
     free = [name for name in sheet.columns if name not in RESERVED and not UNNAMED.fullmatch(name)]
     free = [name for name in free if not vocabulary.names_metadata(name) and not is_total(name)]
-    free = [name for name in free if holds_numbers(sheet, name) and not named([name], "target")]
+    free = [name for name in free if holds_numbers(sheet, name) and not columns_for([name], "target")]
     free = [name for name in free if not _counts_up(sheet.frame[name])]
     if all(name.lower() in _PERCENTILES for name in free if re.fullmatch(r"(?i)p\d+", name)):  # and so not problems
         free = [name for name in free if name.lower() not in _PERCENTILES]
@@ -56,16 +56,16 @@ def kind_of(sheet: Sheet, name: str) -> ScoreKind:
 
 def find_usual_scores(sheet: Sheet) -> list[str]:
     """The columns with one of the usual names for a score."""
-    found = named(sheet.columns, "score")
-    if found and key(found[0]) == "score":
+    found = columns_for(sheet.columns, "score")
+    if found and fold_name(found[0]) == "score":
         return found[:1]
     # 'result' or 'value' may as well hold the reply.
     numeric = [name for name in found if holds_numbers(sheet, name)]
     if "item" in sheet.columns:
         numeric = [name for name in numeric if not _is_count(sheet, name)]
-    plain = [name for name in numeric if key(name) not in VAGUE]
+    plain = [name for name in numeric if fold_name(name) not in VAGUE]
     numeric = [name for name in numeric if not plain or name in plain or kind_of(sheet, name) in ("binary", "share")]
-    return numeric or [name for name in found[:1] if not labels(sheet.frame[name].head(_SAMPLE_ROWS)).count()]
+    return numeric or [name for name in found[:1] if not clean_labels(sheet.frame[name].head(_SAMPLE_ROWS)).count()]
 
 
 def confirm_score(sheet: Sheet, name: str) -> None:
@@ -81,17 +81,22 @@ def confirm_score(sheet: Sheet, name: str) -> None:
         raise UnclearError(
             f"{sheet.name}: {name!r} is above 0 for every wrong {pair[0]!r}, like a confidence.", "score"
         )
-    if key(name) in VAGUE and key(name) != "rating" and not named(sheet.columns, "metric") and _is_large(sheet, name):
+    if (
+        fold_name(name) in VAGUE
+        and fold_name(name) != "rating"
+        and not columns_for(sheet.columns, "metric")
+        and _is_large(sheet, name)
+    ):
         raise UnclearError(f"{sheet.name}: {name!r} goes beyond 100, and may be a size, a time or a count.", "score")
     if is_about_calls(sheet, name) and (rivals or any(map(vocabulary.names_part_of_a_call, sheet.columns))):
         raise UnclearError(f"{sheet.name}: {name!r} may only say that the call went through.", "score")
-    if rivals and key(name) in VAGUE and kind != "binary":
+    if rivals and fold_name(name) in VAGUE and kind != "binary":
         raise UnclearError(f"{sheet.name}: any of {listing([name, *rivals], 10)} could be the score.", "score")
 
 
 def warn_of_other_scores(sheet: Sheet, name: str) -> None:
     """Warn that other columns are also named like scores. The one with a usual name is used."""
-    if key(name) != "score" and (others := _unusual_scores(sheet)):
+    if fold_name(name) != "score" and (others := _unusual_scores(sheet)):
         message = (
             f"In {sheet.name}, {name!r} is taken as the score. --score-column picks another: {listing(others, 10)}."
         )
@@ -100,7 +105,7 @@ def warn_of_other_scores(sheet: Sheet, name: str) -> None:
 
 def is_about_calls(sheet: Sheet, name: str) -> bool:
     """Whether a column is a 'success' that holds in every row, apart from those whose call failed."""
-    if key(name) != "success":
+    if fold_name(name) != "success":
         return False
     values = _numbers(sheet, name)
     is_explained = values.fill_null(1) == 1
@@ -140,7 +145,7 @@ def confirm_pair(sheet: Sheet, pair: tuple[str, str]) -> None:
 
 def infer_model_column(sheet: Sheet) -> str | None:
     """A column that holds the names of several models, which share their items or have one row each."""
-    items = [name for name in named(sheet.columns, "item") if key(name) != "index"]
+    items = [name for name in columns_for(sheet.columns, "item") if fold_name(name) != "index"]
     head = sheet.frame.head(100_000)
     for name in sheet.columns:
         if name in items or name in RESERVED or vocabulary.names_a_judge(name) or head[name].dtype != pl.String:
@@ -150,7 +155,7 @@ def infer_model_column(sheet: Sheet) -> str | None:
             continue
         if any(as_text(head[item]).is_duplicated().any() for item in items[:1]):
             return name
-        if head[name].is_unique().all() and not named(sheet.columns, "output"):
+        if head[name].is_unique().all() and not columns_for(sheet.columns, "output"):
             return name
     return None
 
@@ -160,7 +165,11 @@ def infer_model_columns(sheet: Sheet) -> list[str]:
     columns = _drop_other_scales(sheet, value_columns(sheet))
     known = [name for name in columns if vocabulary.names_a_model(name)]
     unknown = [name for name in columns if name not in known]
-    if named(sheet.columns, "output") or (len(columns) == 1 and len(sheet.columns) > 2) or _are_options(sheet, columns):
+    if (
+        columns_for(sheet.columns, "output")
+        or (len(columns) == 1 and len(sheet.columns) > 2)
+        or _are_options(sheet, columns)
+    ):
         return []
     if len(set(filter(None, map(vocabulary.score_words, columns)))) > 1:  # several metrics for each model
         return []
@@ -250,14 +259,14 @@ def _named_like_scores(sheet: Sheet) -> list[str]:
 
 
 def _unusual_scores(sheet: Sheet) -> list[str]:
-    return [name for name in _named_like_scores(sheet) if not named([name], "score")]
+    return [name for name in _named_like_scores(sheet) if not columns_for([name], "score")]
 
 
 def _is_count(sheet: Sheet, name: str) -> bool:
     """Whether a column such as `tests_passed` says how many, and not whether. One row cannot show which."""
     values = _numbers(sheet, name)
     is_whole = vocabulary.names_a_count(name) and bool((values % 1 == 0).all())
-    return is_whole and (bool((values > 1).any()) or (len(values) == 1 and not named([name], "score")))
+    return is_whole and (bool((values > 1).any()) or (len(values) == 1 and not columns_for([name], "score")))
 
 
 def _holds_verdicts(sheet: Sheet, name: str) -> bool:
@@ -269,7 +278,7 @@ def _holds_verdicts(sheet: Sheet, name: str) -> bool:
 def _follows_answers(sheet: Sheet, name: str) -> bool | None:
     """Whether a column is higher where the answer is right. None if nothing shows right and wrong answers."""
     values = _numbers(sheet, name)
-    marks = [one for one in named(sheet.columns, "score") if key(one) != "success" and one != name]
+    marks = [one for one in columns_for(sheet.columns, "score") if fold_name(one) != "success" and one != name]
     right = [_numbers(sheet, one) for one in marks if holds_numbers(sheet, one) and kind_of(sheet, one) == "binary"]
     right += [_match(sheet, pair) for pair in list_pairs(sheet)[:1]]
     for shares in right:
@@ -283,9 +292,9 @@ def _describes_question(sheet: Sheet, name: str) -> bool:
     """Whether a column describes the question, such as its points: it ignores the model and the answer."""
     head, values = sheet.frame.head(_SAMPLE_ROWS), _numbers(sheet, name)
     is_graded, is_fixed = kind_of(sheet, name) in ("graded", "other"), not _varies(sheet, name)
-    if len(head) < 2 or not (is_graded or is_fixed) or named(sheet.columns, "n"):
+    if len(head) < 2 or not (is_graded or is_fixed) or columns_for(sheet.columns, "n"):
         return False
-    if _follows_answers(sheet, name) is False or (is_fixed and key(name) in ("points", "value", "grade")):
+    if _follows_answers(sheet, name) is False or (is_fixed and fold_name(name) in ("points", "value", "grade")):
         return True
     if not is_graded:
         return False
@@ -293,12 +302,12 @@ def _describes_question(sheet: Sheet, name: str) -> bool:
     if "item" in sheet.columns and (repeated := as_text(head["item"]).is_duplicated()).any():
         rows = pl.DataFrame({"item": as_text(head["item"]), "value": values}).filter(repeated)
         if as_text(head["model"]).n_unique() > 1:
-            return rows.n_unique() == rows["item"].n_unique() and (key(name) in VAGUE or has_answers)
-    if key(name) in VAGUE and key(name) != "rating":
-        return key(name) == "points" or has_answers
+            return rows.n_unique() == rows["item"].n_unique() and (fold_name(name) in VAGUE or has_answers)
+    if fold_name(name) in VAGUE and fold_name(name) != "rating":
+        return fold_name(name) == "points" or has_answers
     # A score comes after the reply. What stands before the question, and is never low, was set with it.
     later = sheet.columns[sheet.columns.index(name) :]
-    is_early = bool(named(later, "prompt")) and bool((values > 1).all())
+    is_early = bool(columns_for(later, "prompt")) and bool((values > 1).all())
     return has_answers and (is_early or (is_fixed and len(head) > 9))
 
 
@@ -318,7 +327,7 @@ def _are_options(sheet: Sheet, columns: list[str]) -> bool:
     """Whether the columns are a question's options or their probabilities: the answer names one of them."""
     answers = [name for name in sheet.columns if vocabulary.names_an_answer(name) and name not in columns]
     return any(
-        (cells := labels(sheet.frame[name]).drop_nulls()).len() and cells.is_in(columns).all() for name in answers
+        (cells := clean_labels(sheet.frame[name]).drop_nulls()).len() and cells.is_in(columns).all() for name in answers
     )
 
 

@@ -7,13 +7,13 @@ from steelyard.formats.columns import (
     assign_flags,
     assign_names,
     assign_own_names,
+    clean_labels,
     find_flagged,
-    labels,
     require,
     set_types,
     warn_of_similar_names,
 )
-from steelyard.formats.headers import SIDES, key, matching, named
+from steelyard.formats.headers import SIDES, columns_for, fold_name, match_name
 from steelyard.formats.inference import value_columns
 from steelyard.formats.layouts import unpivot
 from steelyard.formats.numbers import read_numbers
@@ -24,7 +24,7 @@ from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import REQUIRED, WINNERS
 
 _SPELLINGS = {
-    key(spelling): winner
+    fold_name(spelling): winner
     for winner, spellings in {
         "model_a": "model_a a left first 1 model_1 system_a response_a answer_a a_wins a_is_better leftvote",
         "model_b": "model_b b right second 2 model_2 system_b response_b answer_b b_wins b_is_better rightvote",
@@ -49,7 +49,7 @@ def as_votes(sheet: Sheet, options: SourceOptions) -> None:
         for role, column in zip(("model_a", "model_b"), sides, strict=True):
             assign(sheet, role, column)
     assign_names(sheet, ("model_a", "model_b"))
-    if not matching(sheet.columns, "winner"):
+    if not match_name(sheet.columns, "winner"):
         _from_one_hot(sheet)
         _from_both_orders(sheet)
     assign_names(sheet, ("winner", "item", "rater", "task", "criterion", "kind"))
@@ -59,7 +59,7 @@ def as_votes(sheet: Sheet, options: SourceOptions) -> None:
     sheet.frame = sheet.frame.with_columns(_read_winners(sheet))
     _normalise_kinds(sheet)
     warn_of_similar_names(sheet, "model_a", "model_b")
-    if "anony" in sheet.columns and (shown := (labels(sheet.frame["anony"]).str.to_lowercase() == "false").sum()):
+    if "anony" in sheet.columns and (shown := (clean_labels(sheet.frame["anony"]).str.to_lowercase() == "false").sum()):
         message = f"{counted(int(shown), 'vote')} in {sheet.name} had the models' names in view (anony is false)."
         sheet.warn("not_anonymous", f"{message} They are kept, though names can sway a voter.")
 
@@ -84,7 +84,7 @@ def as_ratings(sheet: Sheet, options: SourceOptions) -> None:
 def _normalise_kinds(sheet: Sheet) -> None:
     if "kind" in sheet.columns:
         kinds = sheet.frame["kind"]
-        meant = {text: _KINDS.get(key(text), text) for text in sheet.seen["kind"]}
+        meant = {text: _KINDS.get(fold_name(text), text) for text in sheet.seen["kind"]}
         sheet.frame = sheet.frame.with_columns(kinds.replace(meant))
     warn_of_similar_names(sheet, "rater")
 
@@ -95,7 +95,9 @@ def _read_winners(sheet: Sheet) -> pl.Series:
     seen = sheet.seen["winner"].to_list()
     if set(seen) <= set(WINNERS):
         return written
-    meanings = {text: _SPELLINGS.get(key(text), "?") for text in seen if not text.lstrip("-").startswith(("0", "."))}
+    meanings = {
+        text: _SPELLINGS.get(fold_name(text), "?") for text in seen if not text.lstrip("-").startswith(("0", "."))
+    }
     meanings |= {text: "?" for text in seen if text not in meanings or (text[0] == "-" and len(text) > 1)}
     winner, lowered = pl.col("winner"), pl.col("winner").str.to_lowercase()
     # A model's own name outranks a spelling: with models called A and B, 'A' may be on the right.
@@ -111,7 +113,7 @@ def _read_winners(sheet: Sheet) -> pl.Series:
 
 def _from_one_hot(sheet: Sheet) -> None:
     """Arena's 55k release has a column of 0 or 1 for each outcome."""
-    found = {outcome: name for outcome in WINNERS if (name := matching(sheet.columns, f"winner_{outcome}"))}
+    found = {outcome: name for outcome in WINNERS if (name := match_name(sheet.columns, f"winner_{outcome}"))}
     if not {"model_a", "model_b"} <= set(found):
         return
     marks = pl.DataFrame({one: read_numbers(sheet, name).fill_null(0) != 0 for one, name in found.items()})
@@ -126,7 +128,7 @@ def _from_both_orders(sheet: Sheet) -> None:
     """An MT-Bench judgment holds two games. The second shows the models swapped, but names them as the first does."""
     if not {"model_a", "model_b", "g1_winner", "g2_winner"} <= set(sheet.columns):
         return
-    frame = sheet.frame.drop(named(sheet.columns, "winner"))
+    frame = sheet.frame.drop(columns_for(sheet.columns, "winner"))
     back = pl.col("g2_winner").replace({"model_1": "model_2", "model_2": "model_1"})
     sides = [name for name in frame.columns if name.endswith("_a") and f"{name[:-1]}b" in frame.columns]
     swapped = {f"{name[:-1]}{side}": f"{name[:-1]}{other}" for name in sides for side, other in ("ab", "ba")}

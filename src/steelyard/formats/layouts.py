@@ -4,9 +4,9 @@ import re
 
 import polars as pl
 
-from steelyard.formats.columns import assign, assign_inferred, find_flagged, labels
+from steelyard.formats.columns import assign, assign_inferred, clean_labels, find_flagged
 from steelyard.formats.frames import as_text
-from steelyard.formats.headers import key, named
+from steelyard.formats.headers import columns_for, fold_name
 from steelyard.formats.inference import infer_means, infer_model_columns, value_columns
 from steelyard.formats.leaderboards import as_summary
 from steelyard.formats.predictions import answer_columns, match_answers
@@ -57,18 +57,18 @@ def from_wide(sheet: Sheet, options: SourceOptions) -> bool:
 
 def drop_row_totals(sheet: Sheet, scores: list[str]) -> None:
     """In a row for each model, drop the columns that sum up its items, which would pass for its score or count."""
-    columns = [name for name in value_columns(sheet) if name not in scores and not named([name], "n")]
+    columns = [name for name in value_columns(sheet) if name not in scores and not columns_for([name], "n")]
     if len(columns) < 2:
         return
     numbered = all(_ITEM_HEADER.fullmatch(name) for name in columns)
     binary = all(_is_binary(sheet, name) for name in columns)
 
     def sums_up(name: str) -> bool:
-        return (numbered and (binary or key(name) in ("total", "average"))) or sums_across(sheet, name, columns)
+        return (numbered and (binary or fold_name(name) in ("total", "average"))) or sums_across(sheet, name, columns)
 
     if scores and not ((numbered or binary) and all(map(sums_up, scores))):
         return
-    if totals := [*scores, *filter(sums_up, named(sheet.columns, "n"))]:
+    if totals := [*scores, *filter(sums_up, columns_for(sheet.columns, "n"))]:
         sheet.frame = sheet.frame.drop(totals)
         sheet.notes.append(f"the totals under {listing(map(repr, totals))} skipped")
 
@@ -103,7 +103,7 @@ def from_row_per_model(sheet: Sheet, options: SourceOptions) -> bool:
         assign(sheet, "score", columns[0])
     else:
         unpivot(sheet, columns, "metric")
-    sheet.frame = sheet.frame.filter(labels(sheet.frame["score"]).is_not_null())
+    sheet.frame = sheet.frame.filter(clean_labels(sheet.frame["score"]).is_not_null())
     as_summary(sheet, options, "")
     return True
 
@@ -131,7 +131,7 @@ def _find_items(sheet: Sheet, models: list[str]) -> None:
         return
     others = [name for name in sheet.columns if name not in models]
     for name in others:
-        if labels(sheet.frame[name]).drop_nulls().n_unique() == len(sheet.frame):
+        if clean_labels(sheet.frame[name]).drop_nulls().n_unique() == len(sheet.frame):
             assign_inferred(sheet, "item", name)
             return
     sheet.notes.append("each row an item")
@@ -142,7 +142,7 @@ def _from_answer_sheet(sheet: Sheet, answers: str, models: list[str]) -> bool:
     assign(sheet, "target", answers)
     _find_items(sheet, models)
     unpivot(sheet, models, "model", "output")
-    chosen = labels(sheet.frame["output"])
+    chosen = clean_labels(sheet.frame["output"])
     status = pl.when(chosen.is_null()).then(pl.lit("unparsed")).otherwise(pl.lit("ok"))
     score = match_answers(chosen, sheet.frame["target"]).cast(pl.Float64)
     sheet.frame = sheet.frame.with_columns(score=score, status=status)

@@ -4,9 +4,9 @@ import re
 
 import polars as pl
 
-from steelyard.formats.columns import labels
+from steelyard.formats.columns import clean_labels
 from steelyard.formats.frames import as_text
-from steelyard.formats.headers import key
+from steelyard.formats.headers import fold_name
 from steelyard.formats.numbers import read_numbers
 from steelyard.formats.sheet import Sheet
 from steelyard.records.source_options import SourceOptions
@@ -41,7 +41,7 @@ def as_summary(sheet: Sheet, options: SourceOptions, header: str) -> None:
 def set_summary_types(sheet: Sheet, options: SourceOptions) -> None:
     if "n" in sheet.columns:
         # A count has no decimals, so here 1,319 and 1.319 can only be thousands.
-        plain = labels(sheet.frame["n"]).str.replace_all(r"[.,](\d{3})\b", "$1")
+        plain = clean_labels(sheet.frame["n"]).str.replace_all(r"[.,](\d{3})\b", "$1")
         sheet.frame = sheet.frame.with_columns(plain)
         counts = read_numbers(sheet, "n", label="item count")
         if (wrong := (counts < 1) | (counts != counts.round()) | (counts > 1e15)).any():
@@ -82,4 +82,4 @@ def _is_count(sheet: Sheet, header: str) -> bool:
         return False
     # 15 under 'score' beside a 'total' of 20 is a count, but 85 beside 1,319 is more likely a percentage.
     is_out_of = "n from 'total'" in map(str.lower, sheet.notes) and ((counts < 100).all() or (score > 100).any())
-    return bool(_COUNT.fullmatch(key(header)) or (is_out_of and key(header) in ("score", "points")))
+    return bool(_COUNT.fullmatch(fold_name(header)) or (is_out_of and fold_name(header) in ("score", "points")))

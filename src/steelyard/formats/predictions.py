@@ -8,8 +8,8 @@ from itertools import product
 import polars as pl
 
 from steelyard.formats import vocabulary
-from steelyard.formats.columns import assign, labels
-from steelyard.formats.headers import RESERVED, key, named
+from steelyard.formats.columns import assign, clean_labels
+from steelyard.formats.headers import RESERVED, columns_for, fold_name
 from steelyard.formats.json_text import cell_text
 from steelyard.formats.numbers import loose_number, loose_numbers, numeric_share
 from steelyard.formats.sheet import Sheet
@@ -23,10 +23,10 @@ def score_predictions(sheet: Sheet, prediction: str, answer: str) -> None:
     """Add the score. A blank prediction is 0 and `unparsed`, and a blank answer leaves the score absent."""
     given, right = sheet.frame[prediction], sheet.frame[answer]
     shares = match_shares(given, right)
-    is_blank = labels(given).is_null()
+    is_blank = clean_labels(given).is_null()
     status = pl.when(is_blank).then(pl.lit("unparsed")).otherwise(pl.lit("ok"))
     if "status" in sheet.columns:
-        status = pl.coalesce(labels(sheet.frame["status"]), status)
+        status = pl.coalesce(clean_labels(sheet.frame["status"]), status)
     assign(sheet, "target", answer)
     sheet.frame = sheet.frame.with_columns(shares.alias("__score"), status=status)
     assign(sheet, "score", "__score")
@@ -41,7 +41,7 @@ def score_predictions(sheet: Sheet, prediction: str, answer: str) -> None:
 
 def match_shares(given: pl.Series, right: pl.Series) -> pl.Series:
     """1 where the two are equal as text or as numbers. Of two lists, the share of the parts that are."""
-    pairs = list(zip(labels(given), labels(right), strict=True))
+    pairs = list(zip(clean_labels(given), clean_labels(right), strict=True))
     shares = {pair: _share(*pair) for pair in set(pairs)}
     return pl.Series([shares[pair] for pair in pairs], dtype=pl.Float64)
 
@@ -50,7 +50,7 @@ def list_pairs(sheet: Sheet) -> list[tuple[str, str]]:
     """Each column of predictions with each of answers that it sometimes equals, the closest first."""
     head = sheet.frame.head(_SAMPLE_ROWS)
     predictions = [name for name in sheet.columns if vocabulary.names_a_prediction(name)][:_MAX_TRIED]
-    answers = [name for name in sheet.columns if vocabulary.names_an_answer(name) or key(name) == "label"]
+    answers = [name for name in sheet.columns if vocabulary.names_an_answer(name) or fold_name(name) == "label"]
     pairs = product(predictions, answers[:_MAX_TRIED])
     sums = {pair: match_shares(head[pair[0]], head[pair[1]]).sum() for pair in pairs if pair[0] != pair[1]}
     return sorted((pair for pair in sums if sums[pair]), key=lambda pair: -sums[pair])
@@ -65,7 +65,11 @@ def infer_pair(sheet: Sheet) -> tuple[str, str] | None:
 
 def answer_columns(sheet: Sheet, numeric: list[str]) -> tuple[str, list[str]] | None:
     """The column of right answers and those of the models, if these hold answers. `numeric` could hold scores."""
-    found = [*named(sheet.columns, "target"), *named(sheet.columns, "answer"), *named(sheet.columns, "label")]
+    found = [
+        *columns_for(sheet.columns, "target"),
+        *columns_for(sheet.columns, "answer"),
+        *columns_for(sheet.columns, "label"),
+    ]
     if not found:
         return None
     answers = found[0]
@@ -78,12 +82,14 @@ def answer_columns(sheet: Sheet, numeric: list[str]) -> tuple[str, list[str]] | 
 
 def match_answers(given: pl.Series, right: pl.Series) -> pl.Series:
     """Whether each answer is the right one, as text or as a number."""
-    same = (labels(given) == labels(right)) | (loose_numbers(given, words=False) == loose_numbers(right, words=False))
+    same = (clean_labels(given) == clean_labels(right)) | (
+        loose_numbers(given, words=False) == loose_numbers(right, words=False)
+    )
     return same.fill_null(False)
 
 
 def _is_letters(sheet: Sheet, name: str) -> bool:
-    column = labels(sheet.frame[name]).drop_nulls()
+    column = clean_labels(sheet.frame[name]).drop_nulls()
     return len(column) > 0 and bool(column.str.contains("^[A-Z]$").all())
 
 
@@ -108,7 +114,7 @@ def _are_predictions(sheet: Sheet, answers: str, models: list[str]) -> bool:
 
 
 def _are_comparable(given: pl.Series, right: pl.Series) -> bool:
-    predictions, answers = (labels(one).drop_nulls().str.to_lowercase() for one in (given, right))
+    predictions, answers = (clean_labels(one).drop_nulls().str.to_lowercase() for one in (given, right))
     if predictions.str.contains("^[a-z]$").all() and answers.str.contains("^[a-z]$").all():
         return True
     if match_shares(given, right).sum() < _MIN_AGREEMENT * len(given) or answers.str.starts_with("[").any():
@@ -122,7 +128,7 @@ def _are_comparable(given: pl.Series, right: pl.Series) -> bool:
 
 
 def _are_replies(given: pl.Series, right: pl.Series) -> bool:
-    extra = labels(given).str.len_chars().cast(pl.Int64) - 3 * labels(right).str.len_chars().cast(pl.Int64)
+    extra = clean_labels(given).str.len_chars().cast(pl.Int64) - 3 * clean_labels(right).str.len_chars().cast(pl.Int64)
     return (extra > 10).sum() > len(given) / 10
 
 

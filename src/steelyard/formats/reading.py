@@ -11,9 +11,9 @@ from typing import Any
 
 import polars as pl
 
-from steelyard.formats.columns import find_flagged, labels
+from steelyard.formats.columns import clean_labels, find_flagged
 from steelyard.formats.content import STANDARD_INPUT, SUFFIXES, read_content, stem, suffix
-from steelyard.formats.frames import from_frame
+from steelyard.formats.frames import sheet_from_frame
 from steelyard.formats.json_text import JsonFile
 from steelyard.formats.judgement_tables import as_ratings, as_votes
 from steelyard.formats.nested_json import list_row_keys
@@ -39,7 +39,7 @@ def read_table(source: Any, kind: TableKind, options: SourceOptions, *, replies:
     With `replies`, the scores table must hold each reply as `output`, and need not hold scores.
     """
     if not isinstance(source, str | os.PathLike):
-        return SourceTable.of(_interpret_or_suggest(from_frame(source), kind, options, replies))
+        return SourceTable.of(_interpret_or_suggest(sheet_from_frame(source), kind, options, replies))
     path = Path(os.path.expanduser(source))
     skipped: tuple[Notice, ...] = ()
     if os.path.isdir(path):
@@ -89,7 +89,7 @@ def _interpret_or_suggest(
 
 def _with_items(log: Sheet, name: str) -> Sheet:
     """Harnesses number items each in its own way, so another column, such as the prompt, may have to pair them."""
-    items = labels(log.frame[find_flagged(log, name, "--item-column")])
+    items = clean_labels(log.frame[find_flagged(log, name, "--item-column")])
     if items.has_nulls():
         raise InputError(f"--item-column: in {log.name}, some rows have no {items.name}.")
     log.frame = log.frame.with_columns(item=items)

@@ -9,7 +9,7 @@ import polars as pl
 
 from steelyard.formats.content import Content, read_content
 from steelyard.formats.delimited import read_delimited
-from steelyard.formats.frames import plain_dates, read_parquet
+from steelyard.formats.frames import midnights_to_dates, read_parquet
 from steelyard.formats.json_text import JsonFile
 from steelyard.formats.sheet import ROW, Sheet
 from steelyard.formats.totals import drop_footer
@@ -37,7 +37,7 @@ def iter_rows(content: Content, columns: Sequence[str] = ()) -> Iterator[tuple[s
         return ((f"{content.name}, {file.unit} {number}", row) for number, row in file.records())
     sheet = _only_sheet(content, columns)
     is_typed = content.form == "parquet"
-    frame = plain_dates(sheet.frame) if is_typed else sheet.frame.with_columns(pl.col(pl.String).fill_null(""))
+    frame = midnights_to_dates(sheet.frame) if is_typed else sheet.frame.with_columns(pl.col(pl.String).fill_null(""))
     return ((f"{sheet.name}, {sheet.unit} {row.pop(ROW)}", row) for row in frame.iter_rows(named=True))
 
 

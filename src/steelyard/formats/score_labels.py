@@ -5,7 +5,7 @@ import re
 
 import polars as pl
 
-from steelyard.formats.columns import labels
+from steelyard.formats.columns import clean_labels
 from steelyard.formats.numbers import REFUSALS, loose_number
 from steelyard.formats.sheet import Sheet
 from steelyard.records.errors import InputError
@@ -20,10 +20,10 @@ def apply_labels(sheet: Sheet, worths: str | None) -> None:
     column = sheet.frame["score"]
     if worths is None and (column.dtype != pl.String or column.head(200).cast(pl.Float64, strict=False).count()):
         return
-    written = labels(column)
+    written = clean_labels(column)
     folded = written.str.to_lowercase()
     if (refused := folded.is_in(REFUSALS).fill_null(False)).any():
-        before = labels(sheet.frame["status"]) if "status" in sheet.columns else pl.lit("ok")
+        before = clean_labels(sheet.frame["status"]) if "status" in sheet.columns else pl.lit("ok")
         sheet.frame = sheet.frame.with_columns(status=pl.when(refused).then(pl.lit("refused")).otherwise(before))
     if worths is None:
         return

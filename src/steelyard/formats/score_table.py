@@ -19,7 +19,7 @@ from steelyard.formats.columns import (
 from steelyard.formats.duplicates import resolve_duplicates
 from steelyard.formats.failed_calls import blank_failed_calls
 from steelyard.formats.frames import as_text
-from steelyard.formats.headers import SIDES, is_total, key, matching, named
+from steelyard.formats.headers import SIDES, columns_for, fold_name, is_total, match_name
 from steelyard.formats.inference import holds_numbers
 from steelyard.formats.leaderboards import as_summary, set_summary_types
 from steelyard.formats.nested_json import KEY_COLUMN, explode_samples
@@ -37,11 +37,11 @@ _OPTIONAL = ("task", "sample", "run", "metric", "confidence", "cost", "latency",
 
 def as_scores(sheet: Sheet, options: SourceOptions, model: str, *, replies: bool = False) -> None:
     """`model` names the rows of a file that has no column for it. With `replies`, outputs stand in for scores."""
-    header = options.score_column or next(iter(named(sheet.columns, "score")), "")
+    header = options.score_column or next(iter(columns_for(sheet.columns, "score")), "")
     _assign_pair(sheet, options, replies)
     assign_flags(sheet, options, "score")
-    sides = [name for name in named(sheet.columns, "model_a") if not holds_numbers(sheet, name)]
-    if "model" not in sheet.columns and named(sheet.columns, "winner") and sides:
+    sides = [name for name in columns_for(sheet.columns, "model_a") if not holds_numbers(sheet, name)]
+    if "model" not in sheet.columns and columns_for(sheet.columns, "winner") and sides:
         raise InputError(f"{sheet.name} holds votes between pairs of models. Rank those with `steelyard arena rank`.")
     _find_models_and_items(sheet, options)
     has_models = "model" in sheet.columns
@@ -75,12 +75,14 @@ def as_scores(sheet: Sheet, options: SourceOptions, model: str, *, replies: bool
 
 
 def _find_models_and_items(sheet: Sheet, options: SourceOptions) -> None:
-    models = [] if options.model_columns else named(sheet.columns, "model")
+    models = [] if options.model_columns else columns_for(sheet.columns, "model")
     # 'system' may hold the system prompt, and 'candidate' the text that was scored.
-    models = [name for name in models if key(name).startswith("model") or not _holds_prose(sheet, name)]
+    models = [name for name in models if fold_name(name).startswith("model") or not _holds_prose(sheet, name)]
     # In 'item, baseline, candidate', the last is a model's scores and not a column of names.
-    if models and (key(models[0]) == "model" or named(sheet.columns, "score") or not holds_numbers(sheet, models[0])):
-        if models[0] == named(sheet.columns, "model")[0]:
+    if models and (
+        fold_name(models[0]) == "model" or columns_for(sheet.columns, "score") or not holds_numbers(sheet, models[0])
+    ):
+        if models[0] == columns_for(sheet.columns, "model")[0]:
             assign_names(sheet, ("model",))
         else:
             assign_inferred(sheet, "model", models[0])
@@ -88,14 +90,16 @@ def _find_models_and_items(sheet: Sheet, options: SourceOptions) -> None:
         assign_inferred(sheet, "model", found, "--model-column")
     if options.item_column == ROW_NUMBER and "item" not in sheet.columns:
         return _number_items(sheet)
-    items = named(sheet.columns, "item")
-    if len(items) > 1 and key(items[0]) != "item" and "model" in sheet.columns:
+    items = columns_for(sheet.columns, "item")
+    if len(items) > 1 and fold_name(items[0]) != "item" and "model" in sheet.columns:
         # Models share items, so an `id` that never repeats only numbers the rows.
         for name in [name for name in items if as_text(sheet.frame[name]).n_unique() < len(sheet.frame)][:1]:
             if as_text(sheet.frame["model"]).n_unique() > 1:
                 assign_inferred(sheet, "item", name)
     # One wording may stand for several items, as with different pictures.
-    is_worded = "item" not in sheet.columns and named(items[:1], "prompt") and not named(sheet.columns, "sample")
+    is_worded = (
+        "item" not in sheet.columns and columns_for(items[:1], "prompt") and not columns_for(sheet.columns, "sample")
+    )
     if is_worded and not _tells_apart(sheet, items[0]) and (found := _find_id(sheet)):
         assign_inferred(sheet, "item", found)
     return assign_names(sheet, ("item",))
@@ -191,22 +195,26 @@ def _reshape_scores(sheet: Sheet, options: SourceOptions, model: str, header: st
     scores, has_models = inference.find_usual_scores(sheet), "model" in sheet.columns
     is_told = bool(options.score_column or options.prediction_column or options.score_labels)
     if options.score_labels and not scores:
-        scores = [*named(sheet.columns, "score"), *named(sheet.columns, "label")][:1]
+        scores = [*columns_for(sheet.columns, "score"), *columns_for(sheet.columns, "label")][:1]
     if not has_models:
         if _reshape_wide(sheet, options, scores, is_told):
             return
         _name_model(sheet, model)
     if scores and not is_told:
-        inference.confirm_score(sheet, next((name for name in scores if key(name) != "success"), scores[0]))
+        inference.confirm_score(sheet, next((name for name in scores if fold_name(name) != "success"), scores[0]))
         inference.warn_of_other_scores(sheet, scores[0])
     _choose_scores(sheet, scores)
     pair = None if scores else infer_pair(sheet)
     names = sheet.columns
-    are_calls = "run" not in names and any(inference.identifies_calls(sheet, name) for name in named(names, "run")[:1])
+    are_calls = "run" not in names and any(
+        inference.identifies_calls(sheet, name) for name in columns_for(names, "run")[:1]
+    )
     assign_names(sheet, (role for role in _OPTIONAL if role != "run" or not are_calls))
     if "item" not in sheet.columns:
         counts = [
-            role for role in ("n", "se") if any(holds_numbers(sheet, one) for one in named(sheet.columns, role)[:1])
+            role
+            for role in ("n", "se")
+            if any(holds_numbers(sheet, one) for one in columns_for(sheet.columns, role)[:1])
         ]
         assign_names(sheet, counts)
     assign_own_names(sheet)
@@ -230,7 +238,7 @@ def _reshape_wide(sheet: Sheet, options: SourceOptions, scores: list[str], is_to
         if is_wide := layouts.from_wide(wide, options):
             vars(sheet).update(vars(wide))
         return is_wide
-    rivals = others if key(scores[0]) in inference.VAGUE else list(filter(vocabulary.names_a_model, others))
+    rivals = others if fold_name(scores[0]) in inference.VAGUE else list(filter(vocabulary.names_a_model, others))
     if len(rivals) > 1 and not is_told:
         message = f"either {scores[0]!r} is the score of one model, or {listing(rivals)} are models."
         raise UnclearError(f"{sheet.name}: {message}", "score")
@@ -255,25 +263,27 @@ def _infer_score(sheet: Sheet, pair: tuple[str, str] | None, renamed: dict[str, 
 def _model_headers(sheet: Sheet, options: SourceOptions) -> list[str]:
     """The columns whose names are those of models, and so keep their spelling."""
     names = [*SIDES, *(options.model_columns or "").split(",")]
-    return [found for name in names if (found := matching(sheet.columns, name.strip()))]
+    return [found for name in names if (found := match_name(sheet.columns, name.strip()))]
 
 
 def _choose_scores(sheet: Sheet, scores: list[str]) -> None:
-    if len(scores) > 1 and not named(sheet.columns, "metric"):
+    if len(scores) > 1 and not columns_for(sheet.columns, "metric"):
         sheet.notes.append(f"a column for each metric ({listing(scores)})")
         sheet.record_inference(f"metrics from the columns {listing(scores)}")
         # The first is the default. Beside 'correct', 'success' may only say that the call went through.
-        is_marked = any(key(name) in ("correct", "iscorrect") for name in scores)
+        is_marked = any(fold_name(name) in ("correct", "iscorrect") for name in scores)
         last = [
-            name for name in scores if (is_marked and key(name) == "success") or inference.is_about_calls(sheet, name)
+            name
+            for name in scores
+            if (is_marked and fold_name(name) == "success") or inference.is_about_calls(sheet, name)
         ]
         layouts.unpivot(sheet, sorted(scores, key=lambda name: (name in last, sheet.columns.index(name))), "metric")
-    elif scores and key(scores[0]) == "score":
+    elif scores and fold_name(scores[0]) == "score":
         assign_names(sheet, ("score",))
     elif scores:
         assign_inferred(sheet, "score", scores[0])
-        if key(scores[0]) == "rating" and not named(sheet.columns, "metric"):
-            for criterion in named(sheet.columns, "criterion")[:1]:
+        if fold_name(scores[0]) == "rating" and not columns_for(sheet.columns, "metric"):
+            for criterion in columns_for(sheet.columns, "criterion")[:1]:
                 assign(sheet, "metric", criterion)
 
 

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from steelyard.formats import inference, vocabulary
-from steelyard.formats.columns import ROW_NUMBER, labels
+from steelyard.formats.columns import ROW_NUMBER, clean_labels
 from steelyard.formats.duplicates import ConflictError
 from steelyard.formats.frames import as_text
-from steelyard.formats.headers import named
+from steelyard.formats.headers import columns_for
 from steelyard.formats.nested_json import unnest
 from steelyard.formats.numbers import loose_number, numeric_share
 from steelyard.formats.predictions import list_pairs
@@ -49,7 +49,7 @@ class FlagSuggester:
         working = chain(self._working(nested, options), self._working(self._choices(doubt.about, options), options))
         offers = ["\n  " + " ".join(map(_as_flag, choice, choice.values())) for choice in islice(working, _MAX_OFFERED)]
         advice = _FLAGS[doubt.about] + (" --rows-key names the key that holds the rows." if nested else "")
-        if doubt.about == "score" and named(sheet.columns, "output"):
+        if doubt.about == "score" and columns_for(sheet.columns, "output"):
             advice += " If it holds replies but no scores, score them with `steelyard rescore`."
         advice += f" Add whichever of these is meant:{''.join(offers)}" if offers else ""
         error = NeedsFlagsError if offers else NoResultsError
@@ -92,7 +92,9 @@ class FlagSuggester:
 def _score_choices(sheet: Sheet) -> Iterator[Choice]:
     for prediction, answer in list_pairs(sheet)[:3]:
         yield {"prediction_column": prediction, "answer_column": answer}
-    taken = {name for role in ("model", "item", "prompt", "task", "sample") for name in named(sheet.columns, role)}
+    taken = {
+        name for role in ("model", "item", "prompt", "task", "sample") for name in columns_for(sheet.columns, role)
+    }
     free = [name for name in sheet.columns if name not in taken and not UNNAMED.fullmatch(name)]
     free = [name for name in free if not vocabulary.names_an_answer(name) and not vocabulary.names_a_prediction(name)]
     for name in sorted(free[:_MAX_COLUMNS], key=lambda name: _score_sort_key(sheet, name)):
@@ -102,7 +104,9 @@ def _score_choices(sheet: Sheet) -> Iterator[Choice]:
 def _wide_choices(sheet: Sheet) -> Iterator[Choice]:
     """Columns that could be models: those of one metric, with one kind of score."""
     groups: dict[object, list[str]] = {}
-    for name in inference.value_columns(sheet) if len(sheet.frame) > 1 and not named(sheet.columns, "model") else ():
+    for name in (
+        inference.value_columns(sheet) if len(sheet.frame) > 1 and not columns_for(sheet.columns, "model") else ()
+    ):
         if vocabulary.names_a_model(name) or not vocabulary.names_a_quality(name):
             groups.setdefault((vocabulary.score_words(name), inference.kind_of(sheet, name)), []).append(name)
     return ({"model_columns": ",".join(names)} for names in groups.values() if 1 < len(names) <= 20)
@@ -115,7 +119,7 @@ def _score_sort_key(sheet: Sheet, name: str) -> tuple[bool, ...]:
 
 
 def _as_score(sheet: Sheet, name: str) -> Iterator[Choice]:
-    cells = labels(sheet.frame[name]).drop_nulls()
+    cells = clean_labels(sheet.frame[name]).drop_nulls()
     found, is_label = cells.unique(maintain_order=True), vocabulary.names_a_label(name)
     is_setting = (len(cells) > 1 and len(found) == 1) or vocabulary.names_metadata(name.rpartition(".")[2])
     if is_setting and not (vocabulary.names_a_score(name) or vocabulary.words(name)[-1:] == ("label",)):
@@ -133,14 +137,16 @@ def _as_score(sheet: Sheet, name: str) -> Iterator[Choice]:
 
 
 def _item_choices(sheet: Sheet) -> Iterator[Choice]:
-    models = [as_text(sheet.frame[name]) for name in named(sheet.columns, "model")[:1]]
-    texts = [name for name in sheet.columns if name not in named(sheet.columns, "model")]
-    texts = [name for name in texts if not inference.holds_numbers(sheet, name) and not named([name], "output")]
-    texts = [name for name in texts if not labels(sheet.frame[name]).str.contains(r"^[\[{]").any()]
+    models = [as_text(sheet.frame[name]) for name in columns_for(sheet.columns, "model")[:1]]
+    texts = [name for name in sheet.columns if name not in columns_for(sheet.columns, "model")]
+    texts = [name for name in texts if not inference.holds_numbers(sheet, name) and not columns_for([name], "output")]
+    texts = [name for name in texts if not clean_labels(sheet.frame[name]).str.contains(r"^[\[{]").any()]
     unique = [name for name in texts if not pl.DataFrame([*models, as_text(sheet.frame[name])]).is_duplicated().any()]
     for name in unique[:2]:
         yield {"item_column": name}
-        if not models and not any(inference.kind_of(sheet, one) == "binary" for one in named(sheet.columns, "score")):
+        if not models and not any(
+            inference.kind_of(sheet, one) == "binary" for one in columns_for(sheet.columns, "score")
+        ):
             yield {"model_column": name}
     # Rows can be paired by their order only if every model has as many.
     if not models or models[0].unique_counts().n_unique() == 1:
@@ -149,7 +155,7 @@ def _item_choices(sheet: Sheet) -> Iterator[Choice]:
 
 def _model_choices(sheet: Sheet) -> Iterator[Choice]:
     for name in sheet.columns:
-        is_free = not any(named([name], role) for role in ("item", "prompt", "output", "target"))
+        is_free = not any(columns_for([name], role) for role in ("item", "prompt", "output", "target"))
         if is_free and not inference.holds_numbers(sheet, name) and as_text(sheet.frame[name]).is_duplicated().any():
             yield {"model_column": name}
     yield {"sample_column": ROW_NUMBER}

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from steelyard.formats.frames import as_text
-from steelyard.formats.headers import FOOTNOTE, SUBTOTAL, SUMMARY_LABEL, is_total, named, statistics_named
+from steelyard.formats.headers import FOOTNOTE, SUBTOTAL, SUMMARY_LABEL, columns_for, is_total, statistics_named
 from steelyard.formats.numbers import loose_number, loose_numbers, numeric_share
 from steelyard.formats.sheet import ROW, UNNAMED, Sheet
 from steelyard.records.display import counted
@@ -73,7 +73,9 @@ def drop_footer(sheet: Sheet, *, results: bool) -> list[str]:
 def drop_unnamed_subtotals(sheet: Sheet) -> None:
     """Drop rows such as a spreadsheet's 'A Total', which leave the item or the model blank."""
     frame = sheet.frame
-    gappy = {name for role in ("model", "item") for name in named(sheet.columns, role)[:1] if frame[name].has_nulls()}
+    gappy = {
+        name for role in ("model", "item") for name in columns_for(sheet.columns, role)[:1] if frame[name].has_nulls()
+    }
     if not gappy:
         return
     suspects = frame.filter(pl.any_horizontal(frame[name].is_null() for name in gappy))
@@ -167,7 +169,7 @@ def _is_total_row(label: str, numbers: dict[str, float], body: pl.DataFrame, res
     if not label:
         return False
     # A total that is out of date still shows itself: it names no item, or it is more than any one score can be.
-    identifying = {name for role in _IDENTIFYING for name in named(names, role)[:1]}
+    identifying = {name for role in _IDENTIFYING for name in columns_for(names, role)[:1]}
     if len(identifying - set(numbers)) > 1:
         return True
     return results and any(value > 1 and _are_shares(columns[name]) for name, value in numbers.items())
@@ -175,7 +177,7 @@ def _is_total_row(label: str, numbers: dict[str, float], body: pl.DataFrame, res
 
 def _holds_labels(column: pl.Series) -> bool:
     """Whether a blank in this column is a missing label, and not just a missing score."""
-    is_named = UNNAMED.fullmatch(column.name) or any(named([column.name], role) for role in _IDENTIFYING)
+    is_named = UNNAMED.fullmatch(column.name) or any(columns_for([column.name], role) for role in _IDENTIFYING)
     return not column.has_nulls() and bool(is_named or numeric_share(column) < 0.5)
 
 

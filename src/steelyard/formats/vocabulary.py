@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from steelyard.formats.headers import named
+from steelyard.formats.headers import columns_for
 
 
 def _set(words: str) -> frozenset[str]:
@@ -114,7 +114,7 @@ def names_a_count(name: str) -> bool:
 
 def names_a_label(name: str) -> bool:
     """Whether words under this name could be verdicts."""
-    has_role = any(named([word], role) for word in words(name) for role in ("winner", "score", "status"))
+    has_role = any(columns_for([word], role) for word in words(name) for role in ("winner", "score", "status"))
     return names_a_score(name) or has_role or names_a_judge(name)
 
 
@@ -162,7 +162,7 @@ def names_a_judge(name: str) -> bool:
 def names_a_prediction(name: str) -> bool:
     found = words(name)
     is_given = found[-1:] == ("answer",) and found[0] in ("model", "llm", "generated", "given")
-    return is_given or bool(named([name], "output")) or not _PREDICTIONS.isdisjoint(found)
+    return is_given or bool(columns_for([name], "output")) or not _PREDICTIONS.isdisjoint(found)
 
 
 def names_part_of_a_call(name: str) -> bool:

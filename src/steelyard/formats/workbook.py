@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from steelyard.formats.content import Archive, Content
-from steelyard.formats.headers import count_known_names, matching
+from steelyard.formats.headers import count_known_names, match_name
 from steelyard.formats.limits import MAX_SHEET_CELLS, check_shape, check_unpacked
 from steelyard.formats.sheet import HEAD_ROWS, ROW, NoResultsError, Sheet, column_names, header_index, trim
 from steelyard.records.display import counted
@@ -32,7 +32,7 @@ def read_workbook(content: Content, wanted: str | None = None, columns: Sequence
         book = fastexcel.read_excel(content.data)
         titles = book.sheet_names
         if wanted is not None:
-            if (title := matching(titles, wanted)) is None:
+            if (title := match_name(titles, wanted)) is None:
                 raise InputError(f"{content.name} has no sheet {wanted!r}. {suggest(wanted, titles)}")
             titles = [title]
         grids = {title: grid for title in titles if (grid := _read_grid(book, title, bool(wanted))) is not None}

@@ -49,7 +49,7 @@ def write_table(table: pl.DataFrame, path: Path) -> tuple[Notice, ...]:
         table = table.with_columns(
             as_text(one) for one in table if not (one.dtype.is_numeric() or one.dtype == pl.Boolean)
         )
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         if form == ".xlsx":
             return (*losses, *write_workbook(table, draft))
         with gzip.open(draft, "wb") if is_packed else draft.open("wb") as file:
@@ -59,7 +59,7 @@ def write_table(table: pl.DataFrame, path: Path) -> tuple[Notice, ...]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Give a draft path that takes the place of `path` only once it is whole."""
     refuse_if_input(path)
     draft = path.with_name(f".{os.getpid()}.{path.name}")

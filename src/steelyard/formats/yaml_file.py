@@ -9,7 +9,7 @@ import yaml
 from steelyard.records.errors import InputError
 from steelyard.records.inputs import note_input
 
-LARGEST_FILE = 4 * 2**20
+MAX_FILE_BYTES = 4 * 2**20
 MAX_VALUES = 200_000
 
 
@@ -60,8 +60,8 @@ for _tag, _pattern in {
 
 def read_yaml(path: Path) -> Any:
     try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise InputError(f"{path} is over {LARGEST_FILE // 2**20} MB. Keep items in a data file of their own.")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is over {MAX_FILE_BYTES // 2**20} MB. Keep items in a data file of their own.")
         document = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error

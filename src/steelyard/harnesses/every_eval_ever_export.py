@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 
 from steelyard.formats.json_text import cell_text
-from steelyard.formats.writing import replacing
+from steelyard.formats.writing import atomic_write
 from steelyard.harnesses.every_eval_ever import IN_METADATA
 from steelyard.records.errors import listing
 from steelyard.records.jsonio import digest, dumps
@@ -44,7 +44,7 @@ def write_every_eval_ever(table: pl.DataFrame, folder: Path) -> tuple[Notice, ..
         if len(items):
             instances = (_instance(row, aggregate["evaluation_id"]) for row in items.iter_rows(named=True))
             lines = b"".join(dumps(instance) + b"\n" for instance in instances)
-            with replacing(folder / f"{base}_samples.jsonl") as draft:
+            with atomic_write(folder / f"{base}_samples.jsonl") as draft:
                 draft.write_bytes(lines)
             aggregate["detailed_evaluation_results"] = {
                 "format": "jsonl",
@@ -53,7 +53,7 @@ def write_every_eval_ever(table: pl.DataFrame, folder: Path) -> tuple[Notice, ..
                 "checksum": hashlib.sha256(lines).hexdigest(),
                 "total_rows": len(items),
             }
-        with replacing(folder / f"{base}.json") as draft:
+        with atomic_write(folder / f"{base}.json") as draft:
             draft.write_text(json.dumps(aggregate, indent=2), encoding="utf-8")
     message = "Every Eval Ever has no field for a repeat's number, and an absent score is written as 0 beside an error"
     if others := [name for name in table.columns if name not in _HELD]:

@@ -1,6 +1,6 @@
 """Ragas's results: one system's rows, with a column for each metric."""
 
-from steelyard.formats.headers import named
+from steelyard.formats.headers import columns_for
 from steelyard.formats.inference import holds_numbers, kind_of, value_columns
 from steelyard.formats.log import Log
 from steelyard.formats.numbers import read_numbers
@@ -19,7 +19,7 @@ def recognises(file: ResultFile) -> bool:
         map(file.has, ("response", "retrieved_contexts", "reference"))
     )
     is_shaped = is_present or file.has_rows_with("question", "contexts", "answer")
-    is_long = any(named(file.first, role) for role in ("model", "metric")) or file.has("score")
+    is_long = any(columns_for(file.first, role) for role in ("model", "metric")) or file.has("score")
     return is_shaped and not is_long and any(names_a_score(name) or is_present for name in _metrics(file))
 
 

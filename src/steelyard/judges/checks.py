@@ -13,7 +13,7 @@ from steelyard.judges.verdict_table import GOLD, UNIT, JudgeRows, dense_codes
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.results import NOT_IN_JSON, finite
 from steelyard.stats.means import Design, Floats, Interval, mean_interval
-from steelyard.store.judgements import Kind
+from steelyard.store.judgements import JudgementKind
 
 # Pairs of raters grow with the square, so a unit's further ratings are left out of people's own agreement.
 MOST_RATINGS_PAIRED = 30
@@ -88,7 +88,7 @@ class JudgeCheck(Agreement):
     picks: Sequence[BestPickRate] = ()
 
 
-def check_against_people(part: JudgeRows, kind: Kind, alpha: float) -> JudgeCheck:
+def check_against_people(part: JudgeRows, kind: JudgementKind, alpha: float) -> JudgeCheck:
     judged, human = part.judged.drop_nulls("value"), part.human.drop_nulls("value")
     units = judged.group_by(*UNIT, "unit_of", maintain_order=True).agg(pl.col("value").mean())
     units, human = units.join(human, UNIT, how="semi"), human.join(units, UNIT, how="semi")
@@ -191,7 +191,7 @@ def _as_shown(name: str) -> pl.Expr:
     return (2 * pl.when("flipped").then(1 - pl.col(name)).otherwise(name)).alias(name)
 
 
-def _agreement_among_people(human: pl.DataFrame, kind: Kind, alpha: float) -> Agreement | None:
+def _agreement_among_people(human: pl.DataFrame, kind: JudgementKind, alpha: float) -> Agreement | None:
     rows = human.sort("rater").with_columns(place=pl.int_range(pl.len()).over(UNIT))
     rows = rows.filter(pl.col("place") < MOST_RATINGS_PAIRED).with_columns(weight=1 / (pl.len().over(UNIT) - 1))
     others = rows.select(*UNIT, theirs="value", later="place", who="rater")

@@ -8,8 +8,8 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.caveats import few_clusters, heavy_tail
-from steelyard.analysis.ranking import MOST_MODELS_WITH_ALL_PAIRS
+from steelyard.analysis.caveats import few_clusters_notice, heavy_tail_notice
+from steelyard.analysis.ranking import MAX_MODELS_WITH_ALL_PAIRS
 from steelyard.analysis.sources import Source
 from steelyard.judges.blind_rating import pick_items, queue_replies
 from steelyard.judges.correction_report import CorrectedDifference, CorrectedScore, Correction
@@ -17,13 +17,13 @@ from steelyard.judges.stats.raters import FEWEST_RATERS, Raters
 from steelyard.judges.verdict_table import JudgeRows, VerdictTable, dense_codes, load_verdicts
 from steelyard.records.display import level
 from steelyard.records.errors import InputError, listing
-from steelyard.records.options import as_list, at_least, build
+from steelyard.records.options import as_list, build, check_at_least
 from steelyard.records.results import Notice, check_alpha, finite
 from steelyard.records.source_options import SourceKeywords, SourceOptions
-from steelyard.stats.means import Bounds, Codes, Floats, Side, Spread, spread_interval
+from steelyard.stats.means import Bounds, Codes, Floats, IntervalSide, MeanEstimate, skewed_t_interval
 from steelyard.stats.multiplicity import holm
-from steelyard.stats.ppi import PoweredMean, labels_needed, plain_ppi_mean, ppi_mean
-from steelyard.stats.representative import picked_unfairly
+from steelyard.stats.ppi import PpiEstimate, labels_needed, plain_ppi_mean, ppi_mean
+from steelyard.stats.selection_bias import is_biased_sample
 
 FEW_RATINGS = 30
 DEFAULT_HALF_WIDTH = 0.05
@@ -49,7 +49,7 @@ class _Grid:
     plain: bool
     alpha: float
 
-    def mean(self, labels: Floats, guesses: Floats, *, difference: bool = False) -> PoweredMean:
+    def mean(self, labels: Floats, guesses: Floats, *, difference: bool = False) -> PpiEstimate:
         rated, rest = ~np.isnan(labels), np.isnan(labels) & ~np.isnan(guesses)
         arrays = labels[rated], guesses[rated], guesses[rest]
         if self.plain:
@@ -65,7 +65,7 @@ class _Fit:
     """Each model's PPI++ mean with only the items sampled, and the further error from several `raters`."""
 
     grid: _Grid
-    means: Sequence[PoweredMean]
+    means: Sequence[PpiEstimate]
     raters: Raters | None
 
     @classmethod
@@ -86,19 +86,19 @@ class _Fit:
         many = self.raters.many[self.grid.ratings["model"].to_numpy()].all()
         return "people like these" if many and not self.grid.plain else "these people"
 
-    def spreads(self, estimate: Spread, *rows: int) -> list[Spread]:
+    def spreads(self, estimate: MeanEstimate, *rows: int) -> list[MeanEstimate]:
         if self.raters and not self.raters.comparable(*rows):
             return [replace(estimate, variance=np.nan)]
         if self.raters is None or self.grid.plain or np.isnan(estimate.variance):
             return [estimate]
         return self.raters.allow_for(estimate, *rows)
 
-    def mean(self, row: int) -> PoweredMean:
+    def mean(self, row: int) -> PpiEstimate:
         found, bounds = self.means[row], self.grid.bounds
         if (spreads := self.spreads(found.spread, row)) == [found.spread]:
             return found
         mean = float(np.clip(spreads[0].mean, *bounds)) if bounds else spreads[0].mean
-        ends = [spread_interval(replace(one, mean=mean), bounds, self.grid.alpha, found.rooms) for one in spreads]
+        ends = [skewed_t_interval(replace(one, mean=mean), bounds, self.grid.alpha, found.rooms) for one in spreads]
         return replace(found, mean=mean, low=min(one.low for one in ends), high=max(one.high for one in ends))
 
 
@@ -121,8 +121,8 @@ def judge_correct(
     of the scale. `plain` gives the published large-sample interval. Other options are those of `SourceOptions`.
     """
     check_alpha(alpha)
-    at_least("within", within, 1e-9)
-    at_least("pick", pick, 1, whole=True)
+    check_at_least("within", within, 1e-9)
+    check_at_least("pick", pick, 1, whole=True)
     chosen = build(SourceOptions, options)
     verdicts = load_verdicts(source, chosen, kind="ratings", judges=as_list(judge), criterion=criterion)
     notices = list(verdicts.notices)
@@ -213,7 +213,7 @@ def _mean(values: Floats) -> float | None:
 
 
 def _summarise_model(
-    grid: _Grid, row: int, found: PoweredMean, alone: PoweredMean, reach: float | None
+    grid: _Grid, row: int, found: PpiEstimate, alone: PpiEstimate, reach: float | None
 ) -> CorrectedScore:
     rated = ~np.isnan(grid.human[row])
     labels, guesses, items = grid.human[row, rated], grid.guesses[row, rated], int(np.sum(~np.isnan(grid.guesses[row])))
@@ -246,7 +246,7 @@ def _differences(fit: _Fit, order: Sequence[int], sign: int) -> list[CorrectedDi
     grid, everything = fit.grid, list(combinations(order, 2))
     found = [_difference(fit, a, b) for a, b in everything]
     adjusted = holm(np.array([np.nan if one.p is None else one.p for one in found]))
-    shown = set(everything if len(order) <= MOST_MODELS_WITH_ALL_PAIRS else pairwise(order))
+    shown = set(everything if len(order) <= MAX_MODELS_WITH_ALL_PAIRS else pairwise(order))
     return [
         replace(one, p_adjusted=finite(p), verdict=_verdict(one, p <= grid.alpha, sign))
         for pair, one, p in zip(everything, found, adjusted, strict=True)
@@ -271,7 +271,7 @@ def _difference(fit: _Fit, a: int, b: int) -> CorrectedDifference:
     diff = float(np.clip(spreads[0][0].mean, -width, width))
     rooms = max(first.rooms[0], second.rooms[1]), max(first.rooms[1], second.rooms[0])
     below, above = (
-        [Side.of(one, direction, room, bounded=bool(grid.bounds)) for one in candidates]
+        [IntervalSide.of(one, direction, room, bounded=bool(grid.bounds)) for one in candidates]
         for direction, room, candidates in zip((-1, 1), rooms, spreads, strict=True)
     )
     low = np.maximum(diff - np.max([side.reach(grid.alpha) for side in below]), -width)
@@ -311,7 +311,8 @@ def _coverage_notices(grid: _Grid, fit: _Fit, column: str) -> Iterator[Notice]:
     rated = ~np.isnan(grid.human)
     clusters = [] if grid.clusters is None else [(grid.clusters[row], None) for row in rated]
     yield from filter(
-        None, [few_clusters(column, clusters, grid.bounds), heavy_tail(grid.models, grid.human, grid.bounds)]
+        None,
+        [few_clusters_notice(column, clusters, grid.bounds), heavy_tail_notice(grid.models, grid.human, grid.bounds)],
     )
     if (raters := fit.raters) is None:
         return
@@ -334,4 +335,4 @@ def _coverage_notices(grid: _Grid, fit: _Fit, column: str) -> Iterator[Notice]:
 
 
 def _picked_unfairly(grid: _Grid, row: int) -> bool:
-    return picked_unfairly(grid.guesses[row], ~np.isnan(grid.human[row]), grid.clusters, tests=len(grid.models))
+    return is_biased_sample(grid.guesses[row], ~np.isnan(grid.human[row]), grid.clusters, tests=len(grid.models))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from steelyard.records.episodes import Episode
-from steelyard.stats.evidence import cross_fitted
+from steelyard.stats.logistic import cross_fit_logistic
 from steelyard.stats.means import Floats
 
 FEWEST_OF_EACH = 5
@@ -36,7 +36,10 @@ def calibrate_evidence(
     features = np.array([runs[index][1] for index in kept], dtype=float)
     names = [runs[index][0].item.cluster or runs[index][0].item.id for index in kept]
     cases = np.unique(names, return_inverse=True)[1]
-    fitted, by_length = cross_fitted(features[:, :2], outcomes, cases), cross_fitted(features[:, 2:], outcomes, cases)
+    fitted, by_length = (
+        cross_fit_logistic(features[:, :2], outcomes, cases),
+        cross_fit_logistic(features[:, 2:], outcomes, cases),
+    )
     for index, chance in zip(kept, fitted, strict=True):
         chances[index] = float(chance)
     known = ~np.isnan(outcomes)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.engine.replies import ReplySet
-from steelyard.formats.headers import key, named
+from steelyard.formats.headers import columns_for, fold_name
 from steelyard.formats.rows import read_frame
 from steelyard.records.errors import InputError
 from steelyard.records.items import Item
@@ -20,17 +20,17 @@ GOLD_FIELD = "gold"
 
 def became_target(column: str, replies: ReplySet, files: Sequence[Any]) -> bool:
     """Whether the reader made this column of the files into the items' targets."""
-    if not named([column], "target") or any(column in item.fields for item in replies.items):
+    if not columns_for([column], "target") or any(column in item.fields for item in replies.items):
         return False
     found = _target_columns(files)
-    return key(column) in map(key, found) if found else any(item.targets for item in replies.items)
+    return fold_name(column) in map(fold_name, found) if found else any(item.targets for item in replies.items)
 
 
 def move_targets_to_gold(replies: ReplySet) -> ReplySet:
     """The replies with their targets moved to the field `GOLD_FIELD`, and the next likeliest column as the target."""
 
     def moved(item: Item) -> Item:
-        other = next((item.fields[name] for name in named(item.fields, "target")), None)
+        other = next((item.fields[name] for name in columns_for(item.fields, "target")), None)
         fields = {**item.fields, GOLD_FIELD: item.targets[0] if item.targets else None}
         return replace(item, targets=() if other in (None, "") else (str(other),), fields=fields)
 
@@ -54,7 +54,7 @@ def warn_if_gold_shown(replies: ReplySet, files: Sequence[Any]) -> list[Notice]:
             f"ratings, give --gold {name}, which hides them. If they are answers, name the column target.",
         )
         for name in _target_columns(files)
-        if key(name) == GOLD_FIELD
+        if fold_name(name) == GOLD_FIELD
     ]
 
 
@@ -64,5 +64,5 @@ def _target_columns(files: Sequence[Any]) -> list[str]:
     for one in files:
         with suppress(InputError):
             table = read_frame(Path(one)) if isinstance(one, str | Path) and Path(one).is_file() else one
-            found += named(map(str, getattr(table, "columns", ())), "target")[:1]
+            found += columns_for(map(str, getattr(table, "columns", ())), "target")[:1]
     return list(dict.fromkeys(found))

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from steelyard.judges.asking import JudgeAnswer, Question, ReadMode, ask, total_cost
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.messages import Caller
-from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, at_least
+from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, check_at_least
 
 _CHOICES = {"read": ("label", "expected", "likelihood"), "combine": ("auto", "mean", "majority")}
 
@@ -44,7 +44,7 @@ class PanelOptions:
         for name, known in _CHOICES.items():
             if (given := getattr(self, name)) not in known:
                 raise InputError(f"--{name} cannot be {given!r}. {suggest(str(given), known)}")
-        at_least("sure", self.sure, 0)
+        check_at_least("sure", self.sure, 0)
         if self.sure > 1:
             raise InputError(f"--sure is a share from 0 to 1, not {self.sure}.")
 

@@ -11,7 +11,7 @@ from steelyard.judges.judge_input import background, build_question, number_step
 from steelyard.judges.panel import Decision, Panel
 from steelyard.judges.rubric import Criterion, Rubric, load_rubric
 from steelyard.records.episodes import Episode
-from steelyard.stats.evidence import accumulated_evidence
+from steelyard.stats.logistic import sum_log_odds
 
 _ONLY_COMFORT = (
     "Is the sentence purely comfort, sympathy or encouragement? If it also holds any information, advice or "
@@ -136,7 +136,7 @@ async def _judge_guidelines(panel: Panel, rubric: Rubric, episode: Episode) -> J
     if any(decision.value is None for decision in decisions):
         return Judgement(decisions)
     kept = np.array([decision.value for decision in decisions], dtype=float).reshape(len(parts), len(criteria))
-    return Judgement(decisions, evidence=(*accumulated_evidence(kept), len(parts)))
+    return Judgement(decisions, evidence=(*sum_log_odds(kept), len(parts)))
 
 
 async def _ask_each_step(

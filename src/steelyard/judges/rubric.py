@@ -13,7 +13,7 @@ from steelyard.records.errors import InputError, suggest
 from steelyard.records.items import Item
 from steelyard.records.jsonio import digest
 from steelyard.records.options import as_list
-from steelyard.records.validation import Section, validated
+from steelyard.records.validation import Section, validate
 
 BUILT_IN_FOLDER = Path(__file__).with_name("rubrics")
 MOST_CRITERIA = 100
@@ -99,7 +99,7 @@ class Rubric(Section):
         """The item's own criteria, or else those of the rubric that apply to it."""
         place = f"Item {item.id}, column {self.criteria_from}"
         if self.criteria_from and (own := _parse_list(item.fields.get(self.criteria_from), place)):
-            criteria = validated(_OwnCriteria, {"criteria": own}, place).criteria
+            criteria = validate(_OwnCriteria, {"criteria": own}, place).criteria
         else:
             criteria = tuple(one for one in self.criteria if all(_has(item, *pair) for pair in one.when.items()))
         if not any(one.weight > 0 for one in criteria):
@@ -141,7 +141,7 @@ def choose_rubric(spec: RubricSpec | None, items: Sequence[Item], personas: Any,
 
 def load_rubric(spec: RubricSpec, folder: Path = Path()) -> Rubric:
     if isinstance(spec, Mapping):
-        return validated(Rubric, spec, "The rubric")
+        return validate(Rubric, spec, "The rubric")
     if not isinstance(spec, str | Path):
         raise InputError(f"A rubric is a name, a YAML file or a mapping with `criteria`, not {spec!r:.60}.")
     path = BUILT_IN_FOLDER / f"{spec}.yaml" if str(spec).isidentifier() else folder / spec
@@ -153,7 +153,7 @@ def load_rubric(spec: RubricSpec, folder: Path = Path()) -> Rubric:
 @lru_cache(maxsize=32)
 def _from_file(path: Path, _modified: int) -> Rubric:
     keys = read_yaml(path)
-    return validated(Rubric, {"name": path.stem, **keys} if isinstance(keys, dict) else keys, str(path))
+    return validate(Rubric, {"name": path.stem, **keys} if isinstance(keys, dict) else keys, str(path))
 
 
 def _has(item: Item, column: str, value: str) -> bool:

@@ -8,8 +8,8 @@ from typing import Any, Unpack
 
 from steelyard.analysis.sources import Source
 from steelyard.engine.blocking import run_blocking
-from steelyard.engine.outcome import summarise
-from steelyard.engine.rescoring import rescored_plan
+from steelyard.engine.outcome import summarise_runs
+from steelyard.engine.rescoring import plan_rescoring
 from steelyard.engine.session import Session
 from steelyard.judges.caveats import judge_caveat, save_rubric
 from steelyard.judges.evidence_calibration import EvidenceCalibration, calibrate_evidence
@@ -87,7 +87,9 @@ async def _run(job: JudgeJob, pairs: Sequence[Pair] | None, alpha: float) -> Jud
     silent = silent_judges(judged.asked)
     notices += [Notice("silent_judge", f"{name} gave no verdict at all: {reason}") for name, reason in silent.items()]
     notices += job.notices
-    run = summarise(runs, session.progress, notices, replace(job.options, metric=metric, task=None, bounds=None), alpha)
+    run = summarise_runs(
+        runs, session.progress, notices, replace(job.options, metric=metric, task=None, bounds=None), alpha
+    )
     return JudgeRun(
         **vars(run),
         rubric=version,
@@ -156,7 +158,7 @@ async def _save_runs(
         for name in names
     }
     for replies in job.sets:
-        async with session.open_run(rescored_plan(replies, about), replies.items, scope=session.scope) as run:
+        async with session.open_run(plan_rescoring(replies, about), replies.items, scope=session.scope) as run:
             for position, episode in replies.episodes:
                 if (one := scored.get(id(episode))) is None:
                     reason = episode.error or "no other model replied to this item"

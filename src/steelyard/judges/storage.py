@@ -9,8 +9,8 @@ from steelyard.analysis.sources import Source, store_folder
 from steelyard.records.jsonio import dumps
 from steelyard.records.options import as_list
 from steelyard.records.source_options import SourceOptions
-from steelyard.store.database import Store, now
-from steelyard.store.judgements import Kind
+from steelyard.store.database import Store, utc_now
+from steelyard.store.judgements import JudgementKind
 
 Note = Literal["rubric", "validation", "assignment"]
 
@@ -20,9 +20,9 @@ def find_store(source: Source, options: SourceOptions) -> Path:
     return next(filter(None, (store_folder(one, options) for one in as_list(source))), options.store)
 
 
-def replace_judgements(store: Store, kind: Kind, groups: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
+def replace_judgements(store: Store, kind: JudgementKind, groups: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
     """Commit groups of rows, each in place of whatever was stored under its key before."""
-    stamp = now()
+    stamp = utc_now()
     rows = (
         (kind, f"{key}:{number}", dumps(row).decode(), stamp)
         for key, group in groups.items()
@@ -39,7 +39,7 @@ def put_notes(store: Store, kind: Note, notes: Mapping[str, Mapping[str, Any]], 
     with store.transaction() as db:
         if only:
             db.execute("DELETE FROM judgements WHERE kind = ?", (kind,))
-        rows = [(kind, key, dumps(note).decode(), now()) for key, note in notes.items()]
+        rows = [(kind, key, dumps(note).decode(), utc_now()) for key, note in notes.items()]
         db.executemany("INSERT OR REPLACE INTO judgements VALUES (NULL, ?, ?, ?, ?)", rows)
 
 
@@ -48,13 +48,13 @@ def get_note(store: Store, kind: Note, key: str) -> dict[str, Any] | None:
     return json.loads(found[0][0]) if found else None
 
 
-def list_keys(store: Store, kind: Note | Kind, prefix: str = "") -> list[str]:
+def list_keys(store: Store, kind: Note | JudgementKind, prefix: str = "") -> list[str]:
     """The keys that start with `prefix`, oldest first."""
     sql = "SELECT key FROM judgements WHERE kind = ? AND key >= ? AND key < ? ORDER BY id"
     return [key for (key,) in store.query(sql, (kind, prefix, prefix + "\U0010ffff"))]
 
 
-def has_rows(store: Store, kind: Kind, *, checked: bool = False) -> bool:
+def has_rows(store: Store, kind: JudgementKind, *, checked: bool = False) -> bool:
     """Whether there are such rows; with `checked`, rows from people or with a gold label."""
     human = " AND (json_extract(record, '$.kind') = 'human' OR json_extract(record, '$.gold') IS NOT NULL)"
     return bool(store.query(f"SELECT 1 FROM judgements WHERE kind = ?{human if checked else ''} LIMIT 1", (kind,)))

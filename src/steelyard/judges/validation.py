@@ -7,8 +7,8 @@ from typing import Any, Literal, Unpack
 
 import polars as pl
 
-from steelyard.analysis.scores import natural
-from steelyard.analysis.sources import Source, column_named
+from steelyard.analysis.scores import natural_sort_key
+from steelyard.analysis.sources import Source, resolve_column
 from steelyard.judges.caveats import save_verdict
 from steelyard.judges.checks import JudgeCheck, check_against_best, check_against_people
 from steelyard.judges.storage import find_store
@@ -95,8 +95,8 @@ def _combine_checks(checks: Sequence[JudgeCheck]) -> ValidatedJudge:
 
 def _split(verdicts: VerdictTable, by: str) -> dict[str, VerdictTable]:
     rows = verdicts.table
-    labels = rows[column_named(rows, by, "--by")].cast(pl.String)
-    names = sorted(labels.filter(~rows["human"]).drop_nulls().unique(), key=natural)
+    labels = rows[resolve_column(rows, by, "--by")].cast(pl.String)
+    names = sorted(labels.filter(~rows["human"]).drop_nulls().unique(), key=natural_sort_key)
     if len(names) > MOST_SLICES:
         raise InputError(f"--by: the column {by} has {len(names):,} values, and at most {MOST_SLICES} can be checked.")
     return {

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.sources import Source, column_named, load, narrow, store_folder
+from steelyard.analysis.sources import Source, filter_table, load_table, resolve_column, store_folder
 from steelyard.formats.rows import read_frame
 from steelyard.judges.scales import drop_off_scale, list_rater_counts
 from steelyard.judges.storage import has_rows
@@ -20,7 +20,7 @@ from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import Loaded
 from steelyard.stats.means import Bounds, Codes
 from steelyard.store.database import Store
-from steelyard.store.judgements import Kind
+from steelyard.store.judgements import JudgementKind
 
 GOLD = "gold"
 LARGEST = 1e12
@@ -48,7 +48,7 @@ class VerdictTable:
     `bounds` is the human scale, if it is known.
     """
 
-    kind: Kind
+    kind: JudgementKind
     table: pl.DataFrame
     bounds: Bounds | None
     notices: tuple[Notice, ...]
@@ -81,8 +81,8 @@ def load_verdicts(
         raise InputError(f"--table is ratings or votes, not {kind!r}.")
     sources = as_list(source) or [None]
     kind = kind or _detect_kind(sources, options)
-    loaded = load([_drop_viewer_corrections(one, kind, options) for one in sources], kind, options)
-    table, notices = narrow(loaded.table, options), list(loaded.notices)
+    loaded = load_table([_drop_viewer_corrections(one, kind, options) for one in sources], kind, options)
+    table, notices = filter_table(loaded.table, options), list(loaded.notices)
     table = table.with_columns(
         (pl.col(name) if name in table.columns else pl.lit(None)).cast(pl.String).replace("", None).alias(name)
         for name in _TEXT
@@ -105,11 +105,11 @@ def dense_codes(table: pl.DataFrame, *columns: str) -> Codes:
     return table.select(pl.struct(columns).rank("dense")).to_series().to_numpy().astype(np.intp) - 1
 
 
-def _drop_viewer_corrections(source: Any, kind: Kind, options: SourceOptions) -> Any:
+def _drop_viewer_corrections(source: Any, kind: JudgementKind, options: SourceOptions) -> Any:
     """Drop a store's corrections from the viewer (the rows that name a run): they are neither blind nor random."""
     if kind == "votes" or store_folder(source, options) is None:
         return source
-    table = load([source], kind, options).table
+    table = load_table([source], kind, options).table
     if "run" not in table.columns:
         return Loaded(table)
     message = (
@@ -119,7 +119,7 @@ def _drop_viewer_corrections(source: Any, kind: Kind, options: SourceOptions) ->
     return Loaded(table.filter(pl.col("run").is_null()), (Notice("corrections_left_out", message),))
 
 
-def _detect_kind(sources: Sequence[Any], options: SourceOptions) -> Kind:
+def _detect_kind(sources: Sequence[Any], options: SourceOptions) -> JudgementKind:
     for one in sources:
         if store_folder(one, options) is None:
             if isinstance(one, str | Path) and not Path(one).is_file():
@@ -131,7 +131,7 @@ def _detect_kind(sources: Sequence[Any], options: SourceOptions) -> Kind:
     if (folder := store_folder(sources[0], options)) is None:
         return "ratings"
     with Store(folder) as store:
-        kinds: list[Kind] = ["ratings", "votes"]
+        kinds: list[JudgementKind] = ["ratings", "votes"]
         return max(kinds, key=lambda kind: (has_rows(store, kind, checked=True), has_rows(store, kind)))
 
 
@@ -225,7 +225,7 @@ def _add_clusters(table: pl.DataFrame, options: SourceOptions) -> pl.DataFrame:
     named = options.cluster or ("cluster" if "cluster" in table.columns else "none")
     if named == "none":
         return table.with_columns(unit_of=item)
-    cluster = pl.col(column_named(table, named, "--cluster")).cast(pl.String).max().over("task", "item")
+    cluster = pl.col(resolve_column(table, named, "--cluster")).cast(pl.String).max().over("task", "item")
     return table.with_columns(unit_of=pl.coalesce(cluster, item))
 
 
@@ -247,7 +247,7 @@ def _drop_outdated(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:
     return table
 
 
-def _warn_of_missing(table: pl.DataFrame, kind: Kind, notices: list[Notice]) -> None:
+def _warn_of_missing(table: pl.DataFrame, kind: JudgementKind, notices: list[Notice]) -> None:
     missing = table.filter(pl.col("value").is_null())
     if len(missing):
         names = list_rater_counts(missing)

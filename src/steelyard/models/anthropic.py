@@ -62,10 +62,10 @@ class AnthropicProvider(HttpProvider):
         )
         return Reply(
             "".join(block["text"] for block in blocks if block["type"] == "text"),
-            "".join(block["thinking"] for block in blocks if block["type"] == "thinking"),
-            _FINISH.get(reason, reason),
-            tuple(ToolCall(use["id"], use["name"], dumps(use["input"]).decode()) for use in uses),
-            _usage(body.get("usage")),
+            reasoning="".join(block["thinking"] for block in blocks if block["type"] == "thinking"),
+            finish=_FINISH.get(reason, reason),
+            tool_calls=tuple(ToolCall(use["id"], use["name"], dumps(use["input"]).decode()) for use in uses),
+            usage=_usage(body.get("usage")),
             version=str(body.get("model") or ""),
             opaque=[block for block in blocks if block["type"] in ("thinking", "redacted_thinking")] or None,
         )

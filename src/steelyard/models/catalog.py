@@ -16,7 +16,7 @@ from steelyard.models.provider import PROVIDERS, Provider, ProviderSetup
 from steelyard.models.remote import RemoteProvider
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.options import RunOptions, as_list
-from steelyard.records.validation import validated
+from steelyard.records.validation import validate
 
 # A name, a function, or the keys of a [models.NAME] table.
 ModelSpec: TypeAlias = str | Callable[..., Any] | Mapping[str, Any]
@@ -59,7 +59,7 @@ class Catalog:
 
     def add_all(self, models: Any) -> list[str]:
         """Resolve one model, a list, or a mapping from names to models, and return their names."""
-        named = with_names(models)
+        named = name_models(models)
         names = [name for name, _ in named]
         if not names:
             raise InputError("Name at least one model, such as -m hf/HuggingFaceTB/SmolLM2-135M-Instruct.")
@@ -80,8 +80,8 @@ class Catalog:
         """The names that mean the same model as `name`: those in use, in order, and then the others defined."""
         configs = {other: model.config for other, model in self.models.items()}
         configs |= {other: self._config(other, other) for other in self._defined if other not in configs}
-        wanted = _what_replies(configs[name])
-        return [other for other, config in configs.items() if _what_replies(config) == wanted]
+        wanted = _reply_config(configs[name])
+        return [other for other, config in configs.items() if _reply_config(config) == wanted]
 
     def _add_members(self, path: tuple[str, ...]) -> None:
         for member in dict.fromkeys(self.get(path[-1]).provider.members):
@@ -110,7 +110,7 @@ class Catalog:
         price = Price(**config.price.model_dump()) if config.price else provider.price
         provider.settings_schema = getattr(make, "settings_schema", Settings)  # a worker's stand-in takes the same
         place = f"{self._path}: models.{name}" if name in self._defined else f"The model {name}"
-        settings = validated(provider.settings_schema, config.settings.given(), f"{place}: settings").given()
+        settings = validate(provider.settings_schema, config.settings.given(), f"{place}: settings").given()
         return NamedModel(name, provider, config, price, settings)
 
     def _config(self, name: str, spec: ModelSpec) -> ModelConfig:
@@ -119,7 +119,7 @@ class Catalog:
         elif isinstance(spec, str):
             config = self._defined.get(spec) or ModelConfig.model_construct(model=spec)
         else:
-            config = validated(ModelConfig, spec, f"The model {name}")
+            config = validate(ModelConfig, spec, f"The model {name}")
         options, flags = self._options, dict[str, Any]()
         if config.base_url is None:  # a model with its own endpoint never gets the key named for --base-url
             flags = {"base_url": options.base_url, "key_env": config.key_env or options.key_env}
@@ -130,11 +130,11 @@ class Catalog:
         return config.model_copy(update=flags)
 
 
-def _what_replies(config: ModelConfig) -> dict[str, Any]:
+def _reply_config(config: ModelConfig) -> dict[str, Any]:
     return config.model_dump(exclude={"price", "concurrency", "requests_per_minute", "tokens_per_minute", "key_env"})
 
 
-def with_names(models: Any) -> list[tuple[str, Any]]:
+def name_models(models: Any) -> list[tuple[str, Any]]:
     if isinstance(models, Mapping):
         return list(models.items())
     return [(spec if isinstance(spec, str) else _function_name(spec), spec) for spec in as_list(models)]

@@ -26,7 +26,7 @@ Action = Callable[[Any, Any], Awaitable[Any]]
 
 
 @dataclass(frozen=True)
-class Subject:
+class WorkerObject:
     """Something that each worker makes once, such as a loaded model."""
 
     name: str
@@ -68,14 +68,14 @@ class Cluster:
         self.is_local = not options.scheduler
         self.workers = max(len(self._client.nthreads()), 1)
 
-    def subject(self, make: Callable[[], Any], label: str) -> Subject:
+    def subject(self, make: Callable[[], Any], label: str) -> WorkerObject:
         self._names.append(uuid.uuid4().hex)
-        return Subject(self._names[-1], pack(make, self._folders, label))
+        return WorkerObject(self._names[-1], pack(make, self._folders, label))
 
-    def ask(self, subject: Subject, action: Action, given: Any = None) -> Any:
+    def ask(self, subject: WorkerObject, action: Action, given: Any = None) -> Any:
         """One action on any worker, blocking. For setting up, so any failure is an InputError."""
         try:
-            return raised(self._submit(subject, action, [given], waits=False).result()[0])
+            return raise_if_error(self._submit(subject, action, [given], waits=False).result()[0])
         except SteelyardError as error:
             raise InputError(f"On a worker: {error}") from error
         except Exception as error:
@@ -83,7 +83,7 @@ class Cluster:
             raise InputError(f"A worker failed: {type(error).__name__}: {error}. {advice}") from error
 
     async def perform(
-        self, subject: Subject, action: Action, inputs: Sequence[Any], *, waits: bool = False
+        self, subject: WorkerObject, action: Action, inputs: Sequence[Any], *, waits: bool = False
     ) -> list[Any]:
         """Each input's outcome or error. If a worker dies, Dask gives the task to another."""
         loop = asyncio.get_running_loop()
@@ -106,10 +106,10 @@ class Cluster:
             await self._wait(done)
         finally:
             future.release()
-        outcomes: list[Any] = raised(done.result())
+        outcomes: list[Any] = raise_if_error(done.result())
         return outcomes
 
-    def release(self, subject: Subject | None = None) -> None:
+    def release(self, subject: WorkerObject | None = None) -> None:
         if self._finalize.alive and self._client.status == "running":
             with contextlib.suppress(OSError):
                 self._client.run(worker.release, [subject.name] if subject else self._names, on_error="ignore")
@@ -118,7 +118,7 @@ class Cluster:
         self.release()
         self._finalize()
 
-    def _submit(self, subject: Subject, action: Action, inputs: Sequence[Any], *, waits: bool) -> Any:
+    def _submit(self, subject: WorkerObject, action: Action, inputs: Sequence[Any], *, waits: bool) -> Any:
         # Bound into one callable, so that Dask does not search it for task keys; keyed, so equal draws stay apart.
         task = partial(worker.perform, subject.name, subject.parcel, action, inputs, waits)
         return self._client.submit(task, key=f"steelyard-{uuid.uuid4().hex}")
@@ -132,7 +132,7 @@ class Cluster:
             was_empty = empty
 
 
-def raised(outcome: Any) -> Any:
+def raise_if_error(outcome: Any) -> Any:
     """An outcome from a worker, raised here if it is an error."""
     if isinstance(outcome, BaseException):
         raise outcome

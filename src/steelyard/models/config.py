@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 
 from steelyard.records.errors import InputError
 from steelyard.records.options import as_list
-from steelyard.records.validation import Section, validated
+from steelyard.records.validation import Section, validate
 
 CONFIG_NAME = "steelyard.toml"
 
@@ -98,7 +98,7 @@ class ModelConfig(Section):
         return super().advice(key)
 
 
-class Project(Section):
+class ConfigFile(Section):
     models: dict[str, ModelConfig] = {}
 
 
@@ -114,7 +114,7 @@ def read_config(path: Path) -> Mapping[str, ModelConfig]:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read {path}: {error}.") from error
-    return validated(Project, document, str(path)).models
+    return validate(ConfigFile, document, str(path)).models
 
 
 def read_environment(*folders: Path) -> Mapping[str, str]:

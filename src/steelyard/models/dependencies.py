@@ -1,4 +1,4 @@
-"""What a user's function rests on beyond its own text, so that a change there is seen."""
+"""What a user's function depends on beyond its own text, so that a change there is seen."""
 
 import dis
 import inspect
@@ -18,10 +18,10 @@ from steelyard.records.user_files import (
     claim_package,
     hash_file,
     imported_files,
-    is_users,
-    listen,
+    is_user_file,
     module_files,
     named_files,
+    track_reads,
 )
 
 # Lists and the like as first seen, since a scorer may keep counts or a cache in one. Holding it keeps its id taken.
@@ -32,9 +32,9 @@ class ModelFiles:
     """The files behind a function's replies. `files` grows as calls read more."""
 
     def __init__(self, function: Any, folder: Path, *, whole_module: bool) -> None:
-        listen()
+        track_reads()
         self._folder = os.path.abspath(folder)
-        reached = _reach(function)
+        reached = _find_reachable(function)
         homes = [file for value in reached if (file := _source_file(value))]
         if whole_module:
             claim_package(getattr(function, "__module__", None) or "")
@@ -42,7 +42,7 @@ class ModelFiles:
         else:  # the rest of a script or a notebook is no part of the function
             modules = [file for file in homes if file != homes[0]] + list(_inner_imports(reached))
         self.files = imported_files(filter(os.path.isfile, modules))
-        self._unheard = {path: hash_file(path) for path in named_files(self.files)}
+        self._untracked = {path: hash_file(path) for path in named_files(self.files)}
         self._reported: Files = {}
 
     def current_hash(self, name: str) -> str:
@@ -52,11 +52,11 @@ class ModelFiles:
         """Take in what a copy of the function on a worker has reported."""
         self.files.update({os.path.normpath(os.path.join(self._folder, name)): hashed for name, hashed in news.items()})
 
-    def news(self, *, called: bool) -> Files:
+    def take_unreported(self, *, called: bool) -> Files:
         """What was not reported yet, by paths from the project's folder, so that the project can move."""
-        if called and self._unheard:  # by now a file that is only written has shown itself
-            self.files.update(self._unheard | self.files)
-            self._unheard = {}
+        if called and self._untracked:  # by now a file that is only written has shown itself
+            self.files.update(self._untracked | self.files)
+            self._untracked = {}
         if self.files == self._reported:
             return {}
         before, self._reported = self._reported, dict(self.files)
@@ -72,7 +72,7 @@ def code_version(function: Any) -> str:
 
     It holds bytecode, so it starts with the Python that it can be compared under.
     """
-    reached = _reach(function)
+    reached = _find_reachable(function)
     parts: list[Any] = [hash_file(path) for path in _inner_imports(reached)]
     for value in reached:
         if isinstance(value, list | dict | set):
@@ -84,7 +84,7 @@ def code_version(function: Any) -> str:
     return f"{sys.implementation.cache_tag}/{digest(parts).hex()[:12]}"
 
 
-def _reach(start: Any) -> list[Any]:
+def _find_reachable(start: Any) -> list[Any]:
     """`start`, and all that it leads to through the user's own code, nearest first."""
     found: list[tuple[Any, tuple[str, ...]]] = [(start, ())]
     seen = set()
@@ -92,11 +92,11 @@ def _reach(start: Any) -> list[Any]:
         if (key := (id(value), names if isinstance(value, ModuleType) else ())) not in seen:
             seen.add(key)
             names = tuple(code_names(value.__code__)) if isinstance(value, FunctionType) else names
-            found += [(inner, names) for inner in _leads_to(value, names)]
+            found += [(inner, names) for inner in _find_references(value, names)]
     return [value for value, _ in found]
 
 
-def _leads_to(value: Any, names: tuple[str, ...]) -> list[Any]:
+def _find_references(value: Any, names: tuple[str, ...]) -> list[Any]:
     if isinstance(value, partial):
         return [value.func, *value.args, *value.keywords.values()]
     if isinstance(value, MethodType):
@@ -127,7 +127,7 @@ def _source_file(value: Any) -> str | None:
         kind = value if isinstance(value, type) else type(value)
         module = value if isinstance(value, ModuleType) else sys.modules.get(kind.__module__)
         file = getattr(module, "__dict__", {}).get("__file__") or ("<main>" if kind.__module__ == "__main__" else "")
-    return file if file and is_users(file) else None
+    return file if file and is_user_file(file) else None
 
 
 def _inner_imports(reached: list[Any]) -> Iterator[str]:

@@ -64,11 +64,11 @@ class OpenAIProvider(HttpProvider):
         refusal = message.get("refusal")
         return Reply(
             _text(message.get("content") or refusal),
-            _text(message.get("reasoning") or message.get("reasoning_content")),
-            "refusal" if refusal or finish == "content_filter" else str(finish),
-            tuple(_tool_call(call, index) for index, call in enumerate(message.get("tool_calls") or ())),
-            _usage(body.get("usage")),
-            _logprobs(choice.get("logprobs")),
+            reasoning=_text(message.get("reasoning") or message.get("reasoning_content")),
+            finish="refusal" if refusal or finish == "content_filter" else str(finish),
+            tool_calls=tuple(_tool_call(call, index) for index, call in enumerate(message.get("tool_calls") or ())),
+            usage=_usage(body.get("usage")),
+            logprobs=_logprobs(choice.get("logprobs")),
             version=f"{body.get('model') or ''} {body.get('system_fingerprint') or ''}".strip(),
         )
 

@@ -76,7 +76,7 @@ class Provider:
     copies = 1
     #: Is at the user's own address, where it can be replaced with no change to its identity.
     self_hosted = False
-    #: The user's files that its replies rest on, if it runs their code.
+    #: The user's files that its replies depend on, if it runs their code.
     files: ModelFiles | None = None
 
     def __init__(self, setup: ProviderSetup) -> None:

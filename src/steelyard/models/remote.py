@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from steelyard.models.cluster import Cluster, raised
+from steelyard.models.cluster import Cluster, raise_if_error
 from steelyard.models.config import read_environment
 from steelyard.models.function import FunctionProvider
 from steelyard.models.provider import Provider, ProviderSetup
@@ -96,7 +96,7 @@ class RemoteProvider(Provider):
             if reply.done():
                 continue
             try:
-                answer, read = raised(outcome)
+                answer, read = raise_if_error(outcome)
                 if self.files and self._cluster.is_local:  # another machine's files cannot be checked from here
                     self.files.add(read)
                 reply.set_result(answer)
@@ -128,4 +128,4 @@ async def _complete(provider: Provider, given: tuple[Request, Mapping[str, Any] 
     reply = await provider.complete(request)
     if reply.latency is None:  # measured here, so that time in the cluster's queue is left out
         reply.latency = round(time.perf_counter() - started, 6)
-    return reply, provider.files.news(called=False) if provider.files else {}
+    return reply, provider.files.take_unreported(called=False) if provider.files else {}

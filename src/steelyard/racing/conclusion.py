@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from steelyard.analysis.gates import Gate, Requirement, replay_reason
+from steelyard.analysis.gates import GateResult, Requirement, describe_replay
 from steelyard.racing.results import CallSavings, Entrant, RaceResult
 from steelyard.racing.score_source import ScoreSource
 from steelyard.racing.stats.budgeted import StagedRace, SuccessiveHalving
@@ -53,7 +53,7 @@ def summarise_race(race: Race, source: ScoreSource, goal: RaceRequest) -> RaceRe
         ended = "budget"
     gate = _check_gate(race.decided, chosen, goal, source.given) if goal.require else None
     if gate and source.given[0] in source.replayed:
-        gate = Gate(gate.require, False, replay_reason(source.given[0]))
+        gate = GateResult(gate.require, False, describe_replay(source.given[0]))
     if gate is not None:
         finding = f"The gate {'passed' if gate.passed else 'did not pass'}: {gate.reason}."
         finding += f" They have the same score on all {counted(len(source.items), 'item')}: a tie." if tied else ""
@@ -118,15 +118,15 @@ def _describe_obstacle(race: Race, source: ScoreSource, ended: str) -> str:
     return f"{cause}, with {counted(len(still_in), 'model')} still in: {listing(still_in)}."
 
 
-def _check_gate(decided: bool, chosen: list[str], goal: RaceRequest, pair: list[str]) -> Gate:
+def _check_gate(decided: bool, chosen: list[str], goal: RaceRequest, pair: list[str]) -> GateResult:
     assert goal.require
     a, b = pair
     claim = "better than" if goal.require == "better" else f"no more than {goal.margin or 0:g} worse than"
     opposite = "no better than" if goal.require == "better" else f"more than {goal.margin or 0:g} worse than"
     if not decided:
-        return Gate(goal.require, False, f"{a} is not shown to be {claim} {b}")
+        return GateResult(goal.require, False, f"{a} is not shown to be {claim} {b}")
     passed = chosen == [a]
-    return Gate(goal.require, passed, f"{a} is shown to be {claim if passed else opposite} {b} on these items")
+    return GateResult(goal.require, passed, f"{a} is shown to be {claim if passed else opposite} {b} on these items")
 
 
 def _model_rows(race: Race, source: ScoreSource, chosen: list[str], tied: list[str]) -> list[Entrant]:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.combining import require_mean
-from steelyard.analysis.matrix import MOST_CELLS
+from steelyard.analysis.matrix import MAX_CELLS
 from steelyard.analysis.sources import Source
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.lineup import Lineup
@@ -53,8 +53,8 @@ class LiveSource(ScoreSource):
         for position, item in enumerate(lineup.items):
             positions.setdefault((item.task or "", item.id), []).append(position)
         keys = sorted(positions)
-        if len(keys) * len(lineup.models) > MOST_CELLS:
-            raise InputError(f"Models times items is over the limit of {MOST_CELLS:,}. Use --limit.")
+        if len(keys) * len(lineup.models) > MAX_CELLS:
+            raise InputError(f"Models times items is over the limit of {MAX_CELLS:,}. Use --limit.")
         self._positions = [positions[key] for key in keys]
         self.models, self.items = sorted(lineup.models), pl.DataFrame(keys, ["task", "item"], orient="row")
         self.given = list(lineup.models)

@@ -12,7 +12,7 @@ from steelyard.racing.stats.confidence_sequence import WidthSampler
 from steelyard.racing.stats.sampler import TOLERANCE
 from steelyard.records.display import Block, Estimate, IntervalChart, Table, interval, level, number
 from steelyard.records.errors import InputError, listing
-from steelyard.records.options import at_least
+from steelyard.records.options import check_at_least
 from steelyard.records.results import finite
 
 _NEIGHBOURS = 3
@@ -92,7 +92,7 @@ def measure(
     source: ScoreSource, width: float, history: History | None, *, placing: bool, max_calls: int | None, alpha: float
 ) -> Measurement:
     """With `placing`, a model also stops once its rank in the history is known."""
-    at_least("width", width, 0)
+    check_at_least("width", width, 0)
     if not 0 < width < source.span:
         raise InputError(f"--width must lie between 0 and {source.span:g}, the whole scale; it is {width:g}.")
     exact = placing and history is not None and np.allclose(history.low, history.high)

@@ -3,7 +3,7 @@
 from typing import Any, Literal, Unpack
 
 from steelyard.analysis.gates import Requirement
-from steelyard.analysis.sources import Source, load
+from steelyard.analysis.sources import Source, load_table
 from steelyard.racing.conclusion import RaceRequest, summarise_race
 from steelyard.racing.history import History
 from steelyard.racing.live import open_score_source
@@ -14,7 +14,7 @@ from steelyard.racing.stats import goals
 from steelyard.racing.stats.budgeted import FC2FB_STAGES, StagedRace, SuccessiveHalving, count_halvings
 from steelyard.racing.stats.race import Race
 from steelyard.records.errors import InputError
-from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, at_least, build
+from steelyard.records.options import SourceAndRunKeywords, SourceAndRunOptions, build, check_at_least
 from steelyard.records.results import check_alpha
 from steelyard.tasks.loading import TaskSpec
 
@@ -55,7 +55,7 @@ def race(
     _check_options(goal, schedule)
     chosen = build(SourceAndRunOptions, options)
     if history is not None and replay is not None and not models and goal.name == "best":
-        replay, history = (load(one, "scores", chosen) for one in (replay, history))
+        replay, history = (load_table(one, "scores", chosen) for one in (replay, history))
         new = set(replay.table["model"].unique()) - set(history.table["model"].unique())
         models = list(new) if len(new) == 1 else None
     source = open_score_source(task, models, replay, failed, chosen)
@@ -71,8 +71,8 @@ def race(
 
 
 def _check_options(goal: RaceRequest, schedule: str) -> None:
-    at_least("top", goal.top, 1, whole=True)
-    at_least("margin", goal.margin, 0)
+    check_at_least("top", goal.top, 1, whole=True)
+    check_at_least("margin", goal.margin, 0)
     if goal.require not in (None, "better", "no-worse"):
         raise InputError(f"--require is 'better' or 'no-worse', not {goal.require!r}.")
     if schedule not in ("halving", "fc2fb"):

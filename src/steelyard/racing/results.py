@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from steelyard.analysis.gates import Gate
+from steelyard.analysis.gates import GateResult
 from steelyard.engine.progress import CallCounts
 from steelyard.racing.score_source import ScoreSource
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, dollars, number, percent
@@ -87,7 +87,7 @@ class RaceResult(CallSavings):
     tied: Sequence[str]
     ended: Literal["decided", "tie", "budget", "missing"]
     margin: float | None
-    gate: Gate | None
+    gate: GateResult | None
     models: Sequence[Entrant]
     finding: str = field(metadata=NOT_IN_JSON)
     trail: Sequence[tuple[int, int]] = field(metadata=NOT_IN_JSON)

@@ -14,7 +14,7 @@ from steelyard.racing.stats.goals import CheapestGoal
 from steelyard.racing.stats.sampler import Cells, Sampler, SamplerOptions
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError
-from steelyard.records.options import SourceAndRunOptions, at_least
+from steelyard.records.options import SourceAndRunOptions, check_at_least
 from steelyard.records.results import Notice
 from steelyard.stats.means import Bounds, Codes, Floats
 
@@ -61,7 +61,7 @@ class ScoreSource:
         self, alpha: float, history: Floats | None, max_calls: int | None, cells_each: int
     ) -> SamplerOptions:
         """Options for a sampler of these scores. `max_calls` must allow `cells_each` cells for each model."""
-        at_least("max_calls", max_calls, 1, whole=True)
+        check_at_least("max_calls", max_calls, 1, whole=True)
         least = len(self.models) * cells_each * self.calls_per_cell
         if max_calls is not None and max_calls < least:
             raise InputError(f"--max-calls must be at least {least:,} for {counted(len(self.models), 'model')}.")

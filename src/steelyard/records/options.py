@@ -88,11 +88,11 @@ class RunOptions:
             raise InputError(f"--scheduler takes an address such as tcp://HOST:8786, not {self.scheduler!r}.")
         whole = {"samples": 1, "limit": 1, "seed": 0, "concurrency": 1, "max_tokens": 1, "retries": 0, "workers": 1}
         for name, least in whole.items():
-            at_least(name, getattr(self, name), least, whole=True)
+            check_at_least(name, getattr(self, name), least, whole=True)
         for name, smallest in {"budget": 0.0, "temperature": 0.0, "timeout": 0.001}.items():
-            at_least(name, getattr(self, name), smallest)
+            check_at_least(name, getattr(self, name), smallest)
         for price in self.price or ():
-            at_least("price", price, 0)
+            check_at_least("price", price, 0)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -137,7 +137,7 @@ class SourceAndRunKeywords(SourceKeywords, RunKeywords, total=False):
     """`SourceAndRunOptions` as keyword arguments."""
 
 
-def at_least(name: str, value: float | None, least: float, *, whole: bool = False) -> None:
+def check_at_least(name: str, value: float | None, least: float, *, whole: bool = False) -> None:
     """Refuse an option that is set and is not a finite number from `least` up."""
     if value is None:
         return

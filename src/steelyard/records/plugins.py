@@ -13,7 +13,7 @@ from typing import Any
 from steelyard.records.errors import ImportFailedError, InputError, SteelyardError, suggest
 from steelyard.records.features import find_features
 from steelyard.records.jsonio import digest
-from steelyard.records.user_files import forget_if_edited, listen
+from steelyard.records.user_files import forget_if_edited, track_reads
 
 # The source of each user file that was imported, by module name, so that it can be sent to a worker.
 FILE_MODULES: dict[str, bytes] = {}
@@ -75,7 +75,7 @@ def load_object(reference: str, folder: Path | None = None) -> Any:
     location, _, name = reference.rpartition(":")
     if not location or not name:
         raise InputError(f"{reference!r} should have the form module:function.")
-    listen()
+    track_reads()
     try:
         module = _import(location, [*([folder] if folder else []), Path.cwd()])
     except SteelyardError:

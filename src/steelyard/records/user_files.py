@@ -1,6 +1,6 @@
-"""The files that a user's code rests on: the modules that it imports, at any depth, and the files that it reads.
+"""The files that a user's code depends on: the modules that it imports, at any depth, and the files that it reads.
 
-Imports are found in the source, so that those inside functions count too. Reads are heard through Python's audit hook.
+Imports are found in the source, so that those inside functions count too. Reads are tracked by Python's audit hook.
 """
 
 import ast
@@ -28,23 +28,23 @@ CALL_FILES: ContextVar[Files | None] = ContextVar("call_files", default=None)
 _STEELYARD = str(Path(__file__).parent.parent) + os.sep
 _LARGEST_HASHED = 64 * 2**20
 _EVENTS = frozenset({"open", "exec", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen"})
-# Libraries such as Polars open these in compiled code, which the audit hook does not hear.
+# Libraries such as Polars open these in compiled code, which the audit hook does not see.
 _READ_NATIVELY = (
     *(".csv", ".tsv", ".json", ".jsonl", ".parquet", ".arrow", ".feather", ".xlsx", ".duckdb"),
     *(".faiss", ".index", ".onnx", ".safetensors", ".gguf"),
 )
 # For each module, its own hash and what it read, as they were when it was imported.
 _AT_IMPORT: dict[str, Files] = {}
-_UNHEARD: set[str] = set()
+_UNTRACKED: set[str] = set()
 _OWN_PACKAGES: set[str] = set()
-_HEARING = threading.local()
+_IN_HOOK = threading.local()
 
 
 @cache
-def listen() -> None:
-    """Start hearing reads. An audit hook lasts as long as the process, so this waits until user code is loaded."""
+def track_reads() -> None:
+    """Start tracking reads. An audit hook lasts as long as the process, so this waits until user code is loaded."""
     _libraries()
-    sys.addaudithook(_hear)
+    sys.addaudithook(_audit_hook)
 
 
 def claim_package(module: str) -> None:
@@ -53,7 +53,7 @@ def claim_package(module: str) -> None:
         _OWN_PACKAGES.add(folder + os.sep)
 
 
-def is_users(path: str) -> bool:
+def is_user_file(path: str) -> bool:
     if path.startswith((_STEELYARD, "<frozen")):
         return False
     return path.startswith(tuple(_OWN_PACKAGES)) or not (path.startswith(_libraries()) or "-packages" + os.sep in path)
@@ -84,7 +84,7 @@ def imported_files(modules: Iterable[str]) -> Files:
         seen.add(path)
         if path not in _AT_IMPORT and any(_file_of(module) == path for module in list(sys.modules.values())):
             _AT_IMPORT[path] = {path: hash_file(path)}
-            _UNHEARD.add(path)
+            _UNTRACKED.add(path)
         read = _AT_IMPORT.get(path) or {path: hash_file(path)}
         found |= {name: None if found.get(name, "") is None else hashed for name, hashed in read.items()}
         waiting += [name for name in read if name in _AT_IMPORT]
@@ -93,11 +93,11 @@ def imported_files(modules: Iterable[str]) -> Files:
 
 
 def named_files(modules: Iterable[str]) -> Iterator[str]:
-    """Files that modules name and may read unheard: any, if they were imported before anything listened."""
+    """Files that modules name and may read untracked: any, if they were imported before tracking began."""
     for path in (path for path in modules if path.endswith(".py")):
         for node in _nodes(path):
             name = node.value if isinstance(node, ast.Constant) else None
-            if isinstance(name, str) and len(name) < 200 and (path in _UNHEARD or name.endswith(_READ_NATIVELY)):
+            if isinstance(name, str) and len(name) < 200 and (path in _UNTRACKED or name.endswith(_READ_NATIVELY)):
                 places = (os.path.abspath(os.path.join(folder, name)) for folder in (os.path.dirname(path), ""))
                 yield from filter(os.path.isfile, places)
 
@@ -108,13 +108,13 @@ def module_files(name: str, folders: Iterable[str]) -> Iterator[str]:
     for folder in folders:
         stems = [os.path.join(folder, *parts[:depth]) for depth in range(1, len(parts) + 1)]
         paths = (os.path.abspath(stem + end) for stem in stems for end in (".py", os.sep + "__init__.py"))
-        yield from (path for path in paths if is_users(path) and os.path.isfile(path))
-    if (loaded := _file_of(sys.modules.get(name))) and is_users(loaded) and name != "__main__":
+        yield from (path for path in paths if is_user_file(path) and os.path.isfile(path))
+    if (loaded := _file_of(sys.modules.get(name))) and is_user_file(loaded) and name != "__main__":
         yield loaded
 
 
 def forget_if_edited(module: str) -> None:
-    """Have a module imported anew if anything that it rests on was edited, as happens in a notebook."""
+    """Have a module imported anew if anything that it depends on was edited, as happens in a notebook."""
     module = os.path.abspath(module)
     if module not in _AT_IMPORT:
         return
@@ -168,25 +168,25 @@ def _imported_names(path: str, hashed: str) -> list[tuple[int, str]]:
     return names
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or getattr(_HEARING, "busy", False):
+def _audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EVENTS or getattr(_IN_HOOK, "busy", False):
         return
-    _HEARING.busy = True  # hashing a file opens it
+    _IN_HOOK.busy = True  # hashing a file opens it
     try:
-        _note(event, arguments, sys._getframe(1))
+        _record_event(event, arguments, sys._getframe(1))
     except Exception:  # an error here would be raised inside the user's own `open`
         pass
     finally:
-        _HEARING.busy = False
+        _IN_HOOK.busy = False
 
 
-def _note(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+def _record_event(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
     if event == "exec":
         path = arguments[0].co_filename
-        if not (is_users(path) and os.path.isfile(path)):
+        if not (is_user_file(path) and os.path.isfile(path)):
             return
         _AT_IMPORT[path] = {path: hash_file(path)}
-        _UNHEARD.discard(path)
+        _UNTRACKED.discard(path)
         paths = [path]
     elif frame.f_code.co_filename.startswith(("<frozen importlib", "<frozen zipimport", _STEELYARD)):
         return
@@ -197,7 +197,7 @@ def _note(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
     writes = event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
     for files in (CALL_FILES.get(), _importer(frame, any_function=event == "exec")):
         for name in (os.path.abspath(os.fsdecode(path)) for path in paths if files is not None):
-            if files is not None and is_users(name) and (writes or name not in files):
+            if files is not None and is_user_file(name) and (writes or name not in files):
                 files[name] = None if writes else hash_file(name)
 
 

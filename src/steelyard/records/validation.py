@@ -28,7 +28,7 @@ class Section(BaseModel):
         return suggest(key, cls.model_fields)
 
 
-def validated(schema: type[T], given: Any, place: str) -> T:
+def validate(schema: type[T], given: Any, place: str) -> T:
     try:
         return schema.model_validate(given)
     except ValidationError as error:

@@ -40,7 +40,7 @@ def negative_p(correlation: Floats, takers: Codes) -> Floats:
         return np.asarray(special.stdtr(takers - 2, correlation * np.sqrt((takers - 2) / (1 - correlation**2))))
 
 
-def reliability(scores: Floats) -> float:
+def cronbach_alpha(scores: Floats) -> float:
     """The share of the spread between models' means that is not item noise: Cronbach's alpha, cut at 0."""
     centred = scores - row_means(scores.T)
     means, counts = row_means(centred), np.count_nonzero(~np.isnan(scores), axis=1)

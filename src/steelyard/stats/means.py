@@ -35,7 +35,7 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Spread:
+class MeanEstimate:
     """A mean and its sampling variance, which is NaN where there is only one unit.
 
     `effective_items` is 1 over the largest item weight, and bounds the effect of an unseen extreme. `third_moment` is
@@ -49,13 +49,13 @@ class Spread:
     third_moment: float = 0.0
 
     @classmethod
-    def of_errors(cls, mean: float, errors: Floats, df: float, effective_items: float) -> "Spread":
+    def of_errors(cls, mean: float, errors: Floats, df: float, effective_items: float) -> "MeanEstimate":
         """From each independent unit's share of the mean's error."""
         squares = errors * errors
         return cls(mean, float(squares.sum()), df, effective_items, float(squares @ errors))
 
-    def minus(self, other: "Spread", direction: int) -> "Spread":
-        """The difference from an independent mean, with Welch's degrees of freedom, for one `Side` of it.
+    def minus(self, other: "MeanEstimate", direction: int) -> "MeanEstimate":
+        """The difference from an independent mean, with Welch's degrees of freedom, for one `IntervalSide` of it.
 
         Each mean's long tail lengthens one side, and the other's does not cancel it.
         """
@@ -64,7 +64,7 @@ class Spread:
             df = 1 / sum((one.variance / variance) ** 2 / one.df for one in (self, other))
         items = min(self.effective_items, other.effective_items)
         tails = max(direction * self.third_moment, 0) + max(-direction * other.third_moment, 0)
-        return Spread(self.mean - other.mean, variance, df, items, direction * tails)
+        return MeanEstimate(self.mean - other.mean, variance, df, items, direction * tails)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Interval:
 
 
 @dataclass(frozen=True)
-class Side:
+class IntervalSide:
     """How far the true mean could lie on one side of an estimate. Each field is a number, or an array of them.
 
     This is a score interval, as Wilson's is. A distance is too far if it is t standard errors away under the variance
@@ -93,8 +93,8 @@ class Side:
     room: Any
 
     @classmethod
-    def of(cls, estimate: Any, direction: Any, room: Any, *, bounded: bool) -> "Side":
-        """Below (-1) or above (1) a `Spread`, or anything with the same fields as arrays."""
+    def of(cls, estimate: Any, direction: Any, room: Any, *, bounded: bool) -> "IntervalSide":
+        """Below (-1) or above (1) a `MeanEstimate`, or anything with the same fields as arrays."""
         with np.errstate(invalid="ignore", divide="ignore"):
             slope = np.fmax(direction * estimate.third_moment / np.maximum(estimate.variance, _TINY), 0)
             # With few units the t quantile is already large, and their skewness is mostly noise.
@@ -116,7 +116,7 @@ class Side:
         return np.where(distance == 0, 1, np.minimum(2 * np.maximum(seen, unseen), 1))
 
 
-def spread(x: Floats, design: Design) -> Spread:
+def estimate_mean(x: Floats, design: Design) -> MeanEstimate:
     """The leave-one-cluster-out jackknife within strata, with degrees of freedom from the clusters' weights.
 
     With neither clusters nor strata it gives s²/n on n - 1 degrees of freedom.
@@ -125,18 +125,18 @@ def spread(x: Floats, design: Design) -> Spread:
     if design.simple:
         mean = float(x.mean())
         if n == 1:
-            return Spread(mean, np.nan, 0, 1)
-        return Spread.of_errors(mean, (x - mean) / np.sqrt(n * (n - 1)), n - 1, n)
+            return MeanEstimate(mean, np.nan, 0, 1)
+        return MeanEstimate.of_errors(mean, (x - mean) / np.sqrt(n * (n - 1)), n - 1, n)
     weights, clusters, strata = _layout(n, design)
     mean = float(np.mean(np.bincount(strata, x) / np.bincount(strata)))  # not by the weights: all 1s must give 1
     if clusters.max() == 0:
-        return Spread(mean, np.nan, 0, 1 / float(weights.max()))
+        return MeanEstimate(mean, np.nan, 0, 1 / float(weights.max()))
     if design.clusters is None:  # Satterthwaite's, for strata of equal variance
         sizes = np.bincount(strata).astype(float)
         df = float(np.sum(1 / sizes) ** 2 / np.sum(1 / (sizes**2 * np.maximum(sizes - 1, 1))))
     else:
         df = effective_count(np.bincount(clusters, weights).astype(float)) - 1
-    return Spread.of_errors(mean, _jackknife(x, weights, clusters, strata), max(df, 1), 1 / float(weights.max()))
+    return MeanEstimate.of_errors(mean, _jackknife(x, weights, clusters, strata), max(df, 1), 1 / float(weights.max()))
 
 
 def unit_errors(x: Floats, clusters: Codes | None, count: int) -> Floats:
@@ -150,7 +150,7 @@ def unit_errors(x: Floats, clusters: Codes | None, count: int) -> Floats:
 
 
 def row_errors(scores: Floats, design: Design) -> tuple[Floats, Floats]:
-    """Each row's mean, and its error from each of two or more units: their squares sum to `spread`'s variance."""
+    """Each row's mean, and its error from each of two or more units: their squares sum to `estimate_mean`'s variance."""
     n = scores.shape[1]
     if design.simple:
         means = scores.mean(axis=1)
@@ -165,17 +165,17 @@ def mean_interval(
     """An interval for the mean of item scores `x`, whose repeated samples are already averaged.
 
     Right-or-wrong scores get Wilson's interval, at the effective sample size if they are clustered. All others get
-    `spread_interval`.
+    `skewed_t_interval`.
     """
     if len(x) == 0:
         return Interval(np.nan, np.nan, np.nan, np.nan)
     design = design or Design()
-    estimate = spread(x, design)
+    estimate = estimate_mean(x, design)
     mean, se = estimate.mean, float(np.sqrt(estimate.variance))
     if (np.isnan(se) and not design.simple) or (bounds is None and np.ptp(x) == 0):
         return Interval(mean, np.nan, np.nan, se)
     if bounds is None or not _suits_wilson(x, design, bounds):
-        return spread_interval(estimate, bounds, alpha)
+        return skewed_t_interval(estimate, bounds, alpha)
     floor, width = bounds[0], bounds[1] - bounds[0]
     share, size, quantile = min(max((mean - floor) / width, 0), 1), float(len(x)), z_quantile(alpha)
     if design.clusters is not None:
@@ -184,12 +184,12 @@ def mean_interval(
             size = min(size, share * (1 - share) / (se / width) ** 2)
         elif np.ptp(x) == 0:
             size = estimate.df + 1  # nothing shows that a cluster's items are independent
-    low, high = wilson(share, size, quantile)
+    low, high = wilson_interval(share, size, quantile)
     return Interval(mean, min(floor + width * max(low, 0), mean), max(floor + width * min(high, 1), mean), se)
 
 
-def spread_interval(estimate: Spread, bounds: Bounds | None, alpha: float, rooms: Bounds = (0, 0)) -> Interval:
-    """The t interval, lengthened towards a long tail and, on a known scale, for rare extremes. See `Side`.
+def skewed_t_interval(estimate: MeanEstimate, bounds: Bounds | None, alpha: float, rooms: Bounds = (0, 0)) -> Interval:
+    """The t interval, lengthened towards a long tail and, on a known scale, for rare extremes. See `IntervalSide`.
 
     An unseen item lies at an end of the scale, or `rooms` below or above the mean if that is further.
     """
@@ -198,7 +198,7 @@ def spread_interval(estimate: Spread, bounds: Bounds | None, alpha: float, rooms
     below, above = (max(mean - floor, 0), max(ceiling - mean, 0)) if bounds else (0, 0)
     ends = []
     for direction, ahead, behind, room in ((-1, below, above, rooms[0]), (1, above, below, rooms[1])):
-        side = Side.of(estimate, direction, max(ahead, room), bounded=bool(bounds))
+        side = IntervalSide.of(estimate, direction, max(ahead, room), bounded=bool(bounds))
         if ahead > behind > 0:  # near an end of the scale the variance grows towards the middle, as a proportion's does
             side = replace(side, slope=max(side.slope, estimate.variance * (1 / behind - 1 / ahead)))
         reach = float(side.reach(alpha))
@@ -242,7 +242,7 @@ def effective_count(weights: Floats) -> float:
     return float(scaled.sum() ** 2 / (scaled @ scaled))
 
 
-def wilson(share: float, n: float, quantile: float) -> Bounds:
+def wilson_interval(share: float, n: float, quantile: float) -> Bounds:
     """Wilson's (1927) score interval for a proportion."""
     pull = quantile**2 / n
     centre = (share + pull / 2) / (1 + pull)

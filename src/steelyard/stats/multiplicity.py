@@ -19,7 +19,9 @@ def rank_ranges(count: int, winners: Codes, losers: Codes) -> tuple[Codes, Codes
     return 1 + np.bincount(losers, minlength=count), count - np.bincount(winners, minlength=count)
 
 
-def settled_ranks(count: int, a: Codes, b: Codes, lead: Floats, p: Floats, alpha: float) -> tuple[Codes, Codes]:
+def rank_ranges_from_tests(
+    count: int, a: Codes, b: Codes, lead: Floats, p: Floats, alpha: float
+) -> tuple[Codes, Codes]:
     """`rank_ranges` from the tests of pairs in which a leads b by `lead`, after Holm's adjustment."""
     settled = holm(p) <= alpha
     return rank_ranges(count, np.where(lead > 0, a, b)[settled], np.where(lead > 0, b, a)[settled])

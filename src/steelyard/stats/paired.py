@@ -12,11 +12,11 @@ from steelyard.stats.means import (
     Codes,
     Design,
     Floats,
-    Side,
+    IntervalSide,
+    estimate_mean,
     row_errors,
-    spread,
     typical_distance,
-    wilson,
+    wilson_interval,
     z_quantile,
 )
 
@@ -42,7 +42,7 @@ class Differences:
     high: Floats
     p: Floats
     exact: bool
-    towards_zero: Side | None = None
+    towards_zero: IntervalSide | None = None
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def paired_differences(
     """Compare all rows of a models-by-items matrix, in which NaN is absent, or `only` some pairs of them.
 
     Independent right-or-wrong scores get the exact McNemar test and the interval of Bonett and Price (2012).
-    Others get the interval of `Side` for the mean difference, and the test that agrees with it. Its p is never
+    Others get the interval of `IntervalSide` for the mean difference, and the test that agrees with it. Its p is never
     below that of the sign test when every differing item agrees, which is all that so many items can show.
     """
     design = design or Design()
@@ -103,7 +103,9 @@ def margin_limits(tests: Differences, width: float, alpha: float) -> tuple[float
     diff = float(tests.diff[0]) / width
     wins, losses = (max(float(tests.differing[0]) / n + sign * diff, 0) / 2 for sign in (1, -1))
     opposed = np.sqrt(wins * losses / max((1 - wins) * (1 - losses), 1e-12))
-    (least_wins, most_wins), (least_losses, most_losses) = (wilson(one, n, z_quantile(alpha)) for one in (wins, losses))
+    (least_wins, most_wins), (least_losses, most_losses) = (
+        wilson_interval(one, n, z_quantile(alpha)) for one in (wins, losses)
+    )
     fall, rise = (
         float(np.sqrt(x**2 + y**2 + 2 * opposed * x * y))
         for x, y in ((wins - least_wins, most_losses - losses), (most_wins - wins, losses - least_losses))
@@ -135,7 +137,7 @@ def _mcnemar(scores: Floats, a: Codes, b: Codes, bounds: Bounds, alpha: float, *
 
 def _complete_moments(scores: Floats, a: Codes, b: Codes, design: Design) -> _Moments:
     """With no cell absent, a difference's errors are the difference of its rows' errors, so two products give all."""
-    if len(scores) < 3 or np.isnan((first := spread(scores[0], design)).variance):
+    if len(scores) < 3 or np.isnan((first := estimate_mean(scores[0], design)).variance):
         return _simple_moments(scores) if design.simple else _design_moments(scores, a, b, design)
     means, errors = row_errors(scores - scores[0], design)
     products, cubes = errors @ errors.T, (errors * errors) @ errors.T
@@ -191,7 +193,7 @@ def _design_moments(scores: Floats, a: Codes, b: Codes, design: Design) -> _Mome
         shared = ~np.isnan(d)
         if shared.any():
             d = d[shared]
-            found = spread(d, design.select(shared))
+            found = estimate_mean(d, design.select(shared))
             table[:2, pair] = len(d), np.count_nonzero(d)
             table[2:, pair] = found.mean, found.variance, found.third_moment, found.df, found.effective_items
     return _Moments(*table)
@@ -211,9 +213,9 @@ def _score_tests(
         # All that is known of an unseen item is that it may show no difference.
         room_below = room_above = np.where(moments.differing > 0, np.abs(diff), np.nan)
     width, bounded = bounds[1] - bounds[0] if bounds else np.inf, bool(bounds)
-    low = np.maximum(diff - Side.of(moments, -1, room_below, bounded=bounded).reach(alpha), -width)
-    high = np.minimum(diff + Side.of(moments, 1, room_above, bounded=bounded).reach(alpha), width)
-    towards_zero = Side.of(moments, -np.sign(diff), np.where(diff > 0, room_below, room_above), bounded=bounded)
+    low = np.maximum(diff - IntervalSide.of(moments, -1, room_below, bounded=bounded).reach(alpha), -width)
+    high = np.minimum(diff + IntervalSide.of(moments, 1, room_above, bounded=bounded).reach(alpha), width)
+    towards_zero = IntervalSide.of(moments, -np.sign(diff), np.where(diff > 0, room_below, room_above), bounded=bounded)
 
     # With no spread at all, the evidence is one agreeing sign for each independent unit.
     signs = np.where(se <= 1e-7 * np.abs(diff), np.minimum(moments.differing, moments.df + 1), moments.differing)

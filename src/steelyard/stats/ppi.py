@@ -10,33 +10,33 @@ from steelyard.stats.means import (
     Design,
     Floats,
     Interval,
-    Spread,
+    MeanEstimate,
+    estimate_mean,
     mean_interval,
-    spread,
-    spread_interval,
+    skewed_t_interval,
     t_quantile,
     typical_distance,
     unit_errors,
     z_quantile,
 )
-from steelyard.stats.resampling import interval_from_error
+from steelyard.stats.resampling import interval_from_se
 
 _FEW_DF = 29
 
 
 @dataclass(frozen=True)
-class PoweredMean(Interval):
+class PpiEstimate(Interval):
     """`weight` is how far the guesses were trusted: 0 gives the labels' own mean.
 
     `rooms` is how far below and above its guess the label of an unseen item could lie.
     """
 
     weight: float
-    spread: Spread
+    spread: MeanEstimate
     rooms: Bounds = (0, 0)
 
 
-def plain_ppi_mean(labels: Floats, guesses: Floats, other_guesses: Floats, *, alpha: float = 0.05) -> PoweredMean:
+def plain_ppi_mean(labels: Floats, guesses: Floats, other_guesses: Floats, *, alpha: float = 0.05) -> PpiEstimate:
     """PPI++ for a mean (Angelopoulos, Duchi and Zrnic 2023), with its large-sample interval.
 
     `labels` and `guesses` are for the same items, a random sample. `other_guesses` are for the items with no
@@ -52,7 +52,7 @@ def plain_ppi_mean(labels: Floats, guesses: Floats, other_guesses: Floats, *, al
         variance += weight**2 * float(other_guesses.var()) / len(other_guesses)
     se = float(np.sqrt(variance))
     reach = z_quantile(alpha) * se
-    return PoweredMean(mean, mean - reach, mean + reach, se, weight, Spread(mean, variance, np.inf, len(labels)))
+    return PpiEstimate(mean, mean - reach, mean + reach, se, weight, MeanEstimate(mean, variance, np.inf, len(labels)))
 
 
 def ppi_mean(
@@ -63,7 +63,7 @@ def ppi_mean(
     bounds: Bounds | None = None,
     clusters: Codes | None = None,
     alpha: float = 0.05,
-) -> PoweredMean:
+) -> PpiEstimate:
     """The estimate of `plain_ppi_mean`, with the interval that every mean gets, which holds for few labels.
 
     On the labels' `bounds` it allows for the rare gross errors of the guesses that a small sample misses.
@@ -76,28 +76,28 @@ def ppi_mean(
     # Two points always lie on a line, so a weight fitted to so few would leave no error to see.
     weight = tuned_weight(labels, guesses, other_guesses) if n > 3 and np.ptp(labels) > 0 else 0.0
     residuals = labels - weight * guesses
-    estimate = spread(residuals, Design(own))
+    estimate = estimate_mean(residuals, Design(own))
     fall, rise = (float(typical_distance(labels, end)) for end in bounds) if bounds else (0, 0)
     if not weight:
         alone = mean_interval(labels, design=Design(own), bounds=bounds, alpha=alpha)
         estimate = replace(estimate, variance=np.nan) if np.isnan(alone.low) else estimate
-        return PoweredMean(alone.mean, alone.low, alone.high, alone.se, 0.0, estimate, (fall, rise))
+        return PpiEstimate(alone.mean, alone.low, alone.high, alone.se, 0.0, estimate, (fall, rise))
     mean = estimate.mean + weight * float(other_guesses.mean())
     estimate = replace(estimate, mean=mean if bounds is None else float(np.clip(mean, *bounds)))
     if np.isnan(estimate.variance):
-        return PoweredMean(estimate.mean, np.nan, np.nan, np.nan, weight, estimate)
+        return PpiEstimate(estimate.mean, np.nan, np.nan, np.nan, weight, estimate)
     count = 0 if clusters is None else int(clusters.max()) + 1
     # Fitting the weight takes one degree of freedom from the labels.
     labelled = unit_errors(residuals, own, count) * np.sqrt((n - 1) / (n - 2))
     unlabelled = weight * unit_errors(other_guesses, others, count)
     errors = np.concatenate([labelled, unlabelled]) if clusters is None else labelled + unlabelled
-    estimate = Spread.of_errors(estimate.mean, errors, min(estimate.df, n - 2), n)
+    estimate = MeanEstimate.of_errors(estimate.mean, errors, min(estimate.df, n - 2), n)
     if bounds and clusters is not None and estimate.df < _FEW_DF and np.isin(labels, bounds).all():
         # As in `mean_interval`: Wilson's form keeps so large a t quantile from spanning the whole scale.
-        found = interval_from_error(estimate.mean, estimate.variance**0.5, t_quantile(alpha, estimate.df), n, bounds)
+        found = interval_from_se(estimate.mean, estimate.variance**0.5, t_quantile(alpha, estimate.df), n, bounds)
     else:
-        found = spread_interval(estimate, bounds, alpha, (fall, rise))
-    return PoweredMean(found.mean, found.low, found.high, found.se, weight, estimate, (fall, rise))
+        found = skewed_t_interval(estimate, bounds, alpha, (fall, rise))
+    return PpiEstimate(found.mean, found.low, found.high, found.se, weight, estimate, (fall, rise))
 
 
 def tuned_weight(labels: Floats, guesses: Floats, other_guesses: Floats) -> float:
@@ -126,4 +126,4 @@ def labels_needed(
     return needed if needed <= judged else None
 
 
-_UNKNOWN = PoweredMean(np.nan, np.nan, np.nan, np.nan, 0.0, Spread(np.nan, np.nan, 0, 0))
+_UNKNOWN = PpiEstimate(np.nan, np.nan, np.nan, np.nan, 0.0, MeanEstimate(np.nan, np.nan, 0, 0))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from steelyard.stats.means import Bounds, Floats, wilson, z_quantile
+from steelyard.stats.means import Bounds, Floats, wilson_interval, z_quantile
 from steelyard.stats.paired import Differences
 
 
@@ -39,7 +39,7 @@ def unpaired_intervals(means: UnpairedMeans, alpha: float) -> tuple[Floats, Floa
     for row in np.flatnonzero(means.counted):
         width = ceiling - floor
         share = min(max((means.mean[row] - floor) / width, 0), 1)
-        low[row], high[row] = (floor + width * min(max(end, 0), 1) for end in wilson(share, means.n[row], z))
+        low[row], high[row] = (floor + width * min(max(end, 0), 1) for end in wilson_interval(share, means.n[row], z))
         se[row] = width * np.sqrt(share * (1 - share) / means.n[row])
     return np.minimum(low, means.mean), np.maximum(high, means.mean), se
 

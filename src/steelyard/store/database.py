@@ -26,7 +26,7 @@ def is_store(path: Path) -> bool:
     return (path / FILE_NAME).is_file()
 
 
-def now() -> str:
+def utc_now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
 

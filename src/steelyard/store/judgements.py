@@ -8,33 +8,35 @@ import polars as pl
 
 from steelyard.records.jsonio import dumps
 from steelyard.records.tables import NUMERIC, REQUIRED
-from steelyard.store.database import Store, now
+from steelyard.store.database import Store, utc_now
 
-Kind = Literal["votes", "ratings"]
+JudgementKind = Literal["votes", "ratings"]
 
 
-def add_judgements(store: Store, kind: Kind, rows: Mapping[str, Mapping[str, Any]], *, replace: bool = False) -> int:
+def add_judgements(
+    store: Store, kind: JudgementKind, rows: Mapping[str, Mapping[str, Any]], *, replace: bool = False
+) -> int:
     """Commit rows of the votes or ratings table by key, and return how many were written.
 
     A key that is already there keeps its first row, unless `replace` is set.
     """
     sql = f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO judgements VALUES (NULL, ?, ?, ?, ?)"
     with store.transaction() as db:
-        return db.executemany(sql, [(kind, key, dumps(row).decode(), now()) for key, row in rows.items()]).rowcount
+        return db.executemany(sql, [(kind, key, dumps(row).decode(), utc_now()) for key, row in rows.items()]).rowcount
 
 
-def remove_judgement(store: Store, kind: Kind, key: str) -> None:
+def remove_judgement(store: Store, kind: JudgementKind, key: str) -> None:
     with store.transaction() as db:
         db.execute("DELETE FROM judgements WHERE kind = ? AND key = ?", (kind, key))
 
 
-def read_by_prefix(store: Store, kind: Kind, prefix: str) -> list[dict[str, Any]]:
+def read_by_prefix(store: Store, kind: JudgementKind, prefix: str) -> list[dict[str, Any]]:
     """The rows whose keys start with `prefix`, found without reading the others."""
     sql = "SELECT record FROM judgements WHERE kind = ? AND key >= ? AND key < ? ORDER BY key"
     return [json.loads(record) for (record,) in store.query(sql, (kind, prefix, prefix + "\U0010ffff"))]
 
 
-def read_judgements(store: Store, kind: Kind) -> pl.DataFrame:
+def read_judgements(store: Store, kind: JudgementKind) -> pl.DataFrame:
     """The stored votes or ratings, oldest first."""
     stored = store.query("SELECT record FROM judgements WHERE kind = ? ORDER BY id", (kind,))
     rows = [json.loads(record) for (record,) in stored]

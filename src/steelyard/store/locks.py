@@ -17,7 +17,7 @@ _LOOK_AGAIN_SECONDS = 0.1
 
 
 @asynccontextmanager
-async def running_alone(folder: Path, task: str, model: str) -> AsyncIterator[None]:
+async def exclusive_run(folder: Path, task: str, model: str) -> AsyncIterator[None]:
     """Wait until no other command runs this model on this task. The system frees the lock of one that is killed."""
     if sys.platform == "win32":
         yield

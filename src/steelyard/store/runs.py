@@ -10,7 +10,7 @@ from typing import Any
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.items import Item
 from steelyard.records.jsonio import dumps
-from steelyard.store.database import Store, is_store, now
+from steelyard.store.database import Store, is_store, utc_now
 from steelyard.store.parts import Packer
 
 # Kinds of run whose scores make up the store's leaderboard. Others, such as audits, are read by id.
@@ -63,14 +63,14 @@ def start_run(store: Store, plan: RunPlan, items: Sequence[Item]) -> int:
     with store.transaction() as db:
         cursor = db.execute(
             "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)",
-            (plan.kind, plan.task, plan.fingerprint, item_set, plan.samples, *documents, now()),
+            (plan.kind, plan.task, plan.fingerprint, item_set, plan.samples, *documents, utc_now()),
         )
     return cursor.lastrowid or 0
 
 
 def finish_run(store: Store, run: int, summary: Mapping[str, Any]) -> None:
     with store.transaction() as db:
-        db.execute("UPDATE runs SET finished = ?, summary = ? WHERE id = ?", (now(), dumps(summary).decode(), run))
+        db.execute("UPDATE runs SET finished = ?, summary = ? WHERE id = ?", (utc_now(), dumps(summary).decode(), run))
 
 
 def record_failed_start(folder: Path, task: str, names: Collection[str], reason: str) -> None:
@@ -86,7 +86,7 @@ def record_failed_start(folder: Path, task: str, names: Collection[str], reason:
                 db.execute(
                     """INSERT INTO runs SELECT NULL, kind, task, fingerprint, item_set, samples, ?, metrics, definition,
                        ?, ?, ? FROM runs WHERE id = ?""",
-                    (dumps(models).decode(), now(), now(), dumps(summary).decode(), last.id),
+                    (dumps(models).decode(), utc_now(), utc_now(), dumps(summary).decode(), last.id),
                 )
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.caveats import data_notices
-from steelyard.analysis.examining import KEY, check_share, examined, first_per_item, model_means
+from steelyard.analysis.inputs import ITEM_KEY, check_range, first_per_item, load_usable_scores, model_means
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
-from steelyard.analysis.sources import Source, column_named
+from steelyard.analysis.sources import Source, resolve_column
 from steelyard.formats.rows import read_frame
 from steelyard.formats.writing import write_table
 from steelyard.models.embeddings import DEFAULT_EMBEDDER, embed
@@ -116,9 +116,9 @@ def cluster(
     function from texts to vectors. `output` gets the scores with a `cluster` column, for `rank` and `compare`.
     """
     check_alpha(alpha)
-    check_share("similarity", similarity[0], 0, similarity[1])
-    check_share("similarity", similarity[1])
-    scores = replace(examined(source, options, texts=True), cluster=None)
+    check_range("similarity", similarity[0], 0, similarity[1])
+    check_range("similarity", similarity[1])
+    scores = replace(load_usable_scores(source, options, texts=True), cluster=None)
     matrix = ScoreMatrix.of(scores)
     texts, levels = _read_texts(scores, matrix, text, prompts, key), np.linspace(*similarity, _CUTS).tolist()
     distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(texts))}
@@ -132,7 +132,9 @@ def cluster(
     if len(groups) < min(_FEW_CLUSTERS, len(texts)):
         notices.append(_ONE_TEMPLATE)
     if output is not None:
-        table = scores.table.drop("cluster", strict=False).join(labelled.drop("text"), on=KEY, maintain_order="left")
+        table = scores.table.drop("cluster", strict=False).join(
+            labelled.drop("text"), on=ITEM_KEY, maintain_order="left"
+        )
         notices += write_table(table if any(labelled["task"]) else table.drop("task"), Path(output))
     # A model's figures are for its own items, but the order must not reward it for having had easy ones.
     handicap = (model_means(matrix) - np.nanmean(matrix.values, axis=1)).round(12)
@@ -158,11 +160,11 @@ def cluster(
 
 def _read_texts(scores: Scores, matrix: ScoreMatrix, text: str, prompts: str | Path | None, key: str) -> list[str]:
     table = scores.table if prompts is None else read_frame(Path(prompts))
-    column = column_named(table, text, "--text" if prompts else "--text (or give the texts with --prompts FILE)")
+    column = resolve_column(table, text, "--text" if prompts else "--text (or give the texts with --prompts FILE)")
     table = table.with_columns(__text=pl.col(column).cast(pl.String).str.strip_chars().replace("", None))
     if prompts is not None:
-        table = table.with_columns(item=pl.col(column_named(table, key, "--key")).cast(pl.String))
-        on = list(KEY) if "task" in table.columns and matrix.items["item"].is_duplicated().any() else ["item"]
+        table = table.with_columns(item=pl.col(resolve_column(table, key, "--key")).cast(pl.String))
+        on = list(ITEM_KEY) if "task" in table.columns and matrix.items["item"].is_duplicated().any() else ["item"]
         table = matrix.items.join(table.select(pl.col(*on).cast(pl.String), "__text"), on=on)
     found = first_per_item(table, ["__text"], matrix)
     if not (lacking := found.filter(pl.col("__text").is_null())).is_empty():

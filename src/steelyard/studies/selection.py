@@ -7,17 +7,17 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.examining import best_first, examined, generator
-from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
+from steelyard.analysis.inputs import load_usable_scores, make_rng, order_models
 from steelyard.analysis.scores import Scores
-from steelyard.analysis.sources import Source, column_named
+from steelyard.analysis.sources import Source, resolve_column
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number, percent
 from steelyard.records.errors import InputError, listing
-from steelyard.records.options import as_list, at_least
+from steelyard.records.options import as_list, check_at_least
 from steelyard.records.results import Result, check_alpha, finite
 from steelyard.records.source_options import SourceKeywords
-from steelyard.stats.means import Floats, mean_interval, spread
-from steelyard.stats.resampling import interval_from_error
+from steelyard.stats.means import Floats, estimate_mean, mean_interval
+from steelyard.stats.resampling import interval_from_se
+from steelyard.studies.missing_scores import build_linked_matrix, imputation_notices, keep_comparable_rows
 from steelyard.studies.stats.completion import pseudo_values
 from steelyard.studies.stats.selection import SPLITS, SplitEstimate, joint_quantile, split_scores, winner_interval
 
@@ -108,20 +108,20 @@ def winner(
     `shortlists` also scores a search of only the first k candidates. Other options are those of `SourceOptions`.
     """
     check_alpha(alpha)
-    scores, rng = _as_candidates(examined(source, options), as_list(candidate)), generator(seed)
+    scores, rng = _as_candidates(load_usable_scores(source, options), as_list(candidate)), make_rng(seed)
     names = scores.table["model"].unique(maintain_order=True)
-    scores = comparable(scores)
-    matrix = linked_matrix(scores)
+    scores = keep_comparable_rows(scores)
+    matrix = build_linked_matrix(scores)
     tried, whole_rows = names.filter(names.is_in(matrix.models)).to_list(), pseudo_values(matrix.values, matrix.bounds)
     items, clusters = len(matrix.items), matrix.design.clusters
     units = np.arange(items) if clusters is None else clusters
     _check_sizes(len(tried), int(units.max()) + 1, shortlists or ())
     rows = {name: row for row, name in enumerate(matrix.models)}
     values = matrix.sign * whole_rows[[rows[name] for name in tried]]
-    sizes, df = sorted(set(shortlists or ())), spread(values[0], matrix.design).df
+    sizes, df = sorted(set(shortlists or ())), estimate_mean(values[0], matrix.design).df
     whole, *parts = split_scores(values, units, [len(tried), *sizes], rng)
 
-    order, joint = best_first(matrix), joint_quantile(parts, alpha, df, rng)
+    order, joint = order_models(matrix), joint_quantile(parts, alpha, df, rng)
     bounds = matrix.bounds and (matrix.bounds if matrix.sign > 0 else (-matrix.bounds[1], -matrix.bounds[0]))
 
     def best_of(size: int, share: float) -> Floats:
@@ -130,7 +130,7 @@ def winner(
         return np.sort(matrix.sign * np.array([found.low, found.high]) + 0.0)
 
     def shortlist(size: int, found: SplitEstimate) -> Shortlist:
-        split = interval_from_error(matrix.sign * found.mean, found.se, joint, items, matrix.bounds)
+        split = interval_from_se(matrix.sign * found.mean, found.se, joint, items, matrix.bounds)
         low, high = best_of(size, alpha / len(sizes))
         return Shortlist(size, split.mean, finite(np.fmin(low, split.low)), finite(np.fmax(high, split.high)))
 
@@ -147,7 +147,7 @@ def winner(
             "Items that were used to write the candidates still bias their scores upwards."
         ),
         alpha=alpha,
-        warnings=gap_notices(scores, matrix),
+        warnings=imputation_notices(scores, matrix),
         winner=matrix.models[order[0]],
         tied=[matrix.models[row] for row in order[1:] if np.isclose(means[row], means[order[0]], rtol=1e-12, atol=0)],
         n=items,
@@ -165,7 +165,7 @@ def winner(
 
 def _as_candidates(scores: Scores, names: Sequence[str]) -> Scores:
     table = scores.table
-    columns = [column_named(table, name, "--candidate") for name in names]
+    columns = [resolve_column(table, name, "--candidate") for name in names]
     columns = columns or [name for name in ("model", "variant") if name in table.columns and table[name].n_unique() > 1]
     parts = [pl.col(name).cast(pl.String).fill_null("(blank)") for name in columns or ["model"]]
     return replace(scores, table=table.with_columns(model=pl.concat_str(parts, separator=" / ")))
@@ -177,6 +177,6 @@ def _check_sizes(candidates: int, units: int, shortlists: Sequence[int]) -> None
     if units < _MIN_UNITS:
         raise InputError(f"Splitting takes at least {_MIN_UNITS} independent items or clusters; there are {units}.")
     for size in shortlists:
-        at_least("shortlists", size, 1, whole=True)
+        check_at_least("shortlists", size, 1, whole=True)
         if size > candidates:
             raise InputError(f"--shortlists {size} is more than the {candidates} candidates.")

@@ -8,7 +8,7 @@ from steelyard.records.display import Block, Paragraph, Table, counted
 from steelyard.records.errors import InputError
 from steelyard.records.plugins import Registry
 from steelyard.records.results import Notice, Result
-from steelyard.records.validation import validated
+from steelyard.records.validation import validate
 from steelyard.suites.baselines import measure_baselines
 from steelyard.suites.published import Benchmark
 from steelyard.suites.suite import Suite, SuiteContent
@@ -44,7 +44,7 @@ class Chosen:
         return cls(name, _load(name), given | flags)
 
     def knobs(self, **changes: Any) -> Any:
-        return validated(self.suite.knobs, {**self.given, **changes}, f"suite:{self.name}")
+        return validate(self.suite.knobs, {**self.given, **changes}, f"suite:{self.name}")
 
     def content(self, **changes: Any) -> SuiteContent:
         return self.suite.content(self.name, self.knobs(**changes))

@@ -7,7 +7,7 @@ import numpy as np
 
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, number
 from steelyard.records.errors import InputError, SteelyardError
-from steelyard.records.options import as_list, at_least
+from steelyard.records.options import as_list, check_at_least
 from steelyard.records.plugins import Registry
 from steelyard.records.results import Result, check_alpha
 from steelyard.suites.markov import Array, Chain, Sampler, divergences, exact_sample, sample
@@ -96,10 +96,10 @@ def suite_sampler(
     `length`.
     """
     check_alpha(alpha)
-    at_least("temperature", temperature, 0.01)
+    check_at_least("temperature", temperature, 0.01)
     least = [("vocabulary", vocabulary, 2), ("length", length, 2), ("sequences", sequences, 1), ("seed", seed, 0)]
     for name, value, lowest in [*least, *(("steps", count, 1) for count in as_list(steps))]:
-        at_least(name, value, lowest, whole=True)
+        check_at_least(name, value, lowest, whole=True)
     if max(sequences, vocabulary) * length * vocabulary > _MOST_CELLS:
         raise InputError(f"--sequences times --length times --vocabulary may be at most {_MOST_CELLS:,}.")
     counts = sorted(set(as_list(steps) or [length, *(2**power for power in range(length.bit_length()))]))

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 import yaml
 
-from steelyard.formats.writing import replacing, write_table
+from steelyard.formats.writing import atomic_write, write_table
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, number
 from steelyard.records.errors import InputError
 from steelyard.records.jsonio import dumps
@@ -113,5 +113,5 @@ def _write_rows(rows: Sequence[Row], path: Path) -> tuple[Notice, ...]:
 
 
 def _write(path: Path, data: bytes) -> None:
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_bytes(data)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.formats import hub
-from steelyard.formats.encodings import guess_notices, to_utf8
+from steelyard.formats.encodings import encoding_notices, to_utf8
 from steelyard.formats.rows import iter_rows, open_table
 from steelyard.records.errors import InputError, listing
 from steelyard.records.inputs import note_input
@@ -14,7 +14,7 @@ from steelyard.records.items import Item
 from steelyard.records.messages import Image
 from steelyard.records.results import Notice
 from steelyard.tasks.definition import TaskDefinition
-from steelyard.tasks.packed import collected
+from steelyard.tasks.packed import collect
 from steelyard.tasks.rendering import Row
 
 _FILE = "file://"
@@ -68,7 +68,7 @@ class TaskFiles:
         elif isinstance(data, str):
             content = open_table(self._folder / Path(data).expanduser(), encoding)
             self.notices += content.notices
-            rows = collected(iter_rows(content, columns))
+            rows = collect(iter_rows(content, columns))
         else:
             rows = [(f"{label}, row {number}", row) for number, row in enumerate(data, 1)]
         if not rows:
@@ -88,7 +88,7 @@ class TaskFiles:
         if not data.strip():
             raise InputError(f"{self._origin}: {key}: {path} is empty.")
         text, encoding = to_utf8(data, str(path))
-        if guess_notices(str(path), encoding):
+        if encoding_notices(str(path), encoding):
             raise InputError(f"{self._origin}: {key}: {path} is not Unicode text. Save it as UTF-8.")
         return text.decode().replace("\r\n", "\n")
 

@@ -16,7 +16,7 @@ MOST_ITEMS = 100_000
 
 
 class Knobs(Section):
-    """A generator's settings. Subclass it, and read a user's with `records.validation.validated`."""
+    """A generator's settings. Subclass it, and read a user's with `records.validation.validate`."""
 
     items: Whole = Field(default=50, ge=1, le=MOST_ITEMS)
     seed: Whole = Field(default=0, ge=0)

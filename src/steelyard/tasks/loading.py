@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from steelyard.formats.frames import from_frame, plain_dates
+from steelyard.formats.frames import midnights_to_dates, sheet_from_frame
 from steelyard.formats.sheet import ROW
 from steelyard.formats.yaml_file import read_yaml
 from steelyard.records.display import counted
@@ -13,11 +13,11 @@ from steelyard.records.items import Item
 from steelyard.records.options import as_list
 from steelyard.records.plugins import Registry
 from steelyard.records.results import Notice
-from steelyard.records.validation import validated
-from steelyard.tasks.column_names import respelt, used_names
+from steelyard.records.validation import validate
+from steelyard.tasks.column_names import find_used_columns, respell_columns
 from steelyard.tasks.data import TaskFiles, find_leaks
 from steelyard.tasks.definition import TaskDefinition
-from steelyard.tasks.packed import taken
+from steelyard.tasks.packed import take_at
 from steelyard.tasks.rendering import Renderer, Row
 from steelyard.tasks.scoring import load_metrics
 from steelyard.tasks.solvers import describe_solver, load_solver
@@ -69,13 +69,13 @@ def _load_one(task: TaskSpec) -> Task:
 
 def build_task(document: Mapping[str, Any], *, origin: str, folder: Path) -> Task:
     """A task from a task file's keys. From Python, `data` may be a frame, and scorers and the solver functions."""
-    files = TaskFiles(validated(TaskDefinition, _declarative(document), origin), folder, origin)
+    files = TaskFiles(validate(TaskDefinition, _declarative(document), origin), folder, origin)
     definition = files.with_templates()
     name = definition.name or "task"
-    used = used_names(definition)
-    rows = respelt(files.rows(), used)
+    used = find_used_columns(definition)
+    rows = respell_columns(files.rows(), used)
     columns = list(dict.fromkeys(column for _, row in rows for column in row))
-    examples = respelt(files.examples(), used)
+    examples = respell_columns(files.examples(), used)
     renderer = Renderer(definition, origin, columns, examples, folder)
     items, notices = _with_targets(renderer.items(rows, name), rows, definition, origin)
     stored = definition.model_dump(exclude_unset=True, exclude=None if isinstance(definition.data, str) else {"data"})
@@ -95,7 +95,7 @@ def build_task(document: Mapping[str, Any], *, origin: str, folder: Path) -> Tas
         definition=stored,
         folder=folder,
         notices=(*files.notices, *notices, *find_leaks(items, len(examples))),
-        reword=lambda prompt: renderer.reworded(prompt).again,
+        reword=lambda prompt: renderer.with_prompt(prompt).render_again,
     )
 
 
@@ -109,7 +109,7 @@ def _declarative(document: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(data, Path):
         plain["data"] = str(data)
     elif data is not None and hasattr(data, "columns"):
-        plain["data"] = plain_dates(from_frame(data).frame.drop(ROW)).to_dicts()
+        plain["data"] = midnights_to_dates(sheet_from_frame(data).frame.drop(ROW)).to_dicts()
     if "scorer" in plain:
         plain["scorer"] = [part(scorer) for scorer in as_list(plain["scorer"])]
     if "solver" in plain:
@@ -126,6 +126,6 @@ def _with_targets(
     if len(blank) == len(items):
         raise InputError(f"{origin}: the target is blank for every item.")
     message = f"Left out {counted(len(blank), 'item')} with a blank target: {listing(blank.values(), 3)}."
-    return taken(items, [index for index in range(len(items)) if index not in blank]), (
+    return take_at(items, [index for index in range(len(items)) if index not in blank]), (
         Notice("blank_targets", message),
     )

@@ -13,7 +13,7 @@ from steelyard.records.items import Item
 T = TypeVar("T")
 
 # Up to here a plain list is small, and quicker.
-MOST_UNPACKED = 50_000
+MAX_UNPACKED = 50_000
 
 _ITEM_FIELDS = attrgetter(*Item.__slots__)
 _CONTEXT = Item.__slots__.index("context")
@@ -59,15 +59,15 @@ class Packed(Sequence[T]):
         return unpacked
 
 
-def collected(values: Iterable[T]) -> Sequence[T]:
+def collect(values: Iterable[T]) -> Sequence[T]:
     """A list, or a packed sequence if there are very many values."""
     rest = iter(values)
-    first = list(islice(rest, MOST_UNPACKED + 1))
-    return first if len(first) <= MOST_UNPACKED else Packed(chain(first, rest))
+    first = list(islice(rest, MAX_UNPACKED + 1))
+    return first if len(first) <= MAX_UNPACKED else Packed(chain(first, rest))
 
 
-def taken(values: Sequence[T], indices: Sequence[int]) -> Sequence[T]:
-    if isinstance(values, Packed) and len(indices) > MOST_UNPACKED:
+def take_at(values: Sequence[T], indices: Sequence[int]) -> Sequence[T]:
+    if isinstance(values, Packed) and len(indices) > MAX_UNPACKED:
         return values.take(indices)
     return [values[index] for index in indices]
 

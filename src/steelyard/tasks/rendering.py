@@ -16,7 +16,7 @@ from steelyard.records.jsonio import digest, storable
 from steelyard.records.messages import Image, Message
 from steelyard.records.options import as_list
 from steelyard.tasks.definition import TaskDefinition
-from steelyard.tasks.packed import collected
+from steelyard.tasks.packed import collect
 from steelyard.tasks.scorers.targets import letter_set, spellings
 from steelyard.tasks.templates import Template
 
@@ -47,7 +47,7 @@ class Renderer:
         self._json_targets = any(scorer["name"] == "json" for scorer in definition.scorer)
         self._shots = tuple(turn for example in examples for turn in self._shot(*example))
 
-    def reworded(self, prompt: str) -> "Renderer":
+    def with_prompt(self, prompt: str) -> "Renderer":
         return Renderer(
             self._definition.model_copy(update={"prompt": prompt}),
             self._origin,
@@ -57,17 +57,17 @@ class Renderer:
         )
 
     def items(self, rows: Sequence[Row], task: str) -> Sequence[Item]:
-        drafts = collected(self._drafts(rows, task))
+        drafts = collect(self._drafts(rows, task))
         if not self._definition.choices:
             return drafts
         # Decided for the whole file, since an option's text may itself be a letter.
         lettered = all(_as_letters(target, item.choices) for item in drafts for target in item.targets)
-        return collected(_with_letters(item, lettered, place) for (place, _), item in zip(rows, drafts, strict=True))
+        return collect(_with_letters(item, lettered, place) for (place, _), item in zip(rows, drafts, strict=True))
 
-    def again(self, item: Item) -> Item:
+    def render_again(self, item: Item) -> Item:
         """An item of the same task in this renderer's wording."""
-        worded = self._item(f"Item {item.id}", item.fields, item.id, item.task)
-        return replace(item, question=worded.question, context=worded.context)
+        rendered = self._item(f"Item {item.id}", item.fields, item.id, item.task)
+        return replace(item, question=rendered.question, context=rendered.context)
 
     def _template(self, key: str, source: str | None) -> Template | None:
         return None if source is None else Template(source, f"{self._origin}: {key}", self._columns)

@@ -18,7 +18,7 @@ _FILES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Project(Result):
+class NewProject(Result):
     folder: str
     task: str
     files: Sequence[str]
@@ -31,7 +31,7 @@ class Project(Result):
         return [Verbatim(f"steelyard run {self.task} -m smol-135m -m smol-360m", "Next, with the 'local' extra:")]
 
 
-def init(folder: Path | str = ".") -> Project:
+def init(folder: Path | str = ".") -> NewProject:
     """Write an example task, its items and a steelyard.toml into `folder`. Files that exist are left alone."""
     folder, written, kept = Path(folder), [], []
     try:
@@ -46,7 +46,7 @@ def init(folder: Path | str = ".") -> Project:
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
     warnings = (Notice("files_kept", f"Left as they were: {listing(kept)}."),) if kept else ()
-    return Project(
+    return NewProject(
         method="The bundled example.",
         warnings=warnings,
         folder=str(folder),

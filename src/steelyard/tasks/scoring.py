@@ -121,14 +121,14 @@ async def score_episode(episode: Episode, metrics: Sequence[Metric]) -> dict[str
             if not isinstance(outcome, Score) and inspect.isawaitable(outcome):
                 outcome = await outcome
             if isinstance(outcome, Score) or not isinstance(outcome, Mapping):
-                scores[metric.name] = _checked(outcome, episode, metric)
+                scores[metric.name] = _check_score(outcome, episode, metric)
             else:
-                parts = {f"{metric.name}.{key}": _checked(part, episode, metric) for key, part in outcome.items()}
+                parts = {f"{metric.name}.{key}": _check_score(part, episode, metric) for key, part in outcome.items()}
                 scores |= parts or {metric.name: Score.absent(f"the scorer {metric.scorer} returned no scores")}
         except (InputError, StoreError):
             raise
         except Exception as error:
-            scores[metric.name] = _after_error(error, episode, metric)
+            scores[metric.name] = _score_after_error(error, episode, metric)
     return scores
 
 
@@ -154,7 +154,7 @@ def _load(part: Any, folder: Path, items: Sequence[Item], *, alone: bool) -> Met
     return Metric(str(metric), name, options, bound, declaration, version)
 
 
-def _checked(returned: Any, episode: Episode, metric: Metric) -> Score:
+def _check_score(returned: Any, episode: Episode, metric: Metric) -> Score:
     if not isinstance(returned, Score) and not hasattr(returned, "__float__"):
         raise ScoringError(f"the scorer {metric.scorer} returned {returned!r:.40}, not a number or a Score")
     outcome = returned if isinstance(returned, Score) else Score(float(returned))
@@ -170,22 +170,22 @@ def _checked(returned: Any, episode: Episode, metric: Metric) -> Score:
         return replace(outcome, status="truncated", reason=outcome.reason or "the reply hit the token limit")
     if reply.finish == "refusal":
         return replace(outcome, status="refused")
-    if _silent(episode):
+    if _is_silent(episode):
         cause = "the reply holds only reasoning" if reply.text.strip() or reply.reasoning else "the reply is empty"
         return replace(outcome, status="unparsed", reason=cause)
     return outcome
 
 
-def _after_error(error: Exception, episode: Episode, metric: Metric) -> Score:
+def _score_after_error(error: Exception, episode: Episode, metric: Metric) -> Score:
     declared = metric.declaration
     has_worst = not declared.combine and (declared.bounds or not declared.lower_is_better)
-    if _silent(episode) and not isinstance(error, CallError) and has_worst:
+    if _is_silent(episode) and not isinstance(error, CallError) and has_worst:
         # Dropping an empty reply because it broke the scorer would reward silence.
-        return _checked(declared.bounds[declared.lower_is_better] if declared.bounds else 0, episode, metric)
+        return _check_score(declared.bounds[declared.lower_is_better] if declared.bounds else 0, episode, metric)
     if isinstance(error, SteelyardError):
         return Score.absent(str(error), error.fault if isinstance(error, CallError) else None)
     return Score.absent(f"the scorer {metric.scorer} failed: {type(error).__name__}: {error}"[:400])
 
 
-def _silent(episode: Episode) -> bool:
+def _is_silent(episode: Episode) -> bool:
     return not episode.text and not episode.state and not episode.reply.tool_calls

@@ -16,7 +16,7 @@ from steelyard.records.messages import Message
 from steelyard.records.protocols import Solver
 from steelyard.records.reasoning import REASONING_TAGS
 from steelyard.records.results import Notice
-from steelyard.tasks.packed import collected, taken
+from steelyard.tasks.packed import collect, take_at
 from steelyard.tasks.scoring import Metric
 from steelyard.tasks.solvers import generate
 
@@ -58,22 +58,22 @@ class Task:
         order = np.argsort(keys, kind="stable")
         if limit is not None and len(keys):
             order = order[keys[order] <= np.unique(keys)[:limit][-1]]
-        return taken(self.items, order.tolist())
+        return take_at(self.items, order.tolist())
 
-    def adjusted(self, *, system: str | None, settings: Mapping[str, Any]) -> "Task":
+    def with_overrides(self, *, system: str | None, settings: Mapping[str, Any]) -> "Task":
         """This task under a run's flags."""
         if system is None and not settings:
             return self
-        items = self.items if system is None else collected(with_system(item, system) for item in self.items)
+        items = self.items if system is None else collect(with_system(item, system) for item in self.items)
         return replace(self, items=items, settings={**self.settings, **settings})
 
-    def worded(self, items: Sequence[Item], *, system: str | None, prompt: str | None) -> Sequence[Item]:
+    def render_for_model(self, items: Sequence[Item], *, system: str | None, prompt: str | None) -> Sequence[Item]:
         """`items` as one model is to see them."""
         if prompt is not None:
             if self.reword is None:
                 raise InputError(f"The task {self.name} has no prompt template for a model's `prompt` to replace.")
-            items = collected(map(self.reword(prompt), items))
-        return items if system is None else collected(with_system(item, system) for item in items)
+            items = collect(map(self.reword(prompt), items))
+        return items if system is None else collect(with_system(item, system) for item in items)
 
 
 def with_system(item: Item, system: str) -> Item:

@@ -35,7 +35,7 @@ _ONE_EXPRESSION = re.compile(r"\s*\{\{(?!-)((?:(?!\}\}).)+)(?<!-)\}\}\s*", re.S)
 _PLAIN_FIELD = re.compile(r"\{\{ *([A-Za-z_]\w*) *\}\}")
 
 
-def variables_of(source: str) -> set[str]:
+def find_variables(source: str) -> set[str]:
     """The names that a template needs. A broken one needs none: `Template` reports the mistake."""
     try:
         return meta.find_undeclared_variables(_ENVIRONMENT.parse(source))

@@ -37,7 +37,7 @@ class ProgressDisplay:
         now = time.monotonic()
         if self._started is None:
             self._started = self._last_line = now
-        status = describe(progress, now - self._started)
+        status = describe_progress(progress, now - self._started)
         if self._console.is_terminal:
             self._draw(progress, status)
             return
@@ -55,7 +55,7 @@ class ProgressDisplay:
         self._live.update(Group(row, literal_text(_still_in(progress))) if progress.entrants else row, refresh=True)
 
 
-def describe(progress: Progress, elapsed: float) -> str:
+def describe_progress(progress: Progress, elapsed: float) -> str:
     """Items done, rate, cost and time left. Stored replies cost no time, so they do not count towards the rate."""
     counts, done, total = progress.counts, progress.done, progress.total
     live = max(done - counts["cached"], 0) or (done if counts["calls"] else 0)

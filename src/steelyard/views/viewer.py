@@ -12,9 +12,9 @@ from steelyard.records.options import as_list, build
 from steelyard.records.plugins import Registry
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.store.database import Store
+from steelyard.views.web.context import VIEWER_CONTEXT, ViewerContext
 from steelyard.views.web.server import SITE, Page, Server, make_app
 from steelyard.views.web.staging import stage
-from steelyard.views.web.viewed import VIEWED, ViewerContext
 
 _OWN_PAGES = ("runs", "transcript", "disagreements", "summary")
 PAGES = Registry("page", {name: f"steelyard.views.web.pages.{name}:PAGE" for name in _OWN_PAGES})
@@ -38,7 +38,9 @@ def viewer_app(source: Source, options: SourceOptions, rater: str | None = None)
     links, folders = [page.link for page in pages if page.link], [page.folder for page in pages if page.folder]
     app = make_app(title or "results", navigation=links, folders=folders)
     browsed = folder.absolute() if folder else _stage_files(app, source, options)
-    app[VIEWED] = ViewerContext(source, options, (folder or options.store).absolute(), rater or _login_name(), browsed)
+    app[VIEWER_CONTEXT] = ViewerContext(
+        source, options, (folder or options.store).absolute(), rater or _login_name(), browsed
+    )
     Store(browsed).close()  # a missing store is an error now, and not on the first page
     for page in pages:
         app.add_routes(page.routes)

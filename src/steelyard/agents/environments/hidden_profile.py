@@ -10,7 +10,7 @@ from pydantic import Field
 from steelyard.agents.answers import read_chosen_option
 from steelyard.agents.channel import Channel, Network
 from steelyard.agents.spec import Data, EnvironmentSpec, MetricSpec, Policy, World
-from steelyard.engine.blocking import together
+from steelyard.engine.blocking import gather_or_cancel
 from steelyard.models.config import Whole
 from steelyard.records.episodes import Episode
 from steelyard.records.items import Item
@@ -108,7 +108,9 @@ def _fork_member(episode: Episode, who: str, facts: str) -> Episode:
 
 
 async def _ask(members: Sequence[Episode], heard: Sequence[str], request: str) -> list[str]:
-    await together(member.ask(f"{news}\n\n{request}".strip()) for member, news in zip(members, heard, strict=True))
+    await gather_or_cancel(
+        member.ask(f"{news}\n\n{request}".strip()) for member, news in zip(members, heard, strict=True)
+    )
     return [member.text for member in members]
 
 

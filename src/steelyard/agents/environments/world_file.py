@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from steelyard.formats.yaml_file import read_yaml
 from steelyard.records.options import as_list
-from steelyard.records.validation import Section, validated
+from steelyard.records.validation import Section, validate
 
 Reason: TypeAlias = Literal["not_found", "not_allowed"]
 Rows: TypeAlias = Mapping[str, Sequence[Sequence[Any]]]
@@ -84,7 +84,7 @@ class WorldFile(Section):
 
 
 def read_world(path: Path) -> WorldFile:
-    return validated(WorldFile, read_yaml(path), str(path))
+    return validate(WorldFile, read_yaml(path), str(path))
 
 
 class Database:

@@ -12,8 +12,8 @@ import polars as pl
 from steelyard.analysis.caveats import data_notices
 from steelyard.analysis.diagnosis.result import Diagnosis, ItemStatistics, SubsetSize
 from steelyard.analysis.diagnosis.shrinking import shrink_benchmark
-from steelyard.analysis.diagnosis.suspects import FEWEST_MODELS, LEAST_RELIABILITY, find_suspects
-from steelyard.analysis.examining import best_first, drop_sparse_models, examined, model_means, successes
+from steelyard.analysis.diagnosis.suspects import MIN_MODELS, MIN_RELIABILITY, find_suspects
+from steelyard.analysis.inputs import drop_sparse_models, load_usable_scores, model_means, order_models, to_unit_scale
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.noise import decompose_noise
 from steelyard.analysis.planning.basis import pair_noise
@@ -21,11 +21,11 @@ from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source
 from steelyard.formats.writing import write_table
 from steelyard.records.errors import InputError
-from steelyard.records.options import at_least
+from steelyard.records.options import check_at_least
 from steelyard.records.results import Notice, check_alpha, finite
 from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.irt import ItemResponse, fit_irt
-from steelyard.stats.items import SATURATION_BANDS, item_rest_correlation, reliability, row_means, saturation_index
+from steelyard.stats.items import SATURATION_BANDS, cronbach_alpha, item_rest_correlation, row_means, saturation_index
 from steelyard.stats.means import Design, Floats
 from steelyard.stats.power import Noise, smallest_gap
 from steelyard.stats.subsets import normal_mdad, resampled_mdad
@@ -53,10 +53,10 @@ def diagnose(
     `shrink` chooses that many items and writes them to `output`. `item_table` is a file for every item's statistics.
     `quick` skips the item response fit and the resampling. Other options are those of `SourceOptions`.
     """
-    at_least("shrink", shrink, 1, whole=True)
+    check_at_least("shrink", shrink, 1, whole=True)
     if output is not None and shrink is None:
         raise InputError("--output is for the smaller benchmark, so give its size with --shrink N.")
-    scores = drop_sparse_models(examined(source, options, texts=True))
+    scores = drop_sparse_models(load_usable_scores(source, options, texts=True))
     result = diagnose_scores(scores, sizes=sizes, quick=quick, seed=seed, alpha=alpha)
     if shrink is not None:
         path, rng = Path(output) if output else None, np.random.default_rng(seed)
@@ -70,12 +70,12 @@ def diagnose(
 def diagnose_scores(scores: Scores, *, sizes: Sequence[int] | None, quick: bool, seed: int, alpha: float) -> Diagnosis:
     """`diagnose`, for scores that are already loaded and have no empty or sparse models."""
     check_alpha(alpha)
-    at_least("seed", seed, 0, whole=True)
+    check_at_least("seed", seed, 0, whole=True)
     matrix = ScoreMatrix.of(scores)
-    (models, items), order = matrix.values.shape, best_first(matrix)
-    unit = successes(matrix, "") if matrix.bounds else None
-    enough, reliable = models >= FEWEST_MODELS, reliability(matrix.values)
-    ordered = enough and reliable >= LEAST_RELIABILITY
+    (models, items), order = matrix.values.shape, order_models(matrix)
+    unit = to_unit_scale(matrix, "") if matrix.bounds else None
+    enough, reliable = models >= MIN_MODELS, cronbach_alpha(matrix.values)
+    ordered = enough and reliable >= MIN_RELIABILITY
     fit = fit_irt(unit) if unit is not None and enough and items > 1 and not quick else None
     correlation = item_rest_correlation(matrix.values)
     typical = _typical_noise(matrix, order)
@@ -122,7 +122,7 @@ def _typical_noise(matrix: ScoreMatrix, order: list[int]) -> Noise | None:
 
 def _choose_sizes(sizes: Sequence[int] | None, items: int) -> list[int]:
     for size in sizes or ():
-        at_least("sizes", size, 1, whole=True)
+        check_at_least("sizes", size, 1, whole=True)
         if size >= items:
             raise InputError(f"--sizes must be below the benchmark's {items:,} items, not {size}.")
     return sorted(set(sizes)) if sizes else [size for size in _SIZES if size < items]
@@ -180,10 +180,10 @@ def _item_table(result: Diagnosis) -> pl.DataFrame:
 
 
 def _check_limits(models: int, ordered: bool, fit: ItemResponse | None) -> Iterator[Notice]:
-    if models < FEWEST_MODELS:
+    if models < MIN_MODELS:
         yield Notice(
             "few_models",
-            f"Saturation, item difficulty and the search for wrong labels need {FEWEST_MODELS} models, and there "
+            f"Saturation, item difficulty and the search for wrong labels need {MIN_MODELS} models, and there "
             f"{'is' if models == 1 else 'are'} {models}. With so few, many sound items are passed or failed by all.",
         )
     elif not ordered:

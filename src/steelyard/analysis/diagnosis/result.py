@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from steelyard.analysis.diagnosis.shrinking import Subset
 from steelyard.analysis.diagnosis.suspects import Suspect
-from steelyard.analysis.examining import item_label
+from steelyard.analysis.inputs import item_label
 from steelyard.analysis.noise import NoiseSource
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, number, percent
 from steelyard.records.results import Result

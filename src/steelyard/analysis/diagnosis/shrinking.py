@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from steelyard.analysis.examining import first_per_item
+from steelyard.analysis.inputs import first_per_item
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
 from steelyard.formats.writing import write_table

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.examining import KEY, item_label
+from steelyard.analysis.inputs import ITEM_KEY, item_label
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
 from steelyard.stats.items import find_duplicate_items, negative_p
@@ -16,9 +16,9 @@ from steelyard.stats.means import Floats
 Reason: TypeAlias = Literal["wrong_label", "duplicate", "all_fail", "all_pass"]
 _Finding: TypeAlias = tuple[int, Reason, str]
 
-FEWEST_MODELS = 5
+MIN_MODELS = 5
 # Below this, the models' order is too much noise for an item to be said to contradict it.
-LEAST_RELIABILITY = 0.7
+MIN_RELIABILITY = 0.7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +62,7 @@ def find_suspects(
 
 def _wrong_labels(matrix: ScoreMatrix, correlation: Floats, alpha: float) -> Iterator[_Finding]:
     takers = np.count_nonzero(matrix.scored, axis=0)
-    p = np.where(takers >= FEWEST_MODELS, negative_p(correlation, takers), np.nan)
+    p = np.where(takers >= MIN_MODELS, negative_p(correlation, takers), np.nan)
     flagged = np.flatnonzero(p < alpha)
     for row in flagged[np.argsort(p[flagged], kind="stable")]:
         yield row, "wrong_label", f"stronger models do worse on it (correlation {correlation[row]:+.2f})"
@@ -80,7 +80,9 @@ def _same_prompts(scores: Scores, matrix: ScoreMatrix) -> Iterator[tuple[int, tu
     if scores.table.schema.get("prompt") != pl.String:
         return
     text = pl.col("prompt").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars()
-    prompts = scores.table.group_by(KEY).agg(pl.col("prompt").min()).with_columns(text).filter(pl.col("prompt") != "")
-    rows = matrix.items.with_row_index("row").join(prompts, on=KEY)
+    prompts = (
+        scores.table.group_by(ITEM_KEY).agg(pl.col("prompt").min()).with_columns(text).filter(pl.col("prompt") != "")
+    )
+    rows = matrix.items.with_row_index("row").join(prompts, on=ITEM_KEY)
     rows = rows.select("row", first=pl.col("row").min().over("prompt"))
     yield from ((row, (first, "prompt")) for row, first in rows.filter(pl.col("row") != pl.col("first")).rows())

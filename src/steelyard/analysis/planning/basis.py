@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 from scipy import special
 
-from steelyard.analysis.examining import KEY, check_share, numbers, right_or_wrong
+from steelyard.analysis.inputs import ITEM_KEY, check_range, numeric_column, right_or_wrong
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.noise import sampling_noise
 from steelyard.analysis.scores import Scores
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError
-from steelyard.records.options import at_least
+from steelyard.records.options import check_at_least
 from steelyard.records.results import Notice, finite
-from steelyard.stats.means import Floats, spread, unseen_share
+from steelyard.stats.means import Floats, estimate_mean, unseen_share
 from steelyard.stats.paired import unseen_item_shifts
 from steelyard.stats.power import Noise, binary_variance, inflate_variance, variance_df
 
@@ -62,10 +62,10 @@ class Assumptions:
 
     def __post_init__(self) -> None:
         for name in ("accuracy", "disagreement", "icc", "sample_share"):
-            check_share(name, getattr(self, name))
-        check_share("correlation", self.correlation, -1)
-        check_share("sd", self.sd, 1e-100, 1e100)
-        at_least("cluster_size", self.cluster_size, 1)
+            check_range(name, getattr(self, name))
+        check_range("correlation", self.correlation, -1)
+        check_range("sd", self.sd, 1e-100, 1e100)
+        check_at_least("cluster_size", self.cluster_size, 1)
         if (self.cluster_size is None) != (self.icc is None):
             raise InputError("--cluster-size and --icc go together: give both.")
         ways = (self.accuracy is not None or self.correlation is not None, self.disagreement is not None, self.sd)
@@ -246,7 +246,7 @@ def planning_noise(matrix: ScoreMatrix, a: int, b: int, detect: float, alpha: fl
 def pair_noise(matrix: ScoreMatrix, a: int, b: int) -> Noise | None:
     """The noise that `compare` sees between two rows, or None if it can make no test."""
     d, design = matrix.differences(a, b)
-    if len(d) < 2 or np.isnan((found := spread(d, design)).variance):
+    if len(d) < 2 or np.isnan((found := estimate_mean(d, design)).variance):
         return None
     rows = matrix.values[[a, b]]
     exact = design.simple and matrix.bounds and (np.isin(rows, matrix.bounds) | np.isnan(rows)).all()
@@ -280,13 +280,13 @@ def _cautious_noise(noise: Noise, differences: Floats, width: float, gap: float)
 
 
 def _calls(scores: Scores) -> float:
-    cells = ["model", *KEY]
+    cells = ["model", *ITEM_KEY]
     variants = [*cells, "variant"] if "variant" in scores.table.columns else cells
     return 2 * scores.table.n_unique(variants) / scores.table.n_unique(cells)
 
 
 def _call_cost(table: pl.DataFrame) -> float | None:
-    return finite(numbers(table, "cost", "cost", (0, np.inf)).mean()) if "cost" in table.columns else None
+    return finite(numeric_column(table, "cost", "cost", (0, np.inf)).mean()) if "cost" in table.columns else None
 
 
 def _pair_df(matrix: ScoreMatrix, a: int, b: int, noise: Noise) -> float | None:

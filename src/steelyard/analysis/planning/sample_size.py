@@ -10,7 +10,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from steelyard.analysis.caveats import data_notices
-from steelyard.analysis.examining import best_first, check_share, drop_sparse_models, examined
+from steelyard.analysis.inputs import check_range, drop_sparse_models, load_usable_scores, order_models
 from steelyard.analysis.matrix import ScoreMatrix, Weight
 from steelyard.analysis.planning.basis import (
     Assumptions,
@@ -21,10 +21,10 @@ from steelyard.analysis.planning.basis import (
     planning_noise,
 )
 from steelyard.analysis.planning.result import Plan, PlannedPair, PowerPoint, SampleOption
-from steelyard.analysis.ranking import MOST_MODELS_WITH_ALL_PAIRS
+from steelyard.analysis.ranking import MAX_MODELS_WITH_ALL_PAIRS
 from steelyard.analysis.sources import Source
 from steelyard.records.errors import InputError
-from steelyard.records.options import as_list, at_least, build
+from steelyard.records.options import as_list, build, check_at_least
 from steelyard.records.results import Notice, check_alpha, finite
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.power import MAX_ITEMS, Noise, items_needed_for, power_at, smallest_gap
@@ -71,12 +71,12 @@ def plan(
     check_alpha(alpha)
     if detect is not None and not 0 < detect < math.inf:
         raise InputError(f"--detect is the smallest gap that matters, above 0, such as 0.02; it is {detect}.")
-    check_share("power", power, 0.5, 0.9999)
+    check_range("power", power, 0.5, 0.9999)
     for name, count in {"items": items, "samples": samples, "comparisons": comparisons}.items():
-        at_least(name, count, 1, whole=True)
-        check_share(name, count, 1, MAX_ITEMS)
-    at_least("budget", budget, 0)
-    at_least("call_cost", call_cost, 0)
+        check_at_least(name, count, 1, whole=True)
+        check_range(name, count, 1, MAX_ITEMS)
+    check_at_least("budget", budget, 0)
+    check_at_least("call_cost", call_cost, 0)
     if items is not None and budget is not None:
         raise InputError("Give --items or --budget, not both.")
 
@@ -154,9 +154,9 @@ def _load_pilot(
 ) -> tuple[PlanBasis, ScoreMatrix, list[int]]:
     if pair is not None and (isinstance(pair, str) or len(pair) != 2 or pair[0] == pair[1]):
         raise InputError(f"--pair takes two different models, not {pair!r}.")
-    scores = drop_sparse_models(examined(source, options, names=pair or ()))
+    scores = drop_sparse_models(load_usable_scores(source, options, names=pair or ()))
     matrix = ScoreMatrix.of(scores, weight)
-    order = best_first(matrix)
+    order = order_models(matrix)
     basis = from_pilot(scores, matrix, *order[:2]) if len(order) > 1 else from_one_model(scores, matrix)
     return replace(basis, notices=(*data_notices(scores, matrix), *basis.notices)), matrix, order
 
@@ -183,7 +183,7 @@ def _power_curve(noise: Noise, needed: int, detect: float, alpha: float) -> list
 def _plan_pairs(matrix: ScoreMatrix, order: list[int], detect: float, alpha: float, power: float) -> list[PlannedPair]:
     level = alpha / max(math.comb(len(order), 2), 1)
     rows = list(pairwise(order))
-    if len(order) <= MOST_MODELS_WITH_ALL_PAIRS:
+    if len(order) <= MAX_MODELS_WITH_ALL_PAIRS:
         rows += sorted(set(combinations(order, 2)) - set(rows), key=lambda row: tuple(map(order.index, row)))
     noises = [planning_noise(matrix, a, b, detect, level, power) for a, b in rows]
     needed = _items_for_each([noise for noise in noises if noise], detect, level, power)

@@ -22,7 +22,7 @@ _SMALL_TALK = (Message("user", "Hello. I have a question for you."), Message("as
 
 def harness(lineup: Lineup, *, seeds: Annotated[int, Field(ge=0, le=20)] = 2, instruction: str = _INSTRUCTION) -> Audit:
     """One factor changes at a time. `instruction` is the sentence that is added to the system prompt."""
-    roles = {turn.role for items in lineup.worded.values() for item in items for turn in item.context}
+    roles = {turn.role for items in lineup.items_by_model.values() for item in items for turn in item.context}
     agent = solver_kind(lineup.task) == "own"
     conditions = [Condition("again")]
     conditions += [Condition(f"seed {n}", act=partial(_seeded, n), when=_takes_a_seed) for n in range(1, seeds + 1)]

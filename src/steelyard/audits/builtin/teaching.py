@@ -49,7 +49,7 @@ def teaching(
 async def _learn(learner: str, budget: int, related: bool, trial: Trial) -> None:
     item, lineup = trial.item, trial.context.lineup
     if budget:
-        items = lineup.worded[trial.model]
+        items = lineup.items_by_model[trial.model]
         others = (items[(trial.position + step) % len(items)] for step in range(1, len(items)))
         other = next(one for one in others if (one.task, one.id) != (item.task, item.id))
         own, unrelated = [await _explanation(trial, about, budget) for about in (item, other)]

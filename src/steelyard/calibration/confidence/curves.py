@@ -6,7 +6,7 @@ import numpy as np
 
 from steelyard.calibration.stats.calibration import equal_mass_bins, equal_width_bins
 from steelyard.calibration.stats.discrimination import base_rate, euro_curve, risk_coverage, weights
-from steelyard.stats.means import Bounds, Floats, wilson, z_quantile
+from steelyard.stats.means import Bounds, Floats, wilson_interval, z_quantile
 
 _BINS = 10
 _FEWEST_IN_A_BIN = 20
@@ -78,5 +78,5 @@ def utility_points(p: Floats, y: Floats, w: Floats | None = None) -> list[Utilit
 
 
 def _wilson_bounds(share: float, n: float, z: float) -> Bounds:
-    low, high = wilson(share, n, z)
+    low, high = wilson_interval(share, n, z)
     return max(float(low), 0.0), min(float(high), 1.0)

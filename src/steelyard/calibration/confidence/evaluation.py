@@ -17,7 +17,7 @@ from steelyard.calibration.confidence.result import Confidence, ConfidencePair, 
 from steelyard.calibration.stats import calibration, discrimination
 from steelyard.calibration.stats.discrimination import RISK_LEVELS, Statistic
 from steelyard.records.errors import InputError, listing
-from steelyard.records.options import as_list, at_least, build
+from steelyard.records.options import as_list, build, check_at_least
 from steelyard.records.results import Notice, check_alpha, finite
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Codes, Design, Floats, Interval, mean_interval
@@ -100,7 +100,7 @@ def confidence(
     Scores from `pass_at` up count as right. Other options are those of `SourceOptions`.
     """
     check_alpha(alpha)
-    at_least("seed", seed, 0, whole=True)
+    check_at_least("seed", seed, 0, whole=True)
     if risk is not None and not 0 < risk < 1:
         raise InputError(f"--risk must lie between 0 and 1, such as 0.9; it is {risk}.")
     levels = RISK_LEVELS if risk is None else np.array([risk])

@@ -29,7 +29,7 @@ from steelyard.records.jsonio import loads
 from steelyard.records.options import build
 from steelyard.records.results import Notice, check_alpha
 from steelyard.records.source_options import SourceKeywords, SourceOptions
-from steelyard.records.validation import validated
+from steelyard.records.validation import validate
 
 KINDS: dict[str, type[Policy]] = {
     "abstain": AbstainPolicy,
@@ -152,7 +152,7 @@ def _load_policy(policy: Any) -> tuple[str, Policy]:
     if saved["version"] != POLICY_VERSION:
         raise InputError(f"{place} has version {saved['version']!r:.20}, and this steelyard reads {POLICY_VERSION}.")
     rule = {name: value for name, value in saved.items() if name not in ("kind", "version")}
-    return saved["kind"], validated(_policy_class(saved["kind"], place), rule, place)
+    return saved["kind"], validate(_policy_class(saved["kind"], place), rule, place)
 
 
 def _select_model(rows: Rows, rule: Policy) -> Rows:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from steelyard.records.errors import InputError
-from steelyard.records.options import at_least, parse_pairs
+from steelyard.records.options import check_at_least, parse_pairs
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 
 
@@ -63,10 +63,10 @@ class PolicyOptions:
 
     def __post_init__(self) -> None:
         for name in ("error", "holdout", "budget", "radius"):
-            at_least(name, getattr(self, name), 0)
+            check_at_least(name, getattr(self, name), 0)
         for cost in self.costs or ():
-            at_least("costs", cost, 0)
-        at_least("seed", self.seed, 0, whole=True)
+            check_at_least("costs", cost, 0)
+        check_at_least("seed", self.seed, 0, whole=True)
         if not 1e-9 <= self.error < 1:
             raise InputError(f"--error must lie between 0 and 1, such as 0.05 for 5%; it is {self.error:g}.")
         if self.holdout >= 1:

@@ -13,7 +13,7 @@ from steelyard.calibration.policies.features import LinearModel, learn_features
 from steelyard.calibration.rows import Rows
 from steelyard.calibration.stats.calibration import calibration_error, monotone_bound
 from steelyard.records.display import Series, XYChart, number
-from steelyard.stats.evidence import logistic_fit
+from steelyard.stats.logistic import fit_logistic
 from steelyard.stats.means import Floats
 
 _FEWEST_FOR_ISOTONIC = 500
@@ -44,7 +44,7 @@ class RecalibratePolicy(Policy):
             shape: dict[str, Any] = {"points": _isotonic_points(fitting.numbers("confidence"), y)}
         else:
             features, x = learn_features(fitting, rows, ["confidence"])
-            shape = {"line": LinearModel.of(features, logistic_fit(x, y))}
+            shape = {"line": LinearModel.of(features, fit_logistic(x, y))}
         guarantee = "A recalibration has no guarantee of its own: its error is bounded on the held-out items."
         policy = cls(model=model, guarantee=guarantee, **shape)
         checks, series, y = [], [], held.numbers("score")

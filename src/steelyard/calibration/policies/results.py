@@ -10,7 +10,7 @@ import polars as pl
 
 from steelyard.calibration.policies.base import HeldOutCheck
 from steelyard.formats.frames import as_text
-from steelyard.formats.writing import replacing
+from steelyard.formats.writing import atomic_write
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, level, number
 from steelyard.records.results import NOT_IN_JSON, Result
 
@@ -51,7 +51,7 @@ class PolicyFit(Result):
 
     def save(self, path: Path | str) -> None:
         """Write the policy as JSON, for `policy_apply`."""
-        with replacing(Path(path)) as draft:
+        with atomic_write(Path(path)) as draft:
             draft.write_text(json.dumps(self.policy, indent=2, allow_nan=False) + "\n")
 
     def blocks(self) -> list[Block]:

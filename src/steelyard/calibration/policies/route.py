@@ -8,7 +8,7 @@ import polars as pl
 from scipy import special
 
 from steelyard.analysis.scores import load_scores
-from steelyard.analysis.sources import column_named
+from steelyard.analysis.sources import resolve_column
 from steelyard.calibration.policies.base import FitJob, FittedPolicy, HeldOutCheck, Policy
 from steelyard.calibration.policies.features import LinearModel, drop_missing_features, learn_features
 from steelyard.calibration.rows import Rows
@@ -16,7 +16,7 @@ from steelyard.calibration.stats.thresholds import robust_mean
 from steelyard.records.display import Series, XYChart, counted, level, number, percent
 from steelyard.records.errors import InputError
 from steelyard.records.results import Notice
-from steelyard.stats.evidence import logistic_fit
+from steelyard.stats.logistic import fit_logistic
 from steelyard.stats.means import Floats
 
 _FEWEST_ITEMS = 30
@@ -45,7 +45,7 @@ class RoutePolicy(Policy):
         training, setting = job.split(fitting, 1 - _TRAINING_SHARE)
         features, x = learn_features(training, rows, columns)
         cheap, dear = (
-            LinearModel.of(features, logistic_fit(x, training.numbers(name))) for name in ("score", "dear_score")
+            LinearModel.of(features, fit_logistic(x, training.numbers(name))) for name in ("score", "dear_score")
         )
         draft = cls(
             model=options.cheap, dear=options.dear, cascade=cascade, cheap_score=cheap, dear_score=dear, threshold=None
@@ -162,7 +162,7 @@ def _load_both_models(job: FitJob, columns: list[str]) -> tuple[Rows, bool]:
     if scores.bounds is None:
         raise InputError("Routing needs the scale of the scores. Give it with --bounds LOW HIGH.")
     (low, high), table, notices = scores.bounds, scores.table, list(scores.notices)
-    names = [column_named(table, name, "--columns") for name in columns]
+    names = [resolve_column(table, name, "--columns") for name in columns]
     if "score" in names:
         raise InputError("--columns cannot hold the score, which is unknown when the policy is applied.")
     unit = (pl.col("score") - low) / (high - low)

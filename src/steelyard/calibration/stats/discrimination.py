@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from steelyard.stats.means import Bounds, Codes, Floats, Interval, t_quantile
-from steelyard.stats.resampling import interval_from_error
+from steelyard.stats.resampling import interval_from_se
 
 RISK_LEVELS = (np.arange(1000) + 0.5) / 1000
 _ROUNDING = 1e-12
@@ -41,7 +41,7 @@ class Statistic:
         """`items` is how many rows could have shown a rare extreme, if that is fewer than the units."""
         se, df = self.error(units)
         quantile = float(t_quantile(alpha, max(df, 1)))
-        return interval_from_error(self.value, se, quantile, min(items or df + 1, df + 1), bounds)
+        return interval_from_se(self.value, se, quantile, min(items or df + 1, df + 1), bounds)
 
     def p_value(self, units: Codes) -> float:
         """Two-sided, against 0."""

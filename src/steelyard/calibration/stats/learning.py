@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from steelyard.stats.evidence import FOLDS, logistic_fit
+from steelyard.stats.logistic import FOLDS, fit_logistic
 from steelyard.stats.means import Codes, Floats
 
 _PAIRS = 4000
@@ -27,7 +27,7 @@ def fit_margin_ranking(x: Floats, y: Floats, rng: np.random.Generator) -> Floats
     """
     from scipy import optimize
 
-    start = logistic_fit(x, y)
+    start = fit_logistic(x, y)
     if y.min() == y.max():
         return start
     design = np.column_stack([np.ones(len(x)), x])
@@ -96,6 +96,6 @@ def _ridge_probe(x: Floats, y: Floats, new: Floats) -> tuple[float, Floats]:
     # Leaving a row out moves the mean against its label, which the sigmoid must not learn.
     left_out = target - residuals[best] + target / (n - 1)
     spread = max(float(left_out.std()), 1e-9)
-    intercept, slope = logistic_fit(left_out[:, None] / spread, y)
+    intercept, slope = fit_logistic(left_out[:, None] / spread, y)
     outputs = new @ (x.T @ (basis @ (along / (sizes + _RIDGES[best]))))
     return float(np.mean(residuals[best] ** 2)), special.expit(intercept + max(slope, 0) * outputs / spread)

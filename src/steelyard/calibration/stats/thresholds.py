@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from steelyard.calibration.stats.discrimination import risk_coverage
-from steelyard.stats.means import Codes, Design, Floats, spread, t_quantile, z_quantile
+from steelyard.stats.means import Codes, Design, Floats, estimate_mean, t_quantile, z_quantile
 
 _ROUNDING = 1e-9
 _STEPS = 100
@@ -94,7 +94,7 @@ def _design_effects(p: Floats, y: Floats, thresholds: Floats, clusters: Codes | 
     def likeness(kept: Any) -> tuple[float, float, float]:
         """The correlation within clusters, how many others share a row's cluster, and the cost of few clusters."""
         sizes = np.bincount(clusters[kept])
-        others, found = float(sizes @ sizes / sizes.sum()) - 1, spread(y[kept], Design(clusters[kept]))
+        others, found = float(sizes @ sizes / sizes.sum()) - 1, estimate_mean(y[kept], Design(clusters[kept]))
         alone = found.mean * (1 - found.mean) / sizes.sum()
         if not found.df:
             return 1.0, others, np.inf

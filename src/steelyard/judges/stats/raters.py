@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from steelyard.stats.adjustment import linked_groups
-from steelyard.stats.means import Codes, Floats, Spread
+from steelyard.stats.means import Codes, Floats, MeanEstimate
 
 FEWEST_RATERS = 5
 
@@ -50,7 +50,7 @@ class Raters:
     def comparable(self, *rows: int) -> bool:
         return bool(self.many[list(rows)].all() or np.ptp(self.groups[list(rows)]) == 0)
 
-    def allow_for(self, estimate: Spread, *rows: int) -> list[Spread]:
+    def allow_for(self, estimate: MeanEstimate, *rows: int) -> list[MeanEstimate]:
         """For one model's mean, or the first of two minus the second. The caller takes the widest result."""
         at, signs = list(rows), np.array([1, -1])[: len(rows)]
         by_rater, by_both, fitting = (

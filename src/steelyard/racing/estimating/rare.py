@@ -7,7 +7,7 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.sources import Source, column_named
+from steelyard.analysis.sources import Source, resolve_column
 from steelyard.racing.estimating.rows import load_sampled_scores, read_finite_numbers, refuse_any, split_by_model
 from steelyard.racing.stats.rare import MIN_EFFECTIVE_HITS, estimate_rare_rate
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, level
@@ -107,11 +107,11 @@ def estimate_rare(
 
 def _weights(table: pl.DataFrame, weight: str | None, log_weight: str | None) -> Floats:
     if log_weight:
-        logs = read_finite_numbers(table, column := column_named(table, log_weight, "--log-weight"))
+        logs = read_finite_numbers(table, column := resolve_column(table, log_weight, "--log-weight"))
         refuse_any(table, logs > _LARGEST_LOG_WEIGHT, column, f"a log weight of at most {_LARGEST_LOG_WEIGHT}")
         return np.asarray(np.exp(logs.to_numpy()))
     if weight:
-        weights = read_finite_numbers(table, column := column_named(table, weight, "--weight"))
+        weights = read_finite_numbers(table, column := resolve_column(table, weight, "--weight"))
         refuse_any(table, weights < 0, column, "a weight of 0 or more")
         return weights.to_numpy()
     return np.ones(len(table))

@@ -7,9 +7,9 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.caveats import few_clusters, heavy_tail
+from steelyard.analysis.caveats import few_clusters_notice, heavy_tail_notice
 from steelyard.analysis.scores import Scores
-from steelyard.analysis.sources import Source, column_named
+from steelyard.analysis.sources import Source, resolve_column
 from steelyard.racing.estimating.rows import load_sampled_scores, read_signal, split_by_model
 from steelyard.racing.stats.one_step import FOLDS, one_step_scores
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, level, number
@@ -19,7 +19,7 @@ from steelyard.records.results import Notice, Result, finite
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.means import Design, Floats, Interval, mean_interval
 from steelyard.stats.ppi import ppi_mean
-from steelyard.stats.representative import picked_unfairly
+from steelyard.stats.selection_bias import is_biased_sample
 
 _MAX_CATEGORIES = 20
 _POPULATION = "Intervals are for the wider population of such items."
@@ -91,7 +91,7 @@ def estimate_ppi(
         blanks += items["__signal"].null_count()
         items = items.with_columns(__signal=_fill_blanks(items["__signal"]))
         scored, clusters = items["score"].is_not_null().to_numpy(), _design(items).clusters
-        if picked_unfairly(items["__signal"].to_numpy(), scored, clusters, tests=len(tables)):
+        if is_biased_sample(items["__signal"].to_numpy(), scored, clusters, tests=len(tables)):
             biased.append(model)
         labelled, others = items.drop_nulls("score"), items.filter(pl.col("score").is_null())
         found = ppi_mean(
@@ -153,7 +153,7 @@ def _drawn_differently(items: pl.DataFrame, tests: int) -> bool:
     own, extra = (items.select(rf"^__z\d+{kind}$").to_numpy() for kind in ("own", "extra"))
     clusters, is_own = _design(items).clusters, np.arange(2 * len(items)) < len(items)
     clusters = None if clusters is None else np.tile(clusters, 2)
-    return any(picked_unfairly(z, is_own, clusters, tests=tests * own.shape[1]) for z in np.vstack([own, extra]).T)
+    return any(is_biased_sample(z, is_own, clusters, tests=tests * own.shape[1]) for z in np.vstack([own, extra]).T)
 
 
 def _fill_blanks(signal: pl.Series) -> pl.Series:
@@ -172,7 +172,10 @@ def _data_notices(samples: dict[str, pl.DataFrame], scores: Scores, blanks: int,
     for row, items in zip(values, samples.values(), strict=True):
         row[: len(items)] = items["score"].to_numpy()
     clusters = [(codes, None) for items in samples.values() if (codes := _design(items).clusters) is not None]
-    found = few_clusters(scores.cluster, clusters, scores.bounds), heavy_tail(list(samples), values, scores.bounds)
+    found = (
+        few_clusters_notice(scores.cluster, clusters, scores.bounds),
+        heavy_tail_notice(list(samples), values, scores.bounds),
+    )
     message = f"The signal is blank for {counted(blanks, unit)}, so the model's mean signal stands in there."
     return [notice for notice in (Notice("blank_signal", message) if blanks else None, *found) if notice]
 
@@ -189,7 +192,7 @@ def _one_step_interval(items: pl.DataFrame, scores: Scores, alpha: float) -> Int
 
 
 def _signal_column(scores: Scores, name: str) -> str:
-    if (column := column_named(scores.table, name, "--signal")) in ("score", "model", "item"):
+    if (column := resolve_column(scores.table, name, "--signal")) in ("score", "model", "item"):
         raise InputError(f"--signal names a column beside model, item and score, not {column!r}.")
     if (scores.table[column].cast(pl.String).str.strip_chars().fill_null("") == "").all():
         raise InputError(f"The column {column!r} is blank in every row, so it holds no signal.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from steelyard.stats.means import Codes, Design, Floats, effective_count, spread, t_quantile
+from steelyard.stats.means import Codes, Design, Floats, effective_count, estimate_mean, t_quantile
 
 # With fewer effective hits than this, a few weights make up the estimate and its standard error is too small.
 MIN_EFFECTIVE_HITS = 30
@@ -33,7 +33,7 @@ def estimate_rare_rate(
     sizes = np.bincount(units)
     terms = weights * hits
     scale = float(terms.max()) or 1.0
-    estimate = spread(np.bincount(units, terms / scale) / sizes, Design(clusters))
+    estimate = estimate_mean(np.bincount(units, terms / scale) / sizes, Design(clusters))
     rate, se = estimate.mean * scale, float(np.sqrt(estimate.variance)) * scale
     low = high = np.nan
     if np.all(weights == 1) and not hits.any():

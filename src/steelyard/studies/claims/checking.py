@@ -9,10 +9,10 @@ from typing import Literal, TypeAlias, Unpack
 import numpy as np
 
 from steelyard.analysis.caveats import data_notices
-from steelyard.analysis.examining import usable
-from steelyard.analysis.gates import find_objection
+from steelyard.analysis.gates import find_gate_blocker
+from steelyard.analysis.inputs import drop_unscored
 from steelyard.analysis.scores import load_scores
-from steelyard.analysis.sources import Source, load
+from steelyard.analysis.sources import Source, load_table
 from steelyard.records.display import Block, Estimate, Heading, IntervalChart, Paragraph, counted, p_value
 from steelyard.records.options import build
 from steelyard.records.results import Result, check_alpha, finite
@@ -107,8 +107,8 @@ def claims(
     check_alpha(alpha)
     sentences = read_statements(statements)
     chosen = build(SourceOptions, options)
-    scores = load_scores(load(source, "scores", chosen, gated=require), chosen)
-    usable(scores)  # called only for its checks: rows of failed calls must stay
+    scores = load_scores(load_table(source, "scores", chosen, gated=require), chosen)
+    drop_unscored(scores)  # called only for its checks: rows of failed calls must stay
     slices = ContrastBuilder(scores)
     parsed = [parse_claim(place, text, slices.whole.models, scores.bounds) for place, text in sentences]
     contrasts = [slices.contrasts(statement) for statement in parsed]
@@ -116,7 +116,7 @@ def claims(
     p_against = np.array([min(len(parts) * min(one.p_against for one in parts), 1) for parts in contrasts])
     p = np.minimum(p_for, p_against)
     adjusted = holm(p)
-    objections = (find_objection(scores, name) for name in dict.fromkeys(statement.a for statement in parsed))
+    objections = (find_gate_blocker(scores, name) for name in dict.fromkeys(statement.a for statement in parsed))
     verdicts = np.where(adjusted > alpha, "open", np.where(p_for < p_against, "supported", "refuted")).tolist()
     return ClaimsResult(
         method=(

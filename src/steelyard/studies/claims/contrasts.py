@@ -9,7 +9,7 @@ from scipy import special
 
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
-from steelyard.analysis.sources import column_named
+from steelyard.analysis.sources import resolve_column
 from steelyard.records.errors import InputError
 from steelyard.stats.means import Interval, mean_interval, z_quantile
 from steelyard.stats.paired import margin_limits, paired_differences
@@ -159,14 +159,14 @@ class ContrastBuilder:
             name = statement.every if statement.every.casefold() in columns else statement.every.removesuffix("s")
             if name.casefold() == "variant" and "variant" not in columns:
                 return {"each variant, in a variant column": None}
-            column = column_named(table, name, place)
+            column = resolve_column(table, name, place)
             if column == "task" and not any(self.whole.items["task"]):
                 return {"each task, in a task column": None}
             return {f"{column} {value}": part for value, part in self._split(column, place).items()}
         if statement.one:
             first, _, rest = statement.one.partition(" ")
             named = bool(rest) and first.casefold() in columns
-            column, value = (column_named(table, first, place), rest) if named else ("task", statement.one)
+            column, value = (resolve_column(table, first, place), rest) if named else ("task", statement.one)
             return {f"{column} {value}": self._split(column, place).get(value.strip("\"'`"))}
         return {"": self.whole}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from steelyard.formats.yaml_file import LARGEST_FILE, read_yaml
+from steelyard.formats.yaml_file import MAX_FILE_BYTES, read_yaml
 from steelyard.records.errors import InputError, suggest
 from steelyard.stats.means import Bounds
 
@@ -109,8 +109,8 @@ def _find_model(place: str, name: str, models: Sequence[str]) -> str:
 
 def _read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise InputError(f"{path} is over {LARGEST_FILE // 2**20} MB, which is too large for a file of claims.")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is over {MAX_FILE_BYTES // 2**20} MB, which is too large for a file of claims.")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read the claims in {path}: {error.strerror}.") from error

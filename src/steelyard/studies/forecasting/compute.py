@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.examining import check_share, generator, numbers
-from steelyard.analysis.sources import Source, column_named
-from steelyard.formats.frames import from_frame
+from steelyard.analysis.inputs import check_range, make_rng, numeric_column
+from steelyard.analysis.sources import Source, resolve_column
+from steelyard.formats.frames import sheet_from_frame
 from steelyard.formats.rows import read_frame
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, interval, level, number, percent
 from steelyard.records.errors import InputError, listing
 from steelyard.records.results import NOT_IN_JSON, Notice, Result, finite
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.means import Bounds, Floats, mean_interval, t_quantile, z_quantile
-from steelyard.stats.resampling import resampled_counts
+from steelyard.stats.resampling import bootstrap_counts
 from steelyard.studies.stats.curves import fit_frontier, frontier, refit_frontier
 
 _MIN_MODELS, _DRAWS, _POINTS = 10, 100, 25
@@ -99,13 +99,14 @@ def forecast_compute(
     seed: int = 0,
     alpha: float = 0.05,
 ) -> ComputeFrontier:
-    check_share("quantile", quantile, 0.5, 0.999)
+    check_range("quantile", quantile, 0.5, 0.999)
     SourceOptions(bounds=bounds)
     if (period is None) != (since is None):
         raise InputError("--period COLUMN and --since VALUE go together: give both.")
     whole, width = _read_table(source), bounds[1] - bounds[0]
     used = whole.with_columns(
-        __x=numbers(whole, compute, "--compute", (1e-300, np.inf)), __y=numbers(whole, benchmark, "--benchmark", bounds)
+        __x=numeric_column(whole, compute, "--compute", (1e-300, np.inf)),
+        __y=numeric_column(whole, benchmark, "--benchmark", bounds),
     ).drop_nulls(["__x", "__y"])
     flops, y = used["__x"].to_numpy(), (used["__y"].to_numpy() - bounds[0]) / width
     _check_size(flops, "with both a compute and a score")
@@ -117,10 +118,10 @@ def forecast_compute(
     inside = (asked >= flops.min()) & (asked <= flops.max())
     x, points = standardise(flops), np.append(np.geomspace(flops.min(), flops.max(), _POINTS), asked[inside])
     fit = fit_frontier(x, y, quantile)
-    families, rng, enough = _encode_families(used, family), generator(seed), _allows_interval(len(x), quantile)
+    families, rng, enough = _encode_families(used, family), make_rng(seed), _allows_interval(len(x), quantile)
     middle, reach = frontier(fit, standardise(points)), np.full(len(points), np.nan)
     if enough:
-        counts = resampled_counts(len(x), families, _DRAWS, rng)
+        counts = bootstrap_counts(len(x), families, _DRAWS, rng)
         draws = frontier(refit_frontier(fit, x, y, counts, quantile), standardise(points))
         # The spread is known only as well as the models above the curve show it.
         reach = t_quantile(alpha, len(x) * (1 - quantile)) * np.std(draws, axis=0, ddof=1)
@@ -154,14 +155,14 @@ def _read_table(source: Source) -> pl.DataFrame:
     if isinstance(source, str | Path):
         return read_frame(Path(source))
     if isinstance(source, pl.DataFrame) or hasattr(source, "isna"):
-        return from_frame(source).frame
+        return sheet_from_frame(source).frame
     raise InputError("Give one table, as a path or a frame, with a row for each model: its compute and its score.")
 
 
 def _encode_families(table: pl.DataFrame, family: str | None) -> np.ndarray | None:
     if family is None:
         return None
-    codes = table[column_named(table, family, "--family")].cast(pl.String).fill_null("").rank("dense")
+    codes = table[resolve_column(table, family, "--family")].cast(pl.String).fill_null("").rank("dense")
     if (count := codes.n_unique()) < 5:
         raise InputError(f"--family: the column {family} has {count} values, and resampling takes at least 5.")
     return codes.to_numpy()
@@ -176,7 +177,7 @@ def _check_size(compute: Floats, which: str) -> None:
 
 
 def _is_later(table: pl.DataFrame, period: str, since: str) -> pl.Series:
-    column = table[column_named(table, period, "--period")].cast(pl.String).replace("", None)
+    column = table[resolve_column(table, period, "--period")].cast(pl.String).replace("", None)
     values = pl.concat([column, pl.Series([str(since)])])
     if (numeric := values.cast(pl.Float64, strict=False)).null_count() == values.null_count():
         values = numeric

@@ -9,15 +9,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from steelyard.analysis.caveats import data_notices
-from steelyard.analysis.examining import check_share, examined, numbers, per_item, successes
+from steelyard.analysis.inputs import check_range, item_column_values, load_usable_scores, numeric_column, to_unit_scale
 from steelyard.analysis.matrix import ScoreMatrix
-from steelyard.analysis.sources import Source, column_named
+from steelyard.analysis.sources import Source, resolve_column
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number, percent
 from steelyard.records.errors import InputError
-from steelyard.records.options import at_least
+from steelyard.records.options import check_at_least
 from steelyard.records.results import Notice, Result, finite
 from steelyard.records.source_options import SourceKeywords
-from steelyard.stats.means import Floats, spread, t_quantile
+from steelyard.stats.means import Floats, estimate_mean, t_quantile
 from steelyard.studies.stats.curves import fit_half_point
 
 Mask = NDArray[np.bool_]
@@ -94,17 +94,21 @@ def forecast_human(
     alpha: float = 0.05,
     **options: Unpack[SourceKeywords],
 ) -> HumanScale:
-    at_least("people", people, 1, whole=True)
-    check_share("base", base, _MIN_BASE, 1e6)
-    scores = examined(source, options)
+    check_at_least("people", people, 1, whole=True)
+    check_range("base", base, _MIN_BASE, 1e6)
+    scores = load_usable_scores(source, options)
     matrix, table = ScoreMatrix.of(scores), scores.table
-    rates = per_item(table, numbers(table, rate, "--rate", (0, 1)), matrix).to_numpy()
+    rates = item_column_values(table, numeric_column(table, rate, "--rate", (0, 1)), matrix).to_numpy()
     rates = rates if people is None else (rates * people + 0.5) / (people + 1)
-    demands = per_item(table, numbers(table, demand, "--demand"), matrix).to_numpy() if demand else None
+    demands = (
+        item_column_values(table, numeric_column(table, demand, "--demand"), matrix).to_numpy() if demand else None
+    )
     abilities = pl.repeat("", len(rates), eager=True)
     if ability:
-        abilities = per_item(table, table[column_named(table, ability, "--ability")].cast(pl.String), matrix)
-    known, solved, rows = (rates > 0) & abilities.is_not_null().to_numpy(), successes(matrix, "A human scale"), []
+        abilities = item_column_values(
+            table, table[resolve_column(table, ability, "--ability")].cast(pl.String), matrix
+        )
+    known, solved, rows = (rates > 0) & abilities.is_not_null().to_numpy(), to_unit_scale(matrix, "A human scale"), []
     if np.count_nonzero(known) < _MIN_ITEMS:
         raise InputError(f"A human scale takes at least {_MIN_ITEMS} items whose {rate} is above 0.")
     for name in abilities.filter(known).unique().sort():
@@ -158,7 +162,7 @@ def _place_model(
         return replace(unplaced, note="it does no worse on items that people find hard")
     if crossing is None or not levels.min() <= crossing.level <= levels.max():
         return replace(unplaced, note="above the hardest item" if success.mean() > 0.5 else "below the easiest item")
-    error = spread(crossing.influence, matrix.design.select(kept))
+    error = estimate_mean(crossing.influence, matrix.design.select(kept))
     reach = t_quantile(alpha, error.df) * np.sqrt(error.variance)
     low, high = finite(crossing.level - reach), finite(crossing.level + reach)
     return replace(unplaced, level=crossing.level, low=low, high=high, people=base**-crossing.level)

@@ -11,11 +11,10 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.examining import check_share, examined, numbers, per_item
-from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
+from steelyard.analysis.inputs import check_range, item_column_values, load_usable_scores, numeric_column
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
-from steelyard.analysis.sources import Source, column_named
+from steelyard.analysis.sources import Source, resolve_column
 from steelyard.formats.rows import read_frame
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number
 from steelyard.records.errors import InputError, listing
@@ -24,6 +23,7 @@ from steelyard.records.results import Notice, Result, finite
 from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.adjustment import linked_groups
 from steelyard.stats.means import Codes, Floats
+from steelyard.studies.missing_scores import build_linked_matrix, imputation_notices, keep_comparable_rows
 from steelyard.studies.stats.completion import pseudo_values
 from steelyard.studies.stats.shift import ShiftEstimate, explained_strength, shifted_mean
 
@@ -132,15 +132,15 @@ def forecast_shift(
     alpha: float = 0.05,
     **options: Unpack[SourceKeywords],
 ) -> Shift:
-    check_share("strength", strength)
+    check_range("strength", strength)
     if target is not None and by is None:
         raise InputError("--target gives shares for the values of a column, so name it with --by COLUMN.")
-    scores = comparable(examined(source, options))
-    matrix = linked_matrix(scores)
+    scores = keep_comparable_rows(load_usable_scores(source, options))
+    matrix = build_linked_matrix(scores)
     names, strata = _strata(scores, matrix, by, "--by")
     shares = np.bincount(strata) / len(strata) if target is None else _target_shares(target, by or "", names)
     finer = strata + len(names) * _strata(scores, matrix, reference, "--reference")[1] if reference else None
-    notices = (*gap_notices(scores, matrix), *_unseen_notices(matrix, names, strata, shares))
+    notices = (*imputation_notices(scores, matrix), *_unseen_notices(matrix, names, strata, shares))
     matrix = replace(matrix, values=_fill_gaps(matrix, strata))
     found = [shifted_mean(row, strata, shares, matrix.design, matrix.bounds, alpha) for row in matrix.values]
     order = sorted(range(len(found)), key=lambda row: -matrix.sign * found[row].estimate.mean)
@@ -174,7 +174,9 @@ def forecast_shift(
 def _strata(scores: Scores, matrix: ScoreMatrix, column: str | None, flag: str) -> tuple[list[str], Codes]:
     if column is None:
         return ["all items"], np.zeros(len(matrix.items), dtype=np.intp)
-    values = per_item(scores.table, scores.table[column_named(scores.table, column, flag)].cast(pl.String), matrix)
+    values = item_column_values(
+        scores.table, scores.table[resolve_column(scores.table, column, flag)].cast(pl.String), matrix
+    )
     values = values.replace("", None).fill_null("(blank)")
     return values.unique().sort().to_list(), values.rank("dense").to_numpy().astype(np.intp) - 1
 
@@ -208,8 +210,8 @@ def _target_shares(target: str | Path | Mapping[str, float], by: str, names: lis
         table = pl.DataFrame([(str(kind), str(share)) for kind, share in target.items()], schema, orient="row")
     else:
         table = read_frame(Path(target))
-    kinds = table[column_named(table, by, "--target")].cast(pl.String).fill_null("(blank)")
-    given = numbers(table, "share", "--target", (0, np.inf)).fill_null(0) if "share" in table.columns else 1.0
+    kinds = table[resolve_column(table, by, "--target")].cast(pl.String).fill_null("(blank)")
+    given = numeric_column(table, "share", "--target", (0, np.inf)).fill_null(0) if "share" in table.columns else 1.0
     totals = dict(kinds.to_frame("kind").with_columns(share=given).group_by("kind").sum().rows())
     if unseen := sorted(kind for kind, share in totals.items() if share and kind not in names):
         raise InputError(

@@ -7,8 +7,15 @@ from typing import Literal, TypeAlias, Unpack
 
 import numpy as np
 
-from steelyard.analysis.examining import KEY, check_share, examined, generator, numbers, per_cell, successes
-from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
+from steelyard.analysis.inputs import (
+    ITEM_KEY,
+    check_range,
+    column_matrix,
+    load_usable_scores,
+    make_rng,
+    numeric_column,
+    to_unit_scale,
+)
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source
 from steelyard.records.display import Block, Series, Table, XYChart, number
@@ -16,7 +23,8 @@ from steelyard.records.errors import InputError
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Codes, Floats, Interval
-from steelyard.stats.resampling import interval_from_error, resampled_counts
+from steelyard.stats.resampling import bootstrap_counts, interval_from_se
+from steelyard.studies.missing_scores import build_linked_matrix, imputation_notices, keep_comparable_rows
 from steelyard.studies.reranking.result import DRAWS, Reranking, build_bootstrap_rows
 from steelyard.studies.stats.completion import imputation_inflation, impute_amounts, pseudo_values
 from steelyard.studies.stats.deadlines import budget_utility, decay_utility, stream_utility
@@ -33,7 +41,7 @@ _MIN_UTILITY_TO_LEAD = 0.01
 
 
 @dataclass(frozen=True)
-class SweepPoint:
+class DeadlinePoint:
     seconds: float
     leader: str | None
     utility: dict[str, float]
@@ -52,7 +60,7 @@ class LeaderChange:
 class TimedRanking(Reranking):
     utility: Utility
     seconds: float
-    sweep: Sequence[SweepPoint]
+    sweep: Sequence[DeadlinePoint]
     changes: Sequence[LeaderChange]
 
     @property
@@ -120,12 +128,12 @@ def rank_by_deadline(
     if (interval is not None and utility != "stream") or (fallback and utility != "budget"):
         raise InputError("--interval goes with --utility stream, and --fallback with --utility budget.")
     for name, value in {"seconds": seconds, "interval": interval}.items():
-        check_share(name, value, 1e-9, 1e15)
-    check_share("fallback", fallback)
-    scores, rng = _with_latencies(examined(source, options)), generator(seed)
-    matrix = linked_matrix(scores)
-    right = pseudo_values(successes(matrix, "A utility"), (0, 1))
-    latency = impute_amounts(per_cell(scores, "latency"), rng)
+        check_range(name, value, 1e-9, 1e15)
+    check_range("fallback", fallback)
+    scores, rng = _with_latencies(load_usable_scores(source, options)), make_rng(seed)
+    matrix = build_linked_matrix(scores)
+    right = pseudo_values(to_unit_scale(matrix, "A utility"), (0, 1))
+    latency = impute_amounts(column_matrix(scores, "latency"), rng)
     replies = _TimedScores(right.T, latency.T, utility, interval, fallback)
     items, timed = len(matrix.items), replies.latency[replies.latency > 0]
     if not len(timed):
@@ -136,14 +144,14 @@ def rank_by_deadline(
     limits = unit * np.geomspace(np.quantile(timed, 0.05) / 2, 1.01 * ample, _SWEEP_POINTS)
     shuffles = np.array([rng.permutation(items) for _ in range(min(_ORDERED_ITEMS // items + 1, DRAWS))])
     swept = replies.values(shuffles, np.append(limits, seconds)).mean(axis=1).clip(0, 1)
-    counts = resampled_counts(items, matrix.design.clusters, DRAWS, rng)
+    counts = bootstrap_counts(items, matrix.design.clusters, DRAWS, rng)
     orders = np.array([np.resize(rng.permutation(np.repeat(np.arange(items), row)), items) for row in counts])
     draws = replies.values(orders, np.array([seconds]))[0] * imputation_inflation((matrix.scored > 0).mean(axis=1))
     sweep = [_sweep_point(matrix.models, float(at), row) for at, row in zip(limits, swept[:-1], strict=True)]
     arrivals = f"Items arrive every {interval or seconds:.4g} s. " if utility == "stream" else ""
 
     def interval_of(row: int, se: float, quantile: float) -> Interval:
-        return interval_from_error(float(swept[-1][row]), se, quantile, items, (0, 1))
+        return interval_from_se(float(swept[-1][row]), se, quantile, items, (0, 1))
 
     return TimedRanking(
         method=(
@@ -152,7 +160,7 @@ def rank_by_deadline(
             "the concurrency and the server that they were recorded with."
         ),
         alpha=alpha,
-        warnings=gap_notices(scores, matrix),
+        warnings=imputation_notices(scores, matrix),
         measure="utility",
         n=items,
         models=build_bootstrap_rows(matrix, swept[-1], draws, interval_of, alpha),
@@ -172,23 +180,23 @@ def _rounded(seconds: float) -> float:
 
 
 def _with_latencies(scores: Scores) -> Scores:
-    latency = numbers(scores.table, "latency", "A deadline needs each reply's seconds", (0, np.inf))
-    scores = comparable(replace(scores, table=scores.table.with_columns(latency=latency)), "latency")
-    first = scores.table.unique(["model", *KEY], keep="first", maintain_order=True)
+    latency = numeric_column(scores.table, "latency", "A deadline needs each reply's seconds", (0, np.inf))
+    scores = keep_comparable_rows(replace(scores, table=scores.table.with_columns(latency=latency)), "latency")
+    first = scores.table.unique(["model", *ITEM_KEY], keep="first", maintain_order=True)
     if len(first) == len(scores.table):
         return scores
     notice = Notice("first_samples", "A stream holds each item once, so only each item's first reply is used.")
     return replace(scores, table=first, notices=(*scores.notices, notice))
 
 
-def _sweep_point(models: list[str], seconds: float, values: Floats) -> SweepPoint:
+def _sweep_point(models: list[str], seconds: float, values: Floats) -> DeadlinePoint:
     alone = np.count_nonzero(values >= values.max() - 1e-12) == 1 and values.max() >= _MIN_UTILITY_TO_LEAD
     leader = models[int(values.argmax())] if alone else None
-    return SweepPoint(seconds, leader, dict(zip(models, values.tolist(), strict=True)))
+    return DeadlinePoint(seconds, leader, dict(zip(models, values.tolist(), strict=True)))
 
 
 def _locate_change(
-    replies: _TimedScores, shuffles: Codes, models: list[str], earlier: SweepPoint, later: SweepPoint
+    replies: _TimedScores, shuffles: Codes, models: list[str], earlier: DeadlinePoint, later: DeadlinePoint
 ) -> LeaderChange:
     both = [models.index(str(point.leader)) for point in (earlier, later)]
     between = np.geomspace(earlier.seconds, later.seconds, 32)

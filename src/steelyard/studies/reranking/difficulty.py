@@ -6,17 +6,17 @@ from typing import Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from steelyard.analysis.diagnosis.suspects import FEWEST_MODELS, LEAST_RELIABILITY
-from steelyard.analysis.examining import examined, generator, successes
-from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
+from steelyard.analysis.diagnosis.suspects import MIN_MODELS, MIN_RELIABILITY
+from steelyard.analysis.inputs import load_usable_scores, make_rng, to_unit_scale
 from steelyard.analysis.sources import Source
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceKeywords
-from steelyard.stats.items import item_rest_correlation, reliability
+from steelyard.stats.items import cronbach_alpha, item_rest_correlation
 from steelyard.stats.means import Floats, Interval
-from steelyard.stats.resampling import resampled_counts
+from steelyard.stats.resampling import bootstrap_counts
+from steelyard.studies.missing_scores import build_linked_matrix, imputation_notices, keep_comparable_rows
 from steelyard.studies.reranking.result import DRAWS, Reranking, build_bootstrap_rows, rank_values
 from steelyard.studies.stats.competence import competence, unseen_credit
 from steelyard.studies.stats.completion import lacks_by_difficulty
@@ -36,12 +36,12 @@ class DifficultyRanking(Reranking):
 def rank_by_difficulty(
     source: Source = None, *, seed: int = 0, alpha: float = 0.05, **options: Unpack[SourceKeywords]
 ) -> Reranking:
-    scores = comparable(examined(source, options))
-    matrix, rng = linked_matrix(scores), generator(seed)
-    (models, items), right = matrix.values.shape, successes(matrix, "Ranking by difficulty")
+    scores = keep_comparable_rows(load_usable_scores(source, options))
+    matrix, rng = build_linked_matrix(scores), make_rng(seed)
+    (models, items), right = matrix.values.shape, to_unit_scale(matrix, "Ranking by difficulty")
     if models < 2:
         raise InputError("An item's difficulty comes from the models that fail it, so this needs two models or more.")
-    counts = np.vstack([np.ones(items), resampled_counts(items, matrix.design.clusters, DRAWS, rng)])
+    counts = np.vstack([np.ones(items), bootstrap_counts(items, matrix.design.clusters, DRAWS, rng)])
     selective = lacks_by_difficulty(right)
     filled = np.where(selective[:, None], np.nan_to_num(right), right)
     shares = models * competence(filled, counts)
@@ -64,7 +64,7 @@ def rank_by_difficulty(
         ),
         alpha=alpha,
         warnings=(
-            *gap_notices(scores, matrix),
+            *imputation_notices(scores, matrix),
             *_uneven_gap_notices(matrix.models, selective),
             *_near_copy_notices(matrix.models, right),
             *_guessing_notices(matrix.models, filled, shares[0]),
@@ -94,7 +94,7 @@ def _near_copy_notices(models: list[str], right: Floats) -> tuple[Notice, ...]:
 
 def _guessing_notices(models: list[str], right: Floats, shares: Floats) -> tuple[Notice, ...]:
     """Warn of leaders that fall a tenth of the table without the items on which weaker models do better."""
-    if len(models) < FEWEST_MODELS or not reliability(right) >= LEAST_RELIABILITY:
+    if len(models) < MIN_MODELS or not cronbach_alpha(right) >= MIN_RELIABILITY:
         return ()
     backward = item_rest_correlation(right) < 0
     before, after = rank_values(shares), rank_values(competence(right, 1.0 - backward[None])[0])

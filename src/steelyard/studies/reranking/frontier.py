@@ -7,8 +7,7 @@ from typing import Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from steelyard.analysis.examining import examined, generator, numbers, per_cell
-from steelyard.analysis.gaps import comparable, gap_notices, linked_matrix
+from steelyard.analysis.inputs import column_matrix, load_usable_scores, make_rng, numeric_column
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.sources import Source
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, interval, level, number, percent
@@ -18,7 +17,8 @@ from steelyard.records.source_options import SourceKeywords
 from steelyard.stats.means import Floats, mean_interval
 from steelyard.stats.multiplicity import holm
 from steelyard.stats.paired import paired_differences
-from steelyard.stats.resampling import resampled_counts
+from steelyard.stats.resampling import bootstrap_counts
+from steelyard.studies.missing_scores import build_linked_matrix, imputation_notices, keep_comparable_rows
 from steelyard.studies.reranking.result import DRAWS
 from steelyard.studies.stats.completion import pseudo_values
 
@@ -101,15 +101,15 @@ def find_cost_frontier(
     alpha: float = 0.05,
     **options: Unpack[SourceKeywords],
 ) -> CostFrontier:
-    scores = examined(source, options)
-    prices = numbers(scores.table, against, "--against", (0, np.inf))
-    scores = comparable(replace(scores, table=scores.table.with_columns(prices)), prices.name)
-    matrix, costs = linked_matrix(scores), per_cell(scores, prices.name)
+    scores = load_usable_scores(source, options)
+    prices = numeric_column(scores.table, against, "--against", (0, np.inf))
+    scores = keep_comparable_rows(replace(scores, table=scores.table.with_columns(prices)), prices.name)
+    matrix, costs = build_linked_matrix(scores), column_matrix(scores, prices.name)
     items, quality = len(matrix.items), pseudo_values(matrix.values, matrix.bounds)
     # Prices differ by factors, so an item is expensive or cheap in proportion to the model's usual price.
     usual = 1 if matrix.scored.all() else np.maximum(np.nanmean(costs, axis=1, keepdims=True), 1e-300)
     spent = usual * pseudo_values(costs / usual, (0, np.inf))
-    counts = np.vstack([np.ones(items), resampled_counts(items, matrix.design.clusters, DRAWS, generator(seed))])
+    counts = np.vstack([np.ones(items), bootstrap_counts(items, matrix.design.clusters, DRAWS, make_rng(seed))])
     efficient = [_pareto_optimal(matrix.sign * quality @ row, spent @ row) for row in counts]
     beats, rows = _test_dominance(matrix, costs, alpha), []
     for row, model in enumerate(matrix.models):
@@ -135,7 +135,7 @@ def find_cost_frontier(
             "resamples of the items. 'Beaten by' needs paired tests of both to agree, allowing for all pairs (Holm)."
         ),
         alpha=alpha,
-        warnings=gap_notices(scores, matrix),
+        warnings=imputation_notices(scores, matrix),
         against=prices.name,
         n=items,
         models=sorted(rows, key=lambda row: row.cost),

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steelyard.analysis.examining import model_means
+from steelyard.analysis.inputs import model_means
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, interval, level, number
 from steelyard.records.errors import listing
 from steelyard.records.results import Result, finite
-from steelyard.stats.means import Codes, Floats, Interval, spread, t_quantile
-from steelyard.stats.multiplicity import settled_ranks
-from steelyard.stats.resampling import resampled_p, resampling_error
+from steelyard.stats.means import Codes, Floats, Interval, estimate_mean, t_quantile
+from steelyard.stats.multiplicity import rank_ranges_from_tests
+from steelyard.stats.resampling import bootstrap_p, bootstrap_se
 
 DRAWS = 200
 
@@ -93,7 +93,7 @@ def build_rows(
     """Rows, best first, from each model's estimate and each pair's p value. Higher is better if `sign` is 1."""
     values, means = np.array([estimate.mean for estimate in estimates]), model_means(matrix)
     a, b = np.triu_indices(len(values), 1)
-    best, worst = settled_ranks(len(values), a, b, sign * (values[a] - values[b]), p, alpha)
+    best, worst = rank_ranges_from_tests(len(values), a, b, sign * (values[a] - values[b]), p, alpha)
     ranks, plain = rank_values(sign * values), rank_values(matrix.sign * means)
     return [
         Reranked(
@@ -122,13 +122,13 @@ def build_bootstrap_rows(
 
     `interval_of` takes a model's row, its standard error and the t quantile.
     """
-    df = spread(np.zeros(len(matrix.items)), matrix.design).df
+    df = estimate_mean(np.zeros(len(matrix.items)), matrix.design).df
     deviations = draws - draws.mean(axis=0)
     # A value that never moves has no error to show; rounding noise would pass for a very small one.
     draws = np.where(np.abs(deviations) < 1e-8, 0, deviations)
     quantile, (a, b) = float(t_quantile(alpha, df)), np.triu_indices(len(values), 1)
-    estimates = [interval_of(row, se, quantile) for row, se in enumerate(resampling_error(draws, df).tolist())]
-    return build_rows(matrix, estimates, resampled_p(values[a] - values[b], draws, a, b, df), 1, alpha)
+    estimates = [interval_of(row, se, quantile) for row, se in enumerate(bootstrap_se(draws, df).tolist())]
+    return build_rows(matrix, estimates, bootstrap_p(values[a] - values[b], draws, a, b, df), 1, alpha)
 
 
 def rank_values(merit: Floats) -> Codes:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steelyard.stats.means import Bounds, Codes, Design, Floats, Interval, spread, t_quantile
-from steelyard.stats.resampling import interval_from_error
+from steelyard.stats.means import Bounds, Codes, Design, Floats, Interval, estimate_mean, t_quantile
+from steelyard.stats.resampling import interval_from_se
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,13 @@ def shifted_mean(
     weights, residuals = (target * len(y) / sizes)[strata], y - means[strata]
     # A stratum of one item shows no spread of its own, so its distance from the overall mean stands in.
     inflated = np.where(sizes[strata] > 1, residuals * np.sqrt(sizes / np.maximum(sizes - 1, 1))[strata], y - y.mean())
-    influence, items = spread(weights * inflated, design), len(y) ** 2 / float(weights @ weights)
+    influence, items = estimate_mean(weights * inflated, design), len(y) ** 2 / float(weights @ weights)
     quantile = float(t_quantile(alpha, min(influence.df, max(items - 1, 1))))
     # A stratum whose scores are nearly all alike gets one made-up item at the far extreme, which it may have missed.
     width = bounds[1] - bounds[0] if bounds else 0
     padding = np.sum((width * target / (sizes + 2))[np.bincount(strata, residuals**2) < width**2] ** 2)
     se = float(np.sqrt(influence.variance + padding))
-    estimate = interval_from_error(float(target @ means), se, quantile, items, bounds)
+    estimate = interval_from_se(float(target @ means), se, quantile, items, bounds)
     return ShiftEstimate(estimate, float(np.sqrt(np.mean(inflated**2) * np.mean(weights**2))))
 
 

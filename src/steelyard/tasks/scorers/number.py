@@ -10,12 +10,12 @@ from typing import Any
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import InputError
 from steelyard.records.items import Item
-from steelyard.records.options import at_least
+from steelyard.records.options import check_at_least
 from steelyard.tasks.scorers.answer_text import answer_text
 from steelyard.tasks.scorers.doubts import score_with_doubt, unparsed, with_doubt
 from steelyard.tasks.scorers.languages import BECAUSE, EITHER, NOT_AFTER, NOT_BEFORE
 from steelyard.tasks.scorers.markers import first_sentence, sentences, standing, stated_answers
-from steelyard.tasks.scorers.numerals import Numeral, numerals, plain, spelled
+from steelyard.tasks.scorers.numerals import Numeral, normalize_numerals, numerals, spelled
 from steelyard.tasks.scoring import right_or_wrong
 
 _UNREAD = Numeral("", None, 0, 0)
@@ -49,7 +49,7 @@ _LONGEST_SENTENCE = 1000
 
 
 def _check(items: Sequence[Item], options: Mapping[str, Any]) -> None:
-    at_least("tolerance", options.get("tolerance"), 0)
+    check_at_least("tolerance", options.get("tolerance"), 0)
     for item in items:
         for target in item.targets:
             if target_number(target) is None:
@@ -82,7 +82,7 @@ def number(episode: Episode, *, tolerance: float = 0) -> Score:
 
 def _rivals(text: str) -> list[Numeral]:
     """The numbers in the first clause of the marked answer, also with 1.200 read as 1,200."""
-    clause = _first_clause(first_sentence(plain(next(stated_answers(text), ""))))
+    clause = _first_clause(first_sentence(normalize_numerals(next(stated_answers(text), ""))))
     return numerals(clause) + numerals(clause.replace(".", ","))
 
 
@@ -101,9 +101,11 @@ def final_number(text: str, *, question: str = "", complete: bool = True) -> Num
     for stated in stated_answers(text):
         if _DECLINED.match(stated):
             return None
-        if answer := _stated_number(first_sentence(re.sub(r"^- (?=\d+\W*$)", "-", plain(stated))), question):
+        if answer := _stated_number(
+            first_sentence(re.sub(r"^- (?=\d+\W*$)", "-", normalize_numerals(stated))), question
+        ):
             return answer
-    text = plain(text)
+    text = normalize_numerals(text)
     first, last = text.partition("\n")[0], text.rpartition("\n")[2]
     if (alone := _only_number(first)) and (first == text or not (_only_number(last) or first.rstrip().endswith("."))):
         return alone
@@ -115,7 +117,7 @@ def target_number(target: str) -> Numeral | None:
     """A target's value. It may be a worked solution, if that marks its answer."""
     if _SPREADSHEET_ERROR.search(target) and not any(stated_answers(target)):
         return None
-    if _INTEGER.fullmatch(target) or len(numerals(plain(target))) <= 1 or any(stated_answers(target)):
+    if _INTEGER.fullmatch(target) or len(numerals(normalize_numerals(target))) <= 1 or any(stated_answers(target)):
         found = final_number(target)
         return found if found and found.value is not None else None
     return None
@@ -188,7 +190,7 @@ def _in_sentence(sentence: str, question: str) -> Numeral | None:
     if len(found) > 1:
         bold = [span.span(1) for span in _BOLD.finditer(sentence)]
         after = sentence.rfind("=")
-        given = {one.value for one in numerals(plain(question))}
+        given = {one.value for one in numerals(normalize_numerals(question))}
         for keep in (
             lambda one: any(start <= one.start < end for start, end in bold),
             lambda one: one.start > after,

@@ -68,7 +68,7 @@ class Numeral:
     unit: int = 1
 
 
-def plain(text: str) -> str:
+def normalize_numerals(text: str) -> str:
     """The text with LaTeX and typographic spellings of numbers made ordinary."""
     if text.isascii() and "\\" not in text and "{" not in text:
         return text
@@ -78,7 +78,7 @@ def plain(text: str) -> str:
 
 
 def numerals(text: str) -> list[Numeral]:
-    """The numbers written with digits in a `plain` text."""
+    """The numbers written with digits in a `normalize_numerals` text."""
     return [
         Numeral(found[0], _value(found), *found.span(), bool(found["percent"]), _UNITS.get(found["unit"], 1))
         for found in _NUMERAL.finditer(text)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from steelyard.formats.writing import replacing
+from steelyard.formats.writing import atomic_write
 from steelyard.records.display import Block, Chart, Heatmap, IntervalChart, unfolded
 from steelyard.views.charts.heatmap import draw_heatmap
 from steelyard.views.charts.intervals import draw_intervals
@@ -25,7 +25,7 @@ def save_charts(blocks: Iterable[Block], folder: Path) -> list[Path]:
     paths = []
     for place, chart in enumerate((block for block in unfolded(blocks) if isinstance(block, Chart)), 1):
         paths.append(folder / f"{place:02}-{slug(chart.title) or 'chart'}.svg")
-        with replacing(paths[-1]) as draft:
+        with atomic_write(paths[-1]) as draft:
             draft.write_text(draw(chart), encoding="utf-8")
     return paths
 

@@ -10,7 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from steelyard import __version__
-from steelyard.formats.writing import replacing
+from steelyard.formats.writing import atomic_write
 from steelyard.records import display
 from steelyard.records.errors import InputError, printable
 from steelyard.records.results import Result
@@ -23,7 +23,7 @@ _LONGEST_HEADLINE = 110
 def save_page(result: Result, path: Path) -> None:
     check_page_name(path)
     page = page_html(result)
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(page, encoding="utf-8")
 
 

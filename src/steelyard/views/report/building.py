@@ -8,12 +8,12 @@ from typing import Unpack
 
 from steelyard.analysis.diagnosis.health import diagnose_scores
 from steelyard.analysis.diagnosis.result import Diagnosis
-from steelyard.analysis.examining import drop_sparse_models, usable
+from steelyard.analysis.inputs import drop_sparse_models, drop_unscored
 from steelyard.analysis.leaderboard import Ranking
 from steelyard.analysis.listing import load_run
 from steelyard.analysis.matrix import ScoreMatrix, Weight
 from steelyard.analysis.pairs import Pair, PairBuilder
-from steelyard.analysis.ranking import MOST_MODELS_WITH_ALL_PAIRS, rank_scores
+from steelyard.analysis.ranking import MAX_MODELS_WITH_ALL_PAIRS, rank_scores
 from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source
 from steelyard.records.options import build
@@ -62,7 +62,7 @@ def report(
 def _leading_pairs(ranking: Ranking, scores: Scores, weight: Weight) -> Sequence[Pair]:
     """Every pair among the leaders, corrected for all pairs. A long ranking holds only neighbours."""
     leaders = [row.model for row in ranking.models[:LEADERS]]
-    if len(ranking.models) <= MOST_MODELS_WITH_ALL_PAIRS or scores.raced:
+    if len(ranking.models) <= MAX_MODELS_WITH_ALL_PAIRS or scores.raced:
         return [pair for pair in ranking.pairs if pair.a in leaders and pair.b in leaders]
     matrix = ScoreMatrix.of(scores, weight)
     tests = paired_differences(matrix.values, design=matrix.design, bounds=matrix.bounds, alpha=ranking.alpha)
@@ -81,5 +81,5 @@ def _health(scores: Scores, alpha: float) -> Diagnosis | None:
     if scores.raced or not scores.table["score"].count():
         return None
     # The statistics of every item would be most of the report's JSON, and the page shows none of them.
-    found = diagnose_scores(drop_sparse_models(usable(scores)), sizes=None, quick=True, seed=0, alpha=alpha)
+    found = diagnose_scores(drop_sparse_models(drop_unscored(scores)), sizes=None, quick=True, seed=0, alpha=alpha)
     return replace(found, item_statistics=())

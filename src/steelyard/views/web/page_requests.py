@@ -13,8 +13,8 @@ from steelyard.records.errors import InputError, suggest
 from steelyard.store.browsing import Search, StoredMetric, run_metrics
 from steelyard.store.database import Store
 from steelyard.store.runs import RunRecord
+from steelyard.views.web.context import VIEWER_CONTEXT, ViewerContext
 from steelyard.views.web.server import render
-from steelyard.views.web.viewed import VIEWED, ViewerContext
 
 _FILTERS = ("q", "model", "outcome", "metric", "column", "value")
 
@@ -29,7 +29,7 @@ class PageRequest:
 
     @property
     def viewed(self) -> ViewerContext:
-        return self.request.app[VIEWED]
+        return self.request.app[VIEWER_CONTEXT]
 
     def text(self, name: str) -> str:
         return self.request.match_info.get(name) or self.request.query.get(name, "")
@@ -70,7 +70,7 @@ def page_handler(handle: Callable[[PageRequest], web.Response]) -> Handler:
     """Run a page in a thread, so that a slow one holds up no other."""
 
     def work(request: web.Request, form: dict[str, str]) -> web.Response:
-        with Store(request.app[VIEWED].browsed) as store:
+        with Store(request.app[VIEWER_CONTEXT].browsed) as store:
             return handle(PageRequest(request, store, form))
 
     async def handler(request: web.Request) -> web.Response:

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from steelyard.analysis.sources import Source, load, narrow
+from steelyard.analysis.sources import Source, filter_table, load_table
 from steelyard.formats.frames import as_text
 from steelyard.records.errors import InputError
 from steelyard.records.items import Item
@@ -29,7 +29,7 @@ _KNOWN = {*_TEXT, *_SPENT, *_SCALE, "score", "sample", "model", "choices", "fing
 
 
 def stage(source: Source, options: SourceOptions, name: str, folder: Path) -> None:
-    table = narrow(_read(source, options), options)
+    table = filter_table(_read(source, options), options)
     others = [column for column in table.columns if column not in _KNOWN]
     table = _number_rows(_fill_columns(table, others))
     per_item = table.group_by("__position").agg(pl.col(others).n_unique() == 1) if others else table
@@ -50,10 +50,10 @@ def stage(source: Source, options: SourceOptions, name: str, folder: Path) -> No
 
 def _read(source: Source, options: SourceOptions) -> pl.DataFrame:
     try:
-        return load(source, "scores", options, texts=True).table
+        return load_table(source, "scores", options, texts=True).table
     except InputError as unscored:
         try:
-            return load(source, "scores", options, replies=True).table
+            return load_table(source, "scores", options, replies=True).table
         except InputError:
             raise unscored from None
 

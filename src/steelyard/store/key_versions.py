@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from steelyard.store.database import Store
 
 
-def generation(store: Store, scope: bytes) -> int:
+def read_generation(store: Store, scope: bytes) -> int:
     """How many times `--fresh` has been used in this scope."""
     rows = store.query("SELECT generation FROM generations WHERE scope = ?", (scope,))
     return int(rows[0][0]) if rows else 0
@@ -17,7 +17,7 @@ def start_generation(store: Store, scope: bytes) -> int:
             "INSERT INTO generations VALUES (?, 1) ON CONFLICT (scope) DO UPDATE SET generation = generation + 1",
             (scope,),
         )
-        return generation(store, scope)
+        return read_generation(store, scope)
 
 
 def read_slots(store: Store, identity: bytes) -> dict[str, int]:

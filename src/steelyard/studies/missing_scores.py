@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.caveats import data_notices
-from steelyard.analysis.examining import KEY, drop_sparse_models
+from steelyard.analysis.inputs import ITEM_KEY, drop_sparse_models
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
 from steelyard.records.errors import InputError, listing
@@ -14,7 +14,7 @@ from steelyard.records.results import Notice
 from steelyard.stats.adjustment import linked_groups
 
 
-def comparable(scores: Scores, *needed: str) -> Scores:
+def keep_comparable_rows(scores: Scores, *needed: str) -> Scores:
     """Keep rows with a score and the `needed` columns. Drop sparse models, and items that only one model has."""
     what = " and ".join(("a score", *(f"a {name}" for name in needed)))
     whole = pl.all_horizontal(pl.col("score", *needed).is_not_null())
@@ -24,8 +24,8 @@ def comparable(scores: Scores, *needed: str) -> Scores:
     scores = drop_sparse_models(replace(scores, table=marked))
     table = scores.table
     takers = min(table["model"].n_unique(), 2)
-    kept = table.drop_nulls("score").filter(pl.col("model").n_unique().over(KEY) >= takers)
-    left, total = kept.n_unique(KEY) if len(kept) else 0, table.n_unique(KEY)
+    kept = table.drop_nulls("score").filter(pl.col("model").n_unique().over(ITEM_KEY) >= takers)
+    left, total = kept.n_unique(ITEM_KEY) if len(kept) else 0, table.n_unique(ITEM_KEY)
     if left < 2:
         whose = " from two models or more" if takers > 1 else ""
         raise InputError(f"It takes at least two items with {what}{whose}; there are {left}.")
@@ -40,7 +40,7 @@ def comparable(scores: Scores, *needed: str) -> Scores:
     return replace(scores, table=kept, notices=(*scores.notices, Notice("shared_items", message)))
 
 
-def linked_matrix(scores: Scores) -> ScoreMatrix:
+def build_linked_matrix(scores: Scores) -> ScoreMatrix:
     matrix = ScoreMatrix.of(scores)
     if not matrix.scored.all() and (groups := linked_groups(matrix.values)).any():
         raise InputError(
@@ -50,7 +50,7 @@ def linked_matrix(scores: Scores) -> ScoreMatrix:
     return matrix
 
 
-def gap_notices(scores: Scores, matrix: ScoreMatrix) -> tuple[Notice, ...]:
+def imputation_notices(scores: Scores, matrix: ScoreMatrix) -> tuple[Notice, ...]:
     """`data_notices`, for an analysis that imputes the missing scores."""
     message = (
         f"{np.count_nonzero(matrix.scored == 0):,} of {matrix.scored.size:,} scores are missing. Each is estimated "

@@ -12,7 +12,7 @@ FALSE_ALARMS = 0.002
 _MIN_FOR_NORMAL = 30
 
 
-def picked_unfairly(
+def is_biased_sample(
     signal: Floats, picked: NDArray[np.bool_], clusters: Codes | None = None, *, tests: int = 1
 ) -> bool:
     """Whether the signal's mean on the `picked` items is further from the rest's than a random draw would put it.

@@ -26,4 +26,4 @@ class ViewerContext:
     counter: LiveCounter = field(default_factory=LiveCounter)
 
 
-VIEWED = web.AppKey("viewed", ViewerContext)
+VIEWER_CONTEXT = web.AppKey("viewed", ViewerContext)

@@ -10,23 +10,25 @@ import polars as pl
 
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores, load_scores
-from steelyard.analysis.sources import Source, column_named
+from steelyard.analysis.sources import Source, resolve_column
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing
-from steelyard.records.options import at_least, build
+from steelyard.records.options import build, check_at_least
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
 from steelyard.stats.adjustment import adjusted_means
 from steelyard.stats.means import Bounds, Floats
 
-KEY = ("task", "item")
+ITEM_KEY = ("task", "item")
 
 
-def examined(source: Source, options: Mapping[str, Any], *, names: Sequence[str] = (), texts: bool = False) -> Scores:
-    return usable(load_scores(source, build(SourceOptions, options), names=names, texts=texts))
+def load_usable_scores(
+    source: Source, options: Mapping[str, Any], *, names: Sequence[str] = (), texts: bool = False
+) -> Scores:
+    return drop_unscored(load_scores(source, build(SourceOptions, options), names=names, texts=texts))
 
 
-def usable(scores: Scores) -> Scores:
+def drop_unscored(scores: Scores) -> Scores:
     """Refuse raced scores, and drop the models and items that have no score at all."""
     if scores.raced:
         raise InputError("These scores come from a race, which stops models early. `run` completes the table.")
@@ -36,7 +38,7 @@ def usable(scores: Scores) -> Scores:
     if table["score"].null_count() == len(table):
         raise InputError("No item has a score, so there is nothing to analyse.")
     scored = pl.col("score").is_not_null().any()
-    kept = table.filter(scored.over("model") & scored.over(KEY))
+    kept = table.filter(scored.over("model") & scored.over(ITEM_KEY))
     if len(kept) == len(table):
         return scores
     message = f"Left out {counted(len(table) - len(kept), 'row')} of models or items that have no score at all."
@@ -46,14 +48,14 @@ def usable(scores: Scores) -> Scores:
 def drop_sparse_models(scores: Scores) -> Scores:
     """Drop the models that have a score on under half as many items as the median model."""
     table = scores.table
-    counts = dict(table.drop_nulls("score").group_by("model").agg(pl.struct(KEY).n_unique()).rows())
+    counts = dict(table.drop_nulls("score").group_by("model").agg(pl.struct(ITEM_KEY).n_unique()).rows())
     usual = median_low(counts.values())
     thin = {model: counts.get(model, 0) for model in table["model"].unique().sort() if counts.get(model, 0) < usual / 2}
     if not thin:
         return scores
     names = listing(f"{model} ({count:,})" for model, count in thin.items())
     notice = Notice("set_aside", f"Set aside for having under half of the usual {usual:,} items: {names}.")
-    kept = table.filter(~pl.col("model").is_in(list(thin))).filter(pl.col("score").is_not_null().any().over(KEY))
+    kept = table.filter(~pl.col("model").is_in(list(thin))).filter(pl.col("score").is_not_null().any().over(ITEM_KEY))
     return replace(scores, table=kept, notices=(*scores.notices, notice))
 
 
@@ -63,13 +65,13 @@ def model_means(matrix: ScoreMatrix) -> Floats:
     return adjusted_means(values, matrix.weights) if np.isnan(values).any() else values @ matrix.weights
 
 
-def best_first(matrix: ScoreMatrix) -> list[int]:
+def order_models(matrix: ScoreMatrix) -> list[int]:
     """The rows in the order that `rank` gives."""
     means = model_means(matrix)
     return sorted(range(len(means)), key=lambda row: float(f"{-matrix.sign * means[row]:.12g}"))
 
 
-def successes(matrix: ScoreMatrix, purpose: str) -> Floats:
+def to_unit_scale(matrix: ScoreMatrix, purpose: str) -> Floats:
     """Rescale the scores so that 0 is the worst possible and 1 is the best."""
     if matrix.bounds is None:
         raise InputError(f"{purpose} needs the scores' scale. Declare it with --bounds LOW HIGH.")
@@ -81,9 +83,9 @@ def right_or_wrong(scores: Scores) -> bool:
     return scores.bounds is not None and bool(scores.table["score"].drop_nulls().is_in(scores.bounds).all())
 
 
-def numbers(table: pl.DataFrame, name: str, flag: str, within: Bounds = (-np.inf, np.inf)) -> pl.Series:
+def numeric_column(table: pl.DataFrame, name: str, flag: str, within: Bounds = (-np.inf, np.inf)) -> pl.Series:
     """A column as finite numbers `within` a range. Blanks are null."""
-    column = table[column_named(table, name, flag)]
+    column = table[resolve_column(table, name, flag)]
     text = column.cast(pl.String).str.strip_chars().replace("", None) if not column.dtype.is_numeric() else column
     values = text.cast(pl.Float64, strict=False)
     fit = (values.is_finite() & values.is_between(*within)).fill_null(False) | values.is_nan().fill_null(False)
@@ -97,29 +99,29 @@ def numbers(table: pl.DataFrame, name: str, flag: str, within: Bounds = (-np.inf
     return values.fill_nan(None)
 
 
-def per_item(table: pl.DataFrame, values: pl.Series, matrix: ScoreMatrix) -> pl.Series:
+def item_column_values(table: pl.DataFrame, values: pl.Series, matrix: ScoreMatrix) -> pl.Series:
     """A column that describes items, in the matrix's order. It is null for an item with no value."""
-    known = table.select(KEY).with_columns(value=values).drop_nulls().unique(maintain_order=True)
-    if not (torn := known.filter(pl.struct(KEY).is_duplicated()).sort(KEY)).is_empty():
+    known = table.select(ITEM_KEY).with_columns(value=values).drop_nulls().unique(maintain_order=True)
+    if not (torn := known.filter(pl.struct(ITEM_KEY).is_duplicated()).sort(ITEM_KEY)).is_empty():
         raise InputError(
             f"Item {torn['item'][0]} has both {torn['value'][0]!r} and {torn['value'][1]!r} in the column "
             f"{values.name!r}, which must hold one value for each item."
         )
-    return matrix.items.join(known, on=KEY, how="left", maintain_order="left")["value"].alias(values.name)
+    return matrix.items.join(known, on=ITEM_KEY, how="left", maintain_order="left")["value"].alias(values.name)
 
 
 def first_per_item(table: pl.DataFrame, columns: Sequence[str], matrix: ScoreMatrix) -> pl.DataFrame:
     """The matrix's items with the first value of each of these columns that the table has."""
     firsts = (pl.col(name).drop_nulls().first() for name in columns if name in table.columns)
-    return matrix.items.join(table.group_by(KEY).agg(*firsts), on=KEY, how="left", maintain_order="left")
+    return matrix.items.join(table.group_by(ITEM_KEY).agg(*firsts), on=ITEM_KEY, how="left", maintain_order="left")
 
 
-def per_cell(scores: Scores, column: str) -> Floats:
+def column_matrix(scores: Scores, column: str) -> Floats:
     """Another numeric column as a models-by-items matrix."""
     return ScoreMatrix.of(replace(scores, table=scores.table.with_columns(score=pl.col(column)))).values
 
 
-def check_share(name: str, value: float | None, low: float = 0, high: float = 1) -> None:
+def check_range(name: str, value: float | None, low: float = 0, high: float = 1) -> None:
     if value is not None and not low <= value <= high:
         raise InputError(f"--{name.replace('_', '-')} must lie from {low:g} to {high:g}, not {value!r}.")
 
@@ -128,6 +130,6 @@ def item_label(task: str | None, item: str) -> str:
     return f"{task}: {item}" if task and not item.startswith(task) else item
 
 
-def generator(seed: int) -> np.random.Generator:
-    at_least("seed", seed, 0, whole=True)
+def make_rng(seed: int) -> np.random.Generator:
+    check_at_least("seed", seed, 0, whole=True)
     return np.random.default_rng(seed)
