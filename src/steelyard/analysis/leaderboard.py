@@ -124,7 +124,7 @@ class Ranking(Leaderboard, Result):
         for status in ("unparsed", "truncated", "refused"):
             if any(getattr(row, status) for row in rows):
                 columns[status] = [display.percent(getattr(row, status) / max(row.replies, 1)) for row in rows]
-        return Table(list(columns), list(zip(*columns.values(), strict=True)))
+        return Table.from_columns(columns)
 
     def _pairs(self) -> Table:
         if len(self.models) <= MAX_MODELS_WITH_ALL_PAIRS_SHOWN:

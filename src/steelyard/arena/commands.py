@@ -10,6 +10,7 @@ from steelyard.cli.parameters import (
     SOURCE_AND_RUN,
     Alpha,
     Models,
+    OutputFile,
     SourceAndRunFlags,
     SourceFlags,
     Sources,
@@ -18,7 +19,7 @@ from steelyard.cli.parameters import (
 
 app = App(name="arena", help="Rank from pairwise votes, and collect them.")
 
-File = Annotated[Path | None, Parameter(name=["--output", "-o"])]
+File = OutputFile
 
 
 @app.command(sort_key=0)

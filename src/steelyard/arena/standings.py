@@ -241,7 +241,7 @@ def leaderboard_table(rows: Sequence[Strength], alpha: float, title: str = "") -
     if rows[0].raw_strength is not None:
         columns["uncontrolled"] = [_format_rating(elo(row.raw_strength)) for row in rows]
     columns["won-tied-lost"] = [f"{row.wins}-{row.ties}-{row.losses}" for row in rows]
-    return Table(list(columns), list(zip(*columns.values(), strict=True)), title)
+    return Table.from_columns(columns, title)
 
 
 def _format_rating(rating: float | None, absent: str = "open") -> str:

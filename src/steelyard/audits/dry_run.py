@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 from steelyard.audits.experiment import Experiment, run_condition
 from steelyard.audits.trial import AuditContext, TrialDropped
-from steelyard.engine.dry_run import STAND_IN, TOKEN_METHOD, CostEstimate, open_dry_caller
-from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, counted, dollars
+from steelyard.engine.dry_run import COST_COLUMNS, STAND_IN, TOKEN_METHOD, CostEstimate, DryRun, open_dry_caller
+from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, counted
 from steelyard.records.episodes import Score
 from steelyard.records.errors import CallError, ScoringError
 from steelyard.records.messages import Request
-from steelyard.records.results import Result
 from steelyard.tasks.scoring import score_episode
 
 METHOD = (
@@ -27,31 +26,21 @@ class AuditCost(CostEstimate):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditDryRun(Result):
+class AuditDryRun(DryRun):
     """`calls` are still to be made, and one that audits share counts once. `prompts` shows each condition once."""
 
-    calls: int
-    cached: int
-    cost: float | None
     models: Sequence[AuditCost]
     prompts: Mapping[str, str]
     unfit: Mapping[str, str]
 
     @property
     def conclusion(self) -> str:
-        stored = f" ({self.cached:,} more are already stored)" if self.cached else ""
-        unknown = "The cost is unknown: --price gives one."
-        cost = unknown if self.cost is None else f"Estimated cost: {dollars(self.cost)}."
-        return f"This would make up to {counted(self.calls, 'call')}{stored}. {cost}"
+        return self.conclude(f"up to {counted(self.calls, 'call')}")
 
     def blocks(self) -> list[Block]:
         blocks: list[Block] = [Heading("The last user turn of each condition")] if self.prompts else []
         blocks += [Verbatim(text, name) for name, text in self.prompts.items()]
-        rows = []
-        for row in self.models:
-            counts = (f"{count:,}" for count in (row.calls, row.cached, row.input_tokens, row.output_tokens))
-            rows.append((row.audit, row.model, *counts, dollars(row.cost)))
-        blocks.append(Table(("audit", "model", "calls", "stored", "tokens in", "tokens out", "cost"), rows))
+        blocks.append(Table(("audit", *COST_COLUMNS), [(row.audit, *row.cells()) for row in self.models]))
         blocks += [Paragraph(f"Not run: {name}: {reason}") for name, reason in self.unfit.items()]
         return [*blocks, Paragraph(self.method, aside=True)]
 
@@ -66,14 +55,10 @@ async def dry_run_audits(experiments: Sequence[Experiment], unfit: Mapping[str, 
                 for job in experiment.jobs:
                     await _dry_run_trial(experiment, context, model, job, prompts)
             estimates += [AuditCost(**vars(one), audit=experiment.audit.name) for one in caller.estimates.values()]
-    costs = [estimate.cost for estimate in estimates]
     return AuditDryRun(
         method=METHOD,
         alpha=alpha,
         warnings=tuple(dict.fromkeys(notice for experiment in experiments for notice in experiment.notices)),
-        calls=sum(estimate.calls for estimate in estimates),
-        cached=sum(estimate.cached for estimate in estimates),
-        cost=None if None in costs else sum(filter(None, costs), 0.0),
         models=estimates,
         prompts=prompts if len(experiments) == 1 else {},
         unfit=unfit,

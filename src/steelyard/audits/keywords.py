@@ -5,30 +5,11 @@ from pathlib import Path
 from typing import Literal
 
 from steelyard.records.options import RunKeywords
+from steelyard.records.source_options import TableKeywords
 
 
-class AuditKeywords(RunKeywords, total=False):
+class AuditKeywords(RunKeywords, TableKeywords, total=False):
     """Those of `RunOptions`, of `SourceOptions`, and of each built-in audit."""
-
-    # `SourceKeywords` cannot be a base: its `task` is `subtask` here, since `task` names what is audited.
-    metric: str | None
-    cluster: str | None
-    bounds: tuple[float, float] | None
-    lower_is_better: bool
-    model_column: str | None
-    item_column: str | None
-    score_column: str | None
-    score_labels: str | None
-    prediction_column: str | None
-    answer_column: str | None
-    rows_key: str | None
-    sample_column: str | None
-    rater_column: str | None
-    count_column: str | None
-    model_columns: str | None
-    sheet: str | None
-    decimal_mark: Literal["comma", "point"] | None
-    encoding: str | None
 
     after: str
     ask: str

@@ -5,7 +5,7 @@ from cyclopts import App, Group, Parameter
 
 from steelyard.calibration.policies.options import PolicyOptions
 from steelyard.cli.forwarding import forwards_to
-from steelyard.cli.parameters import Alpha, RunFlags, SourceFlags, Sources
+from steelyard.cli.parameters import Alpha, OutputFile, RunFlags, SourceFlags, Sources
 
 
 @forwards_to("confidence", SourceFlags)
@@ -34,7 +34,7 @@ def confidence(
 
 policy = App(name="policy", help="Fit and apply rules with a guarantee: abstain, route and more.")
 
-Out = Annotated[Path | None, Parameter(name=["--output", "-o"])]
+Out = OutputFile
 PolicyFlags = Annotated[PolicyOptions, Parameter(name="*", group=Group("The policy", sort_key=0))]
 
 

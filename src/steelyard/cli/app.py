@@ -15,18 +15,18 @@ from steelyard.records.inputs import protecting_inputs
 _SECTIONS = ("Set up", "Run", "Analyse", "Share")
 # Each command's section of the help, its function and its summary. Its module is imported only when it is used.
 COMMANDS = {
-    "init": ("Set up", "steelyard.cli.init:init", "Write an example task to start from."),
+    "init": ("Set up", "steelyard.cli.commands:init", "Write an example task to start from."),
     "completion": ("Set up", "steelyard.cli.completion:completion", "Print a completion script for bash, zsh or fish."),
-    "run": ("Run", "steelyard.cli.run:run", "Run models on a task and rank them."),
+    "run": ("Run", "steelyard.cli.commands:run", "Run models on a task and rank them."),
     "rescore": ("Run", "steelyard.cli.rescore:rescore", "Score existing replies again, without new calls."),
-    "rank": ("Analyse", "steelyard.cli.rank:rank", "A leaderboard that says which differences are real."),
-    "compare": ("Analyse", "steelyard.cli.compare:compare", "Is A better than B? Also a gate for CI."),
+    "rank": ("Analyse", "steelyard.cli.commands:rank", "A leaderboard that says which differences are real."),
+    "compare": ("Analyse", "steelyard.cli.commands:compare", "Is A better than B? Also a gate for CI."),
     "plan": ("Analyse", "steelyard.cli.plan:plan", "How many items it takes to detect a difference."),
-    "diagnose": ("Analyse", "steelyard.cli.diagnose:diagnose", "What a benchmark can and cannot show."),
-    "show": ("Share", "steelyard.cli.show:show", "List runs, or read prompts and replies."),
-    "merge": ("Share", "steelyard.cli.merge:merge", "Join stores that were made apart."),
-    "export": ("Share", "steelyard.cli.export:export", "Write results to a file."),
-    "report": ("Share", "steelyard.cli.report:report", "Write one HTML page to send to a colleague."),
+    "diagnose": ("Analyse", "steelyard.cli.commands:diagnose", "What a benchmark can and cannot show."),
+    "show": ("Share", "steelyard.cli.commands:show", "List runs, or read prompts and replies."),
+    "merge": ("Share", "steelyard.cli.commands:merge", "Join stores that were made apart."),
+    "export": ("Share", "steelyard.cli.commands:export", "Write results to a file."),
+    "report": ("Share", "steelyard.cli.commands:report", "Write one HTML page to send to a colleague."),
     "view": ("Share", "steelyard.cli.view:view", "Browse runs and transcripts in a browser."),
 }
 

@@ -33,7 +33,7 @@ def forwards_to(target: str, *groups: Any, **renamed: str) -> Decorator:
         @wraps(declaration)
         def command(*arguments: Any, **flags: Any) -> int:
             (given := signature.bind(*arguments, **flags)).apply_defaults()
-            output, positional, options = given.arguments.pop("OutputOptions"), [*method], {}
+            output, positional, options = given.arguments.pop("OutputOptions"), [*method], dict[str, Any]()
             for name, value in given.arguments.items():
                 if dataclasses.is_dataclass(value):
                     options |= keywords(value)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
@@ -38,6 +38,8 @@ Models = Annotated[
     Parameter(name=["--model", "-m"], help="PROVIDER/NAME, or a name from steelyard.toml. Repeat it for more."),
 ]
 Alpha = Annotated[float, Parameter(help="The error rate: 0.05 gives 95% intervals.")]
+Weight = Annotated[Literal["items", "tasks"], Parameter(help="Give each item the same weight, or each task.")]
+OutputFile = Annotated[Path | None, Parameter(name=["--output", "-o"])]
 
 SourceFlags = Annotated[SourceOptions, Parameter(name="*", group=Group("Reading results", sort_key=1))]
 RunFlags = Annotated[RunOptions, Parameter(name="*", group=Group("Calling models", sort_key=2))]

@@ -1,10 +1,10 @@
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Group, Parameter
 
 from steelyard.analysis.planning.basis import Assumptions
 from steelyard.cli.forwarding import forwards_to
-from steelyard.cli.parameters import Alpha, SourceFlags, Sources
+from steelyard.cli.parameters import Alpha, SourceFlags, Sources, Weight
 
 AssumptionFlags = Annotated[Assumptions, Parameter(name="*", group=Group("Without a pilot", sort_key=0))]
 
@@ -20,7 +20,7 @@ def plan(
     call_cost: float | None = None,
     comparisons: int = 1,
     power: float = 0.8,
-    weight: Literal["items", "tasks"] = "items",
+    weight: Weight = "items",
     alpha: Alpha = 0.05,
 ) -> None:
     """How many items it takes to detect a difference.
@@ -43,6 +43,4 @@ def plan(
         How many comparisons will share the error rate.
     power
         The chance of finding the gap if it is real.
-    weight
-        Give each item the same weight, or each task.
     """

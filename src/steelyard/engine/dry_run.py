@@ -1,7 +1,7 @@
 """A call path that sends nothing: it answers from the store, and counts and prices the calls that are not there."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,8 +9,10 @@ from functools import partial
 from steelyard.engine.cache_keys import ModelKeys
 from steelyard.engine.calls import ABORTED, CHARACTERS_PER_TOKEN, effective_settings
 from steelyard.models.catalog import Catalog
+from steelyard.records.display import dollars
 from steelyard.records.messages import Reply, Request, Usage
 from steelyard.records.options import RunOptions
+from steelyard.records.results import Result
 from steelyard.store.database import Store, is_store
 from steelyard.store.writer import stored_call
 
@@ -33,6 +35,36 @@ class CostEstimate:
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = 0.0
+
+    def cells(self) -> tuple[str, ...]:
+        counts = (self.calls, self.cached, self.input_tokens, self.output_tokens)
+        return self.model, *(f"{count:,}" for count in counts), dollars(self.cost)
+
+
+COST_COLUMNS = ("model", "calls", "stored", "tokens in", "tokens out", "cost")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DryRun(Result):
+    """`calls` are those still to be made; `cost` is their estimate, or None if a price is unknown."""
+
+    models: Sequence[CostEstimate]
+    calls: int = field(init=False)
+    cached: int = field(init=False)
+    cost: float | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("calls", "cached", "cost"):
+            parts = [getattr(row, name) for row in self.models]
+            object.__setattr__(self, name, None if None in parts else sum(parts))
+
+    def conclude(self, calls: str) -> str:
+        stored = f" ({self.cached:,} more are already stored)" if self.cached else ""
+        cost = (
+            "The cost is unknown: --price gives one" if self.cost is None else f"Estimated cost: {dollars(self.cost)}"
+        )
+        return f"This would make {calls}{stored}. {cost}."
 
 
 @dataclass

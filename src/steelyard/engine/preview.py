@@ -4,14 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 
-from steelyard.engine.dry_run import STAND_IN, TOKEN_METHOD, CostEstimate, DryCaller, open_dry_caller
+from steelyard.engine.dry_run import (
+    COST_COLUMNS,
+    STAND_IN,
+    TOKEN_METHOD,
+    CostEstimate,
+    DryCaller,
+    DryRun,
+    open_dry_caller,
+)
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.recorders import Recorder
-from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, counted, dollars
+from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, counted
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError, StoreError
 from steelyard.records.messages import Reply, Request
-from steelyard.records.results import Notice, Result
+from steelyard.records.results import Notice
 
 _PROMPTS_SHOWN = 3
 
@@ -24,23 +32,15 @@ class Prompt:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Preview(Result):
-    """`calls` are those still to be made; `cost` is their estimate, or None if a price is unknown."""
+class Preview(DryRun):
+    """A run's calls and their cost, with its first prompts."""
 
     items: int
-    calls: int
-    cached: int
-    cost: float | None
-    models: Sequence[CostEstimate]
     prompts: Sequence[Prompt]
 
     @property
     def conclusion(self) -> str:
-        stored = f" ({self.cached:,} more are already stored)" if self.cached else ""
-        cost = (
-            "The cost is unknown: --price gives one." if self.cost is None else f"Estimated cost: {dollars(self.cost)}."
-        )
-        return f"This would make {counted(self.calls, 'call')} on {counted(self.items, 'item')}{stored}. {cost}"
+        return self.conclude(f"{counted(self.calls, 'call')} on {counted(self.items, 'item')}")
 
     def blocks(self) -> list[Block]:
         blocks: list[Block] = []
@@ -48,19 +48,8 @@ class Preview(Result):
             blocks.append(Heading(f"Item {prompt.item}"))
             blocks += [Verbatim(message["content"], message["role"]) for message in prompt.messages]
             blocks += [Verbatim(" | ".join(prompt.targets), "target")] if prompt.targets else []
-        rows = [
-            (
-                row.model,
-                f"{row.calls:,}",
-                f"{row.cached:,}",
-                f"{row.input_tokens:,}",
-                f"{row.output_tokens:,}",
-                dollars(row.cost),
-            )
-            for row in self.models
-        ]
-        header = ("model", "calls", "stored", "tokens in", "tokens out", "cost")
-        return [*blocks, Table(header, rows), Paragraph(self.method, aside=True)]
+        table = Table(COST_COLUMNS, [row.cells() for row in self.models])
+        return [*blocks, table, Paragraph(self.method, aside=True)]
 
 
 async def preview(lineups: Sequence[Lineup], recorder: Recorder | None) -> Preview:
@@ -74,17 +63,12 @@ async def preview(lineups: Sequence[Lineup], recorder: Recorder | None) -> Previ
                 lineup.models, range(len(lineup.items)), range(first.options.samples)
             ):
                 await _play(lineup, lineup.episode(model, position, sample, _UntilUnknown(caller)), caller, recorder)
-    estimates = list(caller.estimates.values())
-    costs = [estimate.cost for estimate in estimates]
     notices = (notice for lineup in lineups for notice in (*lineup.task.notices, *_undercounted(lineup)))
     return Preview(
         method=f"{TOKEN_METHOD} Turns after a new reply or a tool call, and calls made by scorers, are not counted.",
         warnings=tuple(dict.fromkeys(notices)),
         items=sum(len({(item.task, item.id) for item in lineup.items}) for lineup in lineups),
-        calls=sum(estimate.calls for estimate in estimates),
-        cached=sum(estimate.cached for estimate in estimates),
-        cost=None if None in costs else sum(filter(None, costs), 0.0),
-        models=estimates,
+        models=list(caller.estimates.values()),
         prompts=_first_prompts(first),
     )
 

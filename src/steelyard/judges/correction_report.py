@@ -97,7 +97,7 @@ class Correction(Result):
             columns[f"needed for ±{self.within:g}"] = needs
         blocks: list[Block] = [
             IntervalChart("Scores on the human scale", estimates, self.criterion or "rating"),
-            Table(list(columns), list(zip(*columns.values(), strict=True))),
+            Table.from_columns(columns),
         ]
         if self.pairs:
             blocks.append(self._pairs(level))

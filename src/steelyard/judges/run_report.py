@@ -96,7 +96,7 @@ class JudgeRun(Run):
         for name in ("accuracy", "spread", "first_shown", "consistency"):
             if any(getattr(one, name) is not None for one in self.judges):
                 columns[name.replace("_", " ")] = [percent(getattr(one, name)) for one in self.judges]
-        return Table(list(columns), list(zip(*columns.values(), strict=True)), f"Judges, by the rubric {self.rubric}")
+        return Table.from_columns(columns, f"Judges, by the rubric {self.rubric}")
 
 
 def summarise_judges(

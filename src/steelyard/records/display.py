@@ -1,7 +1,7 @@
 """What a result shows, as data. Each view (terminal, HTML, Markdown) draws these same few blocks."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -37,6 +37,10 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     title: str = ""
+
+    @classmethod
+    def from_columns(cls, columns: Mapping[str, Sequence[str]], title: str = "") -> "Table":
+        return cls(list(columns), list(zip(*columns.values(), strict=True)), title)
 
 
 @dataclass(frozen=True)

@@ -94,12 +94,11 @@ class SourceOptions:
             raise InputError(f"--decimal-mark is 'comma' or 'point', not {self.decimal_mark!r}.")
 
 
-class SourceKeywords(TypedDict, total=False):
-    """`SourceOptions` as keyword arguments."""
+class TableKeywords(TypedDict, total=False):
+    """`SourceKeywords` less `task`, for a function that has an argument of that name."""
 
     store: str | Path
     metric: str | None
-    task: str | None
     cluster: str | None
     bounds: tuple[float, float] | None
     lower_is_better: bool
@@ -117,6 +116,12 @@ class SourceKeywords(TypedDict, total=False):
     sheet: str | None
     decimal_mark: Literal["comma", "point"] | None
     encoding: str | None
+
+
+class SourceKeywords(TableKeywords, total=False):
+    """`SourceOptions` as keyword arguments."""
+
+    task: str | None
 
 
 def as_path(name: str, value: Any) -> Path:

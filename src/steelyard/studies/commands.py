@@ -6,7 +6,7 @@ from cyclopts import App, Parameter
 import steelyard
 from steelyard.cli.forwarding import forwards_to
 from steelyard.cli.output import emit
-from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFlags, SourceFlags, Sources, keywords
+from steelyard.cli.parameters import OUTPUT, SOURCE, Alpha, OutputFile, OutputFlags, SourceFlags, Sources, keywords
 from steelyard.models.embeddings import DEFAULT_EMBEDDER
 
 rerank = App(name="rerank", help="Rank by difficulty, item cost, deadline or price. To rank by slice, use rank --by.")
@@ -119,7 +119,7 @@ def cluster(
     key: str = "item",
     embedder: str = DEFAULT_EMBEDDER,
     similarity: tuple[float, float] = (0.7, 0.9),
-    file: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    file: OutputFile = None,
     alpha: Alpha = 0.05,
 ) -> None:
     """Find dependent prompts, and allow for them.

@@ -74,7 +74,7 @@ class SignalEstimates(Result):
         chart = IntervalChart("Mean score", [Estimate(row.model, row.mean, row.low, row.high) for row in rows])
         return [
             chart,
-            Table(list(columns), list(zip(*columns.values(), strict=True))),
+            Table.from_columns(columns),
             Paragraph(self.method, aside=True),
         ]
 

@@ -77,7 +77,7 @@ class HumanScale(Result):
             "": [row.note for row in rows],
         }
         estimates = [Estimate(label, row.level, row.low, row.high) for label, row in zip(labels, rows, strict=True)]
-        table = Table(list(columns), list(zip(*columns.values(), strict=True)))
+        table = Table.from_columns(columns)
         return [IntervalChart("Level", estimates, "level"), table, Paragraph(self.method, aside=True)]
 
 

@@ -116,7 +116,7 @@ class Shift(Result):
         header = ("A", "B", "A - B", span, "unsettled at", "overturned at")
         return [
             IntervalChart("From the worst case to the best", estimates, "score"),
-            Table(list(columns), list(zip(*columns.values(), strict=True))),
+            Table.from_columns(columns),
             *([Table(header, pairs, "The hidden strength that each lead withstands")] if pairs else []),
             Paragraph(self.method, aside=True),
         ]

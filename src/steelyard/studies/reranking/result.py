@@ -79,7 +79,7 @@ class Reranking(Result):
             "plain score": [number(row.mean) for row in self.models],
             "plain rank": [str(row.plain_rank) for row in self.models],
         }
-        table = Table(list(columns), list(zip(*columns.values(), strict=True)))
+        table = Table.from_columns(columns)
         chart = IntervalChart(f"By {self.measure}", estimates, self.measure)
         return [chart, table, *self._extra_blocks(), Paragraph(self.method, aside=True)]
 

@@ -1,0 +1,240 @@
+"""The core's commands. Those that need a slow import to declare their flags have files of their own."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+import steelyard
+from steelyard.cli.forwarding import forwards_to
+from steelyard.cli.output import emit
+from steelyard.cli.parameters import (
+    OUTPUT,
+    SOURCE,
+    Alpha,
+    Models,
+    OutputFile,
+    OutputFlags,
+    RunFlags,
+    SourceFlags,
+    Sources,
+    Weight,
+    keywords,
+)
+from steelyard.records.source_options import DEFAULT_STORE
+
+
+@forwards_to("init")
+def init(folder: Path = Path(), /) -> None:
+    """Write an example task to start from.
+
+    Parameters
+    ----------
+    folder
+        Where to write it. Files that exist are left alone.
+    """
+
+
+@forwards_to("run", RunFlags)
+def run(
+    task: str,
+    /,
+    *,
+    models: Models,
+    dry_run: bool = False,
+    confidence: Literal["stated", "logprobs", "agreement"] | None = None,
+    alpha: Alpha = 0.05,
+) -> None:
+    """Run models on a task and rank them.
+
+    Parameters
+    ----------
+    task
+        A task file.
+    dry_run
+        Show the first prompts, the number of calls and the estimated cost, and call nothing.
+    confidence
+        Record how sure each answer is: by asking, from its tokens' probabilities, or from how many samples agree.
+    """
+
+
+def rank(
+    *sources: Sources,
+    by: str | None = None,
+    weight: Weight = "items",
+    all_pairs: bool = False,
+    alpha: Alpha = 0.05,
+    format: Literal["text", "markdown", "latex"] = "text",
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """A leaderboard that says which differences are real.
+
+    Parameters
+    ----------
+    by
+        Also rank within each value of this column.
+    all_pairs
+        Put every pair in the JSON, even beyond 50 models.
+    format
+        Print the leaderboard as text, Markdown or a LaTeX table.
+    """
+    return emit(
+        lambda: steelyard.rank(sources, by=by, weight=weight, all_pairs=all_pairs, alpha=alpha, **keywords(options)),
+        output,
+        format=format,
+    )
+
+
+def compare(
+    a: str,
+    b: str,
+    /,
+    *sources: Sources,
+    margin: float | None = None,
+    require: Literal["better", "no-worse"] | None = None,
+    weight: Weight = "items",
+    alpha: Alpha = 0.05,
+    format: Literal["text", "markdown", "comment", "junit"] = "text",
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Is A better than B? Also a gate for CI.
+
+    Parameters
+    ----------
+    a
+        A model, or MODEL@RUN for an earlier run. The difference is A minus B.
+    b
+        The model to compare it with.
+    margin
+        The smallest difference that matters, on the scores' own scale.
+    require
+        Exit with status 1 unless A is shown to be better, or no worse than the margin.
+    format
+        Print text, Markdown, a pull-request comment or JUnit XML.
+    """
+    test = partial(steelyard.compare, sources, a, b, margin=margin, require=require, weight=weight, alpha=alpha)
+    return emit(partial(test, **keywords(options)), output, format=format)
+
+
+@forwards_to("diagnose", SourceFlags, file="output")
+def diagnose(
+    *sources: Sources,
+    sizes: Annotated[list[int] | None, Parameter(consume_multiple=True)] = None,
+    shrink: int | None = None,
+    file: OutputFile = None,
+    item_table: Path | None = None,
+    quick: bool = False,
+    seed: int = 0,
+    alpha: Alpha = 0.05,
+) -> None:
+    """What a benchmark can and cannot show.
+
+    Parameters
+    ----------
+    sizes
+        The subset sizes for which to give the minimum detectable ability difference (MDAD).
+    shrink
+        Choose this many items as a smaller benchmark, and check them against random ones.
+    file
+        The file for the smaller benchmark's items.
+    item_table
+        A file for every item's difficulty, discrimination and suspicions.
+    quick
+        Skip the item response fit and the resampling.
+    seed
+        The seed for random subsets.
+    """
+
+
+@forwards_to("show", SourceFlags)
+def show(
+    *sources: Sources,
+    run: str | None = None,
+    model: str | None = None,
+    item: str | None = None,
+    status: str | None = None,
+    limit: int = 10,
+) -> None:
+    """List runs, or read prompts and replies.
+
+    Parameters
+    ----------
+    run
+        Show the rows of this run, instead of each model's latest.
+    model
+        Show this model's rows.
+    item
+        Show this item's rows.
+    status
+        Show the rows that are wrong, missing, unparsed, truncated, refused or ok.
+    limit
+        The most rows to show.
+    """
+
+
+@forwards_to("merge")
+def merge(*stores: Path, store: Path = DEFAULT_STORE) -> None:
+    """Join stores that were made apart.
+
+    Parameters
+    ----------
+    stores
+        The stores to copy from. They are not changed.
+    store
+        The store to copy into.
+    """
+
+
+@forwards_to("export", SourceFlags, file="output")
+def export(
+    *sources: Sources,
+    file: Annotated[Path, Parameter(name=["--output", "-o"])],
+    table: Literal["scores", "votes", "ratings"] = "scores",
+    run: str | None = None,
+    format: str | None = None,
+) -> None:
+    """Write results to a file.
+
+    Parameters
+    ----------
+    file
+        The file to write. Its ending sets the format: .csv, .tsv, .json, .jsonl, .parquet or .xlsx.
+    table
+        Which table to write.
+    run
+        Write this run, instead of each model's latest.
+    format
+        eee writes Every Eval Ever records into the folder that --output names.
+    """
+
+
+def report(
+    *sources: Sources,
+    file: OutputFile = None,
+    run: str | None = None,
+    by: str | None = None,
+    weight: Weight = "items",
+    alpha: Alpha = 0.05,
+    options: SourceFlags = SOURCE,
+    output: OutputFlags = OUTPUT,
+) -> int:
+    """Write one HTML page to send to a colleague. It needs no other file and no network.
+
+    Parameters
+    ----------
+    file
+        The page to write. The default is report.html.
+    run
+        Report on this run, instead of each model's latest.
+    by
+        Slice by this column instead of by task.
+    """
+    return emit(
+        lambda: steelyard.report(sources, run=run, by=by, weight=weight, alpha=alpha, **keywords(options)),
+        replace(output, html=file or output.html or Path("report.html")),
+        brief=True,
+    )
