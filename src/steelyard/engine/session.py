@@ -13,7 +13,6 @@ from steelyard.engine.blocking import gather_or_cancel
 from steelyard.engine.calls import CallPath, check_callable
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.progress import WATCHER
-from steelyard.engine.remote_scoring import RemoteScoring
 from steelyard.models.catalog import Catalog
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import CallError, Fault, InputError, ScoringError, StoreError
@@ -26,9 +25,10 @@ from steelyard.store.locks import exclusive_run
 from steelyard.store.runs import RunPlan, finish_run, start_run
 from steelyard.store.scores import read_runs
 from steelyard.store.writer import Writer
-from steelyard.tasks.scoring import score_episode
+from steelyard.tasks.scoring import Metric, score_episode
 
 T = TypeVar("T")
+Scoring = Callable[[Episode, Sequence[Metric]], Awaitable[dict[str, Score]]]
 
 _TICK_SECONDS = 0.2
 # Cached work never waits, so a worker must step aside now and then for Ctrl-C and the progress bar.
@@ -49,8 +49,8 @@ class Session:
         self._locks = [exclusive_run(self.store.folder, scope, model) for model in sorted(models)]
         self._held = AsyncExitStack()
         self._booked = dict(self.progress.counts)
-        self._cluster = catalog.cluster
-        self.score = RemoteScoring(self._cluster).score if self._cluster else score_episode
+        self._executor = catalog.executor
+        self.score: Scoring = self._executor.score if self._executor else score_episode
 
     @classmethod
     def of(cls, lineup: Lineup, *others: Lineup) -> Self:
@@ -80,8 +80,8 @@ class Session:
             await self._held.aclose()
             await self.calls.close()
             self.store.close()
-            if self._cluster:
-                await asyncio.to_thread(self._cluster.close)
+            if self._executor:
+                await asyncio.to_thread(self._executor.close)
 
     @asynccontextmanager
     async def open_run(

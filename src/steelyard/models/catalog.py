@@ -8,18 +8,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from steelyard.models.cluster import Cluster
 from steelyard.models.config import ModelConfig, PriceConfig, Settings, find_config, read_config, read_environment
 from steelyard.models.function import FunctionProvider
 from steelyard.models.prices import Price
 from steelyard.models.provider import PROVIDERS, Provider, ProviderSetup
-from steelyard.models.remote import RemoteProvider
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.options import RunOptions, as_list
+from steelyard.records.plugins import Registry
 from steelyard.records.validation import validate
 
 # A name, a function, or the keys of a [models.NAME] table.
 ModelSpec: TypeAlias = str | Callable[..., Any] | Mapping[str, Any]
+
+# Each moves work to other processes. It has `make_provider(setup, make)`, `score(episode, metrics)` and `close()`.
+EXECUTORS = Registry("executor", {})
 
 _DEEPEST_NESTING = 5
 _VARIABLE = re.compile(r"\$\{(\w+)}")
@@ -55,7 +57,7 @@ class Catalog:
         self.models: dict[str, NamedModel] = {}
         on_cluster = options.scheduler or options.workers
         folders = [Path.cwd(), self._folder, folder, Path(sys.path[0])]
-        self.cluster = Cluster.shared(options, folders) if on_cluster else None
+        self.executor = EXECUTORS.load("dask")(options, folders) if on_cluster else None
 
     def add_all(self, models: Any) -> list[str]:
         """Resolve one model, a list, or a mapping from names to models, and return their names."""
@@ -106,7 +108,7 @@ class Catalog:
         setup = ProviderSetup(rest, config, self._environment, folder, self._options.timeout)
         make: Any = partial(FunctionProvider, function=spec) if callable(spec) else PROVIDERS.load(kind)
         stays_here = getattr(make, "composite", False)
-        provider = RemoteProvider(setup, make, self.cluster) if self.cluster and not stays_here else make(setup)
+        provider = self.executor.make_provider(setup, make) if self.executor and not stays_here else make(setup)
         price = Price(**config.price.model_dump()) if config.price else provider.price
         provider.settings_schema = getattr(make, "settings_schema", Settings)  # a worker's stand-in takes the same
         place = f"{self._path}: models.{name}" if name in self._defined else f"The model {name}"

@@ -102,7 +102,6 @@ def test_models_and_scorers_run_on_the_workers_and_load_once_on_each(cluster):
     assert set(scores["score"]) <= pids
 
 
-@pytest.mark.needs("racing", "audits")
 def test_a_race_and_an_audit_give_their_local_results(cluster):
     models, results = ["python/mine:add", lambda request: "0"], []
     for options in ({"store": "local"}, {"scheduler": cluster.address}):

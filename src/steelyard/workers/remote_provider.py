@@ -9,15 +9,15 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from steelyard.models.cluster import Cluster, raise_if_error
 from steelyard.models.config import read_environment
 from steelyard.models.function import FunctionProvider
 from steelyard.models.provider import Provider, ProviderSetup
-from steelyard.models.worker import NeedsCallPath, NoCaller
 from steelyard.records.errors import CallError, Fault
 from steelyard.records.messages import Reply, Request
 from steelyard.records.plugins import load_object
 from steelyard.records.user_files import Files
+from steelyard.workers.cluster import Cluster, raise_if_error
+from steelyard.workers.worker import NeedsCallPath, NoCaller
 
 _GATHER_SECONDS = 0.005
 _DESCRIBED = ("identity", "endpoint", "price", "exclusive", "scores_continuations", "self_hosted")

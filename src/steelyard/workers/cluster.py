@@ -13,10 +13,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from steelyard.models import worker
-from steelyard.models.shipping import pack
 from steelyard.records.errors import CallError, Fault, InputError, SteelyardError, import_extra
 from steelyard.records.options import RunOptions
+from steelyard.workers import worker
+from steelyard.workers.shipping import pack
 
 CONNECT_SECONDS = 10
 # How long work waits on a cluster that has no workers.

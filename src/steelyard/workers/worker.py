@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from typing import Any
 
-from steelyard.models.shipping import unpack
 from steelyard.records.messages import Reply, Request
+from steelyard.workers.shipping import unpack
 
 _UNPACKED: dict[str, Any] = {}
 _UNPACKING = threading.Lock()

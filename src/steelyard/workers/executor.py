@@ -1,24 +1,34 @@
-"""Run heavy scorers on a cluster's workers."""
+"""Send models and heavy scorers to a cluster's workers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
-from steelyard.models.cluster import Cluster, WorkerObject, raise_if_error
-from steelyard.models.worker import NeedsCallPath, NoCaller
+from steelyard.models.provider import Provider, ProviderSetup
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import CallError
+from steelyard.records.options import RunOptions
 from steelyard.tasks.scoring import Metric, score_episode
+from steelyard.workers.cluster import Cluster, WorkerObject, raise_if_error
+from steelyard.workers.remote_provider import RemoteProvider
+from steelyard.workers.worker import NeedsCallPath, NoCaller
 
 # These cost less than sending an episode would; the judge's work is in its calls, which go to the workers anyway.
 _STAY_HERE = ("exact", "contains", "regex", "f1", "number", "choice", "json", "judge")
 
 
-class RemoteScoring:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+class DaskExecutor:
+    def __init__(self, options: RunOptions, folders: Sequence[Path]) -> None:
+        self._cluster = Cluster.shared(options, folders)
         # By id, with the metric itself to keep that id taken. None marks a scorer that has to run here.
         self._subjects: dict[int, tuple[Metric, WorkerObject | None]] = {}
+
+    def make_provider(self, setup: ProviderSetup, make: Callable[[ProviderSetup], Provider]) -> Provider:
+        return RemoteProvider(setup, make, self._cluster)
+
+    def close(self) -> None:
+        self._cluster.close()
 
     async def score(self, episode: Episode, metrics: Sequence[Metric]) -> dict[str, Score]:
         scores: dict[str, Score] = {}
