@@ -24,10 +24,8 @@ def list_() -> None:
 def check(environment: str, /) -> None:
     """Test an environment with scripts: a known solution must win, and shortcuts must not.
 
-    Parameters
-    ----------
-    environment
-        A name, module:Class or a world's YAML file, with any knobs, such as shop,items=20.
+    Args:
+        environment: A name, module:Class or a world's YAML file, with any knobs, such as shop,items=20.
     """
 
 
@@ -44,18 +42,12 @@ def draft(
 ) -> None:
     """Have a model draft database worlds, and keep those that pass their checks.
 
-    Parameters
-    ----------
-    topic
-        What the worlds are about, such as "a lending library".
-    model
-        The model that writes them.
-    count
-        The number of drafts.
-    repairs
-        How often a draft that fails is sent back with its error.
-    folder
-        The folder for the worlds that are kept.
+    Args:
+        topic: What the worlds are about, such as "a lending library".
+        model: The model that writes them.
+        count: The number of drafts.
+        repairs: How often a draft that fails is sent back with its error.
+        folder: The folder for the worlds that are kept.
     """
 
 
@@ -66,10 +58,8 @@ def reliability(
 ) -> None:
     """pass@k and pass^k: can a model ever do an item, and can it every time?
 
-    Parameters
-    ----------
-    k
-        The number of tries. Repeat it for more. The default is 1, 2, 4 and so on.
+    Args:
+        k: The number of tries. Repeat it for more. The default is 1, 2, 4 and so on.
     """
 
 
@@ -90,12 +80,9 @@ def ablate(
 ) -> int:
     """Which component earns its cost? By default, components are read from names such as base+plan+review.
 
-    Parameters
-    ----------
-    arm
-        A model and its components, as MODEL=plan+review, or MODEL= for none. Repeat it for each model.
-    component
-        A column that says whether a component is on. Repeat it for more.
+    Args:
+        arm: A model and its components, as MODEL=plan+review, or MODEL= for none. Repeat it for each model.
+        component: A column that says whether a component is on. Repeat it for more.
     """
     pairs = parse_pairs(arm or (), "--arm", "MODEL=plan+review", last=True)
     arms = {model: list(filter(None, parts.split("+"))) for model, parts in pairs}
@@ -108,10 +95,8 @@ def ablate(
 def cost(*sources: Sources, baseline: list[str] | None = None, alpha: Alpha = 0.05) -> None:
     """Compare strategies with plain calls and majority votes at equal cost.
 
-    Parameters
-    ----------
-    baseline
-        A model to compare with. Repeat it for more. The default is every plain model and vote.
+    Args:
+        baseline: A model to compare with. Repeat it for more. The default is every plain model and vote.
     """
 
 
@@ -125,10 +110,8 @@ def route(
 ) -> int:
     """Score routers step by step, on target tiers and cost.
 
-    Parameters
-    ----------
-    tier
-        A tier and its price, as NAME=PRICE. Repeat it, weakest first. The default is small=1, medium=5, large=25.
+    Args:
+        tier: A tier and its price, as NAME=PRICE. Repeat it, weakest first. The default is small=1, medium=5, large=25.
     """
     try:
         tiers = {name: float(price) for name, price in parse_pairs(tier or (), "--tier", "NAME=PRICE", last=True)}

@@ -37,22 +37,14 @@ def rank(
 ) -> None:
     """A leaderboard from votes, with intervals that allow for repeated prompts and voters.
 
-    Parameters
-    ----------
-    method
-        bt is Bradley-Terry. dml, after DMLRank, assumes no single scale.
-    ties
-        Count a tie as half a win for each side, or leave it out.
-    style
-        Control for length, headers, bold, lists, position, all, or NAME given the columns NAME_a and NAME_b.
-    replies
-        A file or store with the texts for --style, as model, item and output.
-    context
-        For dml, a column on which the choice of pairs may have depended, such as the topic.
-    by
-        Also rank within each value of this column.
-    seed
-        The seed for dml's folds.
+    Args:
+        method: bt is Bradley-Terry. dml, after DMLRank, assumes no single scale.
+        ties: Count a tie as half a win for each side, or leave it out.
+        style: Control for length, headers, bold, lists, position, all, or NAME given the columns NAME_a and NAME_b.
+        replies: A file or store with the texts for --style, as model, item and output.
+        context: For dml, a column on which the choice of pairs may have depended, such as the topic.
+        by: Also rank within each value of this column.
+        seed: The seed for dml's folds.
     """
 
 
@@ -74,16 +66,11 @@ def groups(
 ) -> None:
     """Leaderboards for groups of voters and for a population, and where voters disagree.
 
-    Parameters
-    ----------
-    by
-        The column that names each voter's group.
-    population
-        GROUP=SHARE, for each group. Counts will do. The default weights groups equally.
-    divisiveness
-        Instead find the items that split their raters, from votes or ratings.
-    seed
-        The seed for shuffles and posterior draws.
+    Args:
+        by: The column that names each voter's group.
+        population: GROUP=SHARE, for each group. Counts will do. The default weights groups equally.
+        divisiveness: Instead find the items that split their raters, from votes or ratings.
+        seed: The seed for shuffles and posterior draws.
     """
 
 
@@ -99,16 +86,11 @@ def peers(
 ) -> None:
     """Rank existing replies by how informative they are, with no answer key.
 
-    Parameters
-    ----------
-    expert
-        A local model that predicts replies. Without one, answers must come from a small set.
-    family
-        Related models, with commas between, which do not count as each other's peers. Repeat it for more.
-    peers
-        The most replies to each item that the expert predicts.
-    file
-        Write each item's scores to this file.
+    Args:
+        expert: A local model that predicts replies. Without one, answers must come from a small set.
+        family: Related models, with commas between, which do not count as each other's peers. Repeat it for more.
+        peers: The most replies to each item that the expert predicts.
+        file: Write each item's scores to this file.
     """
 
 
@@ -119,16 +101,11 @@ def next_pairs(
 ) -> None:
     """Choose the pairs to vote on next.
 
-    Parameters
-    ----------
-    budget
-        How many more votes you can collect.
-    add
-        A model that has no votes yet. Repeat it for more.
-    file
-        Write a row for each vote to this file.
-    seed
-        The seed for drawing pairs and sides.
+    Args:
+        budget: How many more votes you can collect.
+        add: A model that has no votes yet. Repeat it for more.
+        file: Write a row for each vote to this file.
+        seed: The seed for drawing pairs and sides.
     """
 
 
@@ -147,22 +124,14 @@ def serve(
 ) -> int:
     """A blind side-by-side voting page, over stored replies or live models.
 
-    Parameters
-    ----------
-    prompts
-        A task file whose prompts the live models answer. Without it, voters type their own.
-    routers
-        A file of router, item and model. Each router competes with the stored replies that it chose.
-    rater
-        The name stored with every vote. By default each browser gets one of its own.
-    host
-        The address to listen on. Any but loopback needs --token.
-    port
-        The port to listen on. 0 takes any free one.
-    token
-        The access token, which the printed link carries.
-    open_browser
-        Open the page in your browser.
+    Args:
+        prompts: A task file whose prompts the live models answer. Without it, voters type their own.
+        routers: A file of router, item and model. Each router competes with the stored replies that it chose.
+        rater: The name stored with every vote. By default each browser gets one of its own.
+        host: The address to listen on. Any but loopback needs --token.
+        port: The port to listen on. 0 takes any free one.
+        token: The access token, which the printed link carries.
+        open_browser: Open the page in your browser.
     """
     from steelyard.views.web import server
 

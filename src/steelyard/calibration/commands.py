@@ -19,16 +19,11 @@ def confidence(
 ) -> None:
     """Can a model's confidence be trusted?
 
-    Parameters
-    ----------
-    models
-        Analyse only this model. Repeat it for more.
-    risk
-        The confidence above which you would trust an answer. By default, utility is averaged over all levels.
-    pass_at
-        The score from which an answer counts as right, where scores are not just right or wrong.
-    seed
-        The seed for simulating the calibration error that noise alone gives.
+    Args:
+        models: Analyse only this model. Repeat it for more.
+        risk: The confidence above which you would trust an answer. By default, utility is averaged over all levels.
+        pass_at: The score from which an answer counts as right, where scores are not just right or wrong.
+        seed: The seed for simulating the calibration error that noise alone gives.
     """
 
 
@@ -49,15 +44,11 @@ def fit(
 ) -> None:
     """Fit a policy on one part of the data, and check it on another.
 
-    Parameters
-    ----------
-    kind
-        Abstain at an error rate, recalibrate, reach a false-positive rate, give sets of options, filter claims,
-        route between two models, or set a semantic cache's threshold.
-    file
-        Save the policy to this JSON file.
-    alpha
-        The chance that a guarantee fails, and that an interval misses.
+    Args:
+        kind: Abstain at an error rate, recalibrate, reach a false-positive rate, give sets of options, filter claims,
+            route between two models, or set a semantic cache's threshold.
+        file: Save the policy to this JSON file.
+        alpha: The chance that a guarantee fails, and that an interval misses.
     """
 
 
@@ -66,14 +57,10 @@ def fit(
 def apply(policy: Path, source: str | None = None, /, *, file: Out = None) -> None:
     """Add a saved policy's decisions to new rows.
 
-    Parameters
-    ----------
-    policy
-        A file that `policy fit` saved.
-    source
-        A table with the columns that the policy reads. The default is the store.
-    file
-        Write the rows and their decisions to this file, in the format that its name asks for.
+    Args:
+        policy: A file that `policy fit` saved.
+        source: A table with the columns that the policy reads. The default is the store.
+        file: Write the rows and their decisions to this file, in the format that its name asks for.
     """
 
 
@@ -90,18 +77,12 @@ def unlabelled(
 ) -> None:
     """Evaluate a detector with only positive and unlabelled examples.
 
-    Parameters
-    ----------
-    source
-        A table with a detector's `score` for each `item`, and a `model` column if there are several detectors.
-    prior
-        The share of positives in the pool. Give several values to see how much rests on it.
-    label
-        The column that holds 1 for a known positive, and 0 or a blank for an unlabelled item.
-    threshold
-        The score from which an item is flagged.
-    taken_out
-        The known positives were found in the pool and taken out of it, not collected separately.
+    Args:
+        source: A table with a detector's `score` for each `item`, and a `model` column if there are several detectors.
+        prior: The share of positives in the pool. Give several values to see how much rests on it.
+        label: The column that holds 1 for a known positive, and 0 or a blank for an unlabelled item.
+        threshold: The score from which an item is flagged.
+        taken_out: The known positives were found in the pool and taken out of it, not collected separately.
     """
 
 
@@ -118,16 +99,11 @@ def probe(
 ) -> None:
     """Predict a label from a local model's activations.
 
-    Parameters
-    ----------
-    task
-        A task file.
-    model
-        A local model: hf/NAME, or a name for one from steelyard.toml.
-    label
-        A yes-or-no column of the task's data. Without it, the model answers and the label is whether it is right.
-    pass_at
-        The score from which an answer counts as right, where scores are not just right or wrong.
-    file
-        Write each item's label and the probe's out-of-fold confidence to this file, as a scores table.
+    Args:
+        task: A task file.
+        model: A local model: hf/NAME, or a name for one from steelyard.toml.
+        label: A yes-or-no column of the task's data. Without it, the model answers and the label is whether it is
+            right.
+        pass_at: The score from which an answer counts as right, where scores are not just right or wrong.
+        file: Write each item's label and the probe's out-of-fold confidence to this file, as a scores table.
     """

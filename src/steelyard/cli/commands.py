@@ -30,10 +30,8 @@ from steelyard.records.source_options import DEFAULT_STORE
 def init(folder: Path = Path(), /) -> None:
     """Write an example task to start from.
 
-    Parameters
-    ----------
-    folder
-        Where to write it. Files that exist are left alone.
+    Args:
+        folder: Where to write it. Files that exist are left alone.
     """
 
 
@@ -49,14 +47,11 @@ def run(
 ) -> None:
     """Run models on a task and rank them.
 
-    Parameters
-    ----------
-    task
-        A task file.
-    dry_run
-        Show the first prompts, the number of calls and the estimated cost, and call nothing.
-    confidence
-        Record how sure each answer is: by asking, from its tokens' probabilities, or from how many samples agree.
+    Args:
+        task: A task file.
+        dry_run: Show the first prompts, the number of calls and the estimated cost, and call nothing.
+        confidence: Record how sure each answer is: by asking, from its tokens' probabilities, or from how many samples
+            agree.
     """
 
 
@@ -72,14 +67,10 @@ def rank(
 ) -> int:
     """A leaderboard that says which differences are real.
 
-    Parameters
-    ----------
-    by
-        Also rank within each value of this column.
-    all_pairs
-        Put every pair in the JSON, even beyond 50 models.
-    format
-        Print the leaderboard as text, Markdown or a LaTeX table.
+    Args:
+        by: Also rank within each value of this column.
+        all_pairs: Put every pair in the JSON, even beyond 50 models.
+        format: Print the leaderboard as text, Markdown or a LaTeX table.
     """
     return emit(
         lambda: steelyard.rank(sources, by=by, weight=weight, all_pairs=all_pairs, alpha=alpha, **keywords(options)),
@@ -103,18 +94,12 @@ def compare(
 ) -> int:
     """Is A better than B? Also a gate for CI.
 
-    Parameters
-    ----------
-    a
-        A model, or MODEL@RUN for an earlier run. The difference is A minus B.
-    b
-        The model to compare it with.
-    margin
-        The smallest difference that matters, on the scores' own scale.
-    require
-        Exit with status 1 unless A is shown to be better, or no worse than the margin.
-    format
-        Print text, Markdown, a pull-request comment or JUnit XML.
+    Args:
+        a: A model, or MODEL@RUN for an earlier run. The difference is A minus B.
+        b: The model to compare it with.
+        margin: The smallest difference that matters, on the scores' own scale.
+        require: Exit with status 1 unless A is shown to be better, or no worse than the margin.
+        format: Print text, Markdown, a pull-request comment or JUnit XML.
     """
     test = partial(steelyard.compare, sources, a, b, margin=margin, require=require, weight=weight, alpha=alpha)
     return emit(partial(test, **keywords(options)), output, format=format)
@@ -133,20 +118,13 @@ def diagnose(
 ) -> None:
     """What a benchmark can and cannot show.
 
-    Parameters
-    ----------
-    sizes
-        The subset sizes for which to give the minimum detectable ability difference (MDAD).
-    shrink
-        Choose this many items as a smaller benchmark, and check them against random ones.
-    file
-        The file for the smaller benchmark's items.
-    item_table
-        A file for every item's difficulty, discrimination and suspicions.
-    quick
-        Skip the item response fit and the resampling.
-    seed
-        The seed for random subsets.
+    Args:
+        sizes: The subset sizes for which to give the minimum detectable ability difference (MDAD).
+        shrink: Choose this many items as a smaller benchmark, and check them against random ones.
+        file: The file for the smaller benchmark's items.
+        item_table: A file for every item's difficulty, discrimination and suspicions.
+        quick: Skip the item response fit and the resampling.
+        seed: The seed for random subsets.
     """
 
 
@@ -161,18 +139,12 @@ def show(
 ) -> None:
     """List runs, or read prompts and replies.
 
-    Parameters
-    ----------
-    run
-        Show the rows of this run, instead of each model's latest.
-    model
-        Show this model's rows.
-    item
-        Show this item's rows.
-    status
-        Show the rows that are wrong, missing, unparsed, truncated, refused or ok.
-    limit
-        The most rows to show.
+    Args:
+        run: Show the rows of this run, instead of each model's latest.
+        model: Show this model's rows.
+        item: Show this item's rows.
+        status: Show the rows that are wrong, missing, unparsed, truncated, refused or ok.
+        limit: The most rows to show.
     """
 
 
@@ -180,12 +152,9 @@ def show(
 def merge(*stores: Path, store: Path = DEFAULT_STORE) -> None:
     """Join stores that were made apart.
 
-    Parameters
-    ----------
-    stores
-        The stores to copy from. They are not changed.
-    store
-        The store to copy into.
+    Args:
+        stores: The stores to copy from. They are not changed.
+        store: The store to copy into.
     """
 
 
@@ -199,16 +168,11 @@ def export(
 ) -> None:
     """Write results to a file.
 
-    Parameters
-    ----------
-    file
-        The file to write. Its ending sets the format: .csv, .tsv, .json, .jsonl, .parquet or .xlsx.
-    table
-        Which table to write.
-    run
-        Write this run, instead of each model's latest.
-    format
-        eee writes Every Eval Ever records into the folder that --output names.
+    Args:
+        file: The file to write. Its ending sets the format: .csv, .tsv, .json, .jsonl, .parquet or .xlsx.
+        table: Which table to write.
+        run: Write this run, instead of each model's latest.
+        format: eee writes Every Eval Ever records into the folder that --output names.
     """
 
 
@@ -224,14 +188,10 @@ def report(
 ) -> int:
     """Write one HTML page to send to a colleague. It needs no other file and no network.
 
-    Parameters
-    ----------
-    file
-        The page to write. The default is report.html.
-    run
-        Report on this run, instead of each model's latest.
-    by
-        Slice by this column instead of by task.
+    Args:
+        file: The page to write. The default is report.html.
+        run: Report on this run, instead of each model's latest.
+        by: Slice by this column instead of by task.
     """
     return emit(
         lambda: steelyard.report(sources, run=run, by=by, weight=weight, alpha=alpha, **keywords(options)),

@@ -14,14 +14,10 @@ from steelyard.records.source_options import SourceOptions
 class OutputOptions:
     """How to show a result.
 
-    Parameters
-    ----------
-    json
-        Print one JSON object instead of text.
-    html
-        Also write the result to this file, as one page that opens offline.
-    svg
-        Also write each chart to this folder, as an SVG file.
+    Args:
+        json: Print one JSON object instead of text.
+        html: Also write the result to this file, as one page that opens offline.
+        svg: Also write each chart to this folder, as an SVG file.
     """
 
     json: bool = False

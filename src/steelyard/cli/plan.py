@@ -25,22 +25,13 @@ def plan(
 ) -> None:
     """How many items it takes to detect a difference.
 
-    Parameters
-    ----------
-    detect
-        The smallest gap that matters, on the scores' scale: 0.02 is two points of accuracy.
-    items
-        Give the smallest gap that this many items can detect.
-    budget
-        Give the smallest gap that this many US dollars can detect.
-    pair
-        The pilot's two models to plan for. The default is its two leaders.
-    samples
-        Replies to draw for each item. The default is the pilot's.
-    call_cost
-        US dollars for one call. The default is the pilot's mean cost.
-    comparisons
-        How many comparisons will share the error rate.
-    power
-        The chance of finding the gap if it is real.
+    Args:
+        detect: The smallest gap that matters, on the scores' scale: 0.02 is two points of accuracy.
+        items: Give the smallest gap that this many items can detect.
+        budget: Give the smallest gap that this many US dollars can detect.
+        pair: The pilot's two models to plan for. The default is its two leaders.
+        samples: Replies to draw for each item. The default is the pilot's.
+        call_cost: US dollars for one call. The default is the pilot's mean cost.
+        comparisons: How many comparisons will share the error rate.
+        power: The chance of finding the gap if it is real.
     """

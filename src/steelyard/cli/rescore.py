@@ -21,12 +21,9 @@ def rescore(
 ) -> int:
     """Score existing replies again, without new calls.
 
-    Parameters
-    ----------
-    scorer
-        A scorer's name, or module:function. Repeat it for more.
-    option
-        NAME=VALUE for the scorer, such as tolerance=0.01. Repeat it for more.
+    Args:
+        scorer: A scorer's name, or module:function. Repeat it for more.
+        option: NAME=VALUE for the scorer, such as tolerance=0.01. Repeat it for more.
     """
     scorers = [{"name": name, **_options(name, option or ())} for name in scorer]
     return emit(lambda: steelyard.rescore(sources, scorer=scorers, alpha=alpha, **keywords(options)), output)

@@ -16,14 +16,10 @@ def view(
 ) -> int:
     """Browse runs and transcripts in a browser. Only this machine can connect.
 
-    Parameters
-    ----------
-    port
-        The port to listen on. 0 takes any free one.
-    rater
-        The name stored with your corrections. The default is your login name.
-    open_browser
-        Open the page in your browser.
+    Args:
+        port: The port to listen on. 0 takes any free one.
+        rater: The name stored with your corrections. The default is your login name.
+        open_browser: Open the page in your browser.
     """
     serve(steelyard.view(sources, port=port, rater=rater, **keywords(options)), open_browser=open_browser)
     return 0

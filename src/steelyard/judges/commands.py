@@ -49,14 +49,10 @@ def run(
 
     Repeat -m for a panel of judges. --samples asks each judge several times.
 
-    Parameters
-    ----------
-    pairwise
-        Compare every two models' replies, in both orders, instead of rating each.
-    baseline
-        Compare each model with this one only.
-    gold
-        A column of true ratings, to measure the judges by. They never see it.
+    Args:
+        pairwise: Compare every two models' replies, in both orders, instead of rating each.
+        baseline: Compare each model with this one only.
+        gold: A column of true ratings, to measure the judges by. They never see it.
     """
 
 
@@ -73,18 +69,12 @@ def validate(
 ) -> None:
     """Check judges against people: use, warn or refuse.
 
-    Parameters
-    ----------
-    judge
-        A rater to check, where no kind column marks the judges. Repeat it for more.
-    criterion
-        Check only this criterion.
-    table
-        Which table to read, where a store holds both.
-    best
-        The model whose reply is the right one on every item, in place of human ratings.
-    by
-        Also check within each value of this column.
+    Args:
+        judge: A rater to check, where no kind column marks the judges. Repeat it for more.
+        criterion: Check only this criterion.
+        table: Which table to read, where a store holds both.
+        best: The model whose reply is the right one on every item, in place of human ratings.
+        by: Also check within each value of this column.
     """
 
 
@@ -102,20 +92,13 @@ def correct(
 ) -> None:
     """Scores on the human scale, from a few human ratings and many of a judge's.
 
-    Parameters
-    ----------
-    judge
-        The judge to correct, where there are several.
-    criterion
-        The criterion to score, where there are several.
-    within
-        Say how many human ratings an interval of this half-width needs. The default is 5% of the scale.
-    pick
-        Draw this many items at random, and queue their replies for blind rating in `steelyard view`.
-    seed
-        The seed for that draw.
-    plain
-        Give the published large-sample interval, which is too narrow with few ratings.
+    Args:
+        judge: The judge to correct, where there are several.
+        criterion: The criterion to score, where there are several.
+        within: Say how many human ratings an interval of this half-width needs. The default is 5% of the scale.
+        pick: Draw this many items at random, and queue their replies for blind rating in `steelyard view`.
+        seed: The seed for that draw.
+        plain: Give the published large-sample interval, which is too narrow with few ratings.
     """
 
 
@@ -139,19 +122,13 @@ def bias(
     With -m, the source holds replies, and the judge is put through experiments. Without it, the source holds votes
     or ratings, and nothing is called.
 
-    Parameters
-    ----------
-    pairwise
-        Test the judge as a comparer of two replies, instead of a rater of one.
-    probe
-        Run only this: position, length, authority, confidence, formatting, wording or kinship. Repeat it for more.
-        The default is all, with position only under --pairwise.
-    related
-        JUDGE=MODEL, for a model of the judge's family or trained on its output. Repeat it for more.
-    search
-        A model that proposes further biases, which are then tested on held-out items.
-    gold
-        A column of true ratings, which tells a judge's favouritism from real differences in quality.
+    Args:
+        pairwise: Test the judge as a comparer of two replies, instead of a rater of one.
+        probe: Run only this: position, length, authority, confidence, formatting, wording or kinship. Repeat it for
+            more. The default is all, with position only under --pairwise.
+        related: JUDGE=MODEL, for a model of the judge's family or trained on its output. Repeat it for more.
+        search: A model that proposes further biases, which are then tested on held-out items.
+        gold: A column of true ratings, which tells a judge's favouritism from real differences in quality.
     """
     relatives: dict[str, list[str]] = {}
     for rater, model in parse_pairs(related or (), "--related", "JUDGE=MODEL"):

@@ -19,19 +19,14 @@ _CHOICES = {"read": ("label", "expected", "likelihood"), "combine": ("auto", "me
 class PanelOptions:
     """How judges are asked.
 
-    Parameters
-    ----------
-    read
-        label: the verdict as written. expected: its mean under the server's log-probabilities. likelihood: score
-        each label without writing, for hf/ models.
-    combine
-        How several judges make one verdict. auto takes the mean on a scale of numbers, and otherwise the majority.
-    persona
-        A point of view for the judge to take, in place of the rubric's. Repeat it for a panel.
-    escalate_to
-        A stronger judge, which decides whenever the others are unsure.
-    sure
-        Escalate when the leading verdict has less than this share of the answers or of the probability.
+    Args:
+        read: label: the verdict as written. expected: its mean under the server's log-probabilities. likelihood: score
+            each label without writing, for hf/ models.
+        combine: How several judges make one verdict. auto takes the mean on a scale of numbers, and otherwise the
+            majority.
+        persona: A point of view for the judge to take, in place of the rubric's. Repeat it for a panel.
+        escalate_to: A stronger judge, which decides whenever the others are unsure.
+        sure: Escalate when the leading verdict has less than this share of the answers or of the probability.
     """
 
     read: ReadMode = "label"

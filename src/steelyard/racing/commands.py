@@ -42,26 +42,16 @@ def race(
 ) -> None:
     """Find the best model with a share of the calls.
 
-    Parameters
-    ----------
-    top
-        Find this many best models, in no order.
-    margin
-        Accept any model within this much of the best, on the scores' own scale.
-    cheapest
-        Find the cheapest model within the margin.
-    require
-        Exit with status 1 unless the first of two models is shown to be better, or no worse than the margin.
-    max_calls
-        Use at most this many calls, stored ones included, and give a best guess if that does not settle it.
-    schedule
-        How to spend --max-calls on finding the best model.
-    history
-        An earlier leaderboard on the same items, on which to place one new model.
-    width
-        With --history, stop at an interval this wide. The default is a tenth of the scale.
-    alpha
-        The most that the chance of a wrong decision may be.
+    Args:
+        top: Find this many best models, in no order.
+        margin: Accept any model within this much of the best, on the scores' own scale.
+        cheapest: Find the cheapest model within the margin.
+        require: Exit with status 1 unless the first of two models is shown to be better, or no worse than the margin.
+        max_calls: Use at most this many calls, stored ones included, and give a best guess if that does not settle it.
+        schedule: How to spend --max-calls on finding the best model.
+        history: An earlier leaderboard on the same items, on which to place one new model.
+        width: With --history, stop at an interval this wide. The default is a tenth of the scale.
+        alpha: The most that the chance of a wrong decision may be.
     """
 
 
@@ -84,14 +74,10 @@ def to_width(
 ) -> None:
     """Call each model only until its interval is narrow enough.
 
-    Parameters
-    ----------
-    width
-        The interval's whole width, on the scores' own scale: 0.1 is plus or minus 0.05.
-    history
-        Other models' scores on the same items, from which to predict these.
-    max_calls
-        Use at most this many calls, stored ones included.
+    Args:
+        width: The interval's whole width, on the scores' own scale: 0.1 is plus or minus 0.05.
+        history: Other models' scores on the same items, from which to predict these.
+        max_calls: Use at most this many calls, stored ones included.
     """
 
 
@@ -100,10 +86,8 @@ def to_width(
 def ppi(*sources: Sources, signal: str, alpha: Alpha = 0.05) -> None:
     """Estimate a mean from a few scores and a cheap signal on many more items (PPI++).
 
-    Parameters
-    ----------
-    signal
-        A column with a number in every row. Leave the score blank where there is only the signal.
+    Args:
+        signal: A column with a number in every row. Leave the score blank where there is only the signal.
     """
 
 
@@ -112,10 +96,9 @@ def ppi(*sources: Sources, signal: str, alpha: Alpha = 0.05) -> None:
 def one_step(*sources: Sources, signal: list[str], alpha: Alpha = 0.05) -> None:
     """Narrow an interval with further draws of a signal, such as pairwise verdicts, on the same items.
 
-    Parameters
-    ----------
-    signal
-        A column of numbers or verdicts. An item's rows with a blank score are its further draws. Repeat it for more.
+    Args:
+        signal: A column of numbers or verdicts. An item's rows with a blank score are its further draws. Repeat it for
+            more.
     """
 
 
@@ -124,10 +107,7 @@ def one_step(*sources: Sources, signal: list[str], alpha: Alpha = 0.05) -> None:
 def rare(*sources: Sources, weight: str | None = None, log_weight: str | None = None, alpha: Alpha = 0.05) -> None:
     """The rate of a rare event, from samples flagged 0 or 1 and their importance weights.
 
-    Parameters
-    ----------
-    weight
-        The column of p / q: a sample's probability under the model, over that under the proposal.
-    log_weight
-        The column of log p - log q, instead.
+    Args:
+        weight: The column of p / q: a sample's probability under the model, over that under the proposal.
+        log_weight: The column of log p - log q, instead.
     """

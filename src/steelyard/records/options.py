@@ -20,44 +20,25 @@ T = TypeVar("T")
 class RunOptions:
     """How to call models.
 
-    Parameters
-    ----------
-    store
-        The store's folder.
-    base_url
-        The server for `openai/` and `anthropic/` models, such as http://127.0.0.1:8000/v1.
-    key_env
-        The name of the environment variable that holds the key for that server.
-    config
-        The file that defines named models. The default is steelyard.toml, here or beside the task.
-    samples
-        Replies to draw for each item.
-    limit
-        Use a seeded sample of this many items. A larger limit contains a smaller one.
-    seed
-        The seed for choosing and ordering items.
-    concurrency
-        The most calls under way at once, for each endpoint.
-    budget
-        Stop before new calls have cost more than this many US dollars.
-    price
-        US dollars for a million input and output tokens, for models with no price of their own.
-    temperature
-        The sampling temperature. Unless it is set, none is sent.
-    max_tokens
-        The most tokens in a reply, reasoning included.
-    system
-        A system prompt, in place of the task's.
-    timeout
-        Seconds to wait for one attempt at a call.
-    retries
-        Further attempts at a call that failed for a passing cause.
-    fresh
-        Draw new replies instead of using stored ones, which are kept.
-    scheduler
-        Run models and heavy scorers on the Dask cluster at this address.
-    workers
-        Run models and heavy scorers in this many local processes.
+    Args:
+        store: The store's folder.
+        base_url: The server for `openai/` and `anthropic/` models, such as http://127.0.0.1:8000/v1.
+        key_env: The name of the environment variable that holds the key for that server.
+        config: The file that defines named models. The default is steelyard.toml, here or beside the task.
+        samples: Replies to draw for each item.
+        limit: Use a seeded sample of this many items. A larger limit contains a smaller one.
+        seed: The seed for choosing and ordering items.
+        concurrency: The most calls under way at once, for each endpoint.
+        budget: Stop before new calls have cost more than this many US dollars.
+        price: US dollars for a million input and output tokens, for models with no price of their own.
+        temperature: The sampling temperature. Unless it is set, none is sent.
+        max_tokens: The most tokens in a reply, reasoning included.
+        system: A system prompt, in place of the task's.
+        timeout: Seconds to wait for one attempt at a call.
+        retries: Further attempts at a call that failed for a passing cause.
+        fresh: Draw new replies instead of using stored ones, which are kept.
+        scheduler: Run models and heavy scorers on the Dask cluster at this address.
+        workers: Run models and heavy scorers in this many local processes.
     """
 
     store: Path = DEFAULT_STORE

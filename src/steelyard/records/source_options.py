@@ -16,48 +16,32 @@ LARGEST_SCORE = 1e60
 class SourceOptions:
     """Which rows of a source to analyse, and what they mean.
 
-    Parameters
-    ----------
-    store
-        The store's folder, read when no source is given.
-    metric
-        The metric to analyse, where there are several. The default is the first. A=B reads two names as one metric.
-    task
-        Keep only this task. A=B reads two names as one task.
-    cluster
-        A column of sampled units, such as passages, whose items are not independent. `none` ignores the task's own.
-    bounds
-        The lowest and highest possible score. Scores that all lie in [0, 1] are taken to have that scale.
-    lower_is_better
-        Treat a lower score as the better one.
-    model_column
-        The column of model names.
-    item_column
-        The column of item ids. `row` makes each row an item.
-    score_column
-        The column of scores, ratings or winners. A field inside a column is written as `metrics.f1`.
-    score_labels
-        What its labels are worth, as in 'good=1,fair=0.5,skipped=,*=0'. A blank is absent, and * is the rest.
-    prediction_column
-        The column of a model's answers. The score is whether it equals the answer column.
-    answer_column
-        The column of right answers.
-    rows_key
-        The key of a JSON file that holds the rows, such as `results` or `run.cases`.
-    sample_column
-        The column that numbers the repeats of an item. `row` numbers them in order.
-    rater_column
-        The column that says who gave a vote or a rating.
-    count_column
-        The column of item counts, in a leaderboard that has one score for each model.
-    model_columns
-        The columns that are models, with commas between: each model of a wide table, or the two sides of a vote.
-    sheet
-        The sheet of a workbook to read.
-    decimal_mark
-        Whether 1,234 has a decimal comma, or a decimal point would follow it. Needed only where the file leaves doubt.
-    encoding
-        The encoding of text files that are not Unicode, such as cp1251, gbk or shift-jis.
+    Args:
+        store: The store's folder, read when no source is given.
+        metric: The metric to analyse, where there are several. The default is the first. A=B reads two names as one
+            metric.
+        task: Keep only this task. A=B reads two names as one task.
+        cluster: A column of sampled units, such as passages, whose items are not independent. `none` ignores the task's
+            own.
+        bounds: The lowest and highest possible score. Scores that all lie in [0, 1] are taken to have that scale.
+        lower_is_better: Treat a lower score as the better one.
+        model_column: The column of model names.
+        item_column: The column of item ids. `row` makes each row an item.
+        score_column: The column of scores, ratings or winners. A field inside a column is written as `metrics.f1`.
+        score_labels: What its labels are worth, as in 'good=1,fair=0.5,skipped=,*=0'. A blank is absent, and * is the
+            rest.
+        prediction_column: The column of a model's answers. The score is whether it equals the answer column.
+        answer_column: The column of right answers.
+        rows_key: The key of a JSON file that holds the rows, such as `results` or `run.cases`.
+        sample_column: The column that numbers the repeats of an item. `row` numbers them in order.
+        rater_column: The column that says who gave a vote or a rating.
+        count_column: The column of item counts, in a leaderboard that has one score for each model.
+        model_columns: The columns that are models, with commas between: each model of a wide table, or the two sides of
+            a vote.
+        sheet: The sheet of a workbook to read.
+        decimal_mark: Whether 1,234 has a decimal comma, or a decimal point would follow it. Needed only where the file
+            leaves doubt.
+        encoding: The encoding of text files that are not Unicode, such as cp1251, gbk or shift-jis.
     """
 
     store: Path = DEFAULT_STORE

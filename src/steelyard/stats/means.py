@@ -150,7 +150,7 @@ def unit_errors(x: Floats, clusters: Codes | None, count: int) -> Floats:
 
 
 def row_errors(scores: Floats, design: Design) -> tuple[Floats, Floats]:
-    """Each row's mean, and its error from each of two or more units: their squares sum to `estimate_mean`'s variance."""
+    """Each row's mean, and its error from each of two or more units: their squares sum to the mean's variance."""
     n = scores.shape[1]
     if design.simple:
         means = scores.mean(axis=1)

@@ -17,10 +17,8 @@ rerank = App(name="rerank", help="Rank by difficulty, item cost, deadline or pri
 def difficulty(*sources: Sources, seed: int = 0, alpha: Alpha = 0.05) -> None:
     """Give more credit for items that strong models fail.
 
-    Parameters
-    ----------
-    seed
-        The seed for resampling.
+    Args:
+        seed: The seed for resampling.
     """
 
 
@@ -35,15 +33,11 @@ def cost(
 ) -> None:
     """Weight each error by what it costs.
 
-    Parameters
-    ----------
-    item_cost
-        The column that says what an error on each item costs.
-    ratings
-        A ratings table: an item costs more, the further its mean rating is from the threshold.
-    threshold
-        The cost is the distance from this value, such as 0.5 for a share of votes. For ratings, the default is the
-        middle of their range.
+    Args:
+        item_cost: The column that says what an error on each item costs.
+        ratings: A ratings table: an item costs more, the further its mean rating is from the threshold.
+        threshold: The cost is the distance from this value, such as 0.5 for a share of votes. For ratings, the default
+            is the middle of their range.
     """
 
 
@@ -60,19 +54,13 @@ def deadline(
 ) -> None:
     """Make late answers worth less, and show where the leader changes.
 
-    Parameters
-    ----------
-    utility
-        A hard deadline on a stream of items, a worth that decays with latency, or a total budget of time.
-    seconds
-        The deadline, the latency that halves an answer's worth, or the total budget. The default is the median
-        latency for each item.
-    interval
-        Seconds between the stream's items. The default is the deadline.
-    fallback
-        What an item earns once the budget is spent, from 0 to 1.
-    seed
-        The seed for ordering and resampling items.
+    Args:
+        utility: A hard deadline on a stream of items, a worth that decays with latency, or a total budget of time.
+        seconds: The deadline, the latency that halves an answer's worth, or the total budget. The default is the median
+            latency for each item.
+        interval: Seconds between the stream's items. The default is the deadline.
+        fallback: What an item earns once the budget is spent, from 0 to 1.
+        seed: The seed for ordering and resampling items.
     """
 
 
@@ -81,12 +69,9 @@ def deadline(
 def frontier(*sources: Sources, against: str = "cost", seed: int = 0, alpha: Alpha = 0.05) -> None:
     """Find the models that no other beats on both quality and cost.
 
-    Parameters
-    ----------
-    against
-        The column to keep low, such as cost or latency.
-    seed
-        The seed for resampling.
+    Args:
+        against: The column to keep low, such as cost or latency.
+        seed: The seed for resampling.
     """
 
 
@@ -100,14 +85,11 @@ def winner(
 ) -> None:
     """Estimate the score of a search's winner, without selection bias.
 
-    Parameters
-    ----------
-    candidate
-        A column that tells candidates apart. Repeat it for more. The default is model, and variant if there is one.
-    shortlists
-        Also score a search that stopped after this many candidates, in the order of the rows.
-    seed
-        The seed for splitting the items.
+    Args:
+        candidate: A column that tells candidates apart. Repeat it for more. The default is model, and variant if there
+            is one.
+        shortlists: Also score a search that stopped after this many candidates, in the order of the rows.
+        seed: The seed for splitting the items.
     """
 
 
@@ -124,20 +106,13 @@ def cluster(
 ) -> None:
     """Find dependent prompts, and allow for them.
 
-    Parameters
-    ----------
-    text
-        The column of texts to compare.
-    prompts
-        A file that holds the texts, if the results do not.
-    key
-        That file's column of item ids.
-    embedder
-        The sentence encoder: a name on the Hugging Face Hub, or a folder.
-    similarity
-        The lowest and highest cosine similarity at which prompts may count as one.
-    file
-        Write the scores with a cluster column, which rank, compare and plan then use.
+    Args:
+        text: The column of texts to compare.
+        prompts: A file that holds the texts, if the results do not.
+        key: That file's column of item ids.
+        embedder: The sentence encoder: a name on the Hugging Face Hub, or a folder.
+        similarity: The lowest and highest cosine similarity at which prompts may count as one.
+        file: Write the scores with a cluster column, which rank, compare and plan then use.
     """
 
 
@@ -152,13 +127,10 @@ def claims(
 ) -> int:
     """Check a file of statements against the results.
 
-    Parameters
-    ----------
-    file
-        One statement on each line, or a YAML list: "A beats B on every task", "A is within 1 point of B",
-        "A is above 0.8 on each variant".
-    require
-        Exit with status 1 unless every claim is supported.
+    Args:
+        file: One statement on each line, or a YAML list: "A beats B on every task", "A is within 1 point of B", "A is
+            above 0.8 on each variant".
+        require: Exit with status 1 unless every claim is supported.
     """
     return emit(lambda: steelyard.claims(sources, file, require=require, alpha=alpha, **keywords(options)), output)
 
@@ -185,28 +157,17 @@ def forecast_compute(
 ) -> None:
     """The score that the best models reach for a given training compute.
 
-    Parameters
-    ----------
-    table
-        A file with one row for each model.
-    compute
-        The column of training compute, in any unit.
-    benchmark
-        The column of scores.
-    at
-        Amounts of compute to forecast for, in that column's unit.
-    quantile
-        The share of models that the frontier lies above.
-    family
-        A column of base models or families, whose members are not independent.
-    period
-        A column of years or ISO dates, to check whether the frontier has moved.
-    since
-        The first value of the later period.
-    bounds
-        The lowest and highest possible score.
-    seed
-        The seed for resampling.
+    Args:
+        table: A file with one row for each model.
+        compute: The column of training compute, in any unit.
+        benchmark: The column of scores.
+        at: Amounts of compute to forecast for, in that column's unit.
+        quantile: The share of models that the frontier lies above.
+        family: A column of base models or families, whose members are not independent.
+        period: A column of years or ISO dates, to check whether the frontier has moved.
+        since: The first value of the later period.
+        bounds: The lowest and highest possible score.
+        seed: The seed for resampling.
     """
 
 
@@ -225,22 +186,14 @@ def human(
 ) -> None:
     """Place models on a scale set by how many people solve each item.
 
-    Parameters
-    ----------
-    rate
-        The column with the share of people who solve each item.
-    population
-        Who those people are, for the report.
-    people
-        How many people tried each item.
-    demand
-        A column of rubric levels, from which to fit the scale's base.
-    ability
-        A column with each item's main ability, each of which gets its own scale.
-    base
-        How many times fewer people solve an item one level up, if it is not fitted.
-    estimated
-        Mark the rates as a model's estimates, not measurements.
+    Args:
+        rate: The column with the share of people who solve each item.
+        population: Who those people are, for the report.
+        people: How many people tried each item.
+        demand: A column of rubric levels, from which to fit the scale's base.
+        ability: A column with each item's main ability, each of which gets its own scale.
+        base: How many times fewer people solve an item one level up, if it is not fitted.
+        estimated: Mark the rates as a model's estimates, not measurements.
     """
 
 
@@ -256,15 +209,10 @@ def shift(
 ) -> None:
     """Scores on another mix of items, and their worst case if something unrecorded shifts too.
 
-    Parameters
-    ----------
-    by
-        The column whose mix changes.
-    target
-        The new mix, such as easy=0.3,hard=0.7, or a file with that column: a sample of the new items, or one row
-        for each value with its share.
-    strength
-        The assumed strength of a hidden variable, from 0 to 1.
-    reference
-        A known column, whose strength is reported to judge that assumption by.
+    Args:
+        by: The column whose mix changes.
+        target: The new mix, such as easy=0.3,hard=0.7, or a file with that column: a sample of the new items, or one
+            row for each value with its share.
+        strength: The assumed strength of a hidden variable, from 0 to 1.
+        reference: A known column, whose strength is reported to judge that assumption by.
     """

@@ -27,16 +27,11 @@ def make(
 ) -> None:
     """Write a suite's items with their answers, and a task file that runs them.
 
-    Parameters
-    ----------
-    name
-        A suite, with any knobs, such as graphs,hops=12.
-    file
-        A table such as items.jsonl. The task file goes beside it, as items.yaml.
-    items
-        How many items. Each has a row for each of its views.
-    seed
-        The same seed gives the same items.
+    Args:
+        name: A suite, with any knobs, such as graphs,hops=12.
+        file: A table such as items.jsonl. The task file goes beside it, as items.yaml.
+        items: How many items. Each has a row for each of its views.
+        seed: The same seed gives the same items.
     """
 
 
@@ -54,16 +49,12 @@ def sweep(
 ) -> None:
     """Vary one knob (setting) of a generated suite, and find where each model breaks.
 
-    Parameters
-    ----------
-    name
-        A generated suite, with any other knobs.
-    knob
-        A knob and its values from easy to hard, such as hops=2,4,8 or views=table,prose. Each suite has a default.
-    items
-        How many items at each value.
-    metric
-        Which of the suite's metrics to plot.
+    Args:
+        name: A generated suite, with any other knobs.
+        knob: A knob and its values from easy to hard, such as hops=2,4,8 or views=table,prose. Each suite has a
+            default.
+        items: How many items at each value.
+        metric: Which of the suite's metrics to plot.
     """
 
 
@@ -81,20 +72,12 @@ def sampler(
 ) -> None:
     """Measure the error that a diffusion sampler adds, against an exact Markov-chain oracle.
 
-    Parameters
-    ----------
-    samplers
-        random, confidence, independent, left-to-right, or module:function. The default is those four.
-    steps
-        The numbers of steps to try. By default they double up to the length.
-    vocabulary
-        The number of symbols in the chain.
-    length
-        The tokens in a sequence.
-    sequences
-        How many sequences to draw.
-    temperature
-        Sharpens (below 1) or flattens the denoiser's posteriors.
-    seed
-        The seed for the chain and the samples.
+    Args:
+        samplers: random, confidence, independent, left-to-right, or module:function. The default is those four.
+        steps: The numbers of steps to try. By default they double up to the length.
+        vocabulary: The number of symbols in the chain.
+        length: The tokens in a sequence.
+        sequences: How many sequences to draw.
+        temperature: Sharpens (below 1) or flattens the denoiser's posteriors.
+        seed: The seed for the chain and the samples.
     """

@@ -34,22 +34,15 @@ _LEAST = Notice(
 class Assumptions:
     """What to plan from when there is no pilot.
 
-    Parameters
-    ----------
-    accuracy
-        The weaker model's share of right answers. The default is 0.5, which needs the most items.
-    correlation
-        The correlation between the two models' right-or-wrong scores. The default is 0.5.
-    disagreement
-        The share of items that just one of the two gets right, in place of accuracy and correlation.
-    sd
-        For graded scores: the standard deviation of the difference on one item.
-    cluster_size
-        Items in each cluster, such as questions on one passage.
-    icc
-        The correlation between differences within a cluster.
-    sample_share
-        The share of the difference's variance that comes from sampling replies, and so shrinks with --samples.
+    Args:
+        accuracy: The weaker model's share of right answers. The default is 0.5, which needs the most items.
+        correlation: The correlation between the two models' right-or-wrong scores. The default is 0.5.
+        disagreement: The share of items that just one of the two gets right, in place of accuracy and correlation.
+        sd: For graded scores: the standard deviation of the difference on one item.
+        cluster_size: Items in each cluster, such as questions on one passage.
+        icc: The correlation between differences within a cluster.
+        sample_share: The share of the difference's variance that comes from sampling replies, and so shrinks with
+            --samples.
     """
 
     accuracy: float | None = None

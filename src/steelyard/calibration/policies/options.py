@@ -14,36 +14,23 @@ from steelyard.records.source_options import SourceKeywords, SourceOptions
 class PolicyOptions:
     """What a policy is to achieve, and from which columns.
 
-    Parameters
-    ----------
-    error
-        The limit on wrong answers, false positives, sets that miss, replies with a false claim or wrong hits.
-    model
-        The model whose rows to use, where there are several.
-    columns
-        Features (abstain, route), or the chances of options (sets) or from scorers (claims), with commas between.
-    group
-        Give each value of this column its own threshold (sets, claims, cache).
-    shares
-        The groups' shares of the rows to come, such as easy=0.2,hard=0.8, for one threshold that suits that mix (sets).
-    curve
-        The shape of a recalibration. The default is isotonic from 500 items up.
-    cheap
-        The model that answers by default (route).
-    dear
-        The expensive model, which answers where the predicted gain is worth its cost (route).
-    budget
-        The most to spend on an item, on average (route).
-    costs
-        The cheap and the expensive model's cost for an item, in place of the `cost` column (route).
-    radius
-        How far the items may shift, as a KL divergence, with the budget still kept (route).
-    pass_at
-        The score from which an answer counts as right.
-    holdout
-        The share of the items that is held out to check the policy.
-    seed
-        The seed for splitting the items.
+    Args:
+        error: The limit on wrong answers, false positives, sets that miss, replies with a false claim or wrong hits.
+        model: The model whose rows to use, where there are several.
+        columns: Features (abstain, route), or the chances of options (sets) or from scorers (claims), with commas
+            between.
+        group: Give each value of this column its own threshold (sets, claims, cache).
+        shares: The groups' shares of the rows to come, such as easy=0.2,hard=0.8, for one threshold that suits that mix
+            (sets).
+        curve: The shape of a recalibration. The default is isotonic from 500 items up.
+        cheap: The model that answers by default (route).
+        dear: The expensive model, which answers where the predicted gain is worth its cost (route).
+        budget: The most to spend on an item, on average (route).
+        costs: The cheap and the expensive model's cost for an item, in place of the `cost` column (route).
+        radius: How far the items may shift, as a KL divergence, with the budget still kept (route).
+        pass_at: The score from which an answer counts as right.
+        holdout: The share of the items that is held out to check the policy.
+        seed: The seed for splitting the items.
     """
 
     error: float = 0.1
