@@ -211,6 +211,19 @@ def message_text(node, scope):
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else "…"
 
 
+def possible_codes(code, tree, constants):
+    """A code is written out, chosen by a condition, or taken from the rows of a loop around it."""
+    if isinstance(code, ast.IfExp):
+        return [name for one in (code.body, code.orelse) for name in possible_codes(one, tree, constants)]
+    if isinstance(code := constants.get(ast.unparse(code), code), ast.Constant):
+        return [code.value]
+    for loop in (one for one in ast.walk(tree) if isinstance(one, ast.For) and code in ast.walk(one)):
+        if ast.unparse(code) in (names := [ast.unparse(one) for one in getattr(loop.target, "elts", ())]):
+            rows = (row.elts[names.index(code.id)] for row in getattr(loop.iter, "elts", ()))
+            return [name for one in rows for name in possible_codes(one, ast.Pass(), constants)]
+    return []
+
+
 def warning_codes():
     trees = {path: ast.parse(path.read_text()) for path in sorted((ROOT / "src").rglob("*.py"))}
     constants = {
@@ -228,8 +241,8 @@ def warning_codes():
                 and node.args[1:]
             ):
                 code = constants.get(ast.unparse(node.args[0]), node.args[0])
-                if isinstance(code, ast.Constant):
-                    found[code.value].append(re.sub("…( ?…)+", "…", message_text(node.args[1], tree)))
+                for name in possible_codes(code, tree, constants):
+                    found[name].append(re.sub("…( ?…)+", "…", message_text(node.args[1], tree)))
             elif isinstance(node, ast.Constant) and (coded := CAVEAT.fullmatch(str(node.value))):
                 found[coded[1]].append(coded[2] or "…")
     return {code: max(texts, key=len) for code, texts in sorted(found.items()) if code != "inferred"}

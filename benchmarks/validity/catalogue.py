@@ -18,5 +18,5 @@ NOT_SIMULATED = {
     "`suite sweep`": "It applies the intervals and tests of `rank` to scores of its own.",
     "`agent failures`": "It applies the interval of `rank` to each cause's rate.",
     "`diagnose`": "It lists items to look at, and states no error rate for the list. "
-    "[Its precision and recall](diagnosing.md#measured) are measured.",
+    "[Its precision and recall](measurements.md#finding-wrong-labels) are measured.",
 }

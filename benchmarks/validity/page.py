@@ -37,7 +37,7 @@ Each cell is {runs:,} seeded runs at the default alpha of 0.05, so a rate near 9
 
 Most runs call the public function on a table that is already read. For `probe`, and every audit but `drift`, outcomes
 are planted in place of a model's replies and go through the analysis that the command calls;
-[Audits](audits.md#measured) has smaller runs from end to end. Real tables are drawn from with replacement, so the whole
+[Audits](measurements.md#planted-effects-and-false-alarms) has smaller runs from end to end. Real tables are drawn from with replacement, so the whole
 table gives the truth. They are HELM Lite (Stanford CRFM), HANNA (Chhun, Suchanek and Clavel), LLMDrift (Chen and
 co-authors), BIG-Bench Hard (Suzgun and co-authors), llmfao (Ustalov) and the confidences of Plaut and co-authors.
 
@@ -52,9 +52,9 @@ To add an estimator, write a function from a sample to its checks, and cross it 
 """
 WHY_MISSED = """\
 Scores in a narrow band look just like scores that collapse now and then, until a collapse is seen. The
-[allowance for rare extremes](statistics.md#how-an-interval-is-made) covers both, and costs width in the first.
+[allowance for rare extremes](comparing.md#how-an-interval-is-made) covers both, and costs width in the first.
 
-From 30 clusters on, a rare kind of cluster that fails whole is [not always warned of](statistics.md#what-no-interval-can-see).
+From 30 clusters on, a rare kind of cluster that fails whole is [not always warned of](comparing.md#what-no-interval-can-see).
 It can break an interval, and also the guarantee of `policy fit abstain`. Beyond this table, `judge bias` can accuse a fair
 judge if the people share their mistakes.
 """
