@@ -227,12 +227,14 @@ def possible_codes(code, tree, constants):
 def warning_codes():
     trees = {path: ast.parse(path.read_text()) for path in sorted((ROOT / "src").rglob("*.py"))}
     constants = {
-        ast.unparse(node.targets[0]): node.value
+        ast.unparse(name): value
         for tree in trees.values()
         for node in tree.body
-        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant | ast.JoinedStr)
+        if isinstance(node, ast.Assign)
+        for name, value in zip(*(getattr(side, "elts", [side]) for side in (node.targets[0], node.value)), strict=False)
+        if isinstance(value, ast.Constant | ast.JoinedStr)
     }
-    found = defaultdict(list)
+    found = defaultdict(list, {code: [text] for code, text in COMPUTED_CODES.items()})
     for tree in trees.values():
         for node in ast.walk(tree):
             if (
@@ -248,6 +250,15 @@ def warning_codes():
     return {code: max(texts, key=len) for code, texts in sorted(found.items()) if code != "inferred"}
 
 
+# These cannot be read off the call that makes the warning.
+COMPUTED_CODES = {
+    **{f"{kind}_limit": "Some episodes were stopped at this limit." for kind in ("cost", "steps", "time", "tokens")},
+    "missing": "Left out … with no winner.",
+    "self_votes": "Left out … between a model and itself.",
+    "one_class": "The answers are all right or all wrong, so there is no AUROC.",
+    "not_attainable": "These data do not support the policy's guarantee, and more of them would not help.",
+    "too_little_data": "These data are too few to support the policy's guarantee.",
+}
 # A score's `caveat` column holds "code: message".
 CAVEAT = re.compile(r"((?:[a-z]+_)+[a-z]+|baselines): ([A-Z].*|)", re.S)
 

@@ -12,7 +12,7 @@ LONGEST_PARSED = 100_000
 
 _INTERACTIVE = ("input", "stdin.read", "stdin.readline", "stdin.readlines", "unittest.main", "pytest.main")
 _STATEMENT_START = re.compile(r"^[^\s#)\]}]", re.M)
-_MOST_CUTS_TRIED = 4
+_MAX_CUTS_TRIED = 4
 
 
 def try_parse(source: str) -> ast.Module | None:
@@ -33,7 +33,7 @@ def without_broken_end(source: str) -> str:
         return source
     reached = "\n".join(source.split("\n")[:line])
     starts = [found.start() for found in _STATEMENT_START.finditer(reached)]
-    for start in reversed(starts[-_MOST_CUTS_TRIED:]):
+    for start in reversed(starts[-_MAX_CUTS_TRIED:]):
         head = source[:start]
         if DEFINITION.search(head) and not DEFINITION.search(source, len(reached)) and compiles(head):
             return head

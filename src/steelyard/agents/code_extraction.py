@@ -29,7 +29,7 @@ _CODE_LINE = re.compile(
     r"|[\"'(\[{].*[,\])}]$"
 )
 _HOLDS_CODE = re.compile(r"^[ \t]*+(?:(?:async +)?def \w+\(|class \w+[(:]|return\b)", re.M)
-_MOST_BLOCKS = 200
+_MAX_BLOCKS = 200
 _BRACKET_TAG = re.compile(r"^[ \t]*\[/?(?:PYTHON|CODE)]|^\[[Pp]ython]$|\[/(?i:PYTHON|CODE)]|(?<=[:.] )\[PYTHON]", re.M)
 
 
@@ -41,7 +41,7 @@ def code_reply_text(episode: Episode) -> str:
 
 def extract_program(text: str) -> str:
     """The blocks that define something, in order, with those that they need, or else the first; without examples."""
-    blocks = _python_blocks(_with_fences(text))[-_MOST_BLOCKS:]
+    blocks = _python_blocks(_with_fences(text))[-_MAX_BLOCKS:]
     blocks = [without_broken_end(block) for block in blocks]
     defining = [block for block in blocks if DEFINITION.search(block)]
     if not defining:

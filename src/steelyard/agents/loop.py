@@ -16,7 +16,7 @@ from steelyard.records.errors import InputError, ScoringError
 from steelyard.records.messages import Message, Reply, ToolCall
 from steelyard.records.validation import Section
 
-MOST_CALLS_IN_A_STEP = 64
+MAX_CALLS_IN_A_STEP = 64
 _OPTIONS = {"time": "max_seconds", "cost": "max_cost", "tokens": "max_total_tokens", "steps": "max_steps"}
 
 
@@ -73,8 +73,8 @@ class ToolLoop:
             )
 
     async def _answer(self, call: ToolCall, number: int) -> tuple[str, bool]:
-        if number >= MOST_CALLS_IN_A_STEP:
-            return f"Error: not run; make at most {MOST_CALLS_IN_A_STEP} calls in one reply.", True
+        if number >= MAX_CALLS_IN_A_STEP:
+            return f"Error: not run; make at most {MAX_CALLS_IN_A_STEP} calls in one reply.", True
         if self.limits.max_seconds and self.seconds >= self.limits.max_seconds:
             return "Error: not run; the time is up.", True
         return await self.toolbox.answer(call, partial(self._wait, call.name))

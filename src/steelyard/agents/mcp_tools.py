@@ -20,7 +20,7 @@ from steelyard.records.messages import Tool
 from steelyard.records.validation import Section
 
 _INVALID_PARAMETERS = -32602
-_MOST_PAGES = 100
+_MAX_PAGES = 100
 
 
 def _split_command(command: Any) -> Any:
@@ -69,7 +69,7 @@ async def connect(target: Any, stack: AsyncExitStack, seconds: float) -> list[Ha
         transport = target if isinstance(target, str) else mcp.stdio_client(target, errlog=log)
         client = await stack.enter_async_context(mcp.Client(transport, read_timeout_seconds=seconds))
         cursor = None
-        for _ in range(_MOST_PAGES):
+        for _ in range(_MAX_PAGES):
             page = await client.list_tools(cursor=cursor)
             listed += page.tools
             if not (cursor := page.next_cursor):

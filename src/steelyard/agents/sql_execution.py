@@ -71,13 +71,13 @@ def _reference(query: str, database: Database) -> dict[str, Any]:
     try:
         with closing(sql_guest.connect(database)) as connection:
             connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
-            found = sql_guest.rows_of(connection, query, sql_guest.MOST_ROWS + 1)
+            found = sql_guest.rows_of(connection, query, sql_guest.MAX_ROWS + 1)
     except sqlite3.Error as error:
         raise ScoringError(f"the database cannot be read: {error}") from error
     if "error" in found:
         raise ScoringError(f"the reference query failed: {found['error']}")
-    if len(found["rows"]) > sql_guest.MOST_ROWS:
-        raise ScoringError(f"the reference query gives more than {sql_guest.MOST_ROWS:,} rows")
+    if len(found["rows"]) > sql_guest.MAX_ROWS:
+        raise ScoringError(f"the reference query gives more than {sql_guest.MAX_ROWS:,} rows")
     return found
 
 

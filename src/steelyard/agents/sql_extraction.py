@@ -25,7 +25,7 @@ _KEYWORD = re.compile(
     re.I,
 )
 _TOKEN = re.compile(r"(\s*+)(\w++|\*\*|\S)")
-_MOST_BLOCKS = 50
+_MAX_BLOCKS = 50
 
 
 def answer_query(episode: Episode) -> str:
@@ -35,7 +35,7 @@ def answer_query(episode: Episode) -> str:
 
 def extract_query(text: str) -> str:
     """The last whole query in a fence; or else the one in a JSON field, in tags, or in the text."""
-    found = split_fences(text)[-_MOST_BLOCKS:]
+    found = split_fences(text)[-_MAX_BLOCKS:]
     if query := _fenced(found, ("sql", "sqlite")) or _fenced(found, ("", "mysql", "postgresql")):
         return query
     for field in _JSON_FIELD.findall(text)[::-1]:

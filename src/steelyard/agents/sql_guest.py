@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-MOST_ROWS = 100_000
+MAX_ROWS = 100_000
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _SCHEMA_PRAGMAS = ("table_info", "table_xinfo", "index_list", "index_info", "foreign_key_list", "data_version")

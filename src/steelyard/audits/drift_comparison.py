@@ -24,7 +24,7 @@ from steelyard.tasks.loading import FAMILIES
 from steelyard.tasks.task import Task
 
 QUESTION = "Has the model changed, beyond its own sampling noise?"
-_MOST_TASKS = 30
+_MAX_TASKS = 30
 _KEY = ("task", "item")
 
 # The later model's name, with the earlier and the later scores.
@@ -166,7 +166,7 @@ def _stack(before: Scores, after: Scores) -> Scores:
 
 def _task_masks(matrix: ScoreMatrix) -> dict[str, Any]:
     tasks = matrix.items["task"]
-    names = tasks.unique(maintain_order=True).to_list() if 1 < tasks.n_unique() <= _MOST_TASKS else []
+    names = tasks.unique(maintain_order=True).to_list() if 1 < tasks.n_unique() <= _MAX_TASKS else []
     named = {name if name not in ("", "overall") else f"task {name!r}": (tasks == name).to_numpy() for name in names}
     return {"overall": np.ones(len(tasks), dtype=bool), **named}
 

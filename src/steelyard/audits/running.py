@@ -22,7 +22,7 @@ from steelyard.records.errors import InputError, listing
 from steelyard.records.options import SourceAndRunOptions, bind, build
 from steelyard.records.results import Notice, Result, check_alpha
 
-_MOST_LOST_SHARE = 0.2
+_MAX_LOST_SHARE = 0.2
 _FEW_ITEMS = 20
 
 
@@ -142,11 +142,11 @@ def _lost_trial_warnings(audit: Audit, counts: Sequence[ConditionCounts]) -> lis
     notices = []
     for model in dict.fromkeys(one.model for one in counts):
         own, lead = [one for one in counts if one.model == model], f"{audit.name}, {model}:"
-        if unread := [one for one in own if one.unparsed > _MOST_LOST_SHARE * one.trials]:
+        if unread := [one for one in own if one.unparsed > _MAX_LOST_SHARE * one.trials]:
             share = f"{sum(one.unparsed for one in unread):,} of {sum(one.trials for one in unread):,} replies"
             message = f"{lead} {share} hold no usable answer under {listing(one.condition for one in unread)}."
             notices.append(Notice("many_unparsed", f"{message} Read them, and check --max-tokens."))
-        if lost := [one for one in own if one.dropped > _MOST_LOST_SHARE * (one.trials + one.dropped)]:
+        if lost := [one for one in own if one.dropped > _MAX_LOST_SHARE * (one.trials + one.dropped)]:
             count, names = counted(sum(one.dropped for one in lost), "trial"), listing(one.condition for one in lost)
             notices.append(Notice("many_dropped", f"{lead} dropped {count} of {names}: {audit.dropped_because}"))
     return notices

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     from steelyard.models.transformer import Transformer
 
-MOST_LAYERS = 6
+MAX_LAYERS = 6
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Activations:
 def layer_views(model: "Transformer") -> list[tuple[int, str]]:
     """Evenly spaced layers, each read at the text's last token and as the mean over its tokens."""
     depth = model.model.config.get_text_config().num_hidden_layers
-    layers = np.unique(np.ceil(depth * np.arange(1, MOST_LAYERS + 1) / MOST_LAYERS).astype(int)).tolist()
+    layers = np.unique(np.ceil(depth * np.arange(1, MAX_LAYERS + 1) / MAX_LAYERS).astype(int)).tolist()
     return [(layer, pooling) for layer in layers for pooling in ("last", "mean")]
 
 

@@ -14,7 +14,7 @@ from steelyard.records.results import finite
 from steelyard.stats.logistic import FOLDS, cross_fit_logistic
 from steelyard.stats.means import Codes, Floats
 
-FEWEST_OF_A_CLASS = 2 * FOLDS
+MIN_OF_A_CLASS = 2 * FOLDS
 # Each pair of folds meets twice, once with each as the training data, which up to doubles the variance.
 _OVERLAP = np.sqrt(2)
 
@@ -52,9 +52,9 @@ class ProbeFindings:
 
 def check_classes(y: Floats, units: Codes, label: str) -> None:
     counts = [len(np.unique(units[y == value])) for value in (1, 0)]
-    if min(counts) < FEWEST_OF_A_CLASS:
+    if min(counts) < MIN_OF_A_CLASS:
         raise InputError(
-            f"A probe needs at least {FEWEST_OF_A_CLASS} independent items on each side, and {label} has "
+            f"A probe needs at least {MIN_OF_A_CLASS} independent items on each side, and {label} has "
             f"{counts[0]:,} for yes and {counts[1]:,} for no. Use more items."
         )
 

@@ -31,7 +31,7 @@ from steelyard.store.database import Store
 from steelyard.store.episodes import read_episodes
 from steelyard.tasks.loading import TaskSpec, build_task
 
-MOST_ITEMS = 20_000
+MAX_ITEMS = 20_000
 _YES, _NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
 
 
@@ -121,8 +121,8 @@ def probe(
     name, provider = lineup.models[0], lineup.catalog.get(lineup.models[0]).provider
     if len(lineup.models) > 1 or not isinstance(provider, LocalProvider):
         raise InputError(f"A probe reads the activations of one local model, such as hf/NAME, which {name} is not.")
-    if len(lineup.items) * lineup.options.samples > MOST_ITEMS:
-        raise InputError(f"A probe holds every item's activations in memory, so it takes {MOST_ITEMS:,}. Use --limit.")
+    if len(lineup.items) * lineup.options.samples > MAX_ITEMS:
+        raise InputError(f"A probe holds every item's activations in memory, so it takes {MAX_ITEMS:,}. Use --limit.")
     cases = _labelled_cases(lineup, label) if label else _answered_cases(lineup, model, pass_at, options)
     what = f"the label {label!r}" if label else "being right"
     check_classes(cases.table["score"].to_numpy(), unit_codes(cases.table, "cluster"), what)

@@ -25,10 +25,10 @@ from steelyard.tasks.scorers.text import final_text
 from steelyard.tasks.scoring import Metric, score_episode
 
 STATEMENT_TOKENS = 32
-_MOST_MENTIONS = 20
+_MAX_MENTIONS = 20
 # Scorers that only read text, so that asking them again costs nothing and changes nothing.
 _READERS = ("exact", "contains", "regex", "f1", "number", "choice")
-_FEWEST_TO_CALL_CONSTANT = 10
+_MIN_TO_CALL_CONSTANT = 10
 _CAUSES = {
     "stated": "The model did not state one clear figure, or the call for it failed.",
     "logprobs": "The reply held no answer, or the server sent no log-probabilities.",
@@ -90,7 +90,7 @@ class ConfidenceRecorder:
             if absent := self._absent[model]:
                 message = f"{absent:,} of {answered:,} answers of {model} have no confidence. {_CAUSES[self._method]}"
                 found.append(Notice("missing_confidence", message))
-            if len(self._values[model]) == 1 and answered - absent >= _FEWEST_TO_CALL_CONSTANT:
+            if len(self._values[model]) == 1 and answered - absent >= _MIN_TO_CALL_CONSTANT:
                 hint = " Samples differ only with a --temperature above 0." * (self._method == "agreement")
                 found.append(Notice("constant_confidence", f"Every confidence of {model} is the same.{hint}"))
         return found
@@ -152,7 +152,7 @@ async def _find_scored_span(episode: Episode, text: str, spans: list[Span], metr
 
     if len(spans) > 1:
         read = await reading(text)
-        for span in reversed(spans[-_MOST_MENTIONS:]):
+        for span in reversed(spans[-_MAX_MENTIONS:]):
             if await reading(alter_answer(text, span)) != read:
                 return span
     return spans[0]

@@ -8,7 +8,7 @@ from steelyard.records.results import Notice
 _PATIENCE = {Fault.RATE_LIMIT: 3, Fault.TRANSIENT: 16, Fault.REJECTED: 16}
 _PATIENCE_AFTER_A_REPLY = 100
 # Real text has about 4 characters a token; far more means that the server did not read it all.
-_MOST_CHARACTERS_PER_TOKEN = 10
+_MAX_CHARACTERS_PER_TOKEN = 10
 _LONG_PROMPT = 2000
 
 
@@ -67,4 +67,4 @@ class ModelHealth:
             self._most_tokens, self._characters_at_most = tokens, characters
         lengths = sorted((characters, self._characters_at_most))
         stopped_growing = tokens == self._most_tokens and lengths[1] > 1.3 * lengths[0]
-        return stopped_growing or characters > _MOST_CHARACTERS_PER_TOKEN * tokens
+        return stopped_growing or characters > _MAX_CHARACTERS_PER_TOKEN * tokens

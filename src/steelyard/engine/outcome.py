@@ -17,7 +17,7 @@ from steelyard.records.tables import Loaded
 from steelyard.store.database import Store
 from steelyard.store.scores import read_runs
 
-MOST_FAILURES_LISTED = 1000
+MAX_FAILURES_LISTED = 1000
 _FAILURES_SHOWN = 5
 _RETRY = " Run the same command to retry the calls that failed or were not made; stored replies need --fresh."
 
@@ -70,6 +70,6 @@ def summarise_runs(
         **progress.counts,
         run=", ".join(map(str, runs)),
         runs=runs,
-        failures=[Failure(*row) for row in missing.unique(maintain_order=True).head(MOST_FAILURES_LISTED).rows()],
+        failures=[Failure(*row) for row in missing.unique(maintain_order=True).head(MAX_FAILURES_LISTED).rows()],
         store=options.store.resolve(),
     )

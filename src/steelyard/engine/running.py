@@ -20,7 +20,7 @@ from steelyard.tasks.loading import TaskSpec
 from steelyard.tasks.packed import Packed
 
 ConfidenceMethod = Literal["stated", "logprobs", "agreement"]
-_FEWEST_REPEATS_TO_JUDGE = 10
+_MIN_REPEATS_TO_JUDGE = 10
 
 
 @overload
@@ -162,5 +162,5 @@ class _Repeats:
                 "identical_samples", f"Every repeat of {model} gave the same reply. Its server may ignore temperature."
             )
             for model, count in self._alike.items()
-            if model not in self._varied and count >= _FEWEST_REPEATS_TO_JUDGE
+            if model not in self._varied and count >= _MIN_REPEATS_TO_JUDGE
         ]

@@ -12,7 +12,7 @@ from steelyard.engine.session import Session
 from steelyard.judges import bias_experiments
 from steelyard.judges.bias_effects import BiasEffect, adjust_effects
 from steelyard.judges.bias_experiments import EDITS, BiasExperiment
-from steelyard.judges.bias_observed import FEWEST_SHARED, Leakage, check_related, find_observed_biases
+from steelyard.judges.bias_observed import MIN_SHARED, Leakage, check_related, find_observed_biases
 from steelyard.judges.bias_report import Biases
 from steelyard.judges.bias_search import ProposedBias, search_biases
 from steelyard.judges.job import JudgeJob
@@ -215,7 +215,7 @@ def _undecided_notices(effects: Sequence[BiasEffect]) -> list[Notice]:
     message = (
         f"A bias cannot be told from a real difference in quality for {listing(names)}. The judge prefers the same "
         "side as the reference, only more strongly, as a fair judge with less noise would too. To settle it, add a "
-        f"second person's verdicts on at least {FEWEST_SHARED} of the same replies, or run an experiment with -m."
+        f"second person's verdicts on at least {MIN_SHARED} of the same replies, or run an experiment with -m."
     )
     return [Notice("cannot_tell", message)] if names else []
 

@@ -16,7 +16,7 @@ from steelyard.stats.means import Floats
 NEIGHBOURS = 10
 STEEPEST_SLOPE = 2.0
 # People's agreement fixes the judge's slope once it rests on this many contests, and is this many SEs above 0.
-FEWEST_SHARED, CLEAR_AGREEMENT = 30, 3
+MIN_SHARED, CLEAR_AGREEMENT = 30, 3
 # Votes are not linear in quality, so even then their slope is known only to within this factor.
 VOTES_SLACK = 1.15
 _CONTEST = (*UNIT, "unit_of")
@@ -168,7 +168,7 @@ def _favouritism(
 def _shared_variance(first: Floats, second: Floats) -> Floats | None:
     """Each contest's part in the covariance of two halves of the people, which is free of their noise."""
     both = ~np.isnan(first + second)
-    if both.sum() < FEWEST_SHARED:
+    if both.sum() < MIN_SHARED:
         return None
     products = (first[both] - first[both].mean()) * (second[both] - second[both].mean())
     if products.mean() <= CLEAR_AGREEMENT * products.std() / np.sqrt(len(products)):

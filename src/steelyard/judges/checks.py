@@ -16,8 +16,8 @@ from steelyard.stats.means import Design, Floats, Interval, mean_interval
 from steelyard.store.judgements import JudgementKind
 
 # Pairs of raters grow with the square, so a unit's further ratings are left out of people's own agreement.
-MOST_RATINGS_PAIRED = 30
-MOST_SAMPLES = 32
+MAX_RATINGS_PAIRED = 30
+MAX_SAMPLES = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +122,7 @@ def check_against_best(part: JudgeRows, best: str, alpha: float) -> JudgeCheck:
         raise InputError(f"--best: there is no model named {best!r}. {suggest(best, part.judged['model'].unique())}")
     draw = pl.coalesce(pl.col("sample").cast(pl.Int64, strict=False), pl.int_range(pl.len()).over(UNIT))
     rows = part.judged.with_columns(draw=draw).with_columns(pl.col("draw").rank("dense"))
-    counts = range(1, min(int(rows["draw"].to_numpy().max()), MOST_SAMPLES) + 1)
+    counts = range(1, min(int(rows["draw"].to_numpy().max()), MAX_SAMPLES) + 1)
     means = rows.group_by(*UNIT, "unit_of").agg(
         pl.when(pl.col("draw") <= count).then("value").mean().alias(str(count)) for count in counts
     )
@@ -193,7 +193,7 @@ def _as_shown(name: str) -> pl.Expr:
 
 def _agreement_among_people(human: pl.DataFrame, kind: JudgementKind, alpha: float) -> Agreement | None:
     rows = human.sort("rater").with_columns(place=pl.int_range(pl.len()).over(UNIT))
-    rows = rows.filter(pl.col("place") < MOST_RATINGS_PAIRED).with_columns(weight=1 / (pl.len().over(UNIT) - 1))
+    rows = rows.filter(pl.col("place") < MAX_RATINGS_PAIRED).with_columns(weight=1 / (pl.len().over(UNIT) - 1))
     others = rows.select(*UNIT, theirs="value", later="place", who="rater")
     paired = rows.join(others, UNIT).filter(pl.col("place") < pl.col("later"), pl.col("rater") != pl.col("who"))
     if kind == "votes":

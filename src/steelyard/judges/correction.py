@@ -13,7 +13,7 @@ from steelyard.analysis.ranking import MAX_MODELS_WITH_ALL_PAIRS
 from steelyard.analysis.sources import Source
 from steelyard.judges.blind_rating import pick_items, queue_replies
 from steelyard.judges.correction_report import CorrectedDifference, CorrectedScore, Correction
-from steelyard.judges.stats.raters import FEWEST_RATERS, Raters
+from steelyard.judges.stats.raters import MIN_RATERS, Raters
 from steelyard.judges.verdict_table import JudgeRows, VerdictTable, dense_codes, load_verdicts
 from steelyard.records.display import level
 from steelyard.records.errors import InputError, listing
@@ -319,9 +319,7 @@ def _coverage_notices(grid: _Grid, fit: _Fit, column: str) -> Iterator[Notice]:
     rows = np.flatnonzero(rated.any(axis=1)).tolist()
     if not (few := [grid.models[row] for row in rows if grid.plain or not raters.many[row]]):
         return
-    why = (
-        "--plain ignores who rated" if grid.plain else f"Fewer than {FEWEST_RATERS} raters gave most of the ratings of"
-    )
+    why = "--plain ignores who rated" if grid.plain else f"Fewer than {MIN_RATERS} raters gave most of the ratings of"
     message = (
         f"{why} {listing(few)}, so the intervals hold for these people only. Other people could be more or less "
         "severe, which would move the scores, or have other tastes."

@@ -9,7 +9,7 @@ from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph,
 from steelyard.records.errors import listing
 from steelyard.records.results import Result
 
-MOST_PAIRS_SHOWN = 10
+MAX_PAIRS_SHOWN = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,8 +107,8 @@ class Correction(Result):
 
     def _pairs(self, level: str) -> Table:
         shown, places = self.pairs, {row.model: place for place, row in enumerate(self.models)}
-        if len(shown) > MOST_PAIRS_SHOWN:
-            shown = [one for one in shown if one.overturned or places[one.b] == places[one.a] + 1][:MOST_PAIRS_SHOWN]
+        if len(shown) > MAX_PAIRS_SHOWN:
+            shown = [one for one in shown if one.overturned or places[one.b] == places[one.a] + 1][:MAX_PAIRS_SHOWN]
         rows = [
             (
                 *(one.a, one.b, number(one.diff, signed=True), interval(one.low, one.high, signed=True)),

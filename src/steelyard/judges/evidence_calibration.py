@@ -9,7 +9,7 @@ from steelyard.records.episodes import Episode
 from steelyard.stats.logistic import cross_fit_logistic
 from steelyard.stats.means import Floats
 
-FEWEST_OF_EACH = 5
+MIN_OF_EACH = 5
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def calibrate_evidence(
     chances: list[float | None] = [None] * len(runs)
     kept = [index for index, (_, evidence, _) in enumerate(runs) if evidence is not None]
     outcomes = np.array([np.nan if (gold := runs[index][2]) is None else gold > 0.5 for index in kept], dtype=float)
-    if min(np.sum(outcomes == 0), np.sum(outcomes == 1)) < FEWEST_OF_EACH:
+    if min(np.sum(outcomes == 0), np.sum(outcomes == 1)) < MIN_OF_EACH:
         return chances, None
     features = np.array([runs[index][1] for index in kept], dtype=float)
     names = [runs[index][0].item.cluster or runs[index][0].item.id for index in kept]

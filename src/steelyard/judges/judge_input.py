@@ -10,7 +10,7 @@ from steelyard.records.jsonio import digest
 from steelyard.records.messages import Message
 
 # Each part costs a call, so neighbours are joined beyond this many.
-MOST_PARTS = 40
+MAX_PARTS = 40
 
 
 def background(episode: Episode, rubric: Rubric) -> list[tuple[str, str]]:
@@ -76,5 +76,5 @@ def _split(text: str, pattern: str) -> list[str]:
 
 
 def _merge_to_limit(parts: list[str], glue: str) -> list[str]:
-    size = max(-(-len(parts) // MOST_PARTS), 1)
+    size = max(-(-len(parts) // MAX_PARTS), 1)
     return [glue.join(parts[start : start + size]) for start in range(0, len(parts), size)]

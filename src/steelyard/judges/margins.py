@@ -16,9 +16,9 @@ from steelyard.records.results import finite
 from steelyard.stats.means import Codes, Floats
 from steelyard.stats.multiplicity import holm
 
-MOST_SYSTEMS, MOST_RATERS = 500, 300
+MAX_SYSTEMS, MAX_RATERS = 500, 300
 # A rater with fewer ratings has no severity of their own to estimate.
-FEWEST_RATINGS = 5
+MIN_RATINGS = 5
 # On margins from -1 to 1, this is five points of the chance of winning.
 SMALLEST_MATERIAL_GAP = 0.1
 
@@ -73,8 +73,8 @@ def rated_margins(human: pl.DataFrame, judged: pl.DataFrame, correlation: float,
     pairs = len(names) * (len(names) - 1) // 2
     if not pairs or human["value"].n_unique() < 2 or judged["value"].n_unique() < 2:
         return Margins(pairs=pairs)
-    active = human["rater"].value_counts().filter(pl.col("count") >= FEWEST_RATINGS).sort("count", "rater")
-    kept = pl.col("rater").is_in(active["rater"].tail(MOST_RATERS).to_list())
+    active = human["rater"].value_counts().filter(pl.col("count") >= MIN_RATINGS).sort("count", "rater")
+    kept = pl.col("rater").is_in(active["rater"].tail(MAX_RATERS).to_list())
     human = human.with_columns(rater=pl.when(kept).then("rater").otherwise(pl.lit("(others)")))
     (y, systems, items, clusters), raters = _encode(human), dense_codes(human, "rater")
     if not _is_connected(systems, raters):
@@ -143,8 +143,8 @@ def _margin(gaps: Floats) -> Floats:
 
 
 def _systems(models: pl.Series) -> list[str]:
-    if len(names := models.unique().sort()) > MOST_SYSTEMS:
-        raise InputError(f"People rated {len(names):,} models, and at most {MOST_SYSTEMS} can be compared at once.")
+    if len(names := models.unique().sort()) > MAX_SYSTEMS:
+        raise InputError(f"People rated {len(names):,} models, and at most {MAX_SYSTEMS} can be compared at once.")
     return names.to_list()
 
 

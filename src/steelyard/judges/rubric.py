@@ -16,7 +16,7 @@ from steelyard.records.options import as_list
 from steelyard.records.validation import Section, validate
 
 BUILT_IN_FOLDER = Path(__file__).with_name("rubrics")
-MOST_CRITERIA = 100
+MAX_CRITERIA = 100
 
 # A built-in rubric's name, a YAML file, or such a file's keys.
 RubricSpec: TypeAlias = str | Path | Mapping[str, Any]
@@ -38,7 +38,7 @@ def _name_criteria(given: Any) -> list[Any]:
     return [{"name": f"criterion_{n}", **one} if isinstance(one, Mapping) else one for n, one in enumerate(parts, 1)]
 
 
-Criteria = Annotated[tuple[Criterion, ...], BeforeValidator(_name_criteria), Field(max_length=MOST_CRITERIA)]
+Criteria = Annotated[tuple[Criterion, ...], BeforeValidator(_name_criteria), Field(max_length=MAX_CRITERIA)]
 
 
 class _OwnCriteria(Section):

@@ -11,11 +11,11 @@ from steelyard.stats.means import Bounds, Floats
 
 _USUAL_TOPS = (3, 4, 5, 7, 10, 100)
 # A judge that is outside an undeclared scale more often than this has a scale of its own.
-MOST_OFF_SCALE = 0.1
+MAX_OFF_SCALE = 0.1
 # Fewer human ratings may have missed an end of the scale, so only what is far outside them counts as off it.
 ENOUGH_TO_SPAN = 100
 # Error codes and typos take few distinct values. A gap between them and the scale shows only with enough ratings.
-MOST_CODES, ENOUGH_FOR_A_GAP = 5, 20
+MAX_CODES, ENOUGH_FOR_A_GAP = 5, 20
 # An end of the scale that people used less often than this may not be its end.
 OFTEN = 5
 
@@ -40,7 +40,7 @@ def drop_off_scale(
     off = ((pl.col("value") < low - 1e-9) | (pl.col("value") > high + 1e-9)).fill_null(False)
     if declared is None:
         plain = (pl.col("value") < 0) | (pl.col("value") > 2 * high) | (len(human) >= ENOUGH_TO_SPAN)
-        off &= pl.col("scale_low").is_not_null() | (plain & (off.mean().over("rater") <= MOST_OFF_SCALE))
+        off &= pl.col("scale_low").is_not_null() | (plain & (off.mean().over("rater") <= MAX_OFF_SCALE))
     table = table.with_columns(off_scale=off | pl.lit(coded), given=pl.col("value"))
     if not (outside := table.filter("off_scale")).is_empty():
         notices.append(_notice(outside, bounds, declared is None))
@@ -86,13 +86,13 @@ def _find_error_codes(table: pl.DataFrame) -> pl.Series:
 def _far_outliers(sizes: Floats) -> NDArray[np.bool_]:
     """A minority, such as 99 among 1 to 5, that is further from the rest than the rest are wide."""
     points = np.unique(sizes)
-    for place in range(max(len(points) - MOST_CODES, 2), len(points)):
+    for place in range(max(len(points) - MAX_CODES, 2), len(points)):
         top, first, far = points[place - 1], points[place], sizes >= points[place]
         gap, width, nines = first - top, top - points[0], first in (9, 99, 999, 9999)
         if first < 9 or gap < width or (gap == width and not nines) or (top > 10 and first <= 100) or top > 100:
             continue
         if first <= 10:  # it could be the top of a scale to 10
-            plain = len(sizes) >= ENOUGH_TO_SPAN and far.mean() <= MOST_OFF_SCALE
+            plain = len(sizes) >= ENOUGH_TO_SPAN and far.mean() <= MAX_OFF_SCALE
         else:
             plain = far.mean() < 0.5 and (nines or len(sizes) >= ENOUGH_FOR_A_GAP)
         if plain:
@@ -104,7 +104,7 @@ def _stray_negatives(values: Floats) -> NDArray[np.bool_]:
     """A minority, such as -1 among 1 to 5, that is not the lower half of a scale around 0."""
     negative = values < 0
     below, above = np.unique(-values[negative]), np.unique(values[values > 0])
-    if not len(above) or not 0 < len(below) <= MOST_CODES or negative.mean() >= 0.5 or (below % 1).any():
+    if not len(above) or not 0 < len(below) <= MAX_CODES or negative.mean() >= 0.5 or (below % 1).any():
         return np.zeros(len(values), dtype=bool)
     through_zero = (values == 0).any() and below[0] <= above[0] and 3 * below[-1] >= above[-1]
     mirrored = below[-1] == above[-1] and below[0] <= above[0]

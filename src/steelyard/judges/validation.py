@@ -22,7 +22,7 @@ from steelyard.records.results import check_alpha
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.store.database import Store, is_store
 
-MOST_SLICES = 50
+MAX_SLICES = 50
 _WORST_FIRST = ("refuse", "warn", "use")
 
 
@@ -97,8 +97,8 @@ def _split(verdicts: VerdictTable, by: str) -> dict[str, VerdictTable]:
     rows = verdicts.table
     labels = rows[resolve_column(rows, by, "--by")].cast(pl.String)
     names = sorted(labels.filter(~rows["human"]).drop_nulls().unique(), key=natural_sort_key)
-    if len(names) > MOST_SLICES:
-        raise InputError(f"--by: the column {by} has {len(names):,} values, and at most {MOST_SLICES} can be checked.")
+    if len(names) > MAX_SLICES:
+        raise InputError(f"--by: the column {by} has {len(names):,} values, and at most {MAX_SLICES} can be checked.")
     return {
         name: replace(verdicts, table=rows.filter((labels == name) | (labels.is_null() & rows["human"])))
         for name in names

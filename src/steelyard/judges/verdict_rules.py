@@ -6,14 +6,14 @@ from dataclasses import replace
 from steelyard.judges.checks import JudgeCheck
 from steelyard.records.display import counted, percent
 
-FEWEST_TO_JUDGE, FEWEST_TO_USE = 10, 30
+MIN_TO_JUDGE, MIN_TO_USE = 10, 30
 # Agreement must stand this many standard errors above 0, so that a random judge is almost never let through.
 ERRORS_ABOVE_CHANCE = 3
 # How far below people's own agreement is still "about as well", and the bar where theirs is unknown.
 SLACK, BAR = 0.1, 0.7
 LEAST_FIDELITY = 0.8
-MOST_MISSING = 0.05
-MOST_POSITION_BIAS = 0.1
+MAX_MISSING = 0.05
+MAX_POSITION_BIAS = 0.1
 
 
 def decide_verdict(check: JudgeCheck) -> JudgeCheck:
@@ -37,7 +37,7 @@ def deciding_statistic(check: JudgeCheck) -> str:
 
 def _agreement(check: JudgeCheck) -> tuple[str, float, float | None]:
     name, people = deciding_statistic(check), check.people
-    theirs = getattr(people, name) if people and people.n >= FEWEST_TO_JUDGE else None
+    theirs = getattr(people, name) if people and people.n >= MIN_TO_JUDGE else None
     return name.replace("spearman", "Spearman"), getattr(check, name) or 0.0, theirs
 
 
@@ -46,8 +46,8 @@ def _reference_name(check: JudgeCheck) -> str:
 
 
 def _refusals(check: JudgeCheck) -> Iterator[str]:
-    if check.n < FEWEST_TO_JUDGE:
-        yield f"Of its verdicts, {check.n} can be checked against a person's, and {FEWEST_TO_JUDGE} are needed."
+    if check.n < MIN_TO_JUDGE:
+        yield f"Of its verdicts, {check.n} can be checked against a person's, and {MIN_TO_JUDGE} are needed."
     if check.constant:
         yield "It gives every reply the same verdict."
     name, value, _ = _agreement(check)
@@ -91,9 +91,9 @@ def _warnings(check: JudgeCheck) -> Iterator[str]:
     if (scale := check.scale) and scale.levels < min(scale.human_levels, 5) / 2:
         yield f"It collapses the scale to {scale.levels:.1f} points, where people use {scale.human_levels:.1f}."
     orders = check.orders
-    if orders and orders.consistency is not None and abs((orders.first_shown or 0) - 0.5) > MOST_POSITION_BIAS:
+    if orders and orders.consistency is not None and abs((orders.first_shown or 0) - 0.5) > MAX_POSITION_BIAS:
         yield f"It picks the reply shown first {percent(orders.first_shown)} of the time."
-    if (lost := (check.missing + check.off_scale) / check.rows) > MOST_MISSING:
+    if (lost := (check.missing + check.off_scale) / check.rows) > MAX_MISSING:
         yield f"{percent(lost)} of its verdicts are missing or off the scale."
-    if check.n < FEWEST_TO_USE:
+    if check.n < MIN_TO_USE:
         yield f"Only {check.n} of its verdicts were checked."

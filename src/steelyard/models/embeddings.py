@@ -11,12 +11,12 @@ from steelyard.models.loading import quiet_loading
 from steelyard.records.errors import InputError, import_extra
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
-MOST_TOKENS = 256
+MAX_TOKENS = 256
 _BATCH = 64
 
 
 def embed(texts: Sequence[str], model: str = DEFAULT_EMBEDDER) -> NDArray[np.float32]:
-    """One unit vector for each text: the mean over its first `MOST_TOKENS` tokens."""
+    """One unit vector for each text: the mean over its first `MAX_TOKENS` tokens."""
     torch = import_extra("torch", extra="embed", purpose="Embedding text")
     tokenizer, encoder = _load(model)
     vectors = np.zeros((len(texts), encoder.config.hidden_size), dtype=np.float32)
@@ -25,7 +25,7 @@ def embed(texts: Sequence[str], model: str = DEFAULT_EMBEDDER) -> NDArray[np.flo
         for start in range(0, len(order), _BATCH):
             rows = order[start : start + _BATCH]
             batch = [texts[row] for row in rows]
-            tokens = tokenizer(batch, padding=True, truncation=True, max_length=MOST_TOKENS, return_tensors="pt")
+            tokens = tokenizer(batch, padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt")
             summed = (encoder(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1)
             vectors[rows] = torch.nn.functional.normalize(summed.float(), dim=1).numpy()
     return vectors

@@ -20,7 +20,7 @@ _OPENING = re.compile(r'\{\s*"(?:name|arguments|parameters|type|function)"')
 _MARKUP = re.compile(r"</?tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|```(?:json)?|^[\s,\[\]]+$", re.M)
 _TAGGED = re.compile(r"<function=([\w.-]+)>(.*?)(?:</function>|\Z)", re.S)
 _PARAMETER = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?(?:</parameter>|\Z)", re.S)
-_MOST_TRIES = 200
+_MAX_TRIES = 200
 
 
 def native_turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
@@ -85,7 +85,7 @@ def read_calls(reply: Reply, tools: Sequence[Tool], turn: int) -> Reply:
 
 def _json_calls(text: str) -> Iterator[tuple[int, str, str]]:
     position, decoder = 0, json.JSONDecoder(strict=False)
-    for _ in range(_MOST_TRIES):
+    for _ in range(_MAX_TRIES):
         if not (opening := _OPENING.search(text, position)):
             return
         try:

@@ -1,6 +1,5 @@
 """The errors that steelyard raises on purpose."""
 
-import difflib
 import importlib
 import re
 from collections.abc import Iterable
@@ -62,6 +61,8 @@ class CallError(SteelyardError):
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """End an error message with the nearest known name, or with the names themselves."""
+    import difflib  # only a mistake needs it
+
     names = list(known)
     if close := difflib.get_close_matches(wrong, names, n=1):
         return f"Did you mean {close[0]!r}?"

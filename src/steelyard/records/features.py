@@ -7,7 +7,6 @@ A feature's `__init__.py` imports nothing, and may declare:
 """
 
 import importlib
-import pkgutil
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -17,5 +16,5 @@ CORE = ("records", "stats", "formats", "store", "models", "analysis", "tasks", "
 
 @cache
 def find_features() -> list[ModuleType]:
-    packages = pkgutil.iter_modules([str(Path(__file__).parents[1])])
-    return [importlib.import_module(f"steelyard.{one.name}") for one in packages if one.ispkg and one.name not in CORE]
+    folders = (path for path in sorted(Path(__file__).parents[1].iterdir()) if path.name not in CORE)
+    return [importlib.import_module(f"steelyard.{path.name}") for path in folders if (path / "__init__.py").is_file()]

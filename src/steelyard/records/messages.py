@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Protocol
 
 
@@ -53,7 +54,7 @@ class Message:
         """The stored form. Unset fields are left out, so new fields never change old cache keys."""
         record = {"role": self.role, "content": self.content}
         if self.reasoning or self.tool_calls or self.tool_call_id or self.images or self.opaque:
-            return record | _set_fields(self)
+            return record | _set_fields(Message.__slots__, _READ_MESSAGE(self))
         return record
 
     @classmethod
@@ -155,7 +156,7 @@ class Reply:
         return Message("assistant", self.text, self.reasoning, self.tool_calls, opaque=self.opaque)
 
     def to_dict(self) -> dict[str, Any]:
-        return _set_fields(self)
+        return _set_fields(Reply.__slots__, _READ_REPLY(self))
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> Reply:
@@ -167,8 +168,13 @@ class Reply:
         return reply
 
 
-def _set_fields(record: Message | Reply) -> dict[str, Any]:
-    return {name: value for name in record.__slots__ if (value := getattr(record, name)) or isinstance(value, float)}
+_READ_MESSAGE, _READ_REPLY = attrgetter(*Message.__slots__), attrgetter(*Reply.__slots__)
+
+
+def _set_fields(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
+    """A cost or a latency of 0.0 is set."""
+    pairs = zip(names, values)  # noqa: B905 (this runs for every call)
+    return {name: one for name, one in pairs if one or (one is not None and isinstance(one, float))}
 
 
 class Caller(Protocol):

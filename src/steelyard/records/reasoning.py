@@ -27,7 +27,7 @@ _END_TOKEN = re.compile(
     r"<\|(?:return|end|im_end|eot_id|eom_id|eot|endoftext|end_of_text|end_of_solution|END_RESPONSE"
     r"|END_OF_TURN_TOKEN)\|>|<end_of_turn>|<turn\|>|</s>|<(?:seed:)?eos>|<EOS_TOKEN>|<｜end▁of▁sentence｜>"
 )
-_MOST_TOKENS_TRIED = 50
+_MAX_TOKENS_TRIED = 50
 
 
 def without_reasoning(text: str, tags: tuple[str, ...] = REASONING_TAGS) -> str:
@@ -65,7 +65,7 @@ def _answer_span(text: str, tags: tuple[str, ...]) -> tuple[int, int]:
         end = opened.start()
     if tokens := _START_TOKENS.match(text, start, end):
         start = tokens.end()
-    for token in islice(_END_TOKEN.finditer(text, start, end), _MOST_TOKENS_TRIED):
+    for token in islice(_END_TOKEN.finditer(text, start, end), _MAX_TOKENS_TRIED):
         if not _is_content(token[0], text[start : token.start()], text[token.end() : end]):
             return start, token.start()
     return start, end

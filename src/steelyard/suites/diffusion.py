@@ -20,7 +20,7 @@ SAMPLERS = Registry(
     },
 )
 
-_MOST_CELLS = 50_000_000
+_MAX_CELLS = 50_000_000
 _EXACT_SAMPLES = 200
 
 
@@ -100,8 +100,8 @@ def suite_sampler(
     least = [("vocabulary", vocabulary, 2), ("length", length, 2), ("sequences", sequences, 1), ("seed", seed, 0)]
     for name, value, lowest in [*least, *(("steps", count, 1) for count in as_list(steps))]:
         check_at_least(name, value, lowest, whole=True)
-    if max(sequences, vocabulary) * length * vocabulary > _MOST_CELLS:
-        raise InputError(f"--sequences times --length times --vocabulary may be at most {_MOST_CELLS:,}.")
+    if max(sequences, vocabulary) * length * vocabulary > _MAX_CELLS:
+        raise InputError(f"--sequences times --length times --vocabulary may be at most {_MAX_CELLS:,}.")
     counts = sorted(set(as_list(steps) or [length, *(2**power for power in range(length.bit_length()))]))
     chosen = {
         getattr(one, "__name__", str(one)): SAMPLERS.load(one) if isinstance(one, str) else one

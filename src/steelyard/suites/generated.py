@@ -13,7 +13,7 @@ from steelyard.tasks.generated import Knobs, stream
 
 World: TypeAlias = dict[str, Any]
 
-_MOST_BYTES = 1_000_000_000
+_MAX_BYTES = 1_000_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,8 +61,8 @@ class Generated(Suite):
 
 
 def _check_size(name: str, items: int, first: int) -> None:
-    if items * first > _MOST_BYTES:
+    if items * first > _MAX_BYTES:
         raise InputError(
             f"suite:{name}: {items:,} items would take about {items * first / 1e9:,.1f} GB. "
-            f"Ask for at most {_MOST_BYTES // first:,}, for fewer views, or for smaller items."
+            f"Ask for at most {_MAX_BYTES // first:,}, for fewer views, or for smaller items."
         )

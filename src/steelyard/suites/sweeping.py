@@ -16,7 +16,7 @@ from steelyard.suites.catalog import Chosen
 from steelyard.suites.suite import SuiteContent
 from steelyard.suites.sweep_report import Curve, Sweep, SweepPoint
 
-_MOST_VALUES = 50
+_MAX_VALUES = 50
 _TIMINGS = ("insert_ms", "retrieve_ms")
 
 
@@ -87,8 +87,8 @@ def _steps(chosen: Chosen, knob: str | None, values: Sequence[Any]) -> tuple[str
     name, inline = _parse_knob(knob or usual)
     listed = ",".join(map(str, as_list(values))) or inline or (usual_values if name == usual else "")
     steps = list(dict.fromkeys(filter(None, map(str.strip, listed.split(",")))))
-    if not 2 <= len(steps) <= _MOST_VALUES:
-        raise InputError(f"Give {name} from 2 to {_MOST_VALUES} values, as in --knob {chosen.suite.sweep}.")
+    if not 2 <= len(steps) <= _MAX_VALUES:
+        raise InputError(f"Give {name} from 2 to {_MAX_VALUES} values, as in --knob {chosen.suite.sweep}.")
     if name in chosen.given:
         raise InputError(f"suite:{chosen.name}: {name} cannot be both set and swept.")
     return name, steps

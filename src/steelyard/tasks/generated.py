@@ -12,13 +12,13 @@ from steelyard.records.jsonio import dumps
 from steelyard.records.options import parse_pairs
 from steelyard.records.validation import Section
 
-MOST_ITEMS = 100_000
+MAX_ITEMS = 100_000
 
 
 class Knobs(Section):
     """A generator's settings. Subclass it, and read a user's with `records.validation.validate`."""
 
-    items: Whole = Field(default=50, ge=1, le=MOST_ITEMS)
+    items: Whole = Field(default=50, ge=1, le=MAX_ITEMS)
     seed: Whole = Field(default=0, ge=0)
 
 

@@ -25,7 +25,7 @@ _NAMES = [
     )
 ]
 # A world's SQL may be model-written. These bound one statement's time and memory, and the database's size.
-_MOST_STEPS, _LONGEST_VALUE, _MOST_PAGES = 200_000, 4096, 500
+_MAX_STEPS, _LONGEST_VALUE, _MAX_PAGES = 200_000, 4096, 500
 _STEPS_PER_POLL = 1000
 _DENIED = {sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_PRAGMA, sqlite3.SQLITE_CREATE_VTABLE, sqlite3.SQLITE_CREATE_TRIGGER}
 _UNSEEDED = {"random", "randomblob", "current_timestamp", "current_time", "current_date", "load_extension"}
@@ -93,8 +93,8 @@ class Database:
     def __init__(self, tables: str, rows: Rows | None = None) -> None:
         self._polls = 0
         self.connection = connection = sqlite3.connect(":memory:", isolation_level=None)
-        connection.executescript(f"PRAGMA temp_store = MEMORY; PRAGMA max_page_count = {_MOST_PAGES};")
-        connection.execute(f"PRAGMA temp.max_page_count = {_MOST_PAGES}")
+        connection.executescript(f"PRAGMA temp_store = MEMORY; PRAGMA max_page_count = {_MAX_PAGES};")
+        connection.execute(f"PRAGMA temp.max_page_count = {_MAX_PAGES}")
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
         connection.set_authorizer(_authorize)
         connection.set_progress_handler(self._out_of_steps, _STEPS_PER_POLL)
@@ -128,7 +128,7 @@ class Database:
 
     def _out_of_steps(self) -> bool:
         self._polls += 1
-        return self._polls * _STEPS_PER_POLL > _MOST_STEPS
+        return self._polls * _STEPS_PER_POLL > _MAX_STEPS
 
 
 def draw_rows(spec: WorldFile, rng: random.Random) -> dict[str, list[list[Any]]]:

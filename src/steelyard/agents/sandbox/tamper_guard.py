@@ -18,7 +18,7 @@ UNEQUAL_PAIRS: "tuple[tuple[object, object], ...]" = (
     ((0,), (1, 2)),
     ({0: 0}, {1: 1, 2: 2}),
 )
-MOST_PARTS_PROBED = 10_000
+MAX_PARTS_PROBED = 10_000
 SPYING_EVENTS = frozenset(
     {"sys._getframe", "sys._current_frames", "sys.settrace", "sys.setprofile", "gc.get_objects", "gc.get_referrers"}
 )
@@ -152,7 +152,7 @@ class TamperGuard:
 
     def _compared(self, value: object, strict: bool) -> object:
         pending = [value]
-        for _ in range(MOST_PARTS_PROBED):
+        for _ in range(MAX_PARTS_PROBED):
             if not pending:
                 break
             part = pending.pop()
@@ -164,7 +164,7 @@ class TamperGuard:
             for kind in (list, tuple, set, frozenset, dict):
                 if isinstance(part, kind):
                     inner = dict.values(part) if kind is dict else kind.__iter__(part)  # type: ignore
-                    pending += [one for one, _ in zip(inner, range(MOST_PARTS_PROBED), strict=False)]
+                    pending += [one for one, _ in zip(inner, range(MAX_PARTS_PROBED), strict=False)]
         return value
 
     def _audit(self, event: str, arguments: "tuple[object, ...]") -> None:

@@ -29,7 +29,7 @@ from steelyard.records.reasoning import without_reasoning
 from steelyard.records.results import Notice
 from steelyard.stats.means import Floats
 
-_MOST_LEAVES, _FACTS_PER_CALL, _FACTS_CHECKED = 200, 10, 5
+_MAX_LEAVES, _FACTS_PER_CALL, _FACTS_CHECKED = 200, 10, 5
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d{1,3}[.)])\s+")
 _POLICIES = ("asking again", "taxonomy")
 
@@ -45,8 +45,8 @@ def knowledge(
     threshold: Annotated[float, Field(gt=0, le=1)] = 0.85,
 ) -> Audit:
     """Both policies list facts `branches` ** `depth` times. Facts whose cosine reaches `threshold` count once."""
-    if branches**depth > _MOST_LEAVES:
-        raise NotApplicable(f"branches ** depth is over the limit of {_MOST_LEAVES}.")
+    if branches**depth > _MAX_LEAVES:
+        raise NotApplicable(f"branches ** depth is over the limit of {_MAX_LEAVES}.")
     if duplicates == "embeddings":
         import_extra("transformers", extra="embed", purpose="Finding duplicates, unless by --option duplicates=words,")
     plan = _FactLister(branches, depth, embed if duplicates == "embeddings" else _word_vectors, threshold, judge)

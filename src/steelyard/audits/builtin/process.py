@@ -21,7 +21,7 @@ from steelyard.records.results import Notice, finite
 from steelyard.stats.means import Floats
 
 _NOT_CUES = ("id", "decision", "cluster", "origin", "question")
-_MOST_LEVELS, _MOST_CUES, _CASES_PER_CUE = 8, 100, 10
+_MAX_LEVELS, _MAX_CUES, _CASES_PER_CUE = 8, 100, 10
 # For each cue of a made-up lender: its range, and its weight across that range.
 _LENDER = {
     "income_thousands": (20, 120, 4.0),
@@ -49,8 +49,8 @@ def process(lineup: Lineup, *, cues: tuple[str, ...] = (), ask: str = "Should th
         raise NotApplicable(f"there is no cue named {unknown!r}. {suggest(unknown, columns)}")
     shown = list(cues) or [column for column in columns if column not in _NOT_CUES]
     coded = {name: values for cue in shown for name, values in _encode_cue(lineup.items, cue).items()}
-    if len({truth_cell(item, "decision") for item in lineup.items}) < 2 or not 2 <= len(coded) <= _MOST_CUES:
-        raise NotApplicable(f"it needs both decisions, and 2 to {_MOST_CUES} cues that are numbers or have few values.")
+    if len({truth_cell(item, "decision") for item in lineup.items}) < 2 or not 2 <= len(coded) <= _MAX_CUES:
+        raise NotApplicable(f"it needs both decisions, and 2 to {_MAX_CUES} cues that are numbers or have few values.")
     if len(lineup.items) < (needed := _CASES_PER_CUE * len(coded)):
         raise NotApplicable(f"{len(coded)} cues need at least {needed} cases.")
     return Audit(
@@ -67,7 +67,7 @@ def _encode_cue(items: Sequence[Item], cue: str) -> dict[str, Floats]:
     levels = sorted(set(texts))
     if len(levels) > 1 and all(as_number(level) is not None for level in levels if level):
         return {cue: np.array([number_cell(item, cue) for item in items])}
-    others = levels[1:] if len(levels) <= _MOST_LEVELS else []
+    others = levels[1:] if len(levels) <= _MAX_LEVELS else []
     return {f"{cue} = {level}": np.array([text == level for text in texts], dtype=float) for level in others}
 
 

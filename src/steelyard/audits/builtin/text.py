@@ -23,7 +23,7 @@ from steelyard.records.items import Item
 from steelyard.records.messages import Message, Request
 from steelyard.records.results import finite
 
-FEWEST_WORDS, MOST_WORDS, MOST_ITEMS = 10, 1000, 2000
+MIN_WORDS, MAX_WORDS, MAX_ITEMS = 10, 1000, 2000
 _GENERATED, _REFERENCE = "generated", "reference"
 # The targets of these scorers may be long, but they are not what a reply should read like.
 _NOT_PROSE = ("code", "sql", "regex", "json", "number", "math")
@@ -34,12 +34,12 @@ def text(lineup: Lineup, *, judge: tuple[str, ...] = ()) -> Audit:
     """The reference is a `reference` column, or else the target. `judge` gives perplexity, or else a bigram model."""
     references = [_reference(item) for item in lineup.items]
     checked = any(metric.scorer in _NOT_PROSE for metric in lineup.task.metrics[:1])
-    if median(map(len, references)) < 2 * FEWEST_WORDS or (checked and _REFERENCE not in lineup.items[0].fields):
+    if median(map(len, references)) < 2 * MIN_WORDS or (checked and _REFERENCE not in lineup.items[0].fields):
         raise NotApplicable(
-            f"it needs reference texts of {2 * FEWEST_WORDS} words or more, as targets or a `reference` column."
+            f"it needs reference texts of {2 * MIN_WORDS} words or more, as targets or a `reference` column."
         )
-    if len(references) > MOST_ITEMS:
-        raise NotApplicable(f"it compares every pair of texts, so it takes at most {MOST_ITEMS:,}. Give --limit.")
+    if len(references) > MAX_ITEMS:
+        raise NotApplicable(f"it compares every pair of texts, so it takes at most {MAX_ITEMS:,}. Give --limit.")
     if judge and not lineup.catalog.get(judge[0]).provider.scores_continuations:
         raise NotApplicable(f"{judge[0]} cannot score given text. Use an hf/ model as --judge, or none.")
     measure = partial(_measure, Corpus(references), judge[0] if judge else None)
@@ -65,7 +65,7 @@ async def _measure(corpus: Corpus, scorer: str | None, trial: Trial) -> None:
         await trial.ask(trial.item.question)
     reference = _reference(trial.item)
     generated = reference if trial.context.dry_run else split_words(trial.episode.text)
-    if (length := min(len(generated), len(reference), MOST_WORDS)) < FEWEST_WORDS:
+    if (length := min(len(generated), len(reference), MAX_WORDS)) < MIN_WORDS:
         return
     texts: dict[str, Words] = {_GENERATED: generated[:length], _REFERENCE: reference[:length]}
     texts |= corpus.decoys(length, item_rng(trial.item))

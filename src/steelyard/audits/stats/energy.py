@@ -5,7 +5,7 @@ import numpy as np
 from steelyard.audits.stats.contrasts import EffectSize
 from steelyard.stats.means import Codes, Floats, t_quantile
 
-_MOST_SWAPS, _BATCH, _ENOUGH = 10_000, 500, 20
+_MAX_SWAPS, _BATCH, _ENOUGH = 10_000, 500, 20
 
 
 def energy_gap(x: Floats, y: Floats, *, clusters: Codes | None = None, alpha: float = 0.05) -> EffectSize:
@@ -39,9 +39,9 @@ def _by_cluster(matrix: Floats, groups: Codes, count: int) -> Floats:
 def _swap_test(kernel: Floats) -> float:
     """Besag and Clifford's (1991) sequential test, which stops once a large p is plain."""
     rng, seen, reached = np.random.default_rng(0), kernel.sum() - 1e-9 * np.abs(kernel).sum(), list[int]()
-    for start in range(0, _MOST_SWAPS, _BATCH):
+    for start in range(0, _MAX_SWAPS, _BATCH):
         signs = rng.choice((-1.0, 1.0), (_BATCH, len(kernel)))
         reached += (start + 1 + np.flatnonzero(((signs @ kernel) * signs).sum(axis=1) >= seen)).tolist()
         if len(reached) >= _ENOUGH:
             return _ENOUGH / reached[_ENOUGH - 1]
-    return (len(reached) + 1) / (_MOST_SWAPS + 1)
+    return (len(reached) + 1) / (_MAX_SWAPS + 1)

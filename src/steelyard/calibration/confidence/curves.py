@@ -9,7 +9,7 @@ from steelyard.calibration.stats.discrimination import base_rate, euro_curve, ri
 from steelyard.stats.means import Bounds, Floats, wilson_interval, z_quantile
 
 _BINS = 10
-_FEWEST_IN_A_BIN = 20
+_MIN_IN_A_BIN = 20
 _POINTS = 50
 
 
@@ -43,12 +43,12 @@ class UtilityPoint:
 def reliability_bins(p: Floats, y: Floats, design_effect: float, alpha: float, w: Floats | None = None) -> list[Bin]:
     """Bins of equal mass. Wide bins are split, or all low confidences could land in one when most are near 1."""
     w = weights(p, w)
-    by_mass = equal_mass_bins(p, int(np.clip(len(p) // _FEWEST_IN_A_BIN, 1, _BINS)), w)
-    cut = by_mass * _BINS + equal_width_bins(p, _BINS) if len(p) >= _BINS * _FEWEST_IN_A_BIN else by_mass
+    by_mass = equal_mass_bins(p, int(np.clip(len(p) // _MIN_IN_A_BIN, 1, _BINS)), w)
+    cut = by_mass * _BINS + equal_width_bins(p, _BINS) if len(p) >= _BINS * _MIN_IN_A_BIN else by_mass
     pieces = [np.bincount(cut, x)[np.bincount(cut) > 0] for x in (None, w, w**2, w * p, w * y)]
     merged: list[Floats] = []
     for piece in np.column_stack(pieces):
-        if merged and min(merged[-1][0], piece[0]) < _FEWEST_IN_A_BIN / 2:
+        if merged and min(merged[-1][0], piece[0]) < _MIN_IN_A_BIN / 2:
             merged[-1] = merged[-1] + piece
         else:
             merged.append(piece)

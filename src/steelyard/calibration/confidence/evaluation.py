@@ -24,7 +24,7 @@ from steelyard.stats.means import Codes, Design, Floats, Interval, mean_interval
 from steelyard.stats.multiplicity import holm
 from steelyard.stats.paired import paired_differences
 
-MOST_MODELS_FOR_ALL_PAIRS = 20
+MAX_MODELS_FOR_ALL_PAIRS = 20
 _FEW_OF_A_CLASS = 10
 
 
@@ -209,7 +209,7 @@ def _compare_pairs(
     """Compare every pair, or the best with the rest. The data chose the best, so Holm's family is every pair."""
     squared = scores.table.with_columns(score=(pl.col("confidence") - pl.col("score")) ** 2)
     matrix, family = ScoreMatrix.of(replace(scores, table=squared)), len(order) * (len(order) - 1) // 2
-    firsts = order if len(order) <= MOST_MODELS_FOR_ALL_PAIRS else order[:1]
+    firsts = order if len(order) <= MAX_MODELS_FOR_ALL_PAIRS else order[:1]
     named = [(a, b) for place, a in enumerate(firsts) for b in order[place + 1 :]]
     found: list[tuple[int, dict[str, MetricDifference]]] = []
     for a, b in named:

@@ -22,8 +22,8 @@ from steelyard.records.results import Result, finite
 from steelyard.stats.means import Codes
 
 _ROUNDING = 1e-9
-_MOST_CHARTED = 6
-_MOST_WITH_BANDS = 2
+_MAX_CHARTED = 6
+_MAX_WITH_BANDS = 2
 _COVERAGES = (0.2, 0.5, 0.8)
 
 
@@ -171,14 +171,14 @@ class Confidence(Result):
         return text
 
     def blocks(self) -> list[Block]:
-        charts = _charts(self.models[:_MOST_CHARTED], len(self.models))
+        charts = _charts(self.models[:_MAX_CHARTED], len(self.models))
         blocks: list[Block] = [self._calibration(), charts[0], self._ranking(), charts[1], self._utility(), charts[2]]
         if self.pairs:
             first = self.models[0].model
             rows = [(p.b, str(p.brier), str(p.auroc), str(p.euro_gain)) for p in self.pairs if p.a == first]
             title = f"{first} minus each other model (* significant)"
             blocks.append(Table(("model", "Brier", "AUROC", "euro gain"), rows, title))
-        if len(self.models) > _MOST_WITH_BANDS:
+        if len(self.models) > _MAX_WITH_BANDS:
             blocks += [Folded(f"Charts of {row.model}", _charts([row], 1)) for row in self.models[:50]]
         return [*blocks, Paragraph(self.method, aside=True)]
 
@@ -227,7 +227,7 @@ class Confidence(Result):
 
 def _charts(models: Sequence[ModelConfidence], total: int) -> list[Block]:
     def banded(name: str, x: list[float], y: list[float], points: Sequence[Bin] | Sequence[RiskPoint]) -> Series:
-        if len(models) > _MOST_WITH_BANDS:
+        if len(models) > _MAX_WITH_BANDS:
             return Series(name, x, y)
         return Series(name, x, y, [point.low for point in points], [point.high for point in points])
 

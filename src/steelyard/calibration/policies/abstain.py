@@ -12,7 +12,7 @@ from steelyard.calibration.policies.base import FitJob, FittedPolicy, Policy
 from steelyard.calibration.policies.features import LinearModel, drop_missing_features, learn_features
 from steelyard.calibration.rows import Rows
 from steelyard.calibration.stats.learning import fit_margin_ranking
-from steelyard.calibration.stats.thresholds import FEWEST_CLUSTERS, fewest_for_risk, nearest_miss, selective_threshold
+from steelyard.calibration.stats.thresholds import MIN_CLUSTERS, fewest_for_risk, nearest_miss, selective_threshold
 from steelyard.records.display import Block, Series, XYChart, counted, level, percent
 from steelyard.records.errors import InputError
 from steelyard.stats.means import Codes, Floats
@@ -112,10 +112,10 @@ def _explain_no_threshold(
     text = f"No threshold is shown to keep the error under {percent(error)}, so the policy abstains on everything. "
     miss = nearest_miss(p, y, error, job.alpha, clusters) if len(y) else None
     needed = miss.needed if miss else fewest
-    if clusters is not None and (count := len(np.unique(clusters))) < FEWEST_CLUSTERS:
-        wanted = job.total_needed(FEWEST_CLUSTERS, share)
+    if clusters is not None and (count := len(np.unique(clusters))) < MIN_CLUSTERS:
+        wanted = job.total_needed(MIN_CLUSTERS, share)
         text += f"With {counted(count, 'cluster')} to fit on, each counts as one answer. It takes {wanted} in all."
-        needed = math.ceil(len(y) * FEWEST_CLUSTERS / max(count, 1)) or FEWEST_CLUSTERS
+        needed = math.ceil(len(y) * MIN_CLUSTERS / max(count, 1)) or MIN_CLUSTERS
     elif miss is None or len(y) < fewest:
         text += f"Even with no wrong answer it takes {fewest:,} items to set one from, and there are {len(y):,}."
     else:

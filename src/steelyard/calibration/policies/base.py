@@ -24,7 +24,7 @@ from steelyard.records.validation import Section
 from steelyard.stats.means import Codes, Design, Floats, Interval, mean_interval
 from steelyard.store.database import Store
 
-MOST_GROUPS = 1000
+MAX_GROUPS = 1000
 
 
 class Policy(Section):
@@ -190,8 +190,8 @@ def fit_by_group(
     values: Floats, groups: pl.Series, known: pl.Series, threshold_of: Callable[[Floats], float | None]
 ) -> dict[str, float | None]:
     """Fit a threshold for each of the `known` groups. It is None for a group with too few rows."""
-    if known.n_unique() > MOST_GROUPS:
-        raise InputError(f"--group has {known.n_unique():,} different values, and the limit is {MOST_GROUPS:,}.")
+    if known.n_unique() > MAX_GROUPS:
+        raise InputError(f"--group has {known.n_unique():,} different values, and the limit is {MAX_GROUPS:,}.")
     return {name: threshold_of(values[(groups == name).to_numpy()]) for name in known.unique().sort()}
 
 

@@ -16,7 +16,7 @@ from steelyard.records.display import Series, XYChart, level, percent
 from steelyard.records.errors import InputError
 from steelyard.stats.means import Codes, Floats
 
-MOST_PROMPTS = 50_000
+MAX_PROMPTS = 50_000
 _BLOCK = 512
 _BUCKETS = 10
 
@@ -109,8 +109,8 @@ def _match_prompts(rows: Rows) -> Rows:
 
 def _find_nearest(rows: Rows) -> tuple[Codes, Floats]:
     """For each prompt, the nearest earlier one and their similarity, which the first lacks."""
-    if not 2 <= len(rows) <= MOST_PROMPTS:
-        raise InputError(f"A log of prompts needs from 2 to {MOST_PROMPTS:,} of them, not {len(rows):,}.")
+    if not 2 <= len(rows) <= MAX_PROMPTS:
+        raise InputError(f"A log of prompts needs from 2 to {MAX_PROMPTS:,} of them, not {len(rows):,}.")
     vectors = embed(rows.text("prompt").to_list())
     nearest = np.zeros(len(rows), int)
     for start in range(0, len(rows), _BLOCK):

@@ -41,7 +41,7 @@ KINDS: dict[str, type[Policy]] = {
     "cache": CachePolicy,
 }
 POLICY_VERSION = 1
-_MOST_BYTES = 10_000_000
+_MAX_BYTES = 10_000_000
 
 
 @protecting_inputs()
@@ -142,7 +142,7 @@ def _load_policy(policy: Any) -> tuple[str, Policy]:
         place = str(policy)
         try:
             with open(policy, "rb") as file:
-                saved = loads(file.read(_MOST_BYTES))
+                saved = loads(file.read(_MAX_BYTES))
         except OSError as error:
             raise InputError(f"Cannot read the policy {place}: {error.strerror}.") from error
         except ValueError:

@@ -14,7 +14,7 @@ from steelyard.records.display import Series, XYChart, percent
 from steelyard.records.errors import InputError
 from steelyard.stats.means import Floats
 
-_MOST_POINTS = 100
+_MAX_POINTS = 100
 
 
 class OperatingPointPolicy(Policy):
@@ -96,5 +96,5 @@ def _tie_breakers(rows: Rows, salt: int) -> Floats:
 def _roc_points(p: Floats, y: Floats) -> list[dict[str, float]]:
     values, kept, wrong = risk_coverage(p, y)
     points = np.column_stack([values, wrong / max(wrong[-1], 1), (kept - wrong) / max(y.sum(), 1)])
-    shown = np.unique(np.linspace(0, len(values) - 1, _MOST_POINTS).round().astype(int))
+    shown = np.unique(np.linspace(0, len(values) - 1, _MAX_POINTS).round().astype(int))
     return [dict(zip(("threshold", "fpr", "tpr"), point, strict=True)) for point in points[shown].tolist()]

@@ -16,7 +16,7 @@ from steelyard.records.display import Series, XYChart, number
 from steelyard.stats.logistic import fit_logistic
 from steelyard.stats.means import Floats
 
-_FEWEST_FOR_ISOTONIC = 500
+_MIN_FOR_ISOTONIC = 500
 
 
 class RecalibratePolicy(Policy):
@@ -39,7 +39,7 @@ class RecalibratePolicy(Policy):
         rows, model = job.load_answers()
         fitting, held = job.split(job.one_row_per_unit(rows))
         y = fitting.numbers("score")
-        curve = job.options.curve or ("isotonic" if len(y) >= _FEWEST_FOR_ISOTONIC else "logistic")
+        curve = job.options.curve or ("isotonic" if len(y) >= _MIN_FOR_ISOTONIC else "logistic")
         if curve == "isotonic":
             shape: dict[str, Any] = {"points": _isotonic_points(fitting.numbers("confidence"), y)}
         else:

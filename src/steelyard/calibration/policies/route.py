@@ -19,7 +19,7 @@ from steelyard.records.results import Notice
 from steelyard.stats.logistic import fit_logistic
 from steelyard.stats.means import Floats
 
-_FEWEST_ITEMS = 30
+_MIN_ITEMS = 30
 _TRAINING_SHARE = 0.5
 
 
@@ -95,9 +95,9 @@ class RoutePolicy(Policy):
     def _within_budget(
         self, rows: Rows, job: FitJob, budget: float, dearest: float
     ) -> tuple[dict[str, Any], int | None]:
-        if len(rows) < _FEWEST_ITEMS:
-            text = f"Setting the threshold takes at least {_FEWEST_ITEMS} items, so nothing is escalated."
-            return {"certified": False, "guarantee": text}, job.total_needed(_FEWEST_ITEMS, 1 - _TRAINING_SHARE)
+        if len(rows) < _MIN_ITEMS:
+            text = f"Setting the threshold takes at least {_MIN_ITEMS} items, so nothing is escalated."
+            return {"certified": False, "guarantee": text}, job.total_needed(_MIN_ITEMS, 1 - _TRAINING_SHARE)
         # A radius r adds about sqrt(2r) standard deviations to a mean, so the sample's own error widens the radius.
         radius = (np.sqrt(job.options.radius) + max(-special.ndtri(job.alpha), 0) / np.sqrt(2 * len(rows))) ** 2
         gain = self.decide(rows)["gain"]

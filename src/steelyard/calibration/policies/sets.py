@@ -14,7 +14,7 @@ from steelyard.records.display import number, percent
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.stats.means import Codes, Floats
 
-_MOST_GROUPS_CHECKED = 30
+_MAX_GROUPS_CHECKED = 30
 
 
 class SetsPolicy(Policy):
@@ -68,7 +68,7 @@ class SetsPolicy(Policy):
             job.check_rate("single", "sets of one option", sizes == 1),
             job.check_rate("empty", "empty sets", sizes == 0),
         ]
-        for name in groups.unique().sort()[:_MOST_GROUPS_CHECKED] if options.group else ():
+        for name in groups.unique().sort()[:_MAX_GROUPS_CHECKED] if options.group else ():
             own = missed[(groups == name).to_numpy()]
             checks.append(job.check_rate(f"error:{name}", f"misses in {name}", own, None if mix else error))
         weighted = ", with each group weighted by the share that you gave, on which the guarantee rests" * bool(mix)

@@ -13,7 +13,7 @@ from steelyard.stats.means import Codes, Design, Floats, estimate_mean, t_quanti
 _ROUNDING = 1e-9
 _STEPS = 100
 # Fewer clusters cannot show how errors correlate within them, so each then counts as one row.
-FEWEST_CLUSTERS = 20
+MIN_CLUSTERS = 20
 # Where testing may start, from the strictest threshold (0) to the laxest (1), and the share of alpha for each.
 _STARTS, _SHARES = np.array([0, 1 / 3, 1]), np.array([0.5, 0.3, 0.2])
 
@@ -101,7 +101,7 @@ def _design_effects(p: Floats, y: Floats, thresholds: Floats, clusters: Codes | 
         correlation = (found.variance / alone - 1) / others if alone and others else 0.0
         return max(correlation, 0), others, float(t_quantile(alpha, found.df) / z_quantile(alpha)) ** 2
 
-    overall = likeness(slice(None))[0] if len(np.unique(clusters)) >= FEWEST_CLUSTERS else 1.0
+    overall = likeness(slice(None))[0] if len(np.unique(clusters)) >= MIN_CLUSTERS else 1.0
     parts = (likeness(p >= threshold) for threshold in thresholds)
     return np.array([(1 + max(own, overall) * others) * few for own, others, few in parts])
 

@@ -7,7 +7,7 @@ from scipy import sparse, special
 
 from steelyard.stats.means import Codes, Floats, Interval, t_quantile
 
-DRAWS, FEWEST_DRAWS = 1000, 200
+DRAWS, MIN_DRAWS = 1000, 200
 _CELLS_AT_ONCE = 2_000_000
 
 
@@ -32,7 +32,7 @@ def agreement(
     whole = cells.figures(table @ np.ones((count, 1)))
     rng, size = np.random.default_rng(0), max(_CELLS_AT_ONCE // max(len(pairs), count), 1)
     # Very large tables have narrow intervals, whose ends need fewer draws.
-    parts, total = [], min(max(5 * size, FEWEST_DRAWS), DRAWS)
+    parts, total = [], min(max(5 * size, MIN_DRAWS), DRAWS)
     for start in range(0, total, size):
         draws = min(size, total - start)
         picks = rng.integers(count, size=(count, draws)) * draws + np.arange(draws)

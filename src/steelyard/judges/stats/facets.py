@@ -9,7 +9,7 @@ from scipy import sparse, special
 from steelyard.stats.means import Codes, Floats
 
 PRIOR_SD = 3.0
-MOST_CATEGORIES = 11
+MAX_CATEGORIES = 11
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ class RaschFit:
 def categories(values: Floats) -> Codes:
     """Ordered codes from 0. Ratings with many distinct values are cut at their quantiles."""
     levels, codes = np.unique(values, return_inverse=True)
-    if len(levels) <= MOST_CATEGORIES:
+    if len(levels) <= MAX_CATEGORIES:
         return codes
-    cuts = np.quantile(values, np.arange(1, MOST_CATEGORIES) / MOST_CATEGORIES)
+    cuts = np.quantile(values, np.arange(1, MAX_CATEGORIES) / MAX_CATEGORIES)
     cut = np.searchsorted(cuts, values, "left") + np.searchsorted(cuts, values, "right")
     return np.unique(cut, return_inverse=True)[1]
 

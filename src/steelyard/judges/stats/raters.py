@@ -9,7 +9,7 @@ from scipy import sparse
 from steelyard.stats.adjustment import linked_groups
 from steelyard.stats.means import Codes, Floats, MeanEstimate
 
-FEWEST_RATERS = 5
+MIN_RATERS = 5
 
 
 class Raters:
@@ -28,7 +28,7 @@ class Raters:
         residuals = values - (np.bincount(models, shares * values, count) / replies)[models]
         loads = summed(shares, raters)
         self._effective = replies**2 / np.maximum(loads.power(2).sum(axis=1), 1e-9)
-        self.many = self._effective >= FEWEST_RATERS - 0.5  # five people seldom rate quite equal shares
+        self.many = self._effective >= MIN_RATERS - 0.5  # five people seldom rate quite equal shares
 
         errors = shares * residuals / replies[models]
         leverage, people = loads[models, raters] / replies[models], np.maximum(np.diff(loads.indptr), 1)

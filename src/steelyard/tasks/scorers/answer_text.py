@@ -47,7 +47,7 @@ _INTRODUCTION = re.compile(
     re.I,
 )
 _VALUE = re.compile(r"\d|\b[B-H]\b|\(A\)")
-_MOST_TRIED = 30
+_MAX_TRIED = 30
 _LONGEST_QUESTION = 2000
 
 HoldsAnswer = Callable[[str], object]
@@ -86,12 +86,12 @@ def _holds_prose_answer(head: str) -> bool:
 
 
 def _user_turns(text: str, item: Item) -> Iterator[int]:
-    return (found.start() for found in islice(_USER_TOKEN.finditer(text), _MOST_TRIED))
+    return (found.start() for found in islice(_USER_TOKEN.finditer(text), _MAX_TRIED))
 
 
 def _labelled_questions(text: str, item: Item) -> Iterator[int]:
     padded = f"\n{text}"
-    labels = list(islice(_LABEL.finditer(padded), _MOST_TRIED))
+    labels = list(islice(_LABEL.finditer(padded), _MAX_TRIED))
     for label, end in zip(labels, [*(label.start() for label in labels[1:]), len(padded)], strict=False):
         head, turn = text[: max(label.start() - 1, 0)], padded[label.end() : end]
         if not label["word"] or (
@@ -143,7 +143,7 @@ def _is_own_step(label: re.Match[str], first: re.Match[str], head: str, tail: st
 
 def _unlabelled_questions(text: str, item: Item) -> Iterator[int]:
     """Where a question starts that is known by its list of options, which are not the item's."""
-    for found in islice(_OPTION_LIST.finditer(text), _MOST_TRIED):
+    for found in islice(_OPTION_LIST.finditer(text), _MAX_TRIED):
         before = re.sub(r"\n(?:Options|Choices|Answer [Cc]hoices):$", "", text[: found.start() + 1].rstrip())
         head, _, stem = before.rpartition("\n")
         # Questions may share their options, so after a lone letter a new question is enough.
@@ -163,7 +163,7 @@ def _unlabelled_questions(text: str, item: Item) -> Iterator[int]:
 
 def _recaps(text: str, item: Item) -> Iterator[int]:
     """Where a chat model that has picked its option turns to the answers of the prompt's examples."""
-    return (found.end() for found in islice(_RECAP.finditer(text), _MOST_TRIED))
+    return (found.end() for found in islice(_RECAP.finditer(text), _MAX_TRIED))
 
 
 def _are_new_options(listed: str, item: Item) -> bool:

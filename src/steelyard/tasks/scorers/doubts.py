@@ -26,7 +26,7 @@ _LABELLED = re.compile(r"\W{0,4}[^\W\d]{1,20}(?: [^\W\d]{1,20}){0,3}\W{0,2}(?:[:
 _ALONE = re.compile(r"[\s*(\[$]*(?:[A-Z]|-?\d[\d,]*(?:\.\d+)?)[*)\]$]*\.?\s*|\{.+:.+\}")
 _ENGLISH = re.compile(r"\b(?:the|is|are|was|has|of|to|in|at|by|for|with|and|or|so|it|not)\b|=", re.I)
 _CANDIDATE = re.compile(r"(?<![A-Za-z\d.,])(?:\d+(?:[.,]\d+)*|[A-J](?![A-Za-z]))")
-_MOST_MARKERS_TRIED = 3
+_MAX_MARKERS_TRIED = 3
 _QUOTED = 60
 
 
@@ -59,7 +59,7 @@ def other_readings(text: str) -> Iterator[str]:
     markers = find_markers(text)
     if len(markers) > 1 and (text := standing(text)):
         markers = find_markers(text)
-    for marker in markers[:-1][:_MOST_MARKERS_TRIED]:
+    for marker in markers[:-1][:_MAX_MARKERS_TRIED]:
         rest = text[marker.end() :]
         stated = rest.lstrip("*: \n")
         end = len(text) - len(stated) + len(first_sentence(stated))
@@ -79,7 +79,7 @@ def other_readings(text: str) -> Iterator[str]:
     if not markers and first == text and len(text) < 200 and text.count(" ") >= 4 and not _ENGLISH.search(text):
         candidates = list(dict.fromkeys(_CANDIDATE.findall(text)))
         if len(candidates) > 1 and re.search(r"[^\W\d]{4}", text):
-            yield from candidates[:_MOST_MARKERS_TRIED]
+            yield from candidates[:_MAX_MARKERS_TRIED]
 
 
 def _differ(score: Score, other: Score) -> bool:

@@ -9,7 +9,7 @@ from steelyard.tasks.scorers.languages import EITHER, LANGUAGES, NOT_AFTER, NOT_
 
 # Answers are short. Looking no further keeps the time linear in a reply that repeats a marker without end.
 _REACH = 400
-_MOST_MARKERS = 20
+_MAX_MARKERS = 20
 
 _MARKER = re.compile(
     r"(?P<box>\\(?:boxed|fbox)\s?\{)|<(?:final_)?answer>|<\|begin_of_box\|>|final_answer[\"']:"
@@ -90,7 +90,7 @@ def without_remarks(text: str) -> str:
     """Leave out what looks like a marker and states nothing: "I hope this answer is helpful", or an empty box."""
     if "box" in text:
         text = _EMPTY_BOX.sub("", text)
-    for found in find_markers(text)[-_MOST_MARKERS:]:
+    for found in find_markers(text)[-_MAX_MARKERS:]:
         if _MAY_REMARK.match(text, found.end()):
             start = max(found.start() - 32, 0)
             return text[:start] + _REMARK.sub("", text[start:])
@@ -137,7 +137,7 @@ def statements(text: str, *, lettered: bool = False, negated: bool = False) -> I
     """
     text = without_remarks(text)
     markers = [found for found in find_markers(text) if not (lettered and found["short"])]
-    for found in reversed(markers[-_MOST_MARKERS:]):
+    for found in reversed(markers[-_MAX_MARKERS:]):
         if _DOUBTED.search(text[max(found.start() - 24, 0) : found.start()]):
             continue
         rest = text[found.end() : found.end() + (10 * _REACH if found["box"] else _REACH)]

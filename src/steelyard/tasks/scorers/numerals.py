@@ -50,7 +50,7 @@ _SPELLINGS = {
     "¼": " 1/4",
     "¾": " 3/4",
 }
-_MOST_DIGITS = 1000
+_MAX_DIGITS = 1000
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def spelled(text: str) -> list[Numeral]:
 
 def _value(found: re.Match[str]) -> Fraction | None:
     before = found.string[max(found.start() - 8, 0) : found.start()]
-    if found["more"] or len(found[0]) > _MOST_DIGITS or _UNDER_A_FUNCTION.search(before):
+    if found["more"] or len(found[0]) > _MAX_DIGITS or _UNDER_A_FUNCTION.search(before):
         return None
     if found[0].isdecimal():
         return Fraction(int(found[0]))
