@@ -109,11 +109,14 @@ def signature_text(name, function):
 def class_members(kind):
     for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
         yield f"`{field.name}: {field.type if isinstance(field.type, str) else type_name(field.type)}`", ""
-    for name in getattr(kind, "__members__", ()):
-        yield f"`{name}`", ""
+    source = inspect.getsource(kind)
+    for name, meaning in re.findall(r'(?m)^    (\w+) = "\w+"  # (.*)', source):
+        yield f"`{name}`", meaning
+    for meaning, name in re.findall(r"(?m)^    #: (.*)\n    (\w+)", source):
+        yield f"`{name}`", meaning
     for name, member in list(vars(kind).items()):
         function = getattr(member, "fget", None) or getattr(member, "__func__", member)
-        if inspect.isfunction(function) and name[0] != "_":
+        if inspect.isfunction(function) and function.__name__[0] not in "_<":
             names = [one for one in inspect.signature(function).parameters if one not in ("self", "cls")]
             call = "" if isinstance(member, property) else f"({', '.join(names)})"
             yield f"`{name}{call}`", (inspect.getdoc(function) or "").partition("\n\n")[0]

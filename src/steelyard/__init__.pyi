@@ -24,6 +24,7 @@ from .arena.serving import arena_serve as arena_serve
 from .audits.definition import Audit as Audit
 from .audits.definition import Condition as Condition
 from .audits.running import audit as audit
+from .audits.trial import Trial as Trial
 from .calibration.confidence.evaluation import confidence as confidence
 from .calibration.policies.fit_and_apply import policy_apply as policy_apply
 from .calibration.policies.fit_and_apply import policy_fit as policy_fit
@@ -32,13 +33,16 @@ from .calibration.unlabelled import unlabelled as unlabelled
 from .engine.rescoring import rescore as rescore
 from .engine.running import run as run
 from .engine.running import run_async as run_async
+from .formats.log import Log as Log
 from .formats.readers import Reader as Reader
+from .formats.readers import ResultFile as ResultFile
 from .judges.bias import judge_bias as judge_bias
 from .judges.correction import judge_correct as judge_correct
 from .judges.running import judge_run as judge_run
 from .judges.validation import judge_validate as judge_validate
 from .models.config import Settings as Settings
 from .models.provider import Provider as Provider
+from .models.provider import ProviderSetup as ProviderSetup
 from .racing.estimating.methods import estimate as estimate
 from .racing.race import race as race
 from .records.episodes import Episode as Episode

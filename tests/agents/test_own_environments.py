@@ -127,3 +127,13 @@ def test_a_task_file_finds_it_by_its_registered_name():
 def test_a_mistake_gets_one_message(cli, name, message):
     outcome = cli("run", f"env:{name}", "-m", AGENT)
     assert outcome.status == 2 and message in outcome.err
+
+
+def test_a_goal_that_is_text_is_no_success():
+    class Vague(steelyard.Environment):
+        def goals(self):
+            return {"set": "no"}
+
+    task = {"data": [{"q": "?"}], "prompt": "{{ q }}", "scorer": "goals"}
+    run = steelyard.run(task | {"solver": {"name": "tools", "environment": Vague}}, lambda request: "Done.")
+    assert run.failed == 1 and "not True or False" in run.failures[0].reason

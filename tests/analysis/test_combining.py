@@ -129,7 +129,14 @@ def test_a_race_and_an_audit_refuse_before_any_call():
         (lambda rows: rows.drop("combine_counts"), "not a JSON object of numbers"),
         (lambda rows: rows.with_columns(combine_counts=pl.lit("[1]")), "not a JSON object of numbers"),
         (lambda rows: rows.with_columns(combine_counts=pl.lit('{"hits": 1}')), "ratio failed: KeyError"),
-        (lambda rows: rows.with_columns(combine_counts=pl.lit('{"hits": 0, "total": 0}')), "no finite figure"),
+        (
+            lambda rows: rows.with_columns(combine_counts=pl.lit('{"hits": 0, "total": 0}')),
+            "no finite figure for 10 items of a",
+        ),
+        (
+            lambda rows: rows.with_columns(pl.col("combine_counts").str.replace('"total": 2.0', '"totl": 2')),
+            "lack the count",
+        ),
         (lambda rows: rows.with_columns(combine=pl.lit("ration")), "Did you mean 'ratio'"),
         (lambda rows: rows.with_columns(combine=pl.lit("os:getcwd")), "Register it"),
         (lambda rows: rows.with_columns(combine=pl.when(model="a").then("combine")), "differ in their column"),
@@ -147,3 +154,11 @@ def test_a_score_without_its_counts_is_missing_and_a_users_own_column_is_left_al
     assert run.failed == 4 and "`counts`" in run.failures[0].reason
     own = pl.DataFrame({"model": "a", "item": ["1", "2"], "score": [0, 1], "combine": ["yes", "no"]})
     assert steelyard.rank(own).models[0].mean == 0.5
+
+
+def test_the_items_scale_does_not_cut_the_interval_and_another_column_is_a_mean():
+    hits = np.arange(40.0) % 5
+    scores = counted({"a": hits}, np.ones(40), latency=hits / 100).with_columns(score=pl.Series(hits > 2, dtype=float))
+    row = steelyard.rank(scores).models[0]
+    assert 1.5 < row.low < row.mean == pytest.approx(2) and row.high > 2
+    assert steelyard.rank(scores, score_column="latency").models[0].mean == pytest.approx(0.02)

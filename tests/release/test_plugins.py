@@ -20,9 +20,9 @@ def installed(tmp_path_factory):
     """Install the example of this file name as pip would, and give a function that runs a command."""
     site = tmp_path_factory.mktemp("site-packages")
 
-    def install(name):
+    def install(name, old="", new=""):
         ((code, _, group, entry),) = (example for example in EXAMPLES if example[1] == name)
-        (site / f"{name}.py").write_text(code)
+        (site / f"{name}.py").write_text(code.replace(old, new))
         (about := site / f"{name}-1.dist-info").mkdir()
         (about / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
         (about / "entry_points.txt").write_text(f"[{group}]\n{entry}\n")
@@ -82,6 +82,26 @@ def test_a_provider_with_its_own_setting(installed):
     assert "last_words: Input should be a valid integer" in command("run task.yaml -m parrot/x", status=2)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "status", "expected"),
+    [
+        ("int | None = None", "int = 2", 0, 1),
+        ("self.identity =", "identity =", 2, "sets `identity`"),
+        ("return steelyard.Reply(", "return str(", 3, "the provider failed: TypeError: it returned"),
+    ],
+)
+def test_a_providers_default_yields_to_the_task_and_its_mistakes_are_named(installed, old, new, status, expected):
+    command = installed("parrot", old, new)
+    write_task([{"question": "say a", "answer": "a"}], settings={"last_words": 1})
+    found = command("run task.yaml -m parrot/x", status=status)
+    assert expected in found if status else found["models"][0]["mean"] == expected
+
+
+def test_a_broken_reader_leaves_other_files_readable(installed):
+    Path("s.csv").write_text("model,item,score\na,1,1\n")
+    assert installed("acme_logs", "reader =", "misspelt =")("rank s.csv")["models"][0]["mean"] == 1
+
+
 def test_a_reader(installed):
     command, outcomes = installed("acme_logs"), ["pass", "fail", "pass", "error", "pass"]
     report = {"acme_version": 1, "system": "bot", "cases": [{"name": i, "outcome": o} for i, o in enumerate(outcomes)]}
@@ -99,7 +119,21 @@ def test_a_task_family(installed):
     run = command(f"run times:6,7 {sixes}")
     assert {task: board["models"][0]["mean"] for task, board in run["by_task"].items()} == {"times-6": 1, "times-7": 0}
     assert (run["run"], run["calls"], command(f"run times:7 {sixes}")["cached"]) == ("1, 2", 24, 12)
+    assert "ValueError" in command(f"run times:six {sixes}", status=2)
+    assert "families are: " in command(f"run time:6 {sixes}", status=2)
     assert "holds several tasks" in command(f"race times:6,7 {sixes} -m python/mine:re", status=2)
+
+
+def test_a_gate_on_an_earlier_run_of_a_family_takes_all_of_its_tasks(installed):
+    command, gate = (
+        installed("times_tables"),
+        "compare python/mine:model python/mine:model@1 --require no-worse --margin 0.3",
+    )
+    product = "int(request.prompt.split()[2]) * int(request.prompt[-2])"
+    command(f"run times:6,7,8 {model(f'return {product}')}")
+    assert "are both run 1" in command(gate, status=2)
+    command(f"run times:6,7,8 {model('return 6 * int(request.prompt.split()[2])')}")
+    command(gate, status=1)
 
 
 def test_an_environment(installed):

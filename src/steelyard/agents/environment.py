@@ -40,6 +40,8 @@ class Environment:
     async def judge(self, episode: Episode) -> Mapping[str, float]:
         """The measures of a finished episode, each from 0 to 1. By default, success is that every goal holds."""
         goals = self.goals()
+        for name in (name for name, holds in goals.items() if isinstance(holds, str) or callable(holds)):
+            raise ScoringError(f"the goal {name!r} is {goals[name]!r:.40}, not True or False")
         if unmet := [name for name, holds in goals.items() if not holds]:
             episode.state["reason"] = f"not met: {'; '.join(unmet)}"
         elif not goals and type(self).goals is not Environment.goals:

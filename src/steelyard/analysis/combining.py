@@ -60,10 +60,8 @@ def combined_values(table: pl.DataFrame, combiner: str, cells: Codes, groups: Co
             except Exception as error:
                 raise InputError(f"The combiner {combiner} failed: {type(error).__name__}: {error}") from error
             if not np.isfinite(values[row, kept]).all():
-                raise InputError(
-                    f"The combiner {combiner} gives no finite figure for {kept.sum():,} items, or for those less one. "
-                    "It needs more items with counts above 0."
-                )
+                items = f"{kept.sum():,} items of {table['model'][int(np.argmax(cells // repeats.shape[1] == row))]}"
+                raise InputError(f"The combiner {combiner} gives no finite figure for {items}, or for those less one.")
     return values
 
 
@@ -74,11 +72,13 @@ def _read_counts(table: pl.DataFrame) -> dict[str, Floats]:
         try:
             for name, count in json.loads(text).items():
                 if name not in columns:
-                    columns[name] = np.zeros(len(table))
+                    columns[name] = np.full(len(table), 0.0 if ":" in name else np.nan)
                 columns[name][row] = float(count)
         except (AttributeError, TypeError, ValueError):
             place = f"Item {table['item'][row]} of {table['model'][row]}"
             raise InputError(
                 f"{place} has {text!r:.60} as its `combine_counts`, not a JSON object of numbers."
             ) from None
+    for name in (name for name, column in columns.items() if np.isnan(column).any()):
+        raise InputError(f"Some items lack the count {name!r}. Only a count named as in 'hits:cat' may be left out.")
     return columns

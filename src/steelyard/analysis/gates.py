@@ -59,7 +59,7 @@ def refuse_one_run(scores: Scores, a: str, b: str) -> None:
     ours, theirs = (set(runs.filter(model=name).drop("model").rows()) for name in (a, b))
     if not (ours and theirs):
         return
-    run = next(iter(theirs))[1]
+    run = (a if a.startswith(f"{b}@") else b).rpartition("@")[2]
     if (theirs <= ours or ours <= theirs) and any(one == f"{other}@{run}" for one, other in ((a, b), (b, a))):
         raise InputError(f"{a} and {b} are both run {run}, and a gate needs two. Run it again; `show` lists the runs.")
 

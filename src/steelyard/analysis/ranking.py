@@ -18,7 +18,7 @@ from steelyard.records.options import build
 from steelyard.records.results import Notice, check_alpha, finite
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.stats.adjustment import adjusted_means
-from steelyard.stats.means import Bounds, Floats, mean_interval
+from steelyard.stats.means import Floats, mean_interval
 from steelyard.stats.multiplicity import holm, rank_ranges
 from steelyard.stats.paired import Differences, paired_differences
 
@@ -105,7 +105,7 @@ class _TestedScores:
         same_items = bool((present == present[0]).all())
         means = None if same_items else adjusted_means(matrix.values, matrix.weights)
         rows = [
-            _build_standing(matrix, row, alpha, means, scores.bounds, rank_low=1, rank_high=count, **replies[model])
+            _build_standing(matrix, row, alpha, means, rank_low=1, rank_high=count, **replies[model])
             for row, model in enumerate(matrix.models)
         ]
         # No p is below the sign test's, and with the same items Holm multiplies the least by the number of pairs.
@@ -148,13 +148,10 @@ def _build_leaderboard(
     return Leaderboard(models=models, pairs=[reader.pair(a, b) for a, b in chosen])
 
 
-def _build_standing(
-    matrix: ScoreMatrix, row: int, alpha: float, adjusted: Floats | None, scale: Bounds | None, **counts: int
-) -> Standing:
+def _build_standing(matrix: ScoreMatrix, row: int, alpha: float, adjusted: Floats | None, **counts: int) -> Standing:
     present = matrix.scored[row] > 0
     design = matrix.design.select(present)
     estimate = mean_interval(matrix.values[row, present], design=design, bounds=matrix.bounds, alpha=alpha)
-    low, high = np.clip((estimate.low, estimate.high), *(scale or (-np.inf, np.inf)))
     worst = best = estimate.mean
     if not present.all() or matrix.failed[row].any():
         worst, best = (
@@ -166,8 +163,8 @@ def _build_standing(
         n=int(present.sum()),
         missing=int((~present).sum()),
         mean=finite(estimate.mean),
-        low=finite(low),
-        high=finite(high),
+        low=finite(estimate.low),
+        high=finite(estimate.high),
         se=finite(estimate.se),
         adjusted_mean=finite(estimate.mean if adjusted is None else adjusted[row]),
         worst_case=finite(worst),

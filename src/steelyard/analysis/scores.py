@@ -80,7 +80,7 @@ def load_scores(
     table = table if names else _drop_raced(table, notices)
     notices += [*read_caveats(table), *check_same_scoring(table)]
     _check_size(table)
-    combiner = find_combiner(table)
+    combiner = find_combiner(table) if options.score_column in (None, "score") else None
     require_mean(metric, None if any_figure else combiner)
     bounds = _find_bounds(table, options)
     if options.bounds is None and (bounds is None or _has_design(table, SUMMARY).any()):

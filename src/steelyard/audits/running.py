@@ -20,7 +20,7 @@ from steelyard.engine.session import Session
 from steelyard.records.display import counted, interval
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import SourceAndRunOptions, bind, build
-from steelyard.records.results import Notice, Result, check_alpha
+from steelyard.records.results import Notice, check_alpha
 
 _MAX_LOST_SHARE = 0.2
 _FEW_ITEMS = 20
@@ -35,7 +35,7 @@ def audit(
     alpha: float = 0.05,
     subtask: str | None = None,
     **options: Unpack[AuditKeywords],
-) -> Result:
+) -> AuditResult | Any:
     """Test `models` for a weakness on `task`, against a control. Running again resumes.
 
     `name` is an audit's name, `all` for those that fit the task, `module:name`, an `Audit`, or a list of those.

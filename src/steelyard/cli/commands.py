@@ -48,7 +48,7 @@ def run(
     """Run models on a task and rank them.
 
     Args:
-        task: A task file.
+        task: A task file, or FAMILY:NAME, such as suite:gsm8k or env:shop.
         dry_run: Show the first prompts, the number of calls and the estimated cost, and call nothing.
         confidence: Record how sure each answer is: by asking, from its tokens' probabilities, or from how many samples
             agree.

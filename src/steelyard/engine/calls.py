@@ -16,7 +16,7 @@ from steelyard.engine.outages import OutageTracker
 from steelyard.engine.progress import Progress
 from steelyard.engine.replays import ReplayTracker
 from steelyard.models.catalog import Catalog, NamedModel
-from steelyard.records.errors import NOT_SENT, CallError, Fault, InputError
+from steelyard.records.errors import NOT_SENT, CallError, Fault, InputError, SteelyardError
 from steelyard.records.messages import Reply, Request, Usage
 from steelyard.records.options import RunOptions
 from steelyard.records.results import Notice
@@ -185,13 +185,19 @@ class CallPath:
             self.progress.counts["calls"] += first
             self.progress.counts["retries"] += not first
             number, started = route.outages.start_attempt(first=first), time.perf_counter()
-            reply = await model.provider.complete(request)
+            if not isinstance(reply := await model.provider.complete(request), Reply):
+                raise TypeError(f"it returned {reply!r:.40}, not a Reply")
             if reply.latency is None:
                 reply.latency = round(time.perf_counter() - started, 6)
             if reply.cost is None and model.price:
                 reply.cost = model.price.cost(reply.usage)
         except CallError as error:
             raise _AttemptFailed(error, number) from None
+        except SteelyardError:
+            raise
+        except Exception as error:
+            reply = None
+            raise CallError(f"the provider failed: {type(error).__name__}: {error}"[:400], Fault.REJECTED) from error
         finally:
             route.limiter.leave(succeeded=reply is not None)
             route.outages.end_attempt(number, succeeded=reply is not None)

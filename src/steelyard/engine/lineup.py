@@ -69,10 +69,10 @@ class Lineup:
                 model = catalog.get(name)
                 rendered[name] = task.render_for_model(items, system=model.config.system, prompt=model.config.prompt)
                 place = f"{origin or task.name}: settings, for {name}"
-                own = validate(model.provider.settings_schema, task.settings, place).given()
+                given = {**task.settings, **model.config.settings.given()}
                 # The common ones stay as they were written: 1 and 1.0 differ in a cache key.
-                common = {key: value for key, value in task.settings.items() if key in Settings.model_fields}
-                settings[name] = own | common | model.settings
+                common = {key: value for key, value in given.items() if key in Settings.model_fields}
+                settings[name] = validate(model.provider.settings_schema, given, place).given() | common
             lineups.append(cls(task, names, items, options, catalog, rendered, settings, origin))
         return lineups
 

@@ -19,7 +19,7 @@ from steelyard.store.scores import read_runs
 
 MAX_FAILURES_LISTED = 1000
 _FAILURES_SHOWN = 5
-_RETRY = " Run the same command to retry the calls that failed or were not made; stored replies need --fresh."
+_RETRY = " Run it again, without --fresh, to retry just the calls that failed or were not made."
 
 
 @dataclass(frozen=True)

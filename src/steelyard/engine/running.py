@@ -1,6 +1,7 @@
 """Run models on a task."""
 
 import gc
+import uuid
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal, Unpack, overload
@@ -100,12 +101,12 @@ def _prepare(
 async def _run(
     lineups: Sequence[Lineup], recorder: Recorder | None, confidence: str | None
 ) -> tuple[list[int], Progress, list[Notice]]:
-    runs, notices = [], []
+    runs, notices, details = [], [], {"confidence": confidence} if confidence else {}
+    details |= {"group": uuid.uuid4().hex} if len(lineups) > 1 else {}  # so that MODEL@RUN names them all
     async with Session.of(*lineups) as session:
         session.progress.total = sum(len(one.items) * one.options.samples * len(one.models) for one in lineups)
         for lineup in lineups:
-            plan = lineup.plan(confidence=confidence) if confidence else lineup.plan()
-            async with session.open_run(plan, lineup.items) as active:
+            async with session.open_run(lineup.plan(**details), lineup.items) as active:
                 notices += [*lineup.task.notices, *await _play_all(active, lineup, recorder)]
             runs.append(active.id)
             session.refuse_if_nothing_could_run(lineup.models)

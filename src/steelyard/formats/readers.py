@@ -1,9 +1,10 @@
 """Readers of other tools' result files, which are tried before a file is read as a plain table."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -98,13 +99,19 @@ class Reader:
 
 def load_readers() -> list[Reader]:
     """The built-in readers, then the installed ones. The first that recognises a file reads it."""
-    readers = []
-    for name in READERS.names():
-        for reader in as_list(READERS.load(name)):
-            if not isinstance(reader, Reader):
-                raise InputError(f"The reader {name!r} is a {type(reader).__name__}, not a steelyard.Reader.")
-            readers.append(reader)
-    return readers
+    return [reader for name in READERS.names() for reader in _load_or_warn(name)]
+
+
+@cache
+def _load_or_warn(name: str) -> list[Reader]:
+    """A broken plug-in must not keep every other file from being read."""
+    try:
+        if all(isinstance(reader, Reader) for reader in as_list(READERS.load(name))):
+            return as_list(READERS.load(name))
+        raise InputError(f"The reader {name!r} is not a steelyard.Reader.")
+    except InputError as error:
+        logging.getLogger("steelyard").warning("warning: %s Its files will not be recognised.", error)
+        return []
 
 
 def read_log(file: ResultFile, *, scores: bool = True, replies: bool = False) -> Sheet | None:

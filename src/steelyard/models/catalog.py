@@ -109,6 +109,8 @@ class Catalog:
         make: Any = partial(FunctionProvider, function=spec) if callable(spec) else PROVIDERS.load(kind)
         stays_here = getattr(make, "composite", False)
         provider = self.executor.make_provider(setup, make) if self.executor and not stays_here else make(setup)
+        if not isinstance(provider, Provider) or not (hasattr(provider, "identity") and hasattr(provider, "endpoint")):
+            raise InputError(f"The provider {kind} must be a steelyard.Provider that sets `identity` and `endpoint`.")
         price = Price(**config.price.model_dump()) if config.price else provider.price
         provider.settings_schema = getattr(make, "settings_schema", Settings)  # a worker's stand-in takes the same
         place = f"{self._path}: models.{name}" if name in self._defined else f"The model {name}"

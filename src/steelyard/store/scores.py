@@ -95,7 +95,9 @@ def _find_earlier_runs(store: Store, names: Iterable[str]) -> list[RunModel]:
             record = find_run(store, run)
             if model not in record.models:
                 raise InputError(f"Run {run} has no model {model!r}. {suggest(model, record.models)}")
-            chosen.append((record, model, name))
+            group = record.definition.get("group")
+            together = [one for one in list_runs(store) if group and one.definition.get("group") == group]
+            chosen += [(one, model, name) for one in together or [record]]
     return chosen
 
 

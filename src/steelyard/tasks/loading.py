@@ -1,6 +1,6 @@
 """Load a task from a file or a mapping, finding every mistake that can be found before a call."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -8,7 +8,7 @@ from steelyard.formats.frames import midnights_to_dates, sheet_from_frame
 from steelyard.formats.sheet import ROW
 from steelyard.formats.yaml_file import read_yaml
 from steelyard.records.display import counted
-from steelyard.records.errors import InputError, listing
+from steelyard.records.errors import InputError, SteelyardError, listing
 from steelyard.records.items import Item
 from steelyard.records.options import as_list
 from steelyard.records.plugins import Registry
@@ -36,7 +36,13 @@ def load_tasks(task: TaskSpec) -> list[Task]:
     family, _, name = str(task).partition(":") if isinstance(task, str | Path) else ("", "", "")
     if not name or family not in FAMILIES:
         return [_load_one(task)]
-    made = as_list(FAMILIES.load(family)(name))
+    try:
+        made = FAMILIES.load(family)(name)
+        made = list(made) if isinstance(made, Iterator) else as_list(made)
+    except SteelyardError:
+        raise
+    except Exception as error:
+        raise InputError(f"The task family {family} failed on {name!r}: {type(error).__name__}: {error}") from error
     tasks = [_load_one({"name": str(task), **one} if isinstance(one, Mapping) else one) for one in made]
     if not tasks or len({one.name for one in tasks}) < len(tasks):
         raise InputError(f"The task family {family} must give one or more tasks for {name!r}, each with its own name.")
@@ -59,7 +65,8 @@ def _load_one(task: TaskSpec) -> Task:
     if path.suffix == ".jsonl" and path.with_suffix(".yaml").is_file():  # `suite make` writes the two side by side
         path = path.with_suffix(".yaml")
     if not path.is_file():
-        raise InputError(f"There is no task file {path}. `steelyard init` writes an example.")
+        families = f" The task families are: {listing(FAMILIES.names(), 20)}." if ":" in path.name else ""
+        raise InputError(f"There is no task file {path}.{families or ' `steelyard init` writes an example.'}")
     document = read_yaml(path) if path.suffix.lower() not in (".csv", ".jsonl", ".parquet") else None
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a task file: expected YAML with keys such as data, prompt and target.")

@@ -162,6 +162,8 @@ def _check_score(returned: Any, episode: Episode, metric: Metric) -> Score:
         return replace(outcome, status="failed", reason=outcome.reason or "the scorer gave no score")
     if metric.declaration.combine and not (outcome.counts and all(map(math.isfinite, outcome.counts.values()))):
         raise ScoringError(f"the scorer {metric.scorer} declares `combine`, so each Score needs finite `counts`")
+    if outcome.counts and not metric.declaration.combine:
+        raise ScoringError(f"the scorer {metric.scorer} gave `counts`, but declares no `combine`")
     bounds = metric.declaration.bounds
     if bounds and not bounds[0] <= outcome.value <= bounds[1]:
         raise ScoringError(f"the scorer {metric.scorer} gave {outcome.value}, outside its scale {bounds}")

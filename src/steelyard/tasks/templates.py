@@ -55,7 +55,7 @@ class Template:
             self._expression = whole and _ENVIRONMENT.compile_expression(whole[1], undefined_to_none=False)
         except jinja2.TemplateSyntaxError as error:
             hint = (
-                ' For a column whose name has spaces, write {{ row["the name"] }}.'
+                " For a column whose name has spaces, write {{ row['the name'] }}."
                 if "print statement" in str(error)
                 else ""
             )
