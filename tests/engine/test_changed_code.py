@@ -99,6 +99,7 @@ def test_another_process_sees_the_change_and_a_moved_project_stays_cached(tmp_pa
     assert (outcome_of_command(cwd=moved), outcome_of_command()) == ((0, 1), (4, 0))
 
 
+@pytest.mark.needs("workers")
 def test_a_file_read_on_a_local_worker_is_seen():
     pytest.importorskip("distributed")
     sums(2), write(APPS["a file read in the call"][1] | {"n.txt": "1000"})
