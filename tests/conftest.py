@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from steelyard.cli.app import run_command
+from steelyard.models.services import SERVICES
 from support.server import ChatServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -19,7 +20,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))  # loading a user's module adds its folder
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_")):
+        if name.startswith((*(f"{prefix.upper()}_" for prefix in SERVICES), "GOOGLE_", "AWS_")):
             monkeypatch.delenv(name)
     monkeypatch.setattr("steelyard.engine.calls.FIRST_WAIT", 0.005)
 

@@ -114,14 +114,18 @@ def test_the_http_client_against_a_real_server():
             while not _is_up(f"http://127.0.0.1:{port}/health"):
                 assert process.poll() is None
                 time.sleep(0.5)
-            task = write_task(CAPITALS, scorer="contains")
-            result = steelyard.run(
-                task, f"openai/{SMALL_MODEL}", base_url=f"http://127.0.0.1:{port}/v1", max_tokens=12, concurrency=1
-            )
+            task, model = write_task(CAPITALS, scorer="contains"), {"model": f"openai/{SMALL_MODEL}"}
+            models = {
+                f"{api} {stream}": model | {"api": api, "stream": stream}
+                for api in ("chat", "responses")
+                for stream in (False, True)
+            }
+            result = steelyard.run(task, models, base_url=f"http://127.0.0.1:{port}/v1", max_tokens=12, concurrency=1)
         finally:
             process.kill()
-    assert (result.models[0].mean, result.failed) == (1, 0)
-    assert result.output_tokens > 0
+    assert ([model.mean for model in result.models], result.failed, result.cached) == ([1] * 4, 0, 0)
+    assert result.scores["output_tokens"].min() > 0
+    assert result.scores["time_to_first_token"].count() == 2 * len(CAPITALS)
 
 
 def _is_up(url):

@@ -20,6 +20,7 @@ class Received:
     path: str
     attempt: int
     time: float
+    request: web.Request
 
     @property
     def prompt(self):
@@ -73,9 +74,12 @@ class ChatServer:
         self._thread.join()
         self._loop.close()
 
+    def add_routes(self, router):
+        router.add_post("/{path:.*}", self._handle)
+
     async def _start(self, tls, port=0):
         app = web.Application(client_max_size=2**26)
-        app.router.add_post("/{path:.*}", self._handle)
+        self.add_routes(app.router)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", port, ssl_context=tls, backlog=1024).start()
@@ -85,7 +89,7 @@ class ChatServer:
         key = await request.read()
         self._attempts[key] += 1
         received = Received(
-            await request.json(), dict(request.headers), request.raw_path, self._attempts[key], time.time()
+            await request.json(), dict(request.headers), request.raw_path, self._attempts[key], time.time(), request
         )
         self.received.append(received)
         self.active += 1

@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from steelyard.agents.strategy_base import StrategyCalls
+from steelyard.models.config import HostedSettings
 from steelyard.models.function import Threads
 from steelyard.models.provider import Provider, ProviderSetup
 from steelyard.models.source_digest import source_digest
@@ -80,6 +81,7 @@ class AgentProvider(Provider):
     """`agent/module:function`. The function is paused at each tool call, which goes out as this model's reply."""
 
     composite = True
+    settings_schema = HostedSettings
 
     def __init__(self, setup: ProviderSetup) -> None:
         super().__init__(setup)

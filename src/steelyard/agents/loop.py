@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic import Field
 
-from steelyard.agents.toolbox import Toolbox
+from steelyard.agents.toolbox import Toolbox, ToolResult
 from steelyard.models.config import Real, Whole
 from steelyard.models.provider import add_counts
 from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError, ScoringError
-from steelyard.records.messages import Message, Reply, ToolCall
+from steelyard.records.messages import BAD_TOOL_CALL, Message, Reply, ToolCall
 from steelyard.records.validation import Section
 
 MAX_CALLS_IN_A_STEP = 64
@@ -54,12 +54,14 @@ class ToolLoop:
                 self.calls += len(reply.tool_calls)
                 return True
             for number, call in enumerate(reply.tool_calls):
-                text, is_error = await self._answer(call, number)
+                text, is_error, images = await self._answer(call, number)
                 self.calls += 1
                 self.errors += is_error
                 if len(text) > self.limits.max_output:
                     text = f"{text[: self.limits.max_output]}\n[cut: {len(text):,} characters in all]"
-                self.episode.messages.append(Message("tool", text, tool_call_id=call.id, is_error=is_error))
+                self.episode.messages.append(
+                    Message("tool", text, tool_call_id=call.id, is_error=is_error, images=images)
+                )
         return False
 
     def record(self) -> None:
@@ -72,11 +74,11 @@ class ToolLoop:
                 f"were scored as they stood. To let them finish, raise {option}, not --max-tokens."
             )
 
-    async def _answer(self, call: ToolCall, number: int) -> tuple[str, bool]:
+    async def _answer(self, call: ToolCall, number: int) -> ToolResult:
         if number >= MAX_CALLS_IN_A_STEP:
-            return f"Error: not run; make at most {MAX_CALLS_IN_A_STEP} calls in one reply.", True
+            return ToolResult(f"Error: not run; make at most {MAX_CALLS_IN_A_STEP} calls in one reply.", is_error=True)
         if self.limits.max_seconds and self.seconds >= self.limits.max_seconds:
-            return "Error: not run; the time is up.", True
+            return ToolResult("Error: not run; the time is up.", is_error=True)
         return await self.toolbox.answer(call, partial(self._wait, call.name))
 
     async def _wait(self, tool: str, work: Awaitable[Any]) -> Any:
@@ -104,7 +106,7 @@ class ToolLoop:
         add_counts(self.episode, reply)
         if reply.usage:
             self.tokens += reply.usage.prompt + reply.usage.output
-        elif self.limits.max_total_tokens:
+        elif self.limits.max_total_tokens and reply.finish != BAD_TOOL_CALL:
             raise InputError(f"{self.episode.model} does not count its tokens, so max_total_tokens cannot be kept.")
         if reply.cost is None and self.limits.max_cost:
             raise InputError(f"The cost of {self.episode.model} is unknown, so max_cost cannot be kept. Give --price.")

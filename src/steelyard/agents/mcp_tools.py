@@ -1,5 +1,6 @@
 """An MCP server's tools, through the official SDK."""
 
+import base64
 import os
 import shlex
 import shutil
@@ -12,15 +13,16 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from steelyard.agents.toolbox import Handler
+from steelyard.agents.toolbox import Handler, ToolResult
 from steelyard.models.config import read_environment
 from steelyard.records.errors import InputError, ScoringError, import_extra
 from steelyard.records.jsonio import dumps
-from steelyard.records.messages import Tool
+from steelyard.records.messages import Image, Tool
 from steelyard.records.validation import Section
 
 _INVALID_PARAMETERS = -32602
 _MAX_PAGES = 100
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def _split_command(command: Any) -> Any:
@@ -86,17 +88,34 @@ async def connect(target: Any, stack: AsyncExitStack, seconds: float) -> list[Ha
     ]
 
 
-async def _call(client: Any, name: str, arguments: dict[str, Any]) -> str:
+async def _call(client: Any, name: str, arguments: dict[str, Any]) -> ToolResult:
     try:
         result = await client.call_tool(name, arguments)
     except Exception as error:
         if getattr(error, "code", None) == _INVALID_PARAMETERS:
             raise ValueError(str(error)) from None
         raise ScoringError(f"the MCP server failed on {name}: {_innermost(error)}"[:400]) from None
-    text = "\n".join(part.text if part.type == "text" else f"[{part.type}]" for part in result.content)
+    parts = [_read_part(part) for part in result.content]
+    text = "\n".join(part.text for part in parts)
     if result.is_error:
         raise ValueError(text)
-    return text or dumps(result.structured_content).decode()
+    images = tuple(image for part in parts for image in part.images)
+    return ToolResult(text or dumps(result.structured_content).decode(), images=images)
+
+
+def _read_part(part: Any) -> ToolResult:
+    if part.type == "resource_link":
+        return ToolResult(" ".join(filter(None, (f"[link: {part.uri}]", part.title or part.name, part.description))))
+    content = part.resource if part.type == "resource" else part
+    label = f"[resource: {content.uri}]\n" if part.type == "resource" else ""
+    if hasattr(content, "text"):
+        return ToolResult(label + content.text)
+    kind, data = content.mime_type or "unknown type", content.blob if label else content.data
+    if kind in _IMAGE_TYPES:
+        return ToolResult(f"{label}[image, attached]", images=(Image(data, kind),))
+    if kind.startswith("text/") or kind.endswith("json"):
+        return ToolResult(label + base64.b64decode(data).decode(errors="replace"))
+    return ToolResult(f"{label}[{kind}, which cannot be shown]")
 
 
 def _innermost(error: BaseException) -> str:

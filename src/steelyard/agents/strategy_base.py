@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from steelyard.engine.blocking import gather_or_cancel
 from steelyard.models.composite import split_knobs
+from steelyard.models.config import HostedSettings
 from steelyard.models.provider import PROVIDERS, CountedReply, Provider, ProviderSetup
 from steelyard.models.tool_text import tool_listing, with_calls
 from steelyard.records.errors import InputError
@@ -61,7 +62,7 @@ class StrategyCalls:
         fields: dict[str, Any] = {name: getattr(reply, name) for name in Reply.__slots__}
         fields["usage"] = None if None in usages else sum(filter(None, usages), Usage())
         fields["cost"] = None if None in costs else sum(filter(None, costs), 0.0)
-        fields["latency"] = round(self._latency, 6)
+        fields["latency"], fields["time_to_first_token"] = round(self._latency, 6), None
         return CountedReply(**fields, counts=counts)
 
     async def _call(self, model: str, place: str, messages: Sequence[Message], tools: bool) -> Reply:
@@ -81,6 +82,7 @@ class Strategy(Provider, Generic[O]):
 
     composite = True
     endpoint = "strategies"
+    settings_schema = HostedSettings
 
     kind: ClassVar[str]
     schema: type[O]
@@ -92,7 +94,7 @@ class Strategy(Provider, Generic[O]):
         knobs, self.model = split_knobs(setup.name)
         label = f"The model {self.kind}/{setup.name}"
         if not self.model or self.model.isdigit():
-            raise InputError(f"{label} names no inner model. Write, for example, {self.kind}/openai/gpt-4o-mini.")
+            raise InputError(f"{label} names no inner model. Write, for example, {self.kind}/openai/gpt-6-luna.")
         given: Mapping[str, str] = {}
         if knobs:
             given = {self.number: knobs} if knobs.isdigit() else parse_knobs(knobs.split(","), label)

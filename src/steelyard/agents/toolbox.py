@@ -6,14 +6,14 @@ import typing
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from steelyard.models.function import Threads
 from steelyard.records.errors import InputError, ScoringError, SteelyardError, suggest
 from steelyard.records.jsonio import dumps, loads, storable
-from steelyard.records.messages import Tool, ToolCall
+from steelyard.records.messages import Image, Tool, ToolCall
 from steelyard.records.validation import Section, validate
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
@@ -33,6 +33,14 @@ class Handler:
     final: bool = False
 
 
+class ToolResult(NamedTuple):
+    """What goes back to the model. `is_error` says that it reports the model's mistake."""
+
+    text: str
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+
+
 class Toolbox:
     def __init__(self, handlers: Iterable[Handler]) -> None:
         self._handlers: dict[str, Handler] = {}
@@ -42,8 +50,8 @@ class Toolbox:
         self.tools = tuple(handler.tool for handler in self._handlers.values())
         self.final = {name for name, handler in self._handlers.items() if handler.final}
 
-    async def answer(self, call: ToolCall, wait: Callable[[Awaitable[Any]], Awaitable[Any]]) -> tuple[str, bool]:
-        """The text to send back, and whether it reports the model's mistake. `wait` applies the time limit."""
+    async def answer(self, call: ToolCall, wait: Callable[[Awaitable[Any]], Awaitable[Any]]) -> ToolResult:
+        """`wait` applies the time limit."""
         try:
             if (handler := self._handlers.get(call.name)) is None:
                 raise ValueError(f"there is no tool named {call.name[:80]!r}. {suggest(call.name, self._handlers)}")
@@ -51,12 +59,14 @@ class Toolbox:
             if handler.waits:
                 result = await wait(result)
         except ValueError as error:
-            return storable(f"Error: {error}"), True
+            return ToolResult(storable(f"Error: {error}"), is_error=True)
         except SteelyardError:
             raise
         except Exception as error:
             raise ScoringError(f"the tool {call.name} failed: {type(error).__name__}: {error}"[:400]) from error
-        return storable(result) if isinstance(result, str) else "ok" if result is None else _json(result), False
+        if isinstance(result, ToolResult):
+            return result._replace(text=storable(result.text))
+        return ToolResult(storable(result) if isinstance(result, str) else "ok" if result is None else _json(result))
 
 
 def parse_arguments(call: ToolCall) -> dict[str, Any]:

@@ -42,6 +42,7 @@ def run(
     *,
     models: Models,
     dry_run: bool = False,
+    batch: bool = False,
     confidence: Literal["stated", "logprobs", "agreement"] | None = None,
     alpha: Alpha = 0.05,
 ) -> None:
@@ -50,6 +51,7 @@ def run(
     Args:
         task: A task file, or FAMILY:NAME, such as suite:gsm8k or env:shop.
         dry_run: Show the first prompts, the number of calls and the estimated cost, and call nothing.
+        batch: Send openai/ and anthropic/ calls through the batch APIs, at half price, and wait for up to 24 hours.
         confidence: Record how sure each answer is: by asking, from its tokens' probabilities, or from how many samples
             agree.
     """

@@ -3,7 +3,12 @@
 import asyncio
 from dataclasses import dataclass
 
+from steelyard.models.catalog import NamedModel
 from steelyard.records.errors import NOT_SENT, CallError, Fault
+from steelyard.records.messages import Request, Usage
+
+ASSUMED_MAX_TOKENS = 4096
+_TOKENS_PER_TURN, _TOKENS_PER_IMAGE = 8, 2000
 
 
 @dataclass(frozen=True)
@@ -14,44 +19,71 @@ class Reservation:
 
 
 class Budget:
-    """Before a call, reserve the most that its model has cost for one call. Its first call goes alone, to learn that.
+    """A call starts if its likely cost fits beside the worst case of each call that is under way.
 
-    So the limit is passed only by as much as calls cost more than any before them.
+    So only the last call to start can pass the limit. The likely cost is that of the model's dearest call so far, and
+    its first call goes alone, to learn that.
     """
 
     def __init__(self, limit: float) -> None:
         self.limit = limit
         self.spent = 0.0
         self.exhausted = False
+        self.dearest: dict[str, float] = {}
+        self.in_flight = 0
         self._reserved = 0.0
-        self._in_flight = 0
-        self._highest_cost: dict[str, float] = {}
         self._probing = False
         self._settled = asyncio.Event()
 
-    async def reserve(self, model: str, least: float) -> Reservation:
-        """Wait until there is room for a call that will cost at least `least`."""
+    async def reserve(self, model: str, least: float, most: float) -> Reservation:
+        """Wait until there is room for a call that will cost from `least` to `most`."""
         while not self.exhausted:
-            hold = Reservation(model, max(self._highest_cost.get(model, 0), least), model not in self._highest_cost)
-            fits = self.spent < self.limit and self.spent + self._reserved + hold.amount <= self.limit * (1 + 1e-9)
-            if fits and not self._probing:
-                self._reserved += hold.amount
-                self._in_flight += 1
-                self._probing = hold.probe
-                return hold
-            if self._in_flight == 0:
+            dearest = self.dearest.get(model, 0)
+            if self.fits(max(dearest, least)) and not self._probing:
+                return self.hold(model, max(dearest, most), probe=model not in self.dearest)
+            if self.in_flight == 0:
                 self.exhausted = True
             else:
-                await self._settled.wait()
-        raise CallError(f"{NOT_SENT}the budget of ${self.limit:g} ran out", Fault.STOPPED)
+                await self.next_settlement()
+        raise self.refusal()
+
+    async def next_settlement(self) -> None:
+        await self._settled.wait()
+
+    def fits(self, amount: float) -> bool:
+        return self.spent < self.limit and self.spent + self._reserved + amount <= self.limit * (1 + 1e-9)
+
+    def hold(self, model: str, amount: float, *, probe: bool = False) -> Reservation:
+        self._reserved += amount
+        self.in_flight += 1
+        self._probing |= probe
+        return Reservation(model, amount, probe)
 
     def settle(self, hold: Reservation, cost: float | None) -> None:
-        """Replace a reservation by the real cost, which is None for an attempt that failed."""
+        """Replace a reservation by the real cost, which is None for an attempt that gave no reply."""
         self._reserved -= hold.amount
-        self._in_flight -= 1
+        self.in_flight -= 1
         self._probing = self._probing and not hold.probe
         if cost is not None:
             self.spent += cost
-            self._highest_cost[hold.model] = max(self._highest_cost.get(hold.model, 0), cost)
+            self.dearest[hold.model] = max(self.dearest.get(hold.model, 0), cost)
         self._settled.set()
         self._settled = asyncio.Event()
+
+    def refusal(self) -> CallError:
+        return CallError(f"{NOT_SENT}the budget of ${self.limit:g} ran out", Fault.STOPPED)
+
+
+def reply_cap(model: NamedModel, request: Request) -> int | None:
+    return request.settings.get("max_tokens") or model.provider.own_max_tokens
+
+
+def worst_case(model: NamedModel, request: Request) -> float:
+    """The most that a call can cost: a token for each byte of its prompt, and a reply as long as it may be."""
+    size = len(str(request.tools)) + len(str(request.settings.get("json_schema", "")))
+    for turn in request.messages:
+        calls = sum(len(call.name) + len(call.arguments) for call in turn.tool_calls)
+        size += len(turn.content.encode(errors="replace")) + len(turn.reasoning) + calls
+        size += _TOKENS_PER_TURN + _TOKENS_PER_IMAGE * len(turn.images)
+    usage = Usage(size * max(len(request.continuations), 1), reply_cap(model, request) or ASSUMED_MAX_TOKENS)
+    return (model.price and model.price.cost(usage)) or 0.0

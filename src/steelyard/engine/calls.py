@@ -4,11 +4,11 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
-from steelyard.engine.budget import Budget
+from steelyard.engine.budget import ASSUMED_MAX_TOKENS, Budget, Reservation, reply_cap, worst_case
 from steelyard.engine.cache_keys import ModelKeys
 from steelyard.engine.health import ModelHealth
 from steelyard.engine.limits import RateLimiter
@@ -16,8 +16,9 @@ from steelyard.engine.outages import OutageTracker
 from steelyard.engine.progress import Progress
 from steelyard.engine.replays import ReplayTracker
 from steelyard.models.catalog import Catalog, NamedModel
-from steelyard.records.errors import NOT_SENT, CallError, Fault, InputError, SteelyardError
-from steelyard.records.messages import Reply, Request, Usage
+from steelyard.records.display import counted
+from steelyard.records.errors import NOT_SENT, CallError, Fault, InputError, NoReplyError, SteelyardError, TimedOutError
+from steelyard.records.messages import ABORTED, BAD_TOOL_CALL, FINISH_ALIASES, Reply, Request, Usage
 from steelyard.records.options import RunOptions
 from steelyard.records.results import Notice
 from steelyard.store.database import Store
@@ -31,8 +32,6 @@ LONGEST_HINT = 120.0
 EXTRA_RATE_LIMITS = 20
 
 _RETRIED = (Fault.TRANSIENT, Fault.UNREACHABLE, Fault.RATE_LIMIT)
-# Endings by which a server says that it gave up on a reply. That is no answer of the model's.
-ABORTED = ("abort", "aborted", "insufficient_system_resource")
 _JITTER = random.Random()
 
 
@@ -48,6 +47,20 @@ class Route:
     may_have_changed: bool
 
 
+class Batcher(Protocol):
+    """Sends the calls that miss the cache through a service's batch API."""
+
+    def takes(self, route: Route) -> bool: ...
+
+    async def call(self, route: Route, key: bytes, encoded: bytes, request: Request) -> Reply:
+        """Wait for the reply, which has gone through `CallPath.keep`."""
+
+    async def each(self, jobs: Iterable[Any], work: Callable[[Any], Awaitable[Any]], workers: int) -> None:
+        """`Session.each`, but a job that waits for a batch makes way for the next."""
+
+    def notices(self) -> list[Notice]: ...
+
+
 class CallPath:
     """Every call to every model goes through here. `scope`, a task's name, is what `--fresh` renews."""
 
@@ -56,6 +69,8 @@ class CallPath:
         self.budget = None if options.budget is None else Budget(options.budget)
         self.replays = ReplayTracker(store, scope)
         self.routes: dict[str, Route] = {}
+        self.batcher: Batcher | None = None
+        self._broken_off = 0
         self.store, self._writer, self._catalog, self._options, self.scope = store, writer, catalog, options, scope
         self._known_keys: dict[tuple[str, str], ModelKeys] = {}
         self._endpoints: dict[str, asyncio.Semaphore] = {}
@@ -86,29 +101,42 @@ class CallPath:
             request.caller = _MemberCaller(self, asker or model)
             return await provider.complete(request)
         if request.continuations and not provider.scores_continuations:
-            raise InputError(f"{model} cannot score given text, as the likelihood solver needs. Use an hf/ model.")
+            advice = 'Use an hf/ model, or a server such as vLLM with api = "completions".'
+            raise InputError(f"{model} cannot score given text, as the likelihood solver needs. {advice}")
         key, encoded, stored = route.keys.look_up(request, self._writer.cached)
-        if stored and stored.reply.finish in ABORTED:
-            self._writer.forget(key)  # format 1 kept these
+        if stored and must_redraw(route.model, request, stored.reply):
+            self._writer.forget(key)
         elif stored:
             self.progress.counts["cached"] += 1
-            route.health.replied = True
+            stored.reply.finish = FINISH_ALIASES.get(stored.reply.finish, stored.reply.finish)
+            route.health.saw(stored.reply)
             if route.may_have_changed:
                 self.replays.note(model, asker or model, request, stored)
             return stored.reply
         try:
+            if self.batcher and self.batcher.takes(route):
+                return await self.batcher.call(route, key, encoded, request)
             reply = await self._with_retries(route, request)
         except CallError as error:
             route.health.failed(error)
             raise
-        route.keys.record_files(self.store, called=True)
-        self._writer.add_call(key, model, request, encoded, reply)
-        self._count(reply)
+        self.keep(route, key, encoded, request, reply)
         return reply
 
+    def keep(self, route: Route, key: bytes, encoded: bytes, request: Request, reply: Reply) -> None:
+        """Store and count a new reply."""
+        route.keys.record_files(self.store, called=True)
+        self._writer.add_call(key, route.model.name, request, encoded, reply)
+        self._count(route.model, reply)
+
     def notices(self) -> list[Notice]:
-        watchers = [one for route in self.routes.values() for one in (route.health, route.outages)]
-        found = [notice for watcher in watchers for notice in watcher.notices()] + self.replays.notices()
+        watchers: list[Any] = [one for to in self.routes.values() for one in (to.health, to.outages, to.model.provider)]
+        watchers += [self.replays, *filter(None, [self.batcher])]
+        found = [notice for watcher in watchers for notice in watcher.notices()]
+        if self._broken_off and self.progress.counts["cost"] is not None:
+            message = f"{counted(self._broken_off, 'attempt')} timed out or broke off, and may have been billed."
+            counts = ", but --budget counted an estimate" if self.budget else ""
+            found.append(Notice("cost_uncertain", f"{message} The cost shown leaves that out{counts}."))
         if self.budget and self.budget.exhausted:
             message = f"The budget of ${self.budget.limit:g} ran out. Run again to go on: finished calls are kept."
             found.insert(0, Notice("budget_exhausted", message))
@@ -140,14 +168,15 @@ class CallPath:
 
     async def _with_retries(self, route: Route, request: Request) -> Reply:
         retries, outages = self._options.retries, route.outages
-        attempts = failures = excused = first_failed = 0
+        attempts = failures = excused = first_failed = timeouts = 0
         while True:
             successes, attempts = outages.successes, attempts + 1
             try:
                 return await self._attempt(route, request, first=attempts == 1)
             except _AttemptFailed as failed:
                 error, number = failed.error, failed.number
-            if error.fault not in _RETRIED:
+            timeouts += isinstance(error, TimedOutError)
+            if error.fault not in _RETRIED or timeouts > 1:
                 raise error
             limited, hint = error.fault is Fault.RATE_LIMIT, error.retry_after
             if hint is not None and hint > LONGEST_HINT:
@@ -179,8 +208,9 @@ class CallPath:
         reply = hold = None
         number = 0
         try:
-            if self.budget and not (model.price and model.price.free):
-                hold = await self.budget.reserve(model.name, (model.price and model.price.cost(Usage(tokens))) or 0)
+            if self.budget and not _is_free(model):
+                least = (model.price and model.price.cost(Usage(tokens))) or 0
+                hold = await self.budget.reserve(model.name, least, worst_case(model, request))
             self._refuse_if_stopped(health)
             self.progress.counts["calls"] += first
             self.progress.counts["retries"] += not first
@@ -192,6 +222,8 @@ class CallPath:
             if reply.cost is None and model.price:
                 reply.cost = model.price.cost(reply.usage)
         except CallError as error:
+            if isinstance(error, NoReplyError) and not _is_free(model):
+                self._count_lost(route, request, tokens, hold)
             raise _AttemptFailed(error, number) from None
         except SteelyardError:
             raise
@@ -202,11 +234,13 @@ class CallPath:
             route.limiter.leave(succeeded=reply is not None)
             route.outages.end_attempt(number, succeeded=reply is not None)
             if self.budget and hold:
-                self.budget.settle(hold, reply.cost if reply else None)
+                self.budget.settle(
+                    hold, reply.cost if reply and (reply.usage or reply.finish != BAD_TOOL_CALL) else None
+                )
         if reply.usage and route.limiter.tokens_per_minute < math.inf:
             route.limiter.settle(charged, reply.usage.prompt, reply.usage.output)
         if reply.finish in ABORTED:
-            self._count(reply)
+            self._count(model, reply)
             raise _AttemptFailed(CallError(f"the server gave up on the reply ({reply.finish})"), number)
         health.succeeded(request, reply, characters)
         if hold and reply.cost is None:
@@ -217,12 +251,26 @@ class CallPath:
         if health.stopped:
             raise CallError(f"{NOT_SENT}{health.stopped}", Fault.STOPPED)
 
-    def _count(self, reply: Reply) -> None:
+    def _count_lost(self, route: Route, request: Request, tokens: int, hold: Reservation | None) -> None:
+        self._broken_off += 1
+        if not (self.budget and hold):
+            return
+        model, usage = route.model, Usage(tokens, reply_cap(route.model, request) or ASSUMED_MAX_TOKENS)
+        if (cost := self.budget.dearest.get(model.name, model.price and model.price.cost(usage))) is None:
+            reason = "an attempt broke off before any cost was known, so --budget cannot be kept. Give --price."
+            route.health.failed(CallError(reason, Fault.QUOTA))
+        self.budget.spent += cost or 0
+
+    def _count(self, model: NamedModel, reply: Reply) -> None:
         counts = self.progress.counts
         counts["cost"] = None if counts["cost"] is None or reply.cost is None else counts["cost"] + reply.cost
-        if reply.usage:
-            counts["input_tokens"] += reply.usage.prompt
-            counts["output_tokens"] += reply.usage.output
+        if usage := reply.usage:
+            counts["input_tokens"] += usage.prompt
+            counts["output_tokens"] += usage.output
+            if (usage.cache_read or usage.cache_write) and (price := model.price):
+                counts["cache_saving"] += (price.cost(Usage(usage.prompt, usage.output)) or 0) - (
+                    price.cost(usage) or 0
+                )
 
     def _limiter(self, model: NamedModel) -> RateLimiter:
         """Names for one model share its limits, and the strictest hold."""
@@ -264,9 +312,24 @@ def effective_settings(own: Mapping[str, Any], asked: Mapping[str, Any], sample:
     return {**settings, "seed": settings["seed"] + sample} if sample and "seed" in settings else settings
 
 
+def must_redraw(model: NamedModel, request: Request, stored: Reply) -> bool:
+    """Earlier releases kept replies that a server gave up on, and ones that their low default cap cut."""
+    if stored.finish == "length" and model.provider.raised_default_cap:
+        return "max_tokens" not in request.settings and not isinstance(stored.opaque, dict)
+    return stored.finish in ABORTED
+
+
+def _is_free(model: NamedModel) -> bool:
+    return bool(model.price and model.price.free and not model.provider.states_cost)
+
+
 def check_callable(model: NamedModel, options: RunOptions, settings: Mapping[str, Any]) -> None:
     model.provider.check(settings)
-    if options.budget is not None and model.price is None and not model.provider.composite:
+    if (
+        options.budget is not None
+        and model.price is None
+        and not (model.provider.composite or model.provider.states_cost)
+    ):
         raise InputError(
             f"The price of {model.name} is unknown, so --budget cannot be kept. Give --price INPUT OUTPUT, in dollars "
             "for a million tokens, or set its `price` in steelyard.toml."

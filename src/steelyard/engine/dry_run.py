@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from steelyard.engine.cache_keys import ModelKeys
-from steelyard.engine.calls import ABORTED, CHARACTERS_PER_TOKEN, effective_settings
+from steelyard.engine.calls import CHARACTERS_PER_TOKEN, effective_settings, must_redraw
 from steelyard.models.catalog import Catalog
 from steelyard.records.display import dollars
 from steelyard.records.messages import Reply, Request, Usage
@@ -84,10 +84,10 @@ class DryCaller:
         estimate = self.estimates.setdefault(model, CostEstimate(model))
         settings = effective_settings(named.settings, request.settings, request.sample)
         find = partial(stored_call, self.store) if self.store else lambda _: None
-        key, _, stored = keys.look_up(replace(request, settings=settings), find)
+        key, _, stored = keys.look_up(request := replace(request, settings=settings), find)
         is_new = key not in self._seen
         self._seen.add(key)
-        if stored and stored.reply.finish not in ABORTED:
+        if stored and not must_redraw(named, request, stored.reply):
             estimate.cached += is_new
             return stored.reply
         tokens = sum(len(message.content) // CHARACTERS_PER_TOKEN + _TOKENS_PER_TURN for message in request.messages)

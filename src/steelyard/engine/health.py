@@ -1,7 +1,10 @@
 """Watch one model's calls: when to give up on it, and what its server does that the user should know."""
 
+from collections import Counter
+
 from steelyard.records.errors import CallError, Fault, listing
-from steelyard.records.messages import Reply, Request
+from steelyard.records.messages import BAD_TOOL_CALL, Reply, Request
+from steelyard.records.reasoning import without_reasoning
 from steelyard.records.results import Notice
 
 # Calls that must fail for good, in a row, before a model that has never replied is given up on.
@@ -10,6 +13,9 @@ _PATIENCE_AFTER_A_REPLY = 100
 # Real text has about 4 characters a token; far more means that the server did not read it all.
 _MAX_CHARACTERS_PER_TOKEN = 10
 _LONG_PROMPT = 2000
+_KNOWN_ENDINGS = frozenset({"stop", "length", "refusal", "tool_calls", BAD_TOOL_CALL})
+_SMALLEST_CONTEXT = 512
+_JSON_STARTS = (*'{["-0123456789', "true", "false", "null")
 
 
 class ModelHealth:
@@ -21,16 +27,27 @@ class ModelHealth:
         self._versions: set[str] = set()
         self._shortened: set[str] = set()
         self._lacked_logprobs = False
-        self._most_tokens = self._characters_at_most = 0
+        self._most_tokens = self._characters_at_most = self._not_json = 0
+        self._items_at_most: set[str] = set()
+        self._strange_endings = Counter[str]()
+
+    def saw(self, reply: Reply) -> None:
+        """Note a reply, new or stored."""
+        self.replied = True
+        if reply.finish not in _KNOWN_ENDINGS:
+            self._strange_endings[reply.finish[:40]] += 1
 
     def succeeded(self, request: Request, reply: Reply, characters: int) -> None:
-        self.replied, self._failures = True, 0
+        self._failures = 0
+        self.saw(reply)
         if reply.version:
             self._versions.add(reply.version)
         if reply.logprobs is None and reply.text and "logprobs" in request.settings:
             self._lacked_logprobs = True
-        if characters > _LONG_PROMPT and reply.usage and self._was_shortened(characters, reply.usage.prompt):
-            self._shortened.add(request.item)
+        if "json_schema" in request.settings and reply.finish == "stop":
+            self._not_json += not without_reasoning(reply.text).lstrip().startswith(_JSON_STARTS)
+        if characters > _LONG_PROMPT and reply.usage:
+            self._watch_length(request.item, characters, reply.usage.prompt)
 
     def failed(self, error: CallError) -> None:
         """Note a call that has failed for good."""
@@ -54,17 +71,29 @@ class ModelHealth:
             found.append(
                 Notice("no_logprobs", f"{self.model} did not return the log-probabilities that were asked for.")
             )
-        if self._shortened:
+        if self._not_json:
             message = (
-                f"{self.model} counted too few prompt tokens for the items {listing(sorted(self._shortened))}. "
+                f"{self.model} gave no JSON in {self._not_json:,} of its replies. Its server may ignore json_schema."
+            )
+            found.append(Notice("schema_ignored", message))
+        if endings := [f"{word!r} ({count:,})" for word, count in self._strange_endings.most_common()]:
+            message = f"{self.model} ended replies for reasons that steelyard does not know: {listing(endings)}."
+            found.append(Notice("unknown_finish", f"{message} They were scored as they stood."))
+        # A context's size is mostly a power of two, which the counts of whole prompts would not stick at.
+        is_stuck = self._most_tokens >= _SMALLEST_CONTEXT and self._most_tokens.bit_count() == 1
+        if shortened := self._shortened | (self._items_at_most if is_stuck and len(self._items_at_most) > 1 else set()):
+            message = (
+                f"{self.model} counted too few prompt tokens for the items {listing(sorted(shortened))}. "
                 "Its server may be cutting long prompts without saying so: raise its context size."
             )
             found.append(Notice("prompt_shortened", message))
         return found
 
-    def _was_shortened(self, characters: int, tokens: int) -> bool:
+    def _watch_length(self, item: str, characters: int, tokens: int) -> None:
         if tokens > self._most_tokens:
-            self._most_tokens, self._characters_at_most = tokens, characters
+            self._most_tokens, self._characters_at_most, self._items_at_most = tokens, characters, set()
+        if at_most := tokens == self._most_tokens:
+            self._items_at_most.add(item)
         lengths = sorted((characters, self._characters_at_most))
-        stopped_growing = tokens == self._most_tokens and lengths[1] > 1.3 * lengths[0]
-        return stopped_growing or characters > _MAX_CHARACTERS_PER_TOKEN * tokens
+        if (at_most and lengths[1] > 1.3 * lengths[0]) or characters > _MAX_CHARACTERS_PER_TOKEN * tokens:
+            self._shortened.add(item)

@@ -17,6 +17,7 @@ class CallCounts(Result):
 
     `calls` were sent, not counting `retries`; `cached` were answered from the store. Of the episodes with no score,
     `skipped` were never sent and the rest `failed`. `cost` is for the new calls, and None if any is unknown.
+    `cache_saving` is how much more it would be without the services' prompt caching, and is negative if that cost more.
     """
 
     calls: int = 0
@@ -27,6 +28,7 @@ class CallCounts(Result):
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = 0.0
+    cache_saving: float = 0.0
 
     def call_counts(self) -> dict[str, Any]:
         """The counts as keyword arguments, for another result."""
@@ -47,7 +49,9 @@ class CallCounts(Result):
         }
         parts = [counted(self.calls, "call"), *(f"{count:,} {name}" for name, count in extras.items() if count)]
         tokens = f"{self.input_tokens:,} tokens in, {self.output_tokens:,} out; " if self.input_tokens else ""
-        return f"{', '.join(parts)}; {tokens}cost {dollars(self.cost)}."
+        effect = f"{'saved' if self.cache_saving > 0 else 'added'} {dollars(abs(self.cache_saving))}"
+        caching = f" (prompt caching {effect})" if self.cache_saving else ""
+        return f"{', '.join(parts)}; {tokens}cost {dollars(self.cost)}{caching}."
 
 
 _ZEROS = {one.name: one.default for one in fields(CallCounts)[len(fields(Result)) :]}

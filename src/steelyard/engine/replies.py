@@ -41,6 +41,7 @@ _NOT_ITEM_FIELDS = {
         "design",
     ),
     *("item_hash", "doc_id", "doubt", "other_score", "weak_check", "scorer_version", "replayed"),
+    "time_to_first_token",
 }
 
 

@@ -15,12 +15,16 @@ from steelyard.engine.recorders import RECORDERS, Recorder, ScoredEpisode
 from steelyard.engine.session import ActiveRun, Session
 from steelyard.records.episodes import Episode
 from steelyard.records.options import RunKeywords, RunOptions, build
+from steelyard.records.plugins import Registry
 from steelyard.records.results import Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
 from steelyard.tasks.loading import TaskSpec
 from steelyard.tasks.packed import Packed
 
 ConfidenceMethod = Literal["stated", "logprobs", "agreement"]
+BATCHERS = Registry("batcher", {})
+# In the store, for the batches whose results are still to be collected.
+BATCHES_FOLDER = "batches"
 _MIN_REPEATS_TO_JUDGE = 10
 
 
@@ -30,6 +34,7 @@ def run(
     models: Any,
     *,
     dry_run: Literal[False] = False,
+    batch: bool = False,
     confidence: ConfidenceMethod | None = None,
     alpha: float = 0.05,
     **options: Unpack[RunKeywords],
@@ -40,6 +45,7 @@ def run(
     models: Any,
     *,
     dry_run: bool,
+    batch: bool = False,
     confidence: ConfidenceMethod | None = None,
     alpha: float = 0.05,
     **options: Unpack[RunKeywords],
@@ -49,6 +55,7 @@ def run(
     models: Any,
     *,
     dry_run: bool = False,
+    batch: bool = False,
     confidence: ConfidenceMethod | None = None,
     alpha: float = 0.05,
     **options: Unpack[RunKeywords],
@@ -57,14 +64,17 @@ def run(
 
     `task` is a task file, its keys as a mapping, or FAMILY:NAME. `models` is a list of names and functions, or a
     mapping from names to those or to a model's settings. `dry_run` calls nothing, and returns the first prompts, the
-    number of calls and the estimated cost. `confidence` records how sure each answer is: as `stated` by the model,
-    from `logprobs`, or from the `agreement` of samples. Other options are those of `RunOptions`.
+    number of calls and the estimated cost. `batch` sends openai/ and anthropic/ calls through the batch APIs, at half
+    price, and waits. `confidence` records how sure each answer is: as `stated` by the model, from `logprobs`, or from
+    the `agreement` of samples. Other options are those of `RunOptions`.
     """
     check_alpha(alpha)
     lineups, recorder = _prepare(task, models, confidence, build(RunOptions, options), dry_run=dry_run)
     if dry_run:
+        if batch:
+            BATCHERS.load("hosted").discount(lineups)
         return run_blocking(preview(lineups, recorder))
-    runs, progress, notices = run_blocking(_run(lineups, recorder, confidence))
+    runs, progress, notices = run_blocking(_run(lineups, recorder, confidence, batch=batch))
     reading = SourceOptions(store=lineups[0].options.store)
     if any(isinstance(lineup.items, Packed) for lineup in lineups):
         del lineups, recorder  # a large task's items and its scores need not be in memory together
@@ -76,6 +86,7 @@ async def run_async(
     task: TaskSpec,
     models: Any,
     *,
+    batch: bool = False,
     confidence: ConfidenceMethod | None = None,
     alpha: float = 0.05,
     **options: Unpack[RunKeywords],
@@ -84,7 +95,7 @@ async def run_async(
     check_alpha(alpha)
     lineups, recorder = _prepare(task, models, confidence, build(RunOptions, options), dry_run=False)
     return summarise_runs(
-        *await _run(lineups, recorder, confidence), SourceOptions(store=lineups[0].options.store), alpha
+        *await _run(lineups, recorder, confidence, batch=batch), SourceOptions(store=lineups[0].options.store), alpha
     )
 
 
@@ -99,11 +110,15 @@ def _prepare(
 
 
 async def _run(
-    lineups: Sequence[Lineup], recorder: Recorder | None, confidence: str | None
+    lineups: Sequence[Lineup], recorder: Recorder | None, confidence: str | None, *, batch: bool
 ) -> tuple[list[int], Progress, list[Notice]]:
     runs, notices, details = [], [], {"confidence": confidence} if confidence else {}
     details |= {"group": uuid.uuid4().hex} if len(lineups) > 1 else {}  # so that MODEL@RUN names them all
     async with Session.of(*lineups) as session:
+        if batch:
+            session.calls.batcher = BATCHERS.load("hosted")(session, lineups)
+        elif (session.store.folder / BATCHES_FOLDER).is_dir() and "hosted" in BATCHERS:
+            notices += BATCHERS.load("hosted").warn_of_uncollected(session, lineups)
         session.progress.total = sum(len(one.items) * one.options.samples * len(one.models) for one in lineups)
         for lineup in lineups:
             async with session.open_run(lineup.plan(**details), lineup.items) as active:

@@ -58,6 +58,7 @@ class Session:
         for one in (lineup, *others):
             for name in one.models:
                 check_callable(one.catalog.get(name), one.options, one.settings[name])
+                one.catalog.check_members(name, one.settings[name])
         return cls(lineup.catalog, lineup.options, lineup.task.name, lineup.models)
 
     async def __aenter__(self) -> Self:
@@ -137,7 +138,7 @@ class Session:
             for group in [[model] for model in members] if first.exclusive else [members]:
                 pairs = ((model, job) for job in jobs for model in group)
                 workers = max(self.calls.route(model).limiter.most for model in group)
-                await self.each(pairs, lambda pair: work(*pair), workers)
+                await (self.calls.batcher or self).each(pairs, lambda pair: work(*pair), workers)
                 if first.exclusive and group[0] != members[-1]:
                     await self.calls.route(group[0]).model.provider.close()
 

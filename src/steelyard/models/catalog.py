@@ -4,15 +4,25 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from steelyard.models.config import ModelConfig, PriceConfig, Settings, find_config, read_config, read_environment
+from steelyard.models.config import (
+    HostedSettings,
+    ModelConfig,
+    PriceConfig,
+    Settings,
+    find_config,
+    read_config,
+    read_environment,
+)
 from steelyard.models.function import FunctionProvider
 from steelyard.models.prices import Price
 from steelyard.models.provider import PROVIDERS, Provider, ProviderSetup
-from steelyard.records.errors import InputError, suggest
+from steelyard.models.services import OTHER_NAMES
+from steelyard.records.errors import InputError, listing
 from steelyard.records.options import RunOptions, as_list
 from steelyard.records.plugins import Registry
 from steelyard.records.validation import validate
@@ -85,6 +95,17 @@ class Catalog:
         wanted = _reply_config(configs[name])
         return [other for other, config in configs.items() if _reply_config(config) == wanted]
 
+    def check_members(self, name: str, settings: Mapping[str, Any]) -> None:
+        """A composite passes the hosted settings on, so each model inside it must take them."""
+        passed = {
+            key: settings[key] for key in HostedSettings.model_fields.keys() - Settings.model_fields if key in settings
+        }
+        for member in self.get(name).provider.members if passed else ():
+            provider = self.get(member).provider
+            validate(provider.settings_schema, passed, f"The settings of {name}, for {member}")
+            provider.check(passed)
+            self.check_members(member, passed)
+
     def _add_members(self, path: tuple[str, ...]) -> None:
         for member in dict.fromkeys(self.get(path[-1]).provider.members):
             if member in path:
@@ -99,11 +120,8 @@ class Catalog:
             raise InputError(f"The revision of {name} needs the variable {variable}, which is not set.")
         kind, _, rest = config.model.partition("/")
         if not rest or kind not in PROVIDERS:
-            known = [*self._defined, *(f"{provider}/{rest or kind}" for provider in PROVIDERS.names())]
-            raise InputError(
-                f"Unknown model {config.model!r}: write PROVIDER/NAME, or define the name in steelyard.toml. "
-                f"{suggest(config.model, known) if rest or self._defined else suggest('', known)}"
-            )
+            problem = f"Unknown model {config.model!r}: write PROVIDER/NAME, or define the name in steelyard.toml."
+            raise InputError(f"{problem} {self._advice(kind, rest)}")
         folder = self._folder if name in self._defined else self._task_folder
         setup = ProviderSetup(rest, config, self._environment, folder, self._options.timeout)
         make: Any = partial(FunctionProvider, function=spec) if callable(spec) else PROVIDERS.load(kind)
@@ -111,11 +129,20 @@ class Catalog:
         provider = self.executor.make_provider(setup, make) if self.executor and not stays_here else make(setup)
         if not isinstance(provider, Provider) or not (hasattr(provider, "identity") and hasattr(provider, "endpoint")):
             raise InputError(f"The provider {kind} must be a steelyard.Provider that sets `identity` and `endpoint`.")
-        price = Price(**config.price.model_dump()) if config.price else provider.price
+        price = _given_price(config.price, provider) if config.price else provider.price
         provider.settings_schema = getattr(make, "settings_schema", Settings)  # a worker's stand-in takes the same
         place = f"{self._path}: models.{name}" if name in self._defined else f"The model {name}"
         settings = validate(provider.settings_schema, config.settings.given(), f"{place}: settings").given()
         return NamedModel(name, provider, config, price, settings)
+
+    def _advice(self, prefix: str, rest: str) -> str:
+        if not rest and (close := get_close_matches(prefix, self._defined, n=1)):
+            return f"Did you mean {close[0]!r}?"
+        meant = [name for name, others in OTHER_NAMES.items() if re.match(others, prefix.lower())]
+        meant += get_close_matches(prefix.lower(), PROVIDERS.names(), n=1)
+        if not meant:
+            return f"Choose from: {listing([*self._defined, *(f'{name}/' for name in PROVIDERS.names())], 40)}."
+        return f"Did you mean {meant[0] + '/' + (rest or ('NAME' if prefix in PROVIDERS else prefix))!r}?"
 
     def _config(self, name: str, spec: ModelSpec) -> ModelConfig:
         if callable(spec):
@@ -134,8 +161,15 @@ class Catalog:
         return config.model_copy(update=flags)
 
 
+def _given_price(given: PriceConfig, provider: Provider) -> Price:
+    usual = zip(("cache_read", "cache_write"), provider.cache_rates or (), strict=False)
+    rates: dict[str, Any] = {name: given.input * rate for name, rate in usual} | given.model_dump(exclude_none=True)
+    return Price(**rates)
+
+
 def _reply_config(config: ModelConfig) -> dict[str, Any]:
-    return config.model_dump(exclude={"price", "concurrency", "requests_per_minute", "tokens_per_minute", "key_env"})
+    limits = {"concurrency", "requests_per_minute", "tokens_per_minute"}
+    return config.model_dump(exclude={"price", "key_env", "stream", "prompt_cache", *limits})
 
 
 def name_models(models: Any) -> list[tuple[str, Any]]:

@@ -43,6 +43,13 @@ class Settings(Section):
         return self.model_dump(exclude_none=True)
 
 
+class HostedSettings(Settings):
+    """Those of a model behind an API. `json_schema` is one that the reply must fit."""
+
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    json_schema: dict[str, Any] | None = None
+
+
 class GivenSettings(Settings):
     """Settings as a file gives them. Further keys are checked later, by the provider of each model."""
 
@@ -71,6 +78,9 @@ class ModelConfig(Section):
     requests_per_minute: Real | None = Field(default=None, gt=0)
     tokens_per_minute: Real | None = Field(default=None, gt=0)
     # Servers
+    api: Literal["chat", "responses", "completions"] | None = None
+    stream: bool | None = None
+    prompt_cache: bool | None = None
     base_url: str | None = None
     key_env: str | None = None
     key_header: str | None = None
@@ -91,7 +101,7 @@ class ModelConfig(Section):
 
     @classmethod
     def advice(cls, key: str) -> str:
-        if key in Settings.model_fields:
+        if key in HostedSettings.model_fields:
             return f"Write it as settings.{key}."
         if key in ("key", "api_key"):
             return "Keep the key in an environment variable or .env, and name that variable in key_env."

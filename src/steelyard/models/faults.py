@@ -8,18 +8,33 @@ from typing import Any
 
 from steelyard.records.errors import CallError, Fault
 
-_QUOTA = re.compile(r"insufficient_quota|billing_not_active|credit balance is too low|insufficient credits", re.I)
+_QUOTA = re.compile(
+    r"insufficient_quota|billing_not_active|credit balance is too low|insufficient credits|quotaId\W+\w+PerDay", re.I
+)
 _THIS_ITEM = re.compile(
-    r"context[_ ](length|size|window)|maximum context|too long|too large|content[_ ](filter|policy|management)"
-    r"|invalid_prompt|moderation|flagged",
+    r"context[_ ](length|size|window|limit)|maximum (context|prompt length)|too long|too large|input token count"
+    r"|content[_ ](filter|policy|management)|invalid_prompt|moderation|flagged",
     re.I,
 )
 _EVERY_ITEM = re.compile(
     r"unsupported[_ ](parameter|value)|unknown[_ ]parameter|unrecognized request argument|extra inputs are not"
     r"|model_not_found|invalid[_ ]api[_ ]key|api key not valid|(unknown|invalid|not a valid) model"
+    r"|incorrect api key|does not support (the )?(effort|thinking|tools)|thinking[_ ]level is not supported"
+    r"|invalid schema|output_config\.|max_tokens: \d+ > \d+|unknown name .* cannot find field"
     r"|model \S+ (not found|does not exist)|(temperature|top_p|logprobs|stop|seed)\W* (is )?(not supported|deprecated)",
     re.I,
 )
+# An error inside a stream or a batch has no HTTP status of its own.
+_STATUS_OF = {
+    **dict.fromkeys(("invalid_request_error", "context_length_exceeded", "invalid_prompt"), 400),
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "overloaded_error": 529,
+}
 _ADVICE = {
     401: "Check the key.",
     403: "Check the key and what it may use.",
@@ -30,10 +45,16 @@ _ADVICE = {
 def classify(status: int, headers: Mapping[str, str], body: Any) -> CallError:
     """The error for a reply that is not a success. `body` is its JSON, or else its text."""
     detail = body.get("error") or body.get("detail") or body if isinstance(body, dict) else body
-    if status == 200 and isinstance(detail, dict) and isinstance(detail.get("code"), int):
-        status = detail["code"]  # OpenRouter reports late failures inside a 200
-    said = " ".join(str(detail.get("message", detail) if isinstance(detail, dict) else detail).split())[:300]
-    wait = retry_after(headers)
+    said, wait = str(detail), retry_after(headers)
+    if isinstance(detail, dict):
+        codes = [_STATUS_OF.get(str(detail.get(name)), detail.get(name)) for name in ("status_code", "code", "type")]
+        if status == 200:
+            status = next((code for code in codes if isinstance(code, int) and 400 <= code < 600), 200)
+        if wait is None and (delay := re.search(r"'retryDelay': '(\d+(?:\.\d+)?)s'", said)):
+            wait = float(delay[1]) or None
+        upstream = detail.get("metadata")  # OpenRouter's own message is only "Provider returned error"
+        said = f"{detail.get('message', detail)} {upstream.get('raw', '') if isinstance(upstream, dict) else ''}"
+    said = " ".join(said.split())[:300]
     fault = _fault(status, str(detail)[:2000], wait)
     if headers.get("x-should-retry") == "false" and fault is Fault.TRANSIENT:
         fault = Fault.REJECTED
@@ -42,6 +63,11 @@ def classify(status: int, headers: Mapping[str, str], body: Any) -> CallError:
     advice = _ADVICE.get(status, "") if fault is Fault.SETUP else ""
     message = f"HTTP {status}: {said.rstrip('.') or 'no message'}. {advice}".strip()
     return CallError(message, fault, wait, unavailable=status in (502, 503, 504, 529))
+
+
+def is_bad_tool_call(body: Any) -> bool:
+    """Groq answers with an error when the model writes a call that does not fit its tool."""
+    return isinstance(body, dict) and "tool_use_failed" in str(body.get("error"))
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
@@ -56,7 +82,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
                 seconds = parsedate_to_datetime(hint).timestamp() - time.time()
             except (ValueError, OverflowError):
                 continue
-        if seconds >= 0:
+        if seconds > 0:  # Azure sends a 0 in one header and the real wait in the other
             return seconds
     return None
 

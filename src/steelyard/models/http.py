@@ -1,268 +1,200 @@
-"""What providers that speak HTTP share: the address, the key, the connection and the errors."""
+"""A model behind an HTTP API: a service's connection, and the wire format that it speaks."""
 
-import json
-import re
-import ssl
-import urllib.request
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
-from urllib.parse import quote
 
-import aiohttp
-from yarl import URL
-
-from steelyard.models.faults import classify
-from steelyard.models.prices import is_listed_provider, list_price
+from steelyard.models.config import HostedSettings
+from steelyard.models.connection import Connection, Response
+from steelyard.models.faults import classify, is_bad_tool_call
+from steelyard.models.prices import FREE, is_listed_provider, list_price
 from steelyard.models.provider import Provider, ProviderSetup
-from steelyard.records.errors import CallError, Fault, InputError
+from steelyard.models.services import SERVICES
+from steelyard.models.wire import WIRES, Wire, read_events
+from steelyard.records.errors import CallError, Fault, InputError, NoReplyError
 from steelyard.records.jsonio import digest, dumps, loads
-from steelyard.records.messages import Reply, Request
+from steelyard.records.messages import BAD_TOOL_CALL, Reply, Request
+from steelyard.records.reasoning import before_stop, without_reasoning
+from steelyard.records.results import Notice
 
-LARGEST_REPLY = 64 * 2**20
-CONNECT_SECONDS = 10
-
-_SECRET_NAME = re.compile(r"key|token|secret|auth|cookie|passw|sig|code", re.I)
-_SECRET_FIELD = re.compile(r"(?:^|[_-])(?:api_?key|key|token|secret|password|authorization)$", re.I)
-_VARIABLE = re.compile(r"\$\{(\w+)}")
-# Shorter values are placeholders such as "none", and blanking them would damage replies.
-_SHORTEST_SECRET = 8
-# A reply is scored, so there even a word such as "anything" must stay. Real keys are longer.
-_SHORTEST_SECRET_IN_A_REPLY = 16
+_MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
+_CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
 
 
 class HttpProvider(Provider):
-    """A subclass gives the constants below, `encode` and `decode`."""
-
-    provider: str
-    own_url: str
-    path: str
+    settings_schema = HostedSettings
 
     def __init__(self, setup: ProviderSetup) -> None:
         super().__init__(setup)
-        self._secrets: list[bytes] = []
-        self._session: aiohttp.ClientSession | None = None
-        config = setup.config
-        usual = setup.environment.get(f"{self.provider.upper()}_BASE_URL")
-        base = self._parse(self._expand(config.base_url or usual or self.own_url))
-        self.url = self.request_url(base.with_user(None))
-        self.endpoint = str(self.url.origin())
-        self._secrets += [value.encode() for name, value in base.query.items() if _SECRET_NAME.search(name)]
-        self._headers = {"Content-Type": "application/json", **self._authorise(base, usual)}
-        self._headers |= {name: self._expand(value) for name, value in config.headers.items()}
-        self._check_headers()
-        self._body, shown_body = self._split_body(config.body)
-        self._proxy = self._choose_proxy()
-        self._tls = self._tls_context()
-        self._long_secrets = _spellings(self._secrets, _SHORTEST_SECRET_IN_A_REPLY)
-        self._secrets = _spellings(self._secrets, _SHORTEST_SECRET)
-        self.self_hosted = self.url.host != URL(self.own_url).host and not is_listed_provider(str(self.url))
-        self.price = None if config.price else list_price(setup.name, str(self.url), self.provider)
-        query = {name: value for name, value in base.query.items() if not _SECRET_NAME.search(name)}
-        headers = {name: value for name, value in config.headers.items() if not _SECRET_NAME.search(name)}
-        self.identity = {
-            "provider": self.provider,
-            "url": _redact(str(self.url.with_query(query)).encode(), self._secrets).decode(),
-            "model": setup.name,
-            "body": shown_body,
-            "headers": digest(headers).hex() if headers else None,
-        }
-
-    def request_url(self, base: URL) -> URL:
-        return base.with_path(base.path.rstrip("/").removesuffix(self.path) + self.path).with_query(base.query)
-
-    def key_headers(self, key: str | None) -> dict[str, str]:
-        return {"Authorization": f"Bearer {key}"} if key else {}
-
-    def encode(self, request: Request) -> dict[str, Any]:
-        raise NotImplementedError
-
-    def decode(self, body: Any) -> Reply:
-        raise NotImplementedError
-
-    async def complete(self, request: Request) -> Reply:
-        payload = self.encode(request)
-        status, headers, data = await self._post(dumps(payload | self._body))
-        try:
-            return self._interpret(status, headers, _redact(data, self._long_secrets))
-        except CallError:
-            pass
-        return self._interpret(status, headers, _redact(data, self._secrets))  # raises, with every secret blanked
-
-    def _interpret(self, status: int, headers: Mapping[str, str], data: bytes) -> Reply:
-        try:
-            body = loads(data)
-        except ValueError:
-            if status == 200:
-                raise CallError(f"HTTP 200, but not valid JSON: {data[:80].decode(errors='replace')!r}") from None
-            body = data[:2000].decode(errors="replace")
-        if status != 200 or (isinstance(body, dict) and body.get("error")):
-            raise classify(status, headers, body)
-        try:
-            return self.decode(body)
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            raise CallError(f"HTTP 200, but not a reply in the {self.provider} format: {str(body)[:120]}") from error
-
-    async def close(self) -> None:
-        if self._session:
-            session, self._session = self._session, None
-            await session.close()
-
-    async def _post(self, data: bytes) -> tuple[int, Mapping[str, str], bytes]:
-        session = self._session or self._open()
-        try:
-            # A redirect could carry the key to another host.
-            async with session.post(self.url, data=data, allow_redirects=False) as response:
-                return response.status, response.headers, await _read(response.content)
-        except aiohttp.ClientSSLError as error:
-            advice = "Name the server's certificate authority in ca_file."
-            raise CallError(f"TLS failed for {self.endpoint}: {self._cause(error)}. {advice}", Fault.SETUP) from None
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            message = f"cannot connect to {self.endpoint} ({self._cause(error)}). Check the server and its address."
-            raise CallError(message, Fault.UNREACHABLE) from None
-        except TimeoutError:
-            raise CallError(f"no reply within {self.setup.timeout:g} s (see --timeout)") from None
-        except (aiohttp.ClientError, OSError) as error:
-            raise CallError(f"the connection failed: {self._cause(error)}") from None
-
-    def _open(self) -> aiohttp.ClientSession:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True),
-            headers=self._headers,
-            proxy=self._proxy,
-            timeout=aiohttp.ClientTimeout(total=self.setup.timeout, sock_connect=CONNECT_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
-        return self._session
-
-    def _authorise(self, base: URL, usual: str | None) -> dict[str, str]:
-        config, environment = self.setup.config, self.setup.environment
-        usual_key = f"{self.provider.upper()}_API_KEY"
-        trusted = [self.request_url(self._parse(url).with_user(None)) for url in (self.own_url, usual) if url]
-        key = None
-        if config.key_env:
-            key = self._variable(config.key_env)
-        elif self.url in trusted:
-            key = environment.get(usual_key, "").strip() or None
-        self.lacks_key = usual_key if key is None and self.url == trusted[0] and not config.headers else None
-        if key:
-            self._secrets.append(key.encode())
-        headers = (
-            {**self.key_headers(None), config.key_header: key} if key and config.key_header else self.key_headers(key)
-        )
-        if base.user and "Authorization" not in headers:
-            self._secrets.append((base.password or base.user).encode())
-            headers["Authorization"] = aiohttp.encode_basic_auth(base.user, base.password or "")
-        return headers
+        config, self.prefix = setup.config, setup.config.model.partition("/")[0]
+        service = SERVICES[self.prefix]
+        if config.api and service.wire != "chat":
+            raise InputError(f"{config.model} has only one API. Remove its `api` key.")
+        if config.prompt_cache is not None and service.wire != "messages":
+            raise InputError(f"Only anthropic/ models take `prompt_cache`. Others, like {config.model}, cache unasked.")
+        kind: type[Wire] = WIRES.load(config.api or service.wire)
+        self.connection = connection = Connection(setup, self.prefix, kind)
+        self.endpoint = connection.endpoint
+        self.wire = kind(setup.name, config, connection.root, digest([self.endpoint, setup.name]).hex()[:12])
+        self.identity = connection.identity(url := self.wire.url())
+        self.self_hosted = service.is_local or not (connection.at_own_host or is_listed_provider(str(url)))
+        if not config.price:
+            self.price = (
+                FREE if service.is_local else list_price(setup.name, str(url), service.listed_as or self.prefix)
+            )
+        fields = connection.body | dict(connection.body.get("generationConfig") or {})
+        self.own_max_tokens = next((fields[name] for name in _CAP_FIELDS if isinstance(fields.get(name), int)), None)
+        self.states_cost = service.states_cost
+        self.scores_continuations = hasattr(kind, "score")
+        if service.wire == "messages":
+            self.cache_rates, self.raised_default_cap = (0.1, 1.25), not self.own_max_tokens
+        stream = connection.body.get("stream", config.stream)
+        self._streams = kind.streams_by_default if stream is None else bool(stream)
+        self._first_wire, self._url = kind.name, self.wire.url(stream=self._streams)
+        self._stops_in_reasoning = False
 
     def check(self, settings: Mapping[str, Any]) -> None:
-        if self.lacks_key:
+        model, body = self.setup.config.model, self.connection.body
+        if variable := self.connection.missing_key:
             raise InputError(
-                f"{self.provider}/{self.setup.name} needs a key: set {self.lacks_key} in the environment or in .env. "
+                f"{model} needs a key: set {variable} in the environment or in .env. "
                 "For another server, give --base-url."
             )
+        if problem := self._lacking(self.wire, settings):
+            raise InputError(problem)
+        plain, extra = self.wire.encode(Request(())), self.wire.translate(body)
+        for name, value in settings.items():
+            if name in body or _overrides(extra, self.wire.encode(Request((), {name: value})), plain):
+                raise InputError(f"{self.setup.name} has {name} both as a setting and in its `body`. Keep only one.")
 
-        for name in settings.keys() & self._body.keys():
-            raise InputError(f"{self.setup.name} has {name} both as a setting and in its `body`. Keep only one.")
+    async def complete(self, request: Request) -> Reply:
+        if request.continuations:
+            scored: Reply = await self.wire.score(request, self._ask)  # type: ignore[attr-defined]
+            return scored
+        if not (stops := request.settings.get("stop")):
+            return await self._ask(request)
+        wasted = None
+        if not self._stops_in_reasoning:
+            wasted = await self._ask(request)
+            only_reasoned = (wasted.reasoning or wasted.text.strip()) and not without_reasoning(wasted.text).strip()
+            if not (only_reasoned and wasted.finish == "stop" and self.wire.name in ("chat", "completions")):
+                return wasted
+            self._stops_in_reasoning = True
+        # The server applies stop strings to the reasoning too, so from here on we apply them ourselves.
+        settings = {name: value for name, value in request.settings.items() if name != "stop"}
+        reply = await self._ask(replace(request, settings=settings))
+        if (kept := before_stop(reply.text, stops)) != reply.text:
+            reply.text, reply.finish = kept, "stop"
+        if wasted and wasted.usage and reply.usage:
+            reply.usage += wasted.usage
+        if wasted and wasted.cost and reply.cost is not None:
+            reply.cost += wasted.cost
+        return reply
 
-    def _split_body(self, value: Any, name: str = "") -> tuple[Any, Any]:
-        """Extra fields as they are sent, and as they are recorded."""
-        if isinstance(value, dict):
-            parts = {key: self._split_body(inner, key) for key, inner in value.items()}
-            return {key: part[0] for key, part in parts.items()}, {key: part[1] for key, part in parts.items()}
-        if isinstance(value, str) and _VARIABLE.fullmatch(value):
-            return self._expand(value), value
-        if isinstance(value, str) and _SECRET_FIELD.search(name):
-            self._secrets.append(value.encode())
-            return value, "[secret]"
-        return value, value
+    def payload(self, request: Request, *, stream: bool = False) -> dict[str, Any]:
+        wire = self.wire
+        payload = wire.encode(request)
+        if stream:
+            payload |= wire.stream_fields
+        if self.connection.body:
+            for name, value in wire.translate(self.connection.body).items():
+                if isinstance(value, dict) and isinstance(payload.get(name), dict):
+                    payload[name] = payload[name] | value
+                elif name != "stream":
+                    payload[name] = value
+        return payload
 
-    def _check_headers(self) -> None:
-        for name, value in self._headers.items():
-            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not value.isprintable():
-                raise InputError(f"The header {name!r}, or the key in it, holds a line break or another bad character.")
-            if _SECRET_NAME.search(name):
-                self._secrets.append(value.rpartition(" ")[2].encode())
-
-    def _choose_proxy(self) -> URL | None:
-        given = self.setup.config.proxy
-        if given is None and not urllib.request.proxy_bypass(self.url.host or ""):
-            on_this_machine = self.url.host in ("localhost", "127.0.0.1", "::1")
-            given = None if on_this_machine else urllib.request.getproxies().get(self.url.scheme)
-        if not given:
-            return None
-        proxy = self._parse(self._expand(given if "://" in given else f"http://{given}"))
-        self._secrets.append((proxy.password or "").encode())
-        return proxy
-
-    def _tls_context(self) -> ssl.SSLContext | None:
-        config, folder = self.setup.config, self.setup.folder
-        if not config.ca_file and not config.cert_file:
-            return None
+    def read(self, wire: Wire, request: Request, response: Response) -> Reply:
+        """The reply in a response, or else its error."""
+        status, headers, data, arrivals = response
+        first_token = None
+        if arrivals is not None and status == 200:
+            data, first_token = _join(wire, data, arrivals)  # before blanking, as a secret may span events
         try:
-            context = ssl.create_default_context(cafile=config.ca_file and folder / config.ca_file)
-            if config.cert_file:
-                context.load_cert_chain(
-                    folder / config.cert_file, config.cert_key_file and folder / config.cert_key_file
-                )
-        except OSError as error:
-            raise InputError(
-                f"Cannot load the certificates for {self.setup.name} (ca_file, cert_file): {error}"
-            ) from error
-        return context
-
-    def _parse(self, address: str) -> URL:
+            reply = _decode(wire, request, status, headers, self.connection.redact(data, is_reply=True))
+        except CallError:
+            reply = None
         try:
-            url = URL(address)
-            if url.scheme in ("http", "https") and url.host and url.port:
-                return url
-        except ValueError:
-            pass
-        raise InputError(f"The address for {self.setup.name} must look like http://HOST:PORT/v1 or https://HOST/v1.")
+            reply = reply or _decode(wire, request, status, headers, self.connection.redact(data))
+        except CallError as error:
+            if first_token is None:
+                raise
+            raise NoReplyError(str(error), error.fault, error.retry_after, error.unavailable) from None
+        reply.time_to_first_token = first_token
+        return reply
 
-    def _expand(self, text: str) -> str:
-        """Fill in ${NAME}. Such values are taken to be secret, unless they are addresses."""
+    def adapt(self, wire: Wire, request: Request, error: CallError) -> bool:
+        """Take what an error teaches about how to call the model, and say whether the request is worth another try."""
+        if isinstance(error, NoReplyError) or (successor := wire.successor(error, request)) is None:
+            return False
+        if problem := self._lacking(successor, request.settings):
+            raise CallError(f"{error} But {problem}", Fault.SETUP)
+        self.wire, self._url = successor, successor.url(stream=self._streams)
+        return True
 
-        def value(found: re.Match[str]) -> str:
-            filled = self._variable(found[1])
-            if "://" not in filled:
-                self._secrets.append(filled.encode())
-            return filled
+    def notices(self) -> list[Notice]:
+        message = (
+            f"{self.setup.config.model} refused a call on the chat API, so it and the later ones went to the Responses "
+            'API. To start there, set api = "responses", which draws its own replies.'
+        )
+        return [Notice("api_changed", message)] if self.wire.name != self._first_wire else []
 
-        return _VARIABLE.sub(value, text)
+    async def close(self) -> None:
+        await self.connection.close()
 
-    def _variable(self, name: str) -> str:
-        if value := self.setup.environment.get(name, "").strip():
-            return value
-        # What was given as a name may be the key itself.
-        shown = name if re.fullmatch(r"[A-Z][A-Z0-9_]*", name) else "named for it"
-        raise InputError(f"{self.setup.name} needs the variable {shown}, which is not in the environment or in .env.")
+    async def _ask(self, request: Request) -> Reply:
+        while True:
+            wire, payload = self.wire, self.payload(request, stream=self._streams and not request.continuations)
+            try:
+                return self.read(wire, request, await self.connection.send(self._url, dumps(payload)))
+            except CallError as error:
+                if not self.adapt(wire, request, error):
+                    raise
 
-    def _cause(self, error: Exception) -> str:
-        cause = getattr(getattr(error, "os_error", None), "strerror", None) or str(error) or type(error).__name__
-        return _redact(cause.encode(errors="replace"), self._secrets).decode()[:200]
-
-
-def _redact(data: bytes, secrets: list[bytes]) -> bytes:
-    for secret in secrets:
-        data = data.replace(secret, b"[secret]")
-    return data
-
-
-def _spellings(secrets: list[bytes], shortest: int) -> list[bytes]:
-    """The ways in which a server may echo secrets, longest first: as they are, from an address, or escaped in JSON."""
-    forms = set()
-    for text in (secret.decode() for secret in secrets if len(secret) >= shortest):
-        in_query = URL("/").with_query(k=text).raw_query_string[2:]
-        forms |= {text, quote(text, safe=""), in_query, json.dumps(text)[1:-1], text.replace("/", "\\/")}
-    return sorted((form.encode() for form in forms), key=len, reverse=True)
+    def _lacking(self, wire: Wire, settings: Mapping[str, Any]) -> str | None:
+        given = [*settings, f"reasoning_effort={settings.get('reasoning_effort')}"]
+        name = next((name for name in given if name in wire.lacks), None)
+        return name and (
+            f"{self.setup.config.model} has no {name} setting on the {wire.name} API. Remove it, or set it per model."
+        )
 
 
-async def _read(stream: aiohttp.StreamReader) -> bytes:
-    if stream.is_eof():
-        return stream.read_nowait()
-    data = bytearray()
-    while chunk := await stream.readany():
-        data += chunk
-        if len(data) > LARGEST_REPLY:
-            raise CallError(f"the reply is larger than {LARGEST_REPLY // 2**20} MB", Fault.REJECTED)
-    return bytes(data)
+def _join(wire: Wire, data: bytes, arrivals: list[tuple[int, float]]) -> tuple[bytes, float | None]:
+    """A stream's whole body, and the seconds to its first token."""
+    try:
+        events = list(read_events(data))
+        body = wire.join(event for _, event in events)
+        first = next((end for end, event in events if wire.has_token(event)), None)
+    except _MALFORMED:
+        raise NoReplyError(f"HTTP 200, but not a stream in the {wire.name} format") from None
+    if body is None:
+        raise NoReplyError("the stream ended before the reply did")
+    return dumps(body), first and round(next(seconds for size, seconds in arrivals if size >= first), 6)
+
+
+def _decode(wire: Wire, request: Request, status: int, headers: Mapping[str, str], data: bytes) -> Reply:
+    try:
+        body = loads(data)
+    except ValueError:
+        if status == 200:
+            raise NoReplyError(f"HTTP 200, but not valid JSON: {data[:80].decode(errors='replace')!r}") from None
+        body = data[:2000].decode(errors="replace")
+    if status != 200 or (isinstance(body, dict) and body.get("error")):
+        if is_bad_tool_call(body):
+            return Reply(finish=BAD_TOOL_CALL, cost=0.0)
+        raise classify(status, headers, body)
+    try:
+        return wire.decode(body, request)
+    except _MALFORMED as error:
+        raise CallError(f"HTTP 200, but not a reply in the {wire.name} format: {str(body)[:120]}") from error
+
+
+def _overrides(extra: Mapping[str, Any], sent: Mapping[str, Any], plain: Mapping[str, Any]) -> bool:
+    """Whether `extra` replaces a field that a setting put into the request. `plain` is the request without it."""
+    for name in extra.keys() & sent.keys():
+        if isinstance(extra[name], dict) and isinstance(sent[name], dict):
+            if extra[name].keys() & sent[name].keys():
+                return True
+        elif sent[name] != plain.get(name):
+            return True
+    return False

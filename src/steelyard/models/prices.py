@@ -33,6 +33,11 @@ class Price:
         uncached = usage.input * self.input + usage.output * self.output
         return (uncached + usage.cache_read * read + usage.cache_write * write) / 1e6
 
+    def times(self, factor: float) -> "Price":
+        read, write = (rate and rate * factor for rate in (self.cache_read, self.cache_write))
+        tiers = [(start, tier.times(factor)) for start, tier in self.tiers]
+        return Price(self.input * factor, self.output * factor, read, write, tiers)
+
 
 FREE = Price(0, 0)
 

@@ -8,15 +8,16 @@ from typing import Any
 from steelyard.models.config import ModelConfig, Settings
 from steelyard.models.dependencies import ModelFiles
 from steelyard.models.prices import Price
+from steelyard.models.services import SERVICES
 from steelyard.records.episodes import Episode
 from steelyard.records.messages import Reply, Request
 from steelyard.records.plugins import Registry
+from steelyard.records.results import Notice
 
 PROVIDERS = Registry(
     "provider",
     {
-        "openai": "steelyard.models.openai:OpenAIProvider",
-        "anthropic": "steelyard.models.anthropic:AnthropicProvider",
+        **dict.fromkeys(SERVICES, "steelyard.models.http:HttpProvider"),
         "hf": "steelyard.models.local:LocalProvider",
         "python": "steelyard.models.function:FunctionProvider",
     },
@@ -64,6 +65,14 @@ class Provider:
     endpoint: str
     #: Dollars for each token, or None if unknown.
     price: Price | None = None
+    #: What a cache read and a write cost, as multiples of the input price, where the user's price does not say.
+    cache_rates: tuple[float, float] | None = None
+    #: Its replies carry their cost, so a budget can be kept without a price.
+    states_cost = False
+    #: A cap on replies that it sends whatever the settings say.
+    own_max_tokens: int | None = None
+    #: Its default cap was lower in earlier releases, so replies that they cut are drawn again.
+    raised_default_cap = False
     #: Fills the machine, so such models run one after another and are closed in between.
     exclusive = False
     #: Answers only by calling other models through `request.caller`, so it is neither cached nor limited itself.
@@ -88,6 +97,10 @@ class Provider:
     async def complete(self, request: Request) -> Reply:
         """Return a reply, or raise CallError with the right fault."""
         raise NotImplementedError
+
+    def notices(self) -> list[Notice]:
+        """Warnings for the result, about the calls so far."""
+        return []
 
     async def close(self) -> None:
         """Release connections or memory. The provider may be used again afterwards."""

@@ -101,6 +101,8 @@ class Episode:
         merged = {**self.settings, **settings} if settings else self.settings
         request = Request(tuple(self.messages), merged, tools, continuations, self.item.id, self.sample, self.branch)
         reply = await self._caller().call(self.model, request)
+        if reply.time_to_first_token is not None and not self.replies:
+            self.extra["time_to_first_token"] = reply.time_to_first_token
         self.messages.append(reply.message)
         self.replies.append(reply)
         return reply

@@ -56,7 +56,15 @@ class CallError(SteelyardError):
         self.unavailable = unavailable
 
     def __reduce__(self) -> tuple[type["CallError"], tuple[str, Fault, float | None, bool]]:
-        return CallError, (str(self), self.fault, self.retry_after, self.unavailable)
+        return type(self), (str(self), self.fault, self.retry_after, self.unavailable)
+
+
+class NoReplyError(CallError):
+    """An attempt broke off after it was sent, so the service may have billed it."""
+
+
+class TimedOutError(NoReplyError):
+    """An attempt ran out of time."""
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

@@ -7,6 +7,17 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Protocol
 
+# The `finish` of a reply whose tool call the service could not read. That is the model's mistake.
+BAD_TOOL_CALL = "bad_tool_call"
+# Endings by which a server says that it gave up on a reply. That is no answer of the model's.
+ABORTED = ("abort", "aborted", "network_error", "insufficient_system_resource")
+FINISH_ALIASES = {
+    **dict.fromkeys(("eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("max_tokens", "model_length", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("content_filter", "sensitive"), "refusal"),
+    **dict.fromkeys(("function_call", "tool_use"), "tool_calls"),
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Tool:
@@ -121,6 +132,8 @@ class Request:
             "settings": self.settings,
             "draw": (self.item, self.sample, self.place),
         }
+        if "json_schema" in self.settings:  # keys are sorted for the cache, but their order steers the reply
+            record["schema_order"] = repr(self.settings["json_schema"])
         if self.tools:
             record["tools"] = self.tools
         if self.continuations:
@@ -132,10 +145,11 @@ class Request:
 class Reply:
     """A finished call, even if its text is empty.
 
-    `finish` is `stop`, `length`, `refusal`, `tool_calls`, or the provider's own word.
+    `finish` is `stop`, `length`, `refusal`, `tool_calls`, `bad_tool_call`, or the provider's own word.
     `logprobs` has one {token, logprob, top: {token: logprob}} for each generated token.
     `loglikelihoods` answers a request's `continuations`, in order.
     An unknown `usage` or `cost` is None, never 0. A cached reply keeps its first cost and latency.
+    `time_to_first_token` is in seconds, and is known for a stream.
     """
 
     text: str = ""
@@ -149,6 +163,7 @@ class Reply:
     opaque: Any = None
     cost: float | None = None
     latency: float | None = None
+    time_to_first_token: float | None = None
 
     @property
     def message(self) -> Message:

@@ -22,7 +22,7 @@ class RunOptions:
 
     Args:
         store: The store's folder.
-        base_url: The server for `openai/` and `anthropic/` models, such as http://127.0.0.1:8000/v1.
+        base_url: The server for hosted models, such as http://127.0.0.1:8000/v1.
         key_env: The name of the environment variable that holds the key for that server.
         config: The file that defines named models. The default is steelyard.toml, here or beside the task.
         samples: Replies to draw for each item.
@@ -33,6 +33,7 @@ class RunOptions:
         price: US dollars for a million input and output tokens, for models with no price of their own.
         temperature: The sampling temperature. Unless it is set, none is sent.
         max_tokens: The most tokens in a reply, reasoning included.
+        reasoning_effort: How hard a hosted model thinks: none, minimal, low, medium, high, xhigh or max.
         system: A system prompt, in place of the task's.
         timeout: Seconds to wait for one attempt at a call.
         retries: Further attempts at a call that failed for a passing cause.
@@ -53,6 +54,7 @@ class RunOptions:
     price: tuple[float, float] | None = None
     temperature: float | None = None
     max_tokens: int | None = None
+    reasoning_effort: str | None = None
     system: str | None = None
     timeout: float = 600.0
     retries: int = 4
@@ -78,8 +80,8 @@ class RunOptions:
     @property
     def settings(self) -> dict[str, Any]:
         """The generation settings that the user gave."""
-        given = {"temperature": self.temperature, "max_tokens": self.max_tokens}
-        return {name: value for name, value in given.items() if value is not None}
+        names = ("temperature", "max_tokens", "reasoning_effort")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +108,7 @@ class RunKeywords(TypedDict, total=False):
     price: tuple[float, float] | None
     temperature: float | None
     max_tokens: int | None
+    reasoning_effort: str | None
     system: str | None
     timeout: float
     retries: int

@@ -13,6 +13,7 @@ from steelyard.models.dependencies import code_version
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import CallError, InputError, ScoringError, SteelyardError, StoreError
 from steelyard.records.items import Item
+from steelyard.records.messages import BAD_TOOL_CALL
 from steelyard.records.options import bind
 from steelyard.records.plugins import Registry
 from steelyard.records.protocols import Scorer
@@ -168,6 +169,10 @@ def _check_score(returned: Any, episode: Episode, metric: Metric) -> Score:
     if bounds and not bounds[0] <= outcome.value <= bounds[1]:
         raise ScoringError(f"the scorer {metric.scorer} gave {outcome.value}, outside its scale {bounds}")
     reply = episode.reply
+    if reply.finish == BAD_TOOL_CALL:
+        worst = _worst_score(metric.declaration)
+        value = outcome.value if worst is None else worst
+        return replace(outcome, value=value, status="unparsed", reason="the service could not read the tool call")
     if reply.finish == "length":
         return replace(outcome, status="truncated", reason=outcome.reason or "the reply hit the token limit")
     if reply.finish == "refusal":
@@ -179,14 +184,19 @@ def _check_score(returned: Any, episode: Episode, metric: Metric) -> Score:
 
 
 def _score_after_error(error: Exception, episode: Episode, metric: Metric) -> Score:
-    declared = metric.declaration
-    has_worst = not declared.combine and (declared.bounds or not declared.lower_is_better)
-    if _is_silent(episode) and not isinstance(error, CallError) and has_worst:
+    worst = _worst_score(metric.declaration)
+    if _is_silent(episode) and not isinstance(error, CallError) and worst is not None:
         # Dropping an empty reply because it broke the scorer would reward silence.
-        return _check_score(declared.bounds[declared.lower_is_better] if declared.bounds else 0, episode, metric)
+        return _check_score(worst, episode, metric)
     if isinstance(error, SteelyardError):
         return Score.absent(str(error), error.fault if isinstance(error, CallError) else None)
     return Score.absent(f"the scorer {metric.scorer} failed: {type(error).__name__}: {error}"[:400])
+
+
+def _worst_score(declared: Declaration) -> float | None:
+    if declared.combine or (declared.lower_is_better and not declared.bounds):
+        return None
+    return declared.bounds[declared.lower_is_better] if declared.bounds else 0
 
 
 def _is_silent(episode: Episode) -> bool:

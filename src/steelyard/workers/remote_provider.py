@@ -20,7 +20,10 @@ from steelyard.workers.cluster import Cluster, raise_if_error
 from steelyard.workers.worker import NeedsCallPath, NoCaller
 
 _GATHER_SECONDS = 0.005
-_DESCRIBED = ("identity", "endpoint", "price", "exclusive", "scores_continuations", "self_hosted")
+_DESCRIBED = (
+    *("identity", "endpoint", "exclusive", "scores_continuations", "self_hosted"),
+    *("price", "cache_rates", "states_cost", "own_max_tokens", "raised_default_cap"),
+)
 
 
 class RemoteProvider(Provider):

@@ -1,0 +1,1 @@
+"""`run --batch`: calls at half price, through OpenAI's and Anthropic's batch APIs."""
