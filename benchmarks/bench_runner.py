@@ -1,5 +1,6 @@
 """The client's CPU for each call, against a loopback server with no latency, beside the floor and the peers."""
 
+import importlib.util
 import json
 import shutil
 import subprocess
@@ -52,6 +53,15 @@ def ours(url: str, folder: Path) -> Used:
     return run_process([*STEELYARD, "run", "task.yaml", *flags], folder)
 
 
+def ours_streaming(url: str, folder: Path) -> Used:
+    (folder / "steelyard.toml").write_text('[models."openai/m"]\nmodel = "openai/m"\nstream = true\n')
+    return ours(url, folder)
+
+
+def sdk_streaming(url: str, folder: Path) -> Used:
+    return run_process([sys.executable, HERE / "sdk_stream.py", url, CONCURRENCY], folder)
+
+
 def bare(url: str, folder: Path) -> Used:
     return run_process([sys.executable, HERE / "bare.py", url, CONCURRENCY], folder)
 
@@ -83,6 +93,9 @@ def figures() -> Iterator[Figure]:
         (marginal, whole), floor = (per_call(client, url, 200, 20_000, repeats=3) for client in (ours, bare))
         yield Figure("CPU for each further call", marginal, "ms", "bare loop", floor[0])
         yield Figure("CPU a call over 20,000, with start-up", whole, "ms", "bare loop", floor[1])
+        if importlib.util.find_spec("openai"):
+            streams = [per_call(client, url, 200, 2000, repeats=2)[0] for client in (ours_streaming, sdk_streaming)]
+            yield Figure("CPU for each further stream of 100 pieces", streams[0], "ms", "OpenAI SDK", streams[1])
         for name, program, client in (("lm-evaluation-harness", "lm_eval", harness), ("Inspect", "inspect", inspect)):
             if peer(program):
                 yield Figure("CPU for each further call", marginal, "ms", name, per_call(client, url, 200, 1500)[0])

@@ -1,4 +1,4 @@
-"""A chat server that adds two numbers at once. It prints its port."""
+"""A chat server that adds two numbers at once. Asked for a stream, it sends 100 pieces. It prints its port."""
 
 import asyncio
 import json
@@ -18,7 +18,17 @@ async def answer(request: web.Request) -> web.Response:
         "choices": [{"index": 0, "message": {"role": "assistant", "content": str(total)}, "finish_reason": "stop"}],
         "usage": {"prompt_tokens": 12, "completion_tokens": 2, "total_tokens": 14},
     }
+    if body.get("stream"):
+        return web.Response(text=as_stream(reply, str(total)), content_type="text/event-stream")
     return web.Response(text=json.dumps(reply), content_type="application/json")
+
+
+def as_stream(reply: dict, text: str) -> str:
+    deltas = [{"delta": {"content": piece}, "finish_reason": None} for piece in [" "] * 99 + [text]]
+    chunk = {**reply, "object": "chat.completion.chunk", "usage": None}
+    chunks = [chunk | {"choices": [{"index": 0, **one}]} for one in [*deltas, {"delta": {}, "finish_reason": "stop"}]]
+    chunks.append(chunk | {"choices": [], "usage": reply["usage"]})
+    return "".join(f"data: {json.dumps(one)}\n\n" for one in chunks) + "data: [DONE]\n\n"
 
 
 async def main() -> None:

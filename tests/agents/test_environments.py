@@ -95,7 +95,7 @@ def test_no_arguments_can_break_an_environment(name):
     def call(data):
         tool = data.draw(st.sampled_from(toolbox.tools))
         arguments = {parameter: data.draw(values) for parameter in tool.parameters["properties"]}
-        text, _ = asyncio.run(toolbox.answer(ToolCall("c", tool.name, dumps(arguments).decode()), None))
+        text, _, _ = asyncio.run(toolbox.answer(ToolCall("c", tool.name, dumps(arguments).decode()), None))
         assert text and isinstance(environment.goals(), dict)
 
     call()

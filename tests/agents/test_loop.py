@@ -27,6 +27,15 @@ server = MCPServer("sums")
 @server.tool()
 def crash() -> str:
     os._exit(1)
+@server.tool(structured_output=False)
+def look():
+    from mcp import types
+    notes = types.TextResourceContents(uri="file:///notes.txt", text="The sum is 5.")
+    return [
+        types.EmbeddedResource(type="resource", resource=notes),
+        types.ImageContent(type="image", data="cGl4ZWxz", mime_type="image/png"),
+        types.ResourceLink(type="resource_link", uri="file:///more.txt", name="more", description="Further notes"),
+    ]
 server.run()
 """
 
@@ -218,6 +227,20 @@ def test_a_real_mcp_server():
     adds, crashes = scores.sort("model").rows(named=True)
     assert adds["output"].endswith("\n5") and adds["tool_errors"] == 1
     assert crashes["score"] is None and "MCP server failed" in crashes["reason"]
+
+
+def test_an_mcp_results_resource_image_and_link_reach_the_model():
+    pytest.importorskip("mcp")
+    Path("server.py").write_text(MCP_SERVER)
+
+    def model(request):
+        last = request.messages[-1]
+        if last.role != "tool":
+            return Reply(tool_calls=(ToolCall("1", "look", "{}"),))
+        return f"{last.content} {last.images[0].data}"
+
+    output = steelyard.run(task("contains", mcp="python server.py"), model).scores["output"][0]
+    assert all(part in output for part in ("The sum is 5.", "cGl4ZWxz", "file:///more.txt", "Further notes"))
 
 
 @pytest.mark.parametrize(

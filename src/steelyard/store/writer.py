@@ -15,6 +15,8 @@ from steelyard.store.parts import Packer, is_small
 from steelyard.store.schema import INSERT_EPISODE, INSERT_SCORE
 
 _EPISODES_PER_COMMIT = 512
+# After a commit of this many replies, more are likely to follow at once, so the next one waits for them.
+_BUSY_COMMIT, _BUSY_SECONDS = 12, 0.05
 
 
 class StoredCall(NamedTuple):
@@ -26,7 +28,7 @@ class StoredCall(NamedTuple):
 
 
 class Writer:
-    """Commits on the event loop's next turn, and at once when `most_unsaved` replies are waiting.
+    """Commits on the event loop's next turn or a moment later, and at once when `most_unsaved` replies are waiting.
 
     So a kill loses at most that many replies beyond those still in flight.
     """
@@ -38,6 +40,7 @@ class Writer:
         self._episodes: list[tuple[tuple[Any, ...], list[tuple[Any, ...]]]] = []
         self._packer = Packer()
         self._scheduled = False
+        self._delay = 0.0
         self._failure: StoreError | None = None
 
     def cached(self, key: bytes) -> StoredCall | None:
@@ -77,6 +80,8 @@ class Writer:
             db.executemany(INSERT_EPISODE, [(number, *row) for number, (row, _) in numbered])
             db.executemany(INSERT_SCORE, [(number, *score) for number, (_, scores) in numbered for score in scores])
         self._packer.saved()
+        if self._calls:
+            self._delay = _BUSY_SECONDS if len(self._calls) >= _BUSY_COMMIT else 0.0
         self._calls.clear()
         self._episodes.clear()
 
@@ -85,7 +90,7 @@ class Writer:
             self.flush()
         elif not self._scheduled:
             self._scheduled = True
-            asyncio.get_running_loop().call_soon(self._flush_from_loop)
+            asyncio.get_running_loop().call_later(self._delay, self._flush_from_loop)
 
     def _flush_from_loop(self) -> None:
         self._scheduled = False
