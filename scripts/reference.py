@@ -11,7 +11,7 @@ from pathlib import Path
 
 import steelyard
 from steelyard.cli.app import build_app
-from steelyard.models.config import ModelConfig, PriceConfig, Settings
+from steelyard.models.config import HostedSettings, ModelConfig, PriceConfig
 from steelyard.records.results import Result
 from steelyard.tasks.definition import Examples, TaskDefinition
 
@@ -156,7 +156,7 @@ def keys_page():
         ("`examples` in a task", "tasks", Examples),
         ("A model in steelyard.toml", "models", ModelConfig),
         ("`price` of a model", "models", PriceConfig),
-        ("`settings` of a task or a model", "tasks", Settings),
+        ("`settings` of a task or a model", "tasks", HostedSettings),
     ):
         rows, text = [], (ROOT / "docs" / f"{guide}.md").read_text()
         for key, field in schema.model_fields.items():

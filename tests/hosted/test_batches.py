@@ -1,3 +1,4 @@
+import asyncio
 import signal
 import subprocess
 from collections import Counter
@@ -9,7 +10,7 @@ from aiohttp import web
 import steelyard
 from support.batch_server import BatchServer
 from support.data import STEELYARD, codes, sums
-from support.server import error
+from support.server import completion, error
 from support.wires import whole
 
 BOTH = pytest.mark.parametrize("model", ["openai/m", "anthropic/m"])
@@ -165,3 +166,58 @@ def test_a_refused_post_leaves_nothing_behind(server):
     with pytest.raises(steelyard.SteelyardError, match="not accepted: HTTP 401"):
         run(server, "anthropic/m")
     assert (server.posts, list(Path(".steelyard/batches").iterdir())) == (1, [])
+
+
+@BOTH
+def test_a_batch_that_is_listed_late_is_not_posted_again(server, model, monkeypatch):
+    monkeypatch.setattr("steelyard.hosted.batches.sending.FIRST_POLL", 0.1)
+
+    def hide(_):
+        asyncio.get_running_loop().call_later(0.8, server.batches.append, server.batches.pop())
+        return error(502)
+
+    server.after_post = hide
+    assert (run(server, model).failed, server.posts) == (0, 1)
+
+
+def test_the_same_fresh_command_collects_its_batch_and_the_next_draws_anew(server):
+    run(server, "openai/m", 5)
+    server.after_post = lambda _: setattr(server, "hidden", server.batches.pop())
+    assert run(server, "openai/m", 5, fresh=True).failed == 5
+    server.batches.append(server.hidden)
+    server.after_post = lambda _: None
+    assert ("fresh_resumed" in codes(run(server, "openai/m", 5, fresh=True)), server.posts) == (True, 2)
+    assert (run(server, "openai/m", 5, fresh=True).calls, server.posts) == (5, 3)
+
+
+def tool_task(server, **limits):
+    def look() -> str:
+        """Look."""
+        return "1 + 1"
+
+    call = {"id": "c", "function": {"name": "look", "arguments": "{}"}}
+    first, last = completion("", "tool_calls", (0, 100), tool_calls=[call]), completion("2", usage=(0, 100))
+    server.answer = lambda got: last if got.body["messages"][-1]["role"] == "tool" else first
+    solver = {"name": "tools", "tools": [look], **limits}
+    return {
+        "data": [{"q": n} for n in range(100)],
+        "prompt": "{{ q }}",
+        "target": "2",
+        "scorer": "number",
+        "solver": solver,
+    }
+
+
+def test_a_budget_goes_on_finishing_episodes(server):
+    result = run(server, "openai/m", task=tool_task(server), budget=4, max_tokens=100, price=(0, 2000))
+    assert result.scores["score"].count() >= 19 and result.cost <= 4 + 1e-9
+
+
+def test_a_time_limit_is_refused_for_replies_that_are_not_timed(server):
+    with pytest.raises(steelyard.SteelyardError, match="max_seconds cannot be kept"):
+        run(server, "openai/m", task=tool_task(server, max_seconds=1))
+
+
+def test_a_budget_that_was_broken_is_reported(server):
+    server.answer = lambda got: completion(got.total, usage=(50_000, 1))
+    assert "budget_exceeded" in codes(run(server, "openai/m", budget=0.1, max_tokens=10))

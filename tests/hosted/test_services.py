@@ -10,7 +10,7 @@ import pytest
 
 import steelyard
 from steelyard.models.services import SERVICES
-from steelyard.records.errors import CallError, Fault
+from steelyard.records.errors import CallError, Fault, NoReplyError
 from steelyard.records.messages import Image, Message, Request, Tool, ToolCall
 from support.data import codes, sums
 from support.server import completion, error
@@ -110,7 +110,7 @@ def test_the_order_of_a_schemas_fields_is_part_of_the_key(server):
     assert [got.body["response_format"]["json_schema"]["strict"] for got in server.received] == [False, False]
 
 
-@pytest.mark.parametrize(("text", "warned"), [("It is 7.", True), ('<think>Hm.</think> {"a": 7}', False)])
+@pytest.mark.parametrize(("text", "warned"), [("3 plus 4 is 7.", True), ('<think>Hm.</think> {"a": 7}', False)])
 def test_a_server_that_ignores_the_schema_is_warned_of(server, text, warned):
     server.respond = lambda _: text
     result = steelyard.run(sums(1), named(server, "chat", settings={"json_schema": {"type": "object"}}))
@@ -148,7 +148,7 @@ def test_an_error_in_a_stream_is_classified(server, wire, event, fault):
     server.respond = lambda got: send_in_pieces(got, data)
     with pytest.raises(CallError) as raised:
         ask(named(server, wire)["m"], QUESTION)
-    assert raised.value.fault is fault
+    assert raised.value.fault is fault and isinstance(raised.value, NoReplyError)
 
 
 @WIRES

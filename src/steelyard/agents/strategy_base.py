@@ -62,7 +62,8 @@ class StrategyCalls:
         fields: dict[str, Any] = {name: getattr(reply, name) for name in Reply.__slots__}
         fields["usage"] = None if None in usages else sum(filter(None, usages), Usage())
         fields["cost"] = None if None in costs else sum(filter(None, costs), 0.0)
-        fields["latency"], fields["time_to_first_token"] = round(self._latency, 6), None
+        is_timed = all(one.latency is not None for one in self._paid)
+        fields["latency"], fields["time_to_first_token"] = round(self._latency, 6) if is_timed else None, None
         return CountedReply(**fields, counts=counts)
 
     async def _call(self, model: str, place: str, messages: Sequence[Message], tools: bool) -> Reply:

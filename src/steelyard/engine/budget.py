@@ -1,14 +1,18 @@
 """Stop spending at a limit, although a call's cost is known only afterwards."""
 
 import asyncio
+import math
 from dataclasses import dataclass
 
 from steelyard.models.catalog import NamedModel
+from steelyard.records.display import dollars
 from steelyard.records.errors import NOT_SENT, CallError, Fault
 from steelyard.records.messages import Request, Usage
+from steelyard.records.results import Notice
 
 ASSUMED_MAX_TOKENS = 4096
-_TOKENS_PER_TURN, _TOKENS_PER_IMAGE = 8, 2000
+# What a service may add to the text, such as its own instructions on calling tools.
+_TOKENS_PER_TURN, _TOKENS_PER_IMAGE, _TOKENS_FOR_TOOLS = 8, 6000, 800
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,16 @@ class Budget:
         self._settled.set()
         self._settled = asyncio.Event()
 
+    def notices(self) -> list[Notice]:
+        found = []
+        if self.exhausted:
+            message = f"The budget of ${self.limit:g} ran out. Run again to go on: finished calls are kept."
+            found.append(Notice("budget_exhausted", message))
+        if self.spent > self.limit + max(self.dearest.values(), default=math.inf):
+            message = f"Calls cost more than their worst case as estimated, so {dollars(self.spent)} was spent"
+            found.append(Notice("budget_exceeded", f"{message}, over the budget of ${self.limit:g}."))
+        return found
+
     def refusal(self) -> CallError:
         return CallError(f"{NOT_SENT}the budget of ${self.limit:g} ran out", Fault.STOPPED)
 
@@ -80,7 +94,8 @@ def reply_cap(model: NamedModel, request: Request) -> int | None:
 
 def worst_case(model: NamedModel, request: Request) -> float:
     """The most that a call can cost: a token for each byte of its prompt, and a reply as long as it may be."""
-    size = len(str(request.tools)) + len(str(request.settings.get("json_schema", "")))
+    size = len(str(request.settings.get("json_schema", "")))
+    size += len(str(request.tools)) + _TOKENS_FOR_TOOLS if request.tools else 0
     for turn in request.messages:
         calls = sum(len(call.name) + len(call.arguments) for call in turn.tool_calls)
         size += len(turn.content.encode(errors="replace")) + len(turn.reasoning) + calls

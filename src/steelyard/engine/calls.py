@@ -70,6 +70,8 @@ class CallPath:
         self.replays = ReplayTracker(store, scope)
         self.routes: dict[str, Route] = {}
         self.batcher: Batcher | None = None
+        #: The scopes in which `--fresh` goes on with the draws that an interrupted command began.
+        self.resumed: set[str] = set()
         self._broken_off = 0
         self.store, self._writer, self._catalog, self._options, self.scope = store, writer, catalog, options, scope
         self._known_keys: dict[tuple[str, str], ModelKeys] = {}
@@ -137,10 +139,7 @@ class CallPath:
             message = f"{counted(self._broken_off, 'attempt')} timed out or broke off, and may have been billed."
             counts = ", but --budget counted an estimate" if self.budget else ""
             found.append(Notice("cost_uncertain", f"{message} The cost shown leaves that out{counts}."))
-        if self.budget and self.budget.exhausted:
-            message = f"The budget of ${self.budget.limit:g} ran out. Run again to go on: finished calls are kept."
-            found.insert(0, Notice("budget_exhausted", message))
-        return found
+        return self.budget.notices() + found if self.budget else found
 
     async def close(self) -> None:
         for route in self.routes.values():
@@ -148,7 +147,8 @@ class CallPath:
 
     def _keys(self, name: str) -> ModelKeys:
         if (self.scope, name) not in self._known_keys:
-            keys = ModelKeys.of(self.store, self._catalog, name, self.scope, fresh=self._options.fresh)
+            fresh = self._options.fresh and self.scope not in self.resumed
+            keys = ModelKeys.of(self.store, self._catalog, name, self.scope, fresh=fresh)
             keys.record_files(self.store, called=False)
             self._known_keys[self.scope, name] = keys
         return self._known_keys[self.scope, name]
@@ -243,7 +243,9 @@ class CallPath:
             self._count(model, reply)
             raise _AttemptFailed(CallError(f"the server gave up on the reply ({reply.finish})"), number)
         health.succeeded(request, reply, characters)
-        if hold and reply.cost is None:
+        if self.budget and hold and reply.cost is None and model.name in self.budget.dearest:
+            self.budget.spent += self.budget.dearest[model.name]  # such as a stream that lost its last event
+        elif hold and reply.cost is None:
             health.failed(CallError("its replies carry no token counts, so --budget cannot be kept.", Fault.QUOTA))
         return reply
 

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from steelyard.records.errors import CallError, Fault, listing
+from steelyard.records.jsonio import loads
 from steelyard.records.messages import BAD_TOOL_CALL, Reply, Request
 from steelyard.records.reasoning import without_reasoning
 from steelyard.records.results import Notice
@@ -15,7 +16,6 @@ _MAX_CHARACTERS_PER_TOKEN = 10
 _LONG_PROMPT = 2000
 _KNOWN_ENDINGS = frozenset({"stop", "length", "refusal", "tool_calls", BAD_TOOL_CALL})
 _SMALLEST_CONTEXT = 512
-_JSON_STARTS = (*'{["-0123456789', "true", "false", "null")
 
 
 class ModelHealth:
@@ -45,7 +45,10 @@ class ModelHealth:
         if reply.logprobs is None and reply.text and "logprobs" in request.settings:
             self._lacked_logprobs = True
         if "json_schema" in request.settings and reply.finish == "stop":
-            self._not_json += not without_reasoning(reply.text).lstrip().startswith(_JSON_STARTS)
+            try:
+                loads(without_reasoning(reply.text))
+            except ValueError:
+                self._not_json += 1
         if characters > _LONG_PROMPT and reply.usage:
             self._watch_length(request.item, characters, reply.usage.prompt)
 

@@ -107,8 +107,9 @@ class HttpProvider(Provider):
     def read(self, wire: Wire, request: Request, response: Response) -> Reply:
         """The reply in a response, or else its error."""
         status, headers, data, arrivals = response
-        first_token = None
+        first_token, has_begun = None, False
         if arrivals is not None and status == 200:
+            has_begun = data.count(b"data:") > 1
             data, first_token = _join(wire, data, arrivals)  # before blanking, as a secret may span events
         try:
             reply = _decode(wire, request, status, headers, self.connection.redact(data, is_reply=True))
@@ -117,7 +118,7 @@ class HttpProvider(Provider):
         try:
             reply = reply or _decode(wire, request, status, headers, self.connection.redact(data))
         except CallError as error:
-            if first_token is None:
+            if not has_begun:
                 raise
             raise NoReplyError(str(error), error.fault, error.retry_after, error.unavailable) from None
         reply.time_to_first_token = first_token

@@ -85,6 +85,8 @@ class BatchApi:
                 said = loads(said)
             except ValueError:
                 said = said[:2000]
+            if status == 404:
+                raise CallError(f"HTTP 404: {path} was not found.", Fault.SETUP)
             raise classify(status, headers, said)
         if "Date" in headers:
             ahead = parsedate_to_datetime(headers["Date"]).timestamp() + 0.5 - time.time()

@@ -9,26 +9,25 @@ from itertools import islice
 from typing import Any
 
 from steelyard.engine.blocking import gather_or_cancel
-from steelyard.engine.budget import Reservation, reply_cap, worst_case
+from steelyard.engine.budget import Reservation, worst_case
 from steelyard.engine.calls import Route
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.session import Session
 from steelyard.hosted.batches.apis import APIS, BatchApi
-from steelyard.hosted.batches.lanes import PLAYER, Lane
+from steelyard.hosted.batches.lanes import PLAYER, Lane, Player
 from steelyard.hosted.batches.ledger import Batch, Ledger
 from steelyard.hosted.batches.sending import Sender
+from steelyard.hosted.batches.terms import at_batch_price, check_cap, check_caps, command_id, has_batches, model_id
 from steelyard.models.catalog import NamedModel
 from steelyard.models.connection import Response
 from steelyard.models.http import HttpProvider
 from steelyard.models.wire import WIRES
 from steelyard.records.display import counted
 from steelyard.records.errors import NOT_SENT, CallError, Fault, InputError, listing
-from steelyard.records.jsonio import digest
 from steelyard.records.messages import ABORTED, Reply, Request
 from steelyard.records.results import Notice
 from steelyard.store.locks import exclusive_run
 
-DISCOUNT = 0.5
 MOST_EPISODES_AT_ONCE = 100_000
 _LOOK_AGAIN_SECONDS = 0.05
 _LOG = logging.getLogger("steelyard")
@@ -42,7 +41,7 @@ class Call:
     key: str
     encoded: bytes
     request: Request
-    lane: Lane
+    player: Player
     reply: "asyncio.Future[Reply]" = field(default_factory=asyncio.Future)
     hold: Reservation | None = None
 
@@ -54,23 +53,25 @@ class HostedBatcher:
         self._calls: dict[str, Call] = {}
         self._discounted: dict[str, Route] = {}
         self._one_post_at_a_time = asyncio.Lock()
-        for lineup in lineups:
-            for name in lineup.models:
-                if _has_batches(model := lineup.catalog.get(name)):
-                    self._check_cap(model, Request((), lineup.settings[name]))
+        self._told_of_split = False
+        check_caps(lineups)
+        self._fresh_runs = {lineup.task.name: command_id(lineup) for lineup in lineups if lineup.options.fresh}
+        begun = {batch.fresh_run for batch in self._ledger.read()}
+        self._path.resumed = {task for task, command in self._fresh_runs.items() if command in begun}
         if others := self._unbatched(lineups[0].catalog.models.values()):
             _LOG.warning("%s", others[0].message)
 
     @staticmethod
     def discount(lineups: Sequence[Lineup]) -> None:
         """Put the models at their batch prices, for a dry run."""
+        check_caps(lineups)
         models = lineups[0].catalog.models
-        models |= {name: _at_batch_price(model) for name, model in models.items() if _has_batches(model)}
+        models |= {name: at_batch_price(model) for name, model in models.items() if has_batches(model)}
 
     @staticmethod
     def warn_of_uncollected(session: Session, lineups: Sequence[Lineup]) -> list[Notice]:
         """For a run without --batch, which is about to pay again for calls that are in a batch."""
-        names = {_stands_for(model): name for name, model in lineups[0].catalog.models.items() if _has_batches(model)}
+        names = {model_id(model): name for name, model in lineups[0].catalog.models.items() if has_batches(model)}
         waiting = {
             names[batch.model]
             for batch in Ledger(session.store.folder).read()
@@ -86,20 +87,20 @@ class HostedBatcher:
         return [Notice("batch_uncollected", message)]
 
     def takes(self, route: Route) -> bool:
-        return _has_batches(route.model) and PLAYER.get() is not None
+        return has_batches(route.model) and PLAYER.get() is not None
 
     async def call(self, route: Route, key: bytes, encoded: bytes, request: Request) -> Reply:
         player, name = PLAYER.get(), route.model.name
         assert player
         if request.continuations:
             raise InputError("The likelihood solver cannot run in a batch. Leave out --batch.")
-        self._check_cap(route.model, request)
+        check_cap(route.model, request, self._session.options)
         if name not in self._discounted:
-            self._discounted[name] = replace(route, model=_at_batch_price(route.model))
+            self._discounted[name] = replace(route, model=at_batch_price(route.model))
         if call := self._calls.get(key.hex()):
             self._path.progress.counts["cached"] += 1
         else:
-            call = self._calls[key.hex()] = Call(self._discounted[name], key.hex(), encoded, request, player.lane)
+            call = self._calls[key.hex()] = Call(self._discounted[name], key.hex(), encoded, request, player)
             player.lane.ready.append(call)
         return await player.wait_for(call.reply)
 
@@ -115,7 +116,7 @@ class HostedBatcher:
                 await asyncio.wait([playing], timeout=_LOOK_AGAIN_SECONDS)
                 # A second look lets an episode that asks several things at once ask them all.
                 if lane.ready and not lane.busy and seen == len(lane.ready):
-                    ready, lane.ready = lane.ready, []
+                    ready, lane.ready = sorted(lane.ready, key=lambda call: call.player.number), []
                     await self._send_round(ready)
                 seen = len(lane.ready)
 
@@ -125,19 +126,19 @@ class HostedBatcher:
         await gather_or_cancel([play(), dispatch()])
 
     def notices(self) -> list[Notice]:
-        return self._unbatched(route.model for route in self._path.routes.values())
+        message = (
+            "--fresh went on with the batches of the same command, which had been stopped, and drew only the rest."
+        )
+        resumed = [Notice("fresh_resumed", message)] if self._path.resumed else []
+        return resumed + self._unbatched(route.model for route in self._path.routes.values())
 
     def _unbatched(self, models: Iterable[NamedModel]) -> list[Notice]:
-        names = [model.name for model in models if not (_has_batches(model) or model.provider.composite)]
-        message = f"--batch is for openai/ and anthropic/ models, without workers. {listing(names)} is called as usual."
-        return [Notice("not_batched", message)] if names else []
-
-    def _check_cap(self, model: NamedModel, request: Request) -> None:
-        if self._budget and not reply_cap(model, request):
-            raise InputError(
-                f"A batch cannot be stopped part-way, so --budget with --batch needs a cap on the replies of "
-                f"{model.name}. Give --max-tokens."
-            )
+        names = [model.name for model in models if not (has_batches(model) or model.provider.composite)]
+        message = f"Called at full price: {listing(names)}. Only openai/ and anthropic/ have batches, without workers."
+        uneven = (
+            " They share the budget as they come, so the models may end with different items." if self._budget else ""
+        )
+        return [Notice("not_batched", message + uneven)] if names else []
 
     async def _send_round(self, ready: list[Call]) -> None:
         """Each call joins the batch that already holds it, or goes in a new one, or waits for the budget."""
@@ -146,17 +147,13 @@ class HostedBatcher:
             new = self._admit(await self._rejoin(ready, waits))
             for calls in _by_model(new):
                 await self._submit(calls, waits)
-        if not waits and ready[0].lane.ready and self._budget and self._budget.in_flight:
+        if not waits and ready[0].player.lane.ready and self._budget and self._budget.in_flight:
             await self._budget.next_settlement()  # of another model's call
         await gather_or_cancel(self._collect(*wait) for wait in waits)
 
     async def _rejoin(self, ready: list[Call], waits: list[tuple[Sender, Batch, list[Call]]]) -> list[Call]:
         """Add the batches that were sent before to `waits`, and return the calls that none of them holds."""
-        new = {call.key: call for call in ready}
-        for call in ready:  # another command may have collected it meanwhile
-            if stored := self._session.writer.cached(bytes.fromhex(call.key)):
-                self._path.progress.counts["cached"] += 1
-                self._resolve(new.pop(call.key), stored.reply)
+        new = {call.key: call for call in self._not_yet_stored(ready)}
         for batch in self._ledger.read():
             if not (calls := [new[key] for key in batch.keys if key in new]):
                 continue
@@ -176,17 +173,31 @@ class HostedBatcher:
                 del new[call.key]
         return list(new.values())
 
+    def _not_yet_stored(self, calls: list[Call]) -> list[Call]:
+        """Another command may have collected some meanwhile. Those get their replies here."""
+        for call in calls:
+            if stored := self._session.writer.cached(bytes.fromhex(call.key)):
+                self._path.progress.counts["cached"] += 1
+                self._resolve(call, stored.reply)
+        return [call for call in calls if not call.reply.done()]
+
     def _admit(self, calls: list[Call]) -> list[Call]:
         """Under a budget, the first calls whose worst case fits. The rest wait for what those turn out to cost."""
-        admitted, budget = [], self._budget
+        admitted, budget, for_next_turns = [], self._budget, 0.0
         for place, call in enumerate(calls):
             if stopped := call.route.health.stopped:
                 self._resolve(call, CallError(f"{NOT_SENT}{stopped}", Fault.STOPPED))
-            elif budget is None or budget.fits(worst_case(call.route.model, call.request)):
+            elif budget is None or budget.fits(self._worst(call) + for_next_turns):
                 self._reserve(call)
                 admitted.append(call)
+                if call.hold and call.request.tools:  # or first turns could take all, and no episode would end
+                    for_next_turns += call.hold.amount
             elif budget.in_flight:
-                call.lane.ready += calls[place:]
+                call.player.lane.ready += calls[place:]
+                if admitted and not self._told_of_split:
+                    self._told_of_split = True
+                    fit = f"The worst case of only {place:,} of {len(calls):,} calls fits the budget"
+                    _LOG.warning("%s. The rest may follow in further batches; a lower --max-tokens makes fewer.", fit)
                 break
             else:
                 budget.exhausted = True
@@ -204,7 +215,8 @@ class HostedBatcher:
                 self._resolve(call, error)
         for part in _within_limits(lines, sender.api):
             members = [call for call, _ in part]
-            batch = Batch(_stands_for(model), provider.wire.name, [call.key for call in members], len(part))
+            batch = Batch(model_id(model), provider.wire.name, [call.key for call in members], len(part))
+            batch.fresh_run = self._fresh_runs.get(self._path.scope)
             try:
                 await sender.submit(batch, [line for _, line in part])
             except CallError as error:
@@ -229,7 +241,7 @@ class HostedBatcher:
                 self._send_again(call)
             return
         outcomes: list[tuple[Call, Reply | CallError]] = []
-        for call in calls:
+        for call in self._not_yet_stored(calls):
             outcome = found[0].get(call.key, found[1])
             try:
                 if not isinstance(outcome, Response):
@@ -279,7 +291,7 @@ class HostedBatcher:
 
     def _send_again(self, call: Call) -> None:
         self._release(call)
-        call.lane.ready.append(call)
+        call.player.lane.ready.append(call)
 
     def _resolve(self, call: Call, outcome: Reply | CallError) -> None:
         self._release(call)
@@ -296,29 +308,21 @@ class HostedBatcher:
 
     def _reserve(self, call: Call) -> None:
         if self._budget:
-            call.hold = self._budget.hold(call.route.model.name, worst_case(call.route.model, call.request))
+            call.hold = self._budget.hold(call.route.model.name, self._worst(call))
+
+    def _worst(self, call: Call) -> float:
+        dearest = self._budget.dearest.get(call.route.model.name, 0) if self._budget else 0
+        return max(worst_case(call.route.model, call.request), dearest)
 
     def _sender(self, call: Call) -> Sender:
         provider = _provider(call)
         return Sender(APIS[provider.prefix](provider), self._ledger, self._session.options.retries)
 
 
-def _has_batches(model: NamedModel) -> bool:
-    return isinstance(model.provider, HttpProvider) and model.provider.prefix in APIS
-
-
 def _provider(call: Call) -> HttpProvider:
     provider = call.route.model.provider
     assert isinstance(provider, HttpProvider)
     return provider
-
-
-def _at_batch_price(model: NamedModel) -> NamedModel:
-    return replace(model, price=model.price and model.price.times(DISCOUNT))
-
-
-def _stands_for(model: NamedModel) -> str:
-    return digest(model.identity).hex()
 
 
 def _by_model(calls: list[Call]) -> list[list[Call]]:

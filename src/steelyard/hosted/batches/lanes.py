@@ -16,11 +16,13 @@ class Lane:
 
     places: asyncio.Semaphore
     busy: int = 0
+    players: int = 0
     ready: list[Any] = field(default_factory=list)
 
     async def play(self, jobs: Iterator[T], first: T, work: Callable[[T], Awaitable[Any]]) -> None:
         """Work through jobs. The caller has counted this player as busy."""
-        PLAYER.set(Player(self))
+        self.players += 1
+        PLAYER.set(Player(self, self.players))
         await self.places.acquire()
         try:
             for job in chain([first], jobs):
@@ -35,6 +37,7 @@ class Player:
     """One episode at a time, which may have several calls waiting."""
 
     lane: Lane
+    number: int
     waiting: int = 0
 
     async def wait_for(self, result: "asyncio.Future[T]") -> T:

@@ -18,6 +18,7 @@ class Batch:
 
     `model` stands for the model's identity. `posted` is when it was last posted, and `id` is None until the service
     has named it. `not_ours` lists batches that were taken for it, and turned out to be others'.
+    `fresh_run` stands for the command that sent it, if that had `--fresh`.
     """
 
     model: str
@@ -25,6 +26,7 @@ class Batch:
     keys: list[str]
     size: int
     file_id: str | None = None
+    fresh_run: str | None = None
     posted: float = field(default_factory=time.time)
     id: str | None = None
     not_ours: list[str] = field(default_factory=list)

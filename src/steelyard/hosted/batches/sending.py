@@ -15,6 +15,9 @@ T = TypeVar("T")
 FIRST_POLL, LONGEST_POLL = 1.0, 60.0
 # A wait may last a day, so it rides out some minutes without a connection.
 _FAILURES_IN_A_ROW = 12
+# A batch may be listed only a while after its post, and a large one takes longer.
+_POLLS_TO_APPEAR = 20
+_LOG = logging.getLogger("steelyard")
 _PASSING = (Fault.TRANSIENT, Fault.UNREACHABLE, Fault.RATE_LIMIT)
 
 
@@ -47,9 +50,15 @@ class Sender:
     async def find(self, batch: Batch) -> bool:
         """Whether a batch with no id did arrive. If so, it gets its id."""
         taken = {*batch.not_ours, *(other.id for other in self._ledger.read() if other.id)}
-        batch.id = await _retrying(lambda: self.api.find(batch, taken), self._retries)
+        shown_by = batch.posted + FIRST_POLL * (_POLLS_TO_APPEAR + batch.size / 500)
+        while not (found := await _retrying(lambda: self.api.find(batch, taken), self._retries)):
+            if (left := shown_by - time.time()) <= 0:
+                _LOG.warning("A batch's post got no answer, and the service does not list it. It counts as not sent.")
+                return False
+            await asyncio.sleep(min(2 * FIRST_POLL, left))
+        batch.id = found
         self._ledger.save(batch)
-        return batch.id is not None
+        return True
 
     async def collect(self, batch: Batch) -> tuple[dict[str, Response | CallError], CallError] | None:
         """The outcomes by key, and the error of a call that has none. None if the batch proved to be another's."""
@@ -61,7 +70,7 @@ class Sender:
                 break
         if not found[0] or not found[0].keys().isdisjoint(batch.keys) or batch.file_id:
             return found
-        logging.getLogger("steelyard").warning("The batch %s is not ours after all. Looking again.", batch_id)
+        _LOG.warning("The batch %s is not ours after all. Looking again.", batch_id)
         batch.not_ours.append(batch_id)
         batch.id = None
         self._ledger.save(batch)
@@ -84,5 +93,6 @@ async def _retrying(step: Callable[[], Awaitable[T]], retries: int) -> T:
             error = CallError(f"the server's answer is not in the batch API's format ({type(cause).__name__})")
         if error.fault not in _PASSING or (retries := retries - 1) < 0:
             raise error
+        _LOG.warning("A request about a batch failed, and will be tried again: %s", error)
         await asyncio.sleep(min(error.retry_after or wait, LONGEST_POLL))
         wait *= 2
