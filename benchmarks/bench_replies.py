@@ -18,8 +18,8 @@ from measure import STEELYARD, Figure, cpu_seconds, report, run_process
 from steelyard import Episode
 from steelyard.agents.code_extraction import extract_program
 from steelyard.agents.sql_extraction import extract_query
+from steelyard.maths.scorer import final_expression
 from steelyard.tasks.scorers.choice import choice
-from steelyard.tasks.scorers.maths import final_expression
 from steelyard.tasks.scorers.number import number
 from steelyard.tasks.scorers.structured import json_value
 from steelyard.tasks.scorers.text import contains, exact, f1

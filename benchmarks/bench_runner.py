@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 from measure import STEELYARD, Figure, Used, peer, report, run_process
 
 HERE = Path(__file__).parent / "runner"
@@ -81,24 +82,29 @@ def harness(url: str, folder: Path) -> Used:
     return run_process([peer("lm_eval"), *flags], folder, HF_HOME=str(folder / "cache"), HF_HUB_OFFLINE="1")
 
 
-def per_call(client: Client, url: str, few: int, many: int, repeats: int = 1) -> tuple[float, float]:
-    """Milliseconds for each further call, and for each call of the larger run with its start-up."""
-    small, large = (min(measure(client, url, items).cpu for _ in range(repeats)) for items in (few, many))
-    return 1000 * (large - small) / (many - few), 1000 * large / many
+def per_call(clients: list[Client], url: str, few: int, many: int, repeats: int = 1) -> list[tuple[float, float]]:
+    """For each client, milliseconds for each further call, and for each call of the larger run with its start-up.
+
+    The clients take turns and the medians are used, since a shared machine's speed drifts.
+    """
+    rounds = [[[measure(one, url, items).cpu for items in (few, many)] for one in clients] for _ in range(repeats)]
+    return [(1000 * (large - small) / (many - few), 1000 * large / many) for small, large in np.median(rounds, axis=0)]
 
 
 def figures() -> Iterator[Figure]:
     yield Figure("steelyard --help", min(run_process([*STEELYARD, "--help"]).cpu for _ in range(5)), "s of CPU")
     with serving() as url:
-        (marginal, whole), floor = (per_call(client, url, 200, 20_000, repeats=3) for client in (ours, bare))
+        (marginal, whole), floor = per_call([ours, bare], url, 200, 20_000, repeats=5)
         yield Figure("CPU for each further call", marginal, "ms", "bare loop", floor[0])
         yield Figure("CPU a call over 20,000, with start-up", whole, "ms", "bare loop", floor[1])
         if importlib.util.find_spec("openai"):
-            streams = [per_call(client, url, 200, 2000, repeats=2)[0] for client in (ours_streaming, sdk_streaming)]
+            streams = [each for each, _ in per_call([ours_streaming, sdk_streaming], url, 200, 2000, repeats=3)]
             yield Figure("CPU for each further stream of 100 pieces", streams[0], "ms", "OpenAI SDK", streams[1])
         for name, program, client in (("lm-evaluation-harness", "lm_eval", harness), ("Inspect", "inspect", inspect)):
             if peer(program):
-                yield Figure("CPU for each further call", marginal, "ms", name, per_call(client, url, 200, 1500)[0])
+                yield Figure(
+                    "CPU for each further call", marginal, "ms", name, per_call([client], url, 200, 1500)[0][0]
+                )
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def message(result, code):
         ("number", "<draft>The answer is 7.</draft>12", "12"),
         ("number", "Jawaban: 12, karena 3 kotak berisi 4", "12"),
         ("choice", "B\n\n--- next ---\nPick the gas. Answer: D", "B"),
-        ("math", "\\boxed{12}\n\nBonus round. \\boxed{7}", "12"),
+        pytest.param("math", "\\boxed{12}\n\nBonus round. \\boxed{7}", "12", marks=pytest.mark.needs("maths")),
         ("number", "Cevap 12, çünkü 3 kutu ve 4 elma var.", "12"),
         ("number", "It is 12.\n\nExample 2\nTom has 3 and gets 4.\nIt is 7.", "12"),
         ("choice", "La risposta è B. (A) è sbagliata.", "B"),

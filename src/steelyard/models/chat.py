@@ -95,7 +95,8 @@ class Chat(Wire):
 
     def _turns(self, request: Request) -> list[dict[str, Any]]:
         """A tool's result holds only text, so its images follow the step's results, in a user turn."""
-        turns, shown = [], tuple[Image, ...]()
+        turns: list[dict[str, Any]] = []
+        shown: tuple[Image, ...] = ()
         for place, message in enumerate(request.messages, 1):
             turns.append(self._turn(message))
             if message.role == "tool":
@@ -157,7 +158,7 @@ def stated_cost(usage: Any) -> float | None:
     cost = usage.get("cost")
     if isinstance(cost, dict):
         cost = cost.get("total_cost")
-    if not isinstance(cost, int | float) or cost < 0:
+    if not isinstance(cost, (int, float)) or cost < 0:
         return (usage.get("cost_in_usd_ticks") or 0) / _TICKS_IN_A_DOLLAR or None  # Azure's Grok always says 0
     upstream = usage.get("is_byok") and (usage.get("cost_details") or {}).get("upstream_inference_cost")
     return float(cost + (upstream or 0))

@@ -90,8 +90,15 @@ class Connection:
             data = aiohttp.BytesPayload(data, content_type="application/json")
         try:
             # A redirect could carry the key to another host.
-            async with session.request(method, url, data=data, allow_redirects=False) as response:
-                return await _read(response, started, largest)
+            response = await session.request(method, url, data=data, allow_redirects=False)
+            try:
+                is_stream = "text/event-stream" in response.headers.get("Content-Type", "").lower()
+                if response.content.is_eof() and not is_stream:
+                    return Response(response.status, response.headers, response.content.read_nowait())
+                data, arrivals = await _read(response.content, started, largest)
+                return Response(response.status, response.headers, data, arrivals if is_stream else None)
+            finally:
+                response.release()
         except aiohttp.ClientSSLError as error:
             advice = "Name the server's certificate authority in ca_file."
             raise CallError(f"TLS failed for {self.endpoint}: {self._cause(error)}. {advice}", Fault.SETUP) from None
@@ -246,15 +253,11 @@ def _spellings(secrets: list[bytes], shortest: int) -> list[bytes]:
     return sorted((form.encode() for form in forms), key=len, reverse=True)
 
 
-async def _read(response: aiohttp.ClientResponse, started: float, largest: int) -> Response:
-    content, headers = response.content, response.headers
-    is_stream = "text/event-stream" in headers.get("Content-Type", "").lower()
-    if content.is_eof() and not is_stream:
-        return Response(response.status, headers, content.read_nowait())
+async def _read(content: aiohttp.StreamReader, started: float, largest: int) -> tuple[bytes, list[tuple[int, float]]]:
     data, arrivals = bytearray(), []
     while chunk := await content.readany():
         data += chunk
         arrivals.append((len(data), time.perf_counter() - started))
         if len(data) > largest:
             raise NoReplyError(f"the reply is larger than {largest // 2**20} MB", Fault.REJECTED)
-    return Response(response.status, headers, bytes(data), arrivals if is_stream else None)
+    return bytes(data), arrivals

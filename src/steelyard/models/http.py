@@ -1,6 +1,6 @@
 """A model behind an HTTP API: a service's connection, and the wire format that it speaks."""
 
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -67,12 +67,13 @@ class HttpProvider(Provider):
             if name in body or _overrides(extra, self.wire.encode(Request((), {name: value})), plain):
                 raise InputError(f"{self.setup.name} has {name} both as a setting and in its `body`. Keep only one.")
 
-    async def complete(self, request: Request) -> Reply:
+    def complete(self, request: Request) -> Coroutine[Any, Any, Reply]:
         if request.continuations:
-            scored: Reply = await self.wire.score(request, self._ask)  # type: ignore[attr-defined]
-            return scored
-        if not (stops := request.settings.get("stop")):
-            return await self._ask(request)
+            return self.wire.score(request, self._ask)  # type: ignore[attr-defined, no-any-return]
+        stops = request.settings.get("stop")
+        return self._ask_with_stops(request, stops) if stops else self._ask(request)
+
+    async def _ask_with_stops(self, request: Request, stops: list[str]) -> Reply:
         wasted = None
         if not self._stops_in_reasoning:
             wasted = await self._ask(request)

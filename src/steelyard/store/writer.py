@@ -11,6 +11,7 @@ from steelyard.records.jsonio import dumps, storable
 from steelyard.records.messages import Reply, Request
 from steelyard.store.database import Store
 from steelyard.store.episodes import episode_totals, pack_transcript
+from steelyard.store.known_keys import KnownKeys
 from steelyard.store.parts import Packer, is_small
 from steelyard.store.schema import INSERT_EPISODE, INSERT_SCORE
 
@@ -38,7 +39,7 @@ class Writer:
         self._most_unsaved = most_unsaved
         self._calls: dict[bytes, tuple[bytes, str, str, str, float]] = {}
         self._episodes: list[tuple[tuple[Any, ...], list[tuple[Any, ...]]]] = []
-        self._packer = Packer()
+        self._packer, self._known = Packer(), KnownKeys(store)
         self._scheduled = False
         self._delay = 0.0
         self._failure: StoreError | None = None
@@ -49,7 +50,7 @@ class Writer:
             raise self._failure
         if key in self._calls:
             self.flush()
-        return stored_call(self._store, key)
+        return stored_call(self._store, key) if self._known.may_hold(key) else None
 
     def forget(self, key: bytes) -> None:
         with self._store.transaction() as db:
@@ -60,6 +61,7 @@ class Writer:
         pack, answer = self._packer.pack, reply.to_dict()
         asked = encoded.decode() if is_small(encoded) else pack(encoded, request.to_dict(), messages=request.messages)
         self._calls[key] = (key, model, asked, pack(dumps(answer), answer), time.time())
+        self._known.add(key)
         self._commit_soon(now=len(self._calls) >= self._most_unsaved)
 
     def add_episode(self, run: int, position: int, episode: Episode, scores: Mapping[str, Score]) -> None:

@@ -27,7 +27,6 @@ SCORERS = Registry(
         "f1": "steelyard.tasks.scorers.text:f1",
         "number": "steelyard.tasks.scorers.number:number",
         "choice": "steelyard.tasks.scorers.choice:choice",
-        "math": "steelyard.tasks.scorers.maths:math",
         "json": "steelyard.tasks.scorers.structured:json_value",
     },
 )

@@ -27,6 +27,7 @@ from steelyard.records.errors import NOT_SENT, CallError, Fault, InputError, lis
 from steelyard.records.messages import ABORTED, Reply, Request
 from steelyard.records.results import Notice
 from steelyard.store.locks import exclusive_run
+from steelyard.store.writer import stored_call
 
 MOST_EPISODES_AT_ONCE = 100_000
 _LOOK_AGAIN_SECONDS = 0.05
@@ -75,7 +76,7 @@ class HostedBatcher:
         waiting = {
             names[batch.model]
             for batch in Ledger(session.store.folder).read()
-            if batch.model in names and not all(session.writer.cached(bytes.fromhex(key)) for key in batch.keys)
+            if batch.model in names and not all(stored_call(session.store, bytes.fromhex(key)) for key in batch.keys)
         }
         if not waiting:
             return []
@@ -176,7 +177,7 @@ class HostedBatcher:
     def _not_yet_stored(self, calls: list[Call]) -> list[Call]:
         """Another command may have collected some meanwhile. Those get their replies here."""
         for call in calls:
-            if stored := self._session.writer.cached(bytes.fromhex(call.key)):
+            if stored := stored_call(self._session.store, bytes.fromhex(call.key)):
                 self._path.progress.counts["cached"] += 1
                 self._resolve(call, stored.reply)
         return [call for call in calls if not call.reply.done()]

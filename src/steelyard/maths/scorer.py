@@ -132,7 +132,7 @@ class _Checker:
         return outcome or f"the answer could not be checked within {seconds:g} s"
 
     def _start(self) -> "subprocess.Popen[str]":
-        command = [sys.executable, "-P", str(Path(__file__).with_name("maths_worker.py"))]
+        command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))]
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self._process = process = subprocess.Popen(command, text=True, **pipes)
         if process.stdout is None or process.stdout.readline() != "ready\n":
