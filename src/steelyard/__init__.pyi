@@ -60,7 +60,6 @@ from .records.messages import Tool as Tool
 from .records.messages import ToolCall as ToolCall
 from .records.messages import Usage as Usage
 from .records.results import Result as Result
-from .store.merging import merge as merge
 from .studies.claims.checking import claims as claims
 from .studies.dependence import cluster as cluster
 from .studies.forecasting.methods import forecast as forecast
@@ -75,5 +74,6 @@ from .tasks.scoring import scorer as scorer
 from .tasks.task import Task as Task
 from .views.report.building import report as report
 from .views.viewer import view as view
+from .workers.merging import merge as merge
 
 __version__: str

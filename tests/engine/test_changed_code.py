@@ -136,6 +136,7 @@ def test_a_dry_run_counts_the_calls_that_a_change_needs():
     assert steelyard.run("task.yaml", BOT, dry_run=True).calls == 4
 
 
+@pytest.mark.needs("workers")
 def test_merged_stores_of_different_code_are_not_mixed():
     sums(4), write(APPS["a constant"][1])
     for number, limit in ((1000, 4), (5, 2)):

@@ -1,3 +1,4 @@
+import asyncio
 import ssl
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from steelyard.models.prices import list_price
 from steelyard.records.messages import Usage
 from support.data import sums
 from support.server import ChatServer, completion, error
+from support.wires import send_in_pieces
 
 KEY = "sk-test-0123456789abcdef"
 
@@ -144,3 +146,15 @@ def test_anthropic_messages(server, monkeypatch):
     assert (result.models[0].mean, result.models[0].truncated, result.input_tokens) == (1, 1, 50)
     with pytest.raises(steelyard.SteelyardError, match="no seed setting"):
         steelyard.run(sums(2, settings={"seed": 1}), "anthropic/m")
+
+
+def test_each_call_has_its_own_time_limit_which_covers_a_slow_stream(server):
+    async def respond(got):
+        if got.number == 0:
+            return await send_in_pieces(got, b": waiting\n" * 100, range(100), 0.05)
+        await asyncio.sleep(0.25)
+        return got.total
+
+    server.respond = respond
+    result = steelyard.run(sums(8), "openai/m", base_url=server.url, timeout=0.9, concurrency=2, retries=0)
+    assert [(one.item, one.reason) for one in result.failures] == [("q0", "no reply within 0.9 s (see --timeout)")]

@@ -60,6 +60,7 @@ def test_a_long_episode_is_kept_once_through_a_repeat_and_a_rescore():
     ]
 
 
+@pytest.mark.needs("workers")
 def test_long_prompts_and_replies_are_kept_once_found_merged_and_shown_cheaply():
     rows = [{"id": i, "text": noise(i, 100_000), "options": ["x", "y"]} for i in range(20)]
     task = {"data": rows, "id": "id", "prompt": "{{ text }}", "choices": "options", "target": "A"}
@@ -100,6 +101,7 @@ def version():
 
 
 @pytest.mark.filterwarnings("ignore:The latest run scored nothing")
+@pytest.mark.needs("workers")
 def test_reading_leaves_format_1_as_it_is_and_writing_migrates_it_whole(released):
     before, rows = FILE.read_bytes(), steelyard.read()
     steelyard.merge(FILE.parent, store="joined")

@@ -24,7 +24,6 @@ COMMANDS = {
     "plan": ("Analyse", "steelyard.cli.plan:plan", "How many items it takes to detect a difference."),
     "diagnose": ("Analyse", "steelyard.cli.commands:diagnose", "What a benchmark can and cannot show."),
     "show": ("Share", "steelyard.cli.commands:show", "List runs, or read prompts and replies."),
-    "merge": ("Share", "steelyard.cli.commands:merge", "Join stores that were made apart."),
     "export": ("Share", "steelyard.cli.commands:export", "Write results to a file."),
     "report": ("Share", "steelyard.cli.commands:report", "Write one HTML page to send to a colleague."),
     "view": ("Share", "steelyard.cli.view:view", "Browse runs and transcripts in a browser."),

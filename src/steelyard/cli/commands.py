@@ -23,7 +23,6 @@ from steelyard.cli.parameters import (
     Weight,
     keywords,
 )
-from steelyard.records.source_options import DEFAULT_STORE
 
 
 @forwards_to("init")
@@ -147,16 +146,6 @@ def show(
         item: Show this item's rows.
         status: Show the rows that are wrong, missing, unparsed, truncated, refused or ok.
         limit: The most rows to show.
-    """
-
-
-@forwards_to("merge")
-def merge(*stores: Path, store: Path = DEFAULT_STORE) -> None:
-    """Join stores that were made apart.
-
-    Args:
-        stores: The stores to copy from. They are not changed.
-        store: The store to copy into.
     """
 
 

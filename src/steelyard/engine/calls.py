@@ -218,7 +218,7 @@ class CallPath:
             if not isinstance(reply := await model.provider.complete(request), Reply):
                 raise TypeError(f"it returned {reply!r:.40}, not a Reply")
             if reply.latency is None:
-                reply.latency = round(time.perf_counter() - started, 6)
+                reply.latency = int(1e6 * (time.perf_counter() - started)) / 1e6
             if reply.cost is None and model.price:
                 reply.cost = model.price.cost(reply.usage)
         except CallError as error:

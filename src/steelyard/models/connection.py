@@ -12,6 +12,7 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
+from steelyard.models.deadlines import Deadlines
 from steelyard.models.provider import ProviderSetup
 from steelyard.models.services import SERVICES
 from steelyard.models.wire import Wire, below
@@ -85,20 +86,23 @@ class Connection:
     async def send(self, url: URL, data: Any = None, largest: int = LARGEST_REPLY) -> Response:
         """Post JSON in bytes or a form, or with no `data` get."""
         session, started = self._session or self._open(), time.perf_counter()
-        method = "GET" if data is None else "POST"
         if isinstance(data, bytes):
             data = aiohttp.BytesPayload(data, content_type="application/json")
+        method, deadlines = "GET" if data is None else "POST", self._deadlines
+        response, task = None, deadlines.start()
         try:
-            # A redirect could carry the key to another host.
-            response = await session.request(method, url, data=data, allow_redirects=False)
             try:
+                # A redirect could carry the key to another host.
+                response = await session.request(method, url, data=data, allow_redirects=False)
                 is_stream = "text/event-stream" in response.headers.get("Content-Type", "").lower()
                 if response.content.is_eof() and not is_stream:
                     return Response(response.status, response.headers, response.content.read_nowait())
                 data, arrivals = await _read(response.content, started, largest)
                 return Response(response.status, response.headers, data, arrivals if is_stream else None)
             finally:
-                response.release()
+                if response is not None:
+                    response.release()
+                deadlines.stop(task)
         except aiohttp.ClientSSLError as error:
             advice = "Name the server's certificate authority in ca_file."
             raise CallError(f"TLS failed for {self.endpoint}: {self._cause(error)}. {advice}", Fault.SETUP) from None
@@ -116,11 +120,12 @@ class Connection:
             await session.close()
 
     def _open(self) -> aiohttp.ClientSession:
+        self._deadlines = Deadlines(self.setup.timeout)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True),
             headers=self._headers,
             proxy=self._proxy,
-            timeout=aiohttp.ClientTimeout(total=self.setup.timeout, sock_connect=CONNECT_SECONDS),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
         return self._session

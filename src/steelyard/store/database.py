@@ -128,8 +128,6 @@ class Store:
                 raise sqlite3.OperationalError("locking protocol")
         # NORMAL survives a killed process; a power cut may lose the last commits, but not the file.
         connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -65536;")
-        # Keys are random, so each call touches its own page of the index. Rarer checkpoints copy such a page once.
-        connection.execute("PRAGMA wal_autocheckpoint = 8000")
         self._migrate()
         return connection
 

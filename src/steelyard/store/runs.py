@@ -176,7 +176,7 @@ def _tag_columns(items: Sequence[Item]) -> list[str]:
     short: dict[str, bool] = {}
     for item in items:
         for name, value in item.fields.items():
-            if isinstance(value, list | tuple | dict) or (isinstance(value, str) and len(value) > LONGEST_TAG):
+            if len(value) > LONGEST_TAG if isinstance(value, str) else isinstance(value, (list, tuple, dict)):
                 short[name] = False
             elif name not in short:
                 short[name] = True
