@@ -221,3 +221,22 @@ def test_a_time_limit_is_refused_for_replies_that_are_not_timed(server):
 def test_a_budget_that_was_broken_is_reported(server):
     server.answer = lambda got: completion(got.total, usage=(50_000, 1))
     assert "budget_exceeded" in codes(run(server, "openai/m", budget=0.1, max_tokens=10))
+
+
+def test_an_agent_function_may_wait_for_a_batch_beyond_its_timeout(server, monkeypatch):
+    monkeypatch.setattr("steelyard.hosted.batches.sending.FIRST_POLL", 1.2)
+    Path("mine.py").write_text("def agent(run):\n    return run.ask('openai/m', run.prompt).text\n")
+    result = run(server, "agent/mine:agent", 20, timeout=0.5)
+    assert (result.models[0].mean, result.failed, len(server.batches), server.received) == (1, 0, 1, [])
+
+
+def test_a_time_limit_still_takes_an_agent_that_calls_no_model(server):
+    Path("mine.py").write_text("def agent(run):\n    return '2'\n")
+    assert run(server, "agent/mine:agent", task=tool_task(server, max_seconds=5), batch=False).models[0].mean == 1
+
+
+def test_a_record_that_outlived_its_collection_does_not_hold_fresh_back(server, monkeypatch):
+    with monkeypatch.context() as killed:
+        killed.setattr("steelyard.hosted.batches.ledger.Ledger.strike", lambda *_: None)
+        run(server, "openai/m", 5, fresh=True)
+    assert run(server, "openai/m", 5, fresh=True).calls == 5

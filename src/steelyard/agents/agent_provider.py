@@ -28,7 +28,7 @@ class AgentRun:
     def __init__(self, request: Request, *, in_thread: bool) -> None:
         self.prompt, self.messages, self.tools = request.prompt, list(request.messages), request.tools
         self._loop, self._in_thread, self._over = asyncio.get_running_loop(), in_thread, False
-        self._calls, self._asked = StrategyCalls(request, "agent"), 0
+        self._calls, self._asked, self._answered = StrategyCalls(request, "agent"), 0, 0
         # Each step is a tool call with the future of its result, or the function's own future once that is done.
         self._steps: asyncio.Queue[Any] = asyncio.Queue()
         self._unpriced: list[Reply] = []
@@ -51,7 +51,21 @@ class AgentRun:
 
     async def _ask(self, model: str, messages: Sequence[Message], tools: bool) -> Reply:
         self._asked += 1
-        return await self._calls.ask(model, str(self._asked), tuple(messages), tools=tools)
+        try:
+            return await self._calls.ask(model, str(self._asked), tuple(messages), tools=tools)
+        finally:
+            self._answered += 1
+
+    async def _next_step(self, seconds: float) -> Any:
+        """Waiting for a model, as in a batch, is not idling."""
+        while True:
+            answered = self._answered
+            try:
+                async with asyncio.timeout(seconds):
+                    return await self._steps.get()
+            except TimeoutError:
+                if self._asked == answered:  # no call was under way in all that time
+                    raise
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T | Coroutine[Any, Any, T]:
         if self._over:
@@ -126,8 +140,7 @@ class AgentProvider(Provider):
 
     async def _next(self, run: AgentRun, request: Request) -> Reply:
         try:
-            async with asyncio.timeout(self.setup.timeout):
-                step = await run._steps.get()
+            step = await run._next_step(self.setup.timeout)
         except TimeoutError:
             raise CallError(f"the agent took no step within {self.setup.timeout:g} s (see --timeout)") from None
         if isinstance(step, asyncio.Future):

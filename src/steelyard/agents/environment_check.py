@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from steelyard.agents.catalog import build_spec_task, load_spec
@@ -75,7 +75,7 @@ class _PolicyCaller:
     item: Item
 
     async def call(self, model: str, request: Request) -> Reply:
-        return replace(self.policy(self.item, request), latency=0.0)
+        return self.policy(self.item, request)
 
 
 def agent_check(environment: str) -> EnvironmentCheck:

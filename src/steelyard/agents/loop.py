@@ -108,7 +108,7 @@ class ToolLoop:
             self.tokens += reply.usage.prompt + reply.usage.output
         elif self.limits.max_total_tokens and reply.finish != BAD_TOOL_CALL:
             raise InputError(f"{self.episode.model} does not count its tokens, so max_total_tokens cannot be kept.")
-        if reply.latency is None and self.limits.max_seconds:
+        if reply.usage and reply.latency is None and self.limits.max_seconds:
             raise InputError(
                 f"Replies of {self.episode.model} that came in a batch are not timed, so max_seconds cannot be kept."
             )

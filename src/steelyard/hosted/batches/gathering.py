@@ -57,7 +57,7 @@ class HostedBatcher:
         self._told_of_split = False
         check_caps(lineups)
         self._fresh_runs = {lineup.task.name: command_id(lineup) for lineup in lineups if lineup.options.fresh}
-        begun = {batch.fresh_run for batch in self._ledger.read()}
+        begun = {batch.fresh_run for batch in _uncollected(session)}
         self._path.resumed = {task for task, command in self._fresh_runs.items() if command in begun}
         if others := self._unbatched(lineups[0].catalog.models.values()):
             _LOG.warning("%s", others[0].message)
@@ -73,11 +73,7 @@ class HostedBatcher:
     def warn_of_uncollected(session: Session, lineups: Sequence[Lineup]) -> list[Notice]:
         """For a run without --batch, which is about to pay again for calls that are in a batch."""
         names = {model_id(model): name for name, model in lineups[0].catalog.models.items() if has_batches(model)}
-        waiting = {
-            names[batch.model]
-            for batch in Ledger(session.store.folder).read()
-            if batch.model in names and not all(stored_call(session.store, bytes.fromhex(key)) for key in batch.keys)
-        }
+        waiting = {names[batch.model] for batch in _uncollected(session) if batch.model in names}
         if not waiting:
             return []
         message = (
@@ -154,8 +150,9 @@ class HostedBatcher:
 
     async def _rejoin(self, ready: list[Call], waits: list[tuple[Sender, Batch, list[Call]]]) -> list[Call]:
         """Add the batches that were sent before to `waits`, and return the calls that none of them holds."""
+        sent = self._ledger.read()  # first, since another command stores a reply and only then strikes it off
         new = {call.key: call for call in self._not_yet_stored(ready)}
-        for batch in self._ledger.read():
+        for batch in sent:
             if not (calls := [new[key] for key in batch.keys if key in new]):
                 continue
             sender = self._sender(calls[0])
@@ -318,6 +315,15 @@ class HostedBatcher:
     def _sender(self, call: Call) -> Sender:
         provider = _provider(call)
         return Sender(APIS[provider.prefix](provider), self._ledger, self._session.options.retries)
+
+
+def _uncollected(session: Session) -> list[Batch]:
+    """The ledger's batches, less those whose replies are all stored, which a kill may have left in it."""
+    ledger = Ledger(session.store.folder)
+    for batch in ledger.read():
+        if all(stored_call(session.store, bytes.fromhex(key)) for key in batch.keys):
+            ledger.strike(batch, set(batch.keys))
+    return ledger.read()
 
 
 def _provider(call: Call) -> HttpProvider:
