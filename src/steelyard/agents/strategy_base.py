@@ -11,7 +11,7 @@ from steelyard.models.provider import PROVIDERS, CountedReply, Provider, Provide
 from steelyard.models.tool_text import tool_listing, with_calls
 from steelyard.records.errors import InputError
 from steelyard.records.jsonio import digest
-from steelyard.records.messages import Message, Reply, Request, Usage
+from steelyard.records.messages import Message, Reply, Request, total_spent
 from steelyard.records.reasoning import without_reasoning
 from steelyard.records.validation import Section, validate
 from steelyard.tasks.generated import parse_knobs
@@ -54,14 +54,12 @@ class StrategyCalls:
 
     def with_totals(self, reply: Reply) -> CountedReply:
         """`reply`, with the tokens, cost and counts of all the calls. A total with an unknown part is unknown."""
-        usages, costs = [one.usage for one in self._paid], [one.cost for one in self._paid]
         counts = dict(self.counts)
         for one in self._paid:
             for name, count in (one.counts if isinstance(one, CountedReply) else {"model_calls": 1}).items():
                 counts[name] = counts.get(name, 0) + count
         fields: dict[str, Any] = {name: getattr(reply, name) for name in Reply.__slots__}
-        fields["usage"] = None if None in usages else sum(filter(None, usages), Usage())
-        fields["cost"] = None if None in costs else sum(filter(None, costs), 0.0)
+        fields["usage"], fields["cost"] = total_spent(self._paid)
         is_timed = all(one.latency is not None for one in self._paid)
         fields["latency"], fields["time_to_first_token"] = round(self._latency, 6) if is_timed else None, None
         return CountedReply(**fields, counts=counts)

@@ -17,7 +17,16 @@ from steelyard.engine.progress import Progress
 from steelyard.engine.replays import ReplayTracker
 from steelyard.models.catalog import Catalog, NamedModel
 from steelyard.records.display import counted
-from steelyard.records.errors import NOT_SENT, CallError, Fault, InputError, NoReplyError, SteelyardError, TimedOutError
+from steelyard.records.errors import (
+    NOT_SENT,
+    PASSING_FAULTS,
+    CallError,
+    Fault,
+    InputError,
+    NoReplyError,
+    SteelyardError,
+    TimedOutError,
+)
 from steelyard.records.messages import ABORTED, BAD_TOOL_CALL, FINISH_ALIASES, Reply, Request, Usage
 from steelyard.records.options import RunOptions
 from steelyard.records.results import Notice
@@ -31,7 +40,6 @@ LONGEST_HINT = 120.0
 # Rate limits that a call may meet, beyond its retries, while other calls are getting through.
 EXTRA_RATE_LIMITS = 20
 
-_RETRIED = (Fault.TRANSIENT, Fault.UNREACHABLE, Fault.RATE_LIMIT)
 _JITTER = random.Random()
 
 
@@ -176,7 +184,7 @@ class CallPath:
             except _AttemptFailed as failed:
                 error, number = failed.error, failed.number
             timeouts += isinstance(error, TimedOutError)
-            if error.fault not in _RETRIED or timeouts > 1:
+            if error.fault not in PASSING_FAULTS or timeouts > 1:
                 raise error
             limited, hint = error.fault is Fault.RATE_LIMIT, error.retry_after
             if hint is not None and hint > LONGEST_HINT:
@@ -218,7 +226,7 @@ class CallPath:
             if not isinstance(reply := await model.provider.complete(request), Reply):
                 raise TypeError(f"it returned {reply!r:.40}, not a Reply")
             if reply.latency is None:
-                reply.latency = int(1e6 * (time.perf_counter() - started)) / 1e6
+                reply.latency = round(time.perf_counter() - started, 6)
             if reply.cost is None and model.price:
                 reply.cost = model.price.cost(reply.usage)
         except CallError as error:

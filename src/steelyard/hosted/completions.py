@@ -8,7 +8,7 @@ from steelyard.models.chat import Chat, named_schema, read_usage, stated_cost
 from steelyard.models.faults import classify
 from steelyard.models.wire import Wire, read_logprobs
 from steelyard.records.errors import CallError, Fault, NoReplyError
-from steelyard.records.messages import FINISH_ALIASES, Reply, Request, Usage
+from steelyard.records.messages import FINISH_ALIASES, Reply, Request, total_spent
 
 # As for a local model. The API's own default is 16.
 DEFAULT_MAX_TOKENS = 256
@@ -67,12 +67,12 @@ class Completions(Wire):
             except CallError as error:
                 if not replies or isinstance(error, NoReplyError):
                     raise
-                raise NoReplyError(str(error), error.fault, error.retry_after, error.unavailable) from None
-        usages, costs = [reply.usage for reply in replies], [reply.cost for reply in replies]
+                raise NoReplyError.after(error) from None
+        usage, cost = total_spent(replies)
         return Reply(
             loglikelihoods=[value for reply in replies for value in reply.loglikelihoods or ()],
-            usage=None if None in usages else sum(filter(None, usages), Usage()),
-            cost=None if None in costs else sum(filter(None, costs), 0.0),
+            usage=usage,
+            cost=cost,
             version=replies[0].version,
         )
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from steelyard.models.config import (
+    VARIABLE,
     HostedSettings,
     ModelConfig,
     PriceConfig,
@@ -34,7 +35,6 @@ ModelSpec: TypeAlias = str | Callable[..., Any] | Mapping[str, Any]
 EXECUTORS = Registry("executor", {})
 
 _DEEPEST_NESTING = 5
-_VARIABLE = re.compile(r"\$\{(\w+)}")
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Catalog:
 
     def _resolve(self, name: str, spec: ModelSpec) -> NamedModel:
         config = self._config(name, spec)
-        for variable in _VARIABLE.findall(config.revision or ""):
+        for variable in VARIABLE.findall(config.revision or ""):
             raise InputError(f"The revision of {name} needs the variable {variable}, which is not set.")
         kind, _, rest = config.model.partition("/")
         if not rest or kind not in PROVIDERS:
@@ -157,7 +157,7 @@ class Catalog:
         if config.price is None and options.price and not config.model.startswith("hf/"):
             flags["price"] = PriceConfig(input=options.price[0], output=options.price[1])
         if config.revision:
-            flags["revision"] = _VARIABLE.sub(lambda found: self._environment.get(found[1], found[0]), config.revision)
+            flags["revision"] = VARIABLE.sub(lambda found: self._environment.get(found[1], found[0]), config.revision)
         return config.model_copy(update=flags)
 
 

@@ -1,6 +1,7 @@
 """Generation settings, and the models that steelyard.toml defines."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ from steelyard.records.options import as_list
 from steelyard.records.validation import Section, validate
 
 CONFIG_NAME = "steelyard.toml"
+VARIABLE = re.compile(r"\$\{(\w+)}")
 
 
 def _not_boolean(value: Any) -> Any:

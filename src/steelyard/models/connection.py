@@ -12,6 +12,7 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
+from steelyard.models.config import VARIABLE
 from steelyard.models.deadlines import Deadlines
 from steelyard.models.provider import ProviderSetup
 from steelyard.models.services import SERVICES
@@ -24,7 +25,6 @@ CONNECT_SECONDS = 10
 
 _SECRET_NAME = re.compile(r"key|token|secret|auth|cookie|passw|sig|code", re.I)
 _SECRET_FIELD = re.compile(r"(?:^|[_-])(?:api_?key|key|token|secret|password|authorization)$", re.I)
-_VARIABLE = re.compile(r"\$\{(\w+)}")
 # Shorter values are placeholders such as "none", and blanking them would damage replies.
 _SHORTEST_SECRET = 8
 # A reply is scored, so there even a word such as "anything" must stay. Real keys are longer.
@@ -51,7 +51,7 @@ class Connection:
         own, usual = self._usual_roots()
         base = self._root(self._expand(config.base_url)) if config.base_url else usual or own
         if base is None:
-            names = " or ".join([*_VARIABLE.findall(self._service.url), self._url_variable])
+            names = " or ".join([*VARIABLE.findall(self._service.url), self._url_variable])
             raise InputError(f"{config.model} needs an address: set {names} in the environment or in .env.")
         self.root = base.with_user(None)
         self.endpoint = str(self.root.origin())
@@ -138,7 +138,7 @@ class Connection:
         """The service's own address, and the one in its variable. Only these two get its usual key."""
         environment, service = self.setup.environment, self._service
         own, usual = service.url, environment.get(self._url_variable, "").strip()
-        for name in _VARIABLE.findall(own):
+        for name in VARIABLE.findall(own):
             value = environment.get(name, "").strip()
             own = own.replace(f"${{{name}}}", value) if re.fullmatch(r"[\w-]+", value) else ""
         given = self._root(self._expand(usual)) if usual else None
@@ -176,7 +176,7 @@ class Connection:
         if isinstance(value, dict):
             parts = {key: self._split_body(inner, key) for key, inner in value.items()}
             return {key: part[0] for key, part in parts.items()}, {key: part[1] for key, part in parts.items()}
-        if isinstance(value, str) and _VARIABLE.fullmatch(value):
+        if isinstance(value, str) and VARIABLE.fullmatch(value):
             return self._expand(value), value
         if isinstance(value, str) and _SECRET_FIELD.search(name):
             self._secrets.append(value.encode())
@@ -235,7 +235,7 @@ class Connection:
                 self._secrets.append(filled.encode())
             return filled
 
-        return _VARIABLE.sub(value, text)
+        return VARIABLE.sub(value, text)
 
     def _variable(self, name: str) -> str:
         if value := self.setup.environment.get(name, "").strip():

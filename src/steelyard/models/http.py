@@ -121,7 +121,7 @@ class HttpProvider(Provider):
         except CallError as error:
             if not has_begun:
                 raise
-            raise NoReplyError(str(error), error.fault, error.retry_after, error.unavailable) from None
+            raise NoReplyError.after(error) from None
         reply.time_to_first_token = first_token
         return reply
 

@@ -40,6 +40,8 @@ class Fault(Enum):
     STOPPED = "stopped"  # never sent, because the model was stopped or the budget ran out
 
 
+# Those after which a call is tried again.
+PASSING_FAULTS = (Fault.TRANSIENT, Fault.UNREACHABLE, Fault.RATE_LIMIT)
 # Starts the reason of a call that was never sent.
 NOT_SENT = "not run: "
 
@@ -61,6 +63,11 @@ class CallError(SteelyardError):
 
 class NoReplyError(CallError):
     """An attempt broke off after it was sent, so the service may have billed it."""
+
+    @classmethod
+    def after(cls, error: CallError) -> "NoReplyError":
+        """The same error, for an attempt that had got under way."""
+        return cls(str(error), error.fault, error.retry_after, error.unavailable)
 
 
 class TimedOutError(NoReplyError):

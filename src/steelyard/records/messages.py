@@ -183,6 +183,13 @@ class Reply:
         return reply
 
 
+def total_spent(replies: Sequence[Reply]) -> tuple[Usage | None, float | None]:
+    """The tokens and the cost of several replies. A total with an unknown part is unknown."""
+    usages, costs = [reply.usage for reply in replies], [reply.cost for reply in replies]
+    usage = None if None in usages else sum(filter(None, usages), Usage())
+    return usage, None if None in costs else sum(filter(None, costs), 0.0)
+
+
 _READ_MESSAGE, _READ_REPLY = attrgetter(*Message.__slots__), attrgetter(*Reply.__slots__)
 
 

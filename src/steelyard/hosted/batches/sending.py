@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from steelyard.hosted.batches.apis import BatchApi
 from steelyard.hosted.batches.ledger import Batch, Ledger
 from steelyard.models.connection import Response
-from steelyard.records.errors import CallError, Fault
+from steelyard.records.errors import PASSING_FAULTS, CallError, Fault
 
 T = TypeVar("T")
 FIRST_POLL, LONGEST_POLL = 1.0, 60.0
@@ -18,7 +18,6 @@ _FAILURES_IN_A_ROW = 12
 # A batch may be listed only a while after its post, and a large one takes longer.
 _POLLS_TO_APPEAR = 20
 _LOG = logging.getLogger("steelyard")
-_PASSING = (Fault.TRANSIENT, Fault.UNREACHABLE, Fault.RATE_LIMIT)
 
 
 class Sender:
@@ -34,12 +33,12 @@ class Sender:
             try:
                 batch.id = await _retrying(lambda: self.api.post(batch, lines), 0)
             except CallError as error:
-                if error.fault in _PASSING:
+                if error.fault in PASSING_FAULTS:
                     await asyncio.sleep(min(error.retry_after or FIRST_POLL * 2**attempt, LONGEST_POLL))
                 may_have_arrived = error.fault is Fault.TRANSIENT or str(error).startswith("HTTP 5")
                 if may_have_arrived and await self.find(batch):
                     return
-                if error.fault not in _PASSING or attempt == self._retries:
+                if error.fault not in PASSING_FAULTS or attempt == self._retries:
                     if not may_have_arrived:
                         self._ledger.strike(batch, set(batch.keys))
                     raise
@@ -91,7 +90,7 @@ async def _retrying(step: Callable[[], Awaitable[T]], retries: int) -> T:
             error = caught
         except (LookupError, TypeError, AttributeError, ValueError) as cause:
             error = CallError(f"the server's answer is not in the batch API's format ({type(cause).__name__})")
-        if error.fault not in _PASSING or (retries := retries - 1) < 0:
+        if error.fault not in PASSING_FAULTS or (retries := retries - 1) < 0:
             raise error
         _LOG.warning("A request about a batch failed, and will be tried again: %s", error)
         await asyncio.sleep(min(error.retry_after or wait, LONGEST_POLL))
