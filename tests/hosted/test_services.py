@@ -300,3 +300,12 @@ def test_litellm_calls_once_and_keeps_the_usual_key_at_home(server, monkeypatch)
     assert (result.models[0].mean, result.failed, len(server.received)) == (1, 1, 5)
     assert result.cost == pytest.approx(3 * (10 * 2 + 5 * 8) / 1e6)
     assert KEY not in str(server.received) + str(result) + str(Path(".steelyard/store.db").read_bytes())
+
+
+def test_a_key_nested_in_litellms_body_is_sent_and_not_kept(server):
+    pytest.importorskip("litellm")
+    server.respond = lambda got: f"1000 {got.request.headers['X-Auth'].split()[1]}"
+    config = {"model": "litellm/openai/m", "base_url": server.url, "body": {"extra_headers": {"X-Auth": f"Key {KEY}"}}}
+    steelyard.run(sums(1), {"m": config})
+    assert server.received[0].request.headers["X-Auth"] == f"Key {KEY}"
+    assert KEY.encode() not in b"".join(path.read_bytes() for path in Path(".steelyard").iterdir())

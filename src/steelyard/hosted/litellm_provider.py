@@ -18,7 +18,7 @@ from steelyard.records.errors import CallError, Fault, InputError, TimedOutError
 from steelyard.records.jsonio import digest, dumps, loads
 from steelyard.records.messages import BAD_TOOL_CALL, Reply, Request
 
-_SECRET_NAME = re.compile(r"key|token|secret|passw|credential", re.I)
+_SECRET_NAME = re.compile(r"key|token|secret|passw|credential|auth|cookie", re.I)
 _RATES = (
     "input_cost_per_token",
     "output_cost_per_token",
@@ -49,12 +49,11 @@ class LiteLLMProvider(Provider):
         except Exception:
             raise InputError(f"LiteLLM does not know {setup.name!r}. Write litellm/PROVIDER/NAME.") from None
         self._arguments = {**config.body, "api_base": config.base_url, "api_key": self._key()}
-        given = {**setup.environment, **self._arguments}
-        secrets = (value for name, value in given.items() if _SECRET_NAME.search(name) and isinstance(value, str))
-        self._secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
+        self._secrets: list[str] = []
+        self._blank({**setup.environment, "api_key": self._arguments["api_key"]})
         base = URL(config.base_url or "")
         address = str(base.with_user(None).with_query(None)) if base.absolute else None
-        body = {name: value for name, value in config.body.items() if value not in self._secrets}
+        body = self._blank(config.body)
         self.identity = {"provider": "litellm", "model": setup.name, "url": address, "body": body}
         self.endpoint = address or f"litellm/{self._service}"
         self.price, self.self_hosted = self._list_price(), bool(address)
@@ -104,6 +103,15 @@ class LiteLLMProvider(Provider):
         row = listed.get(self.setup.name) or listed.get(self._name) or {}
         rates: list[Any] = [None if row.get(name) is None else row[name] * 1e6 for name in _RATES]
         return None if None in rates[:2] else Price(*rates)
+
+    def _blank(self, value: Any, name: str = "") -> Any:
+        """`value` as it may be recorded. The secrets in it, at any depth, are noted for `_redact`."""
+        if isinstance(value, dict):
+            return {key: self._blank(inner, key) for key, inner in value.items()}
+        if not (isinstance(value, str) and _SECRET_NAME.search(name)):
+            return value
+        self._secrets += [form for form in (value, value.rpartition(" ")[2]) if len(form) >= _SHORTEST_SECRET]
+        return "[secret]"
 
     def _redact(self, text: str) -> str:
         for secret in self._secrets:
