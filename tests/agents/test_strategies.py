@@ -189,7 +189,7 @@ def test_a_real_local_model_calls_a_tool_and_reads_its_result():
     scores = steelyard.run(task, [f"hf/{SMALL_MODEL}"], max_tokens=30).scores
     assert scores.select("score", "tool_calls", "tool_errors").row(0) == (1, 1, 0)
 
-    from steelyard.models.transformer import Transformer
+    from steelyard.local.transformer import Transformer
 
     native = Transformer(SMALL_MODEL, None, ModelConfig(model="hf/small"))
     native.knows_tools = True

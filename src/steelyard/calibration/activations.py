@@ -1,13 +1,13 @@
 """Read a local model's hidden states over a text."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from steelyard.models.transformer import Transformer
+# What the `hf` provider's `loaded()` gives.
+LoadedModel: TypeAlias = Any
 
 MAX_LAYERS = 6
 
@@ -20,14 +20,14 @@ class Activations:
     logprob: float
 
 
-def layer_views(model: "Transformer") -> list[tuple[int, str]]:
+def layer_views(model: LoadedModel) -> list[tuple[int, str]]:
     """Evenly spaced layers, each read at the text's last token and as the mean over its tokens."""
     depth = model.model.config.get_text_config().num_hidden_layers
     layers = np.unique(np.ceil(depth * np.arange(1, MAX_LAYERS + 1) / MAX_LAYERS).astype(int)).tolist()
     return [(layer, pooling) for layer in layers for pooling in ("last", "mean")]
 
 
-def read_activations(model: "Transformer", context: str, text: str) -> Activations | None:
+def read_activations(model: LoadedModel, context: str, text: str) -> Activations | None:
     """The activations over `text` where it follows `context`. None if it is empty or does not fit."""
     import torch
 

@@ -19,7 +19,6 @@ from steelyard.engine.progress import CallCounts
 from steelyard.engine.running import run
 from steelyard.formats.writing import write_table
 from steelyard.formats.yaml_file import read_yaml
-from steelyard.models.local import LocalProvider
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, interval, level, number
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.messages import Request
@@ -119,7 +118,7 @@ def probe(
     check_alpha(alpha)
     lineup = Lineup.of(_without_scoring(task) if label else task, model, build(RunOptions, options))
     name, provider = lineup.models[0], lineup.catalog.get(lineup.models[0]).provider
-    if len(lineup.models) > 1 or not isinstance(provider, LocalProvider):
+    if len(lineup.models) > 1 or not hasattr(provider, "loaded"):
         raise InputError(f"A probe reads the activations of one local model, such as hf/NAME, which {name} is not.")
     if len(lineup.items) * lineup.options.samples > MAX_ITEMS:
         raise InputError(f"A probe holds every item's activations in memory, so it takes {MAX_ITEMS:,}. Use --limit.")

@@ -111,8 +111,7 @@ class CallPath:
             request.caller = _MemberCaller(self, asker or model)
             return await provider.complete(request)
         if request.continuations and not provider.scores_continuations:
-            advice = 'Use an hf/ model, or a server such as vLLM with api = "completions".'
-            raise InputError(f"{model} cannot score given text, as the likelihood solver needs. {advice}")
+            raise route.model.cannot_score("the likelihood solver")
         key, encoded, stored = route.keys.look_up(request, self._writer.cached)
         if stored and must_redraw(route.model, request, stored.reply):
             self._writer.forget(key)
@@ -172,6 +171,8 @@ class CallPath:
             request.sample,
             request.place,
             self,
+            request.raw,
+            request.verbatim,
         )
 
     async def _with_retries(self, route: Route, request: Request) -> Reply:

@@ -1,7 +1,7 @@
 """A task and the models that will attempt it, resolved and checked, with nothing called or stored yet."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from steelyard.models.catalog import Catalog, name_models
@@ -15,6 +15,7 @@ from steelyard.records.options import RunOptions, as_list
 from steelyard.records.validation import validate
 from steelyard.store.runs import RunPlan, record_failed_start
 from steelyard.tasks.loading import TaskSpec, load_task, load_tasks
+from steelyard.tasks.packed import collect
 from steelyard.tasks.scoring import Metric
 from steelyard.tasks.task import Task
 
@@ -67,13 +68,19 @@ class Lineup:
             items, rendered, settings = task.sample(options.limit, options.seed), {}, {}
             for name in names:
                 model = catalog.get(name)
-                rendered[name] = task.render_for_model(items, system=model.config.system, prompt=model.config.prompt)
+                shown = items
+                if not model.provider.scores_continuations:
+                    if task.needs_likelihood and not model.provider.composite:
+                        raise model.cannot_score(f"the task {task.name}")
+                    shown = collect(map(task.as_turns, items)) if task.as_turns else items
+                rendered[name] = task.render_for_model(shown, system=model.config.system, prompt=model.config.prompt)
                 place = f"{origin or task.name}: settings, for {name}"
                 given = {**task.settings, **model.config.settings.given()}
                 # The common ones stay as they were written: 1 and 1.0 differ in a cache key.
                 common = {key: value for key, value in given.items() if key in Settings.model_fields}
                 settings[name] = validate(model.provider.settings_schema, given, place).given() | common
-            lineups.append(cls(task, names, items, options, catalog, rendered, settings, origin))
+            own = replace(options, samples=task.samples) if options.samples == 1 < task.samples else options
+            lineups.append(cls(task, names, items, own, catalog, rendered, settings, origin))
         return lineups
 
     def episode(self, model: str, position: int, sample: int = 0, caller: Caller | None = None) -> Episode:

@@ -60,7 +60,7 @@ async def preview(lineups: Sequence[Lineup], recorder: Recorder | None) -> Previ
         for lineup in lineups:
             caller.scope = lineup.task.name
             for model, position, sample in product(
-                lineup.models, range(len(lineup.items)), range(first.options.samples)
+                lineup.models, range(len(lineup.items)), range(lineup.options.samples)
             ):
                 await _play(lineup, lineup.episode(model, position, sample, _UntilUnknown(caller)), caller, recorder)
     notices = (notice for lineup in lineups for notice in (*lineup.task.notices, *_undercounted(lineup)))

@@ -123,6 +123,7 @@ async def _run(
         for lineup in lineups:
             async with session.open_run(lineup.plan(**details), lineup.items) as active:
                 notices += [*lineup.task.notices, *await _play_all(active, lineup, recorder)]
+            notices += getattr(lineup.task.solver, "notices", list)()
             runs.append(active.id)
             session.refuse_if_nothing_could_run(lineup.models)
         return runs, session.progress, [*session.calls.notices(), *notices, *(recorder.notices() if recorder else ())]

@@ -59,7 +59,11 @@ class Session:
             for name in one.models:
                 check_callable(one.catalog.get(name), one.options, one.settings[name])
                 one.catalog.check_members(name, one.settings[name])
-        return cls(lineup.catalog, lineup.options, lineup.task.name, lineup.models)
+        session = cls(lineup.catalog, lineup.options, lineup.task.name, lineup.models)
+        for solver in (one.task.solver for one in (lineup, *others)):
+            if hasattr(solver, "close"):
+                session._held.push_async_callback(solver.close)
+        return session
 
     async def __aenter__(self) -> Self:
         try:

@@ -53,6 +53,10 @@ class NamedModel:
         revision = self.config.revision
         return {"revision": revision, **self.provider.identity} if revision else self.provider.identity
 
+    def cannot_score(self, needed_by: str) -> InputError:
+        advice = 'Use an hf/ model, or a server such as vLLM with api = "completions" (completions/NAME).'
+        return InputError(f"{self.name} cannot score given text, as {needed_by} needs. {advice}")
+
 
 class Catalog:
     """Resolves names, each once. `folder` is the task's, which is searched after the working directory."""

@@ -18,7 +18,6 @@ PROVIDERS = Registry(
     "provider",
     {
         **dict.fromkeys(SERVICES, "steelyard.models.http:HttpProvider"),
-        "hf": "steelyard.models.local:LocalProvider",
         "python": "steelyard.models.function:FunctionProvider",
     },
 )
@@ -79,7 +78,7 @@ class Provider:
     composite = False
     #: The models that a composite is known to call, which are resolved before anything is.
     members: Sequence[str] = ()
-    #: Can score a request's `continuations`.
+    #: Can score a request's `continuations`. It is then also taken to continue raw text, as no chat API does.
     scores_continuations = False
     #: How many copies of it run at once, on a cluster. Each gets its own share of calls.
     copies = 1

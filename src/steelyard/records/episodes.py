@@ -100,6 +100,7 @@ class Episode:
             self.messages.append(Message("user", content))
         merged = {**self.settings, **settings} if settings else self.settings
         request = Request(tuple(self.messages), merged, tools, continuations, self.item.id, self.sample, self.branch)
+        request.raw = self.item.raw
         reply = await self._caller().call(self.model, request)
         if reply.time_to_first_token is not None and not self.replies:
             self.extra["time_to_first_token"] = reply.time_to_first_token

@@ -18,7 +18,7 @@ class Item:
     `question` is the rendered prompt without its options. `context` holds the turns before it: system
     prompt, examples and chat history. With `choices`, the targets are letters. `fields` is the data row.
     Items that share an id and differ in `variant` are one question put in several ways.
-    `images` are sent with the question.
+    `images` are sent with the question. A `raw` item is sent as one plain text, with no chat template.
     """
 
     id: str
@@ -31,6 +31,7 @@ class Item:
     cluster: str | None = None
     variant: str | None = None
     images: tuple[Image, ...] = ()
+    raw: bool = False
 
     @property
     def target(self) -> str:
@@ -48,9 +49,17 @@ class Item:
     @property
     def messages(self) -> list[Message]:
         """The conversation up to the model's first reply."""
+        if self.raw:
+            return self._as_one_text()
         if not self.question and not self.images:
             return list(self.context)
         return [*self.context, Message("user", self.prompt, images=self.images)]
+
+    def _as_one_text(self) -> list[Message]:
+        """A space leads to each answer, and a blank line to each other turn. A whole text to score has no turns."""
+        turns = [*self.context, Message("user", self.prompt)] if self.question else self.context
+        parts = [part for turn in turns for part in (" " if turn.role == "assistant" else "\n\n", turn.content)]
+        return [Message("user", "".join(parts[1:]), images=self.images)] if parts else []
 
     def to_dict(self) -> dict[str, Any]:
         record = {name: value for name in self.__slots__ if (value := getattr(self, name))}

@@ -109,6 +109,9 @@ class Request:
     `item`, `sample` and `place` say which draw this is, so that equal prompts need not share a reply.
     With `continuations`, the model scores those texts instead of writing one.
     `caller` is the call path, for models that call other models.
+
+    A `raw` request is plain text, for no chat template. With no messages, its one continuation is a whole text.
+    A `verbatim` one is scored as lm-evaluation-harness scores it. In both, continuations hold their own leading space.
     """
 
     messages: Sequence[Message]
@@ -119,6 +122,8 @@ class Request:
     sample: int = 0
     place: str = ""
     caller: Caller | None = None
+    raw: bool = False
+    verbatim: bool = False
 
     @property
     def prompt(self) -> str:
@@ -138,6 +143,8 @@ class Request:
             record["tools"] = self.tools
         if self.continuations:
             record["continuations"] = self.continuations
+        if self.raw or self.verbatim:
+            record |= {"raw": self.raw, "verbatim": self.verbatim}
         return record
 
 
@@ -147,7 +154,8 @@ class Reply:
 
     `finish` is `stop`, `length`, `refusal`, `tool_calls`, `bad_tool_call`, or the provider's own word.
     `logprobs` has one {token, logprob, top: {token: logprob}} for each generated token.
-    `loglikelihoods` answers a request's `continuations`, in order.
+    `loglikelihoods` answers a request's `continuations`, in order, and `greedy` says whether every token of each was
+    the likeliest.
     An unknown `usage` or `cost` is None, never 0. A cached reply keeps its first cost and latency.
     `time_to_first_token` is in seconds, and is known for a stream.
     """
@@ -164,6 +172,7 @@ class Reply:
     cost: float | None = None
     latency: float | None = None
     time_to_first_token: float | None = None
+    greedy: Sequence[bool] | None = None
 
     @property
     def message(self) -> Message:

@@ -35,6 +35,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 Check = Callable[[Sequence[Item], Mapping[str, Any]], str | None]
 
 
+class NamedScores(dict[str, Score]):
+    """Scores under their metrics' whole names. If it is empty, the scorer does not apply to the item."""
+
+
 @dataclass(frozen=True)
 class Declaration:
     bounds: tuple[float, float] | None = None
@@ -122,6 +126,8 @@ async def score_episode(episode: Episode, metrics: Sequence[Metric]) -> dict[str
                 outcome = await outcome
             if isinstance(outcome, Score) or not isinstance(outcome, Mapping):
                 scores[metric.name] = _check_score(outcome, episode, metric)
+            elif isinstance(outcome, NamedScores):
+                scores |= {name: _check_score(part, episode, metric) for name, part in outcome.items()}
             else:
                 parts = {f"{metric.name}.{key}": _check_score(part, episode, metric) for key, part in outcome.items()}
                 scores |= parts or {metric.name: Score.absent(f"the scorer {metric.scorer} returned no scores")}

@@ -23,7 +23,11 @@ from steelyard.tasks.solvers import generate
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """`definition` is the JSON that the store keeps. `reword` gives a function that puts items in another prompt."""
+    """`definition` is the JSON that the store keeps. `reword` gives a function that puts items in another prompt.
+
+    `as_turns` gives a raw item as a conversation, for a chat API. `samples` holds unless a run asks for more than one.
+    A `solver` may have `async close()`, which ends a session, and `notices()`, which is read after a run.
+    """
 
     name: str
     items: Sequence[Item]
@@ -35,13 +39,16 @@ class Task:
     folder: Path = Path()
     notices: tuple[Notice, ...] = ()
     reword: Callable[[str], Callable[[Item], Item]] | None = None
+    as_turns: Callable[[Item], Item] | None = None
+    needs_likelihood: bool = False
+    samples: int = 1
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes with whatever can change a score, and not with the order of the rows."""
         total = 0
         for item in self.items:
-            turns = [message.to_dict() for message in item.messages]
+            turns = [message.to_dict() for message in item.messages] + [{"raw": True}] * item.raw
             total += int.from_bytes(
                 hashlib.sha256(dumps((item.task, item.id, item.variant, turns, item.targets))).digest()
             )

@@ -32,7 +32,7 @@ CAPITALS = [
 
 @pytest.fixture(scope="module")
 def model():
-    from steelyard.models.transformer import Transformer
+    from steelyard.local.transformer import Transformer
 
     return Transformer(SMALL_MODEL, None, ModelConfig(model="hf/small"))
 

@@ -15,7 +15,7 @@ ENDINGS = [[[3], [4, 5], [6, 7, 8, 9, 1]], [[1, 2, 3, 4, 5, 6], [1, 2, 9, 9, 9]]
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_endings_read_from_a_shared_cache_match_a_plain_forward_pass(kind):
-    from steelyard.models.likelihood import loglikelihoods
+    from steelyard.local.likelihood import loglikelihoods
 
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, **MODELS[kind], initializer_range=0.5)

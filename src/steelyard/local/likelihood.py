@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from steelyard.models.decoding import left_padded
+from steelyard.local.decoding import left_padded
 
 _TOKENS_PER_PASS = 4096
 # Each ending in a pass has its own copy of its prompt's keys and values.

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import torch
 import transformers
 
+from steelyard.local.decoding import Decoding, generate
+from steelyard.local.likelihood import loglikelihoods
 from steelyard.models.config import ModelConfig
-from steelyard.models.decoding import Decoding, generate
-from steelyard.models.likelihood import loglikelihoods
 from steelyard.models.loading import quiet_loading
 from steelyard.models.tool_text import as_plain_turns, native_tools, native_turns, read_calls
 from steelyard.records.errors import CallError, Fault

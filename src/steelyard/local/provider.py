@@ -16,7 +16,7 @@ from steelyard.records.jsonio import digest
 from steelyard.records.messages import Reply, Request
 
 if TYPE_CHECKING:
-    from steelyard.models.transformer import Transformer
+    from steelyard.local.transformer import Transformer
 
 # Long enough for the calls that one batch's replies set off to join the next batch.
 _GATHER_SECONDS = 0.01
@@ -70,7 +70,7 @@ class LocalProvider(Provider):
     def loaded(self) -> "Transformer":
         """The model, loaded on first use. This blocks."""
         if self._model is None:
-            from steelyard.models.transformer import Transformer
+            from steelyard.local.transformer import Transformer
 
             self._model = Transformer(self._location, self._revision, self.setup.config)
         return self._model
