@@ -21,6 +21,7 @@ from steelyard.tasks.task import Task
 
 # The address is in each model's identity, less any secret; the key's variable may have been given the key itself.
 _UNRECORDED = ("base_url", "key_env", "store", "config", "scheduler")
+_NOT_RAW = "not_raw: A chat API cannot take raw text, so it got this task as turns. For raw text, use completions/NAME."
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class Lineup:
     def episode(self, model: str, position: int, sample: int = 0, caller: Caller | None = None) -> Episode:
         """An episode that is ready for its first reply."""
         item = self.items_by_model[model][position]
+        not_raw = self.task.as_turns and not item.raw and self.task.definition.get("raw")
         return Episode(
             item,
             model,
@@ -93,6 +95,7 @@ class Lineup:
             item.messages,
             [],
             self.settings[model],
+            extra={"caveat": _NOT_RAW} if not_raw else {},
             reasoning_tags=self.task.reasoning_tags,
             caller=caller,
         )

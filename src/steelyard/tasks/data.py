@@ -99,7 +99,11 @@ def find_leaks(items: Sequence[Item], examples: int) -> list[Notice]:
         return []
     shown = [turn for turn in items[0].context if turn.role == "user"][:examples]
     prompts = {_wording(turn.content, turn.images) for turn in shown}
-    leaked = {(item.task, item.id): None for item in items if _wording(item.prompt, item.images) in prompts}
+    leaked = {  # an example may hide its options
+        (item.task, item.id): None
+        for item in items
+        if any(_wording(text, item.images) in prompts for text in {item.prompt, item.question})
+    }
     if not leaked:
         return []
     total = len({(item.task, item.id) for item in items})

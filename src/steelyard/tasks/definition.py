@@ -65,6 +65,16 @@ class TaskDefinition(Section):
     solver: Part | None = None
     settings: GivenSettings = Field(default_factory=GivenSettings.model_construct)
     reasoning_tags: Texts = list(REASONING_TAGS)
+    raw: bool = False
+
+    @property
+    def by_likelihood(self) -> bool:
+        return (self.solver or {}).get("name") == "likelihood"
+
+    @property
+    def scores_target(self) -> bool:
+        """Whether the target's likelihood is all that the model gives."""
+        return self.by_likelihood and not self.choices
 
     @classmethod
     def advice(cls, key: str) -> str:

@@ -1,6 +1,7 @@
 """Load a task from a file or a mapping, finding every mistake that can be found before a call."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,7 +20,7 @@ from steelyard.tasks.data import TaskFiles, find_leaks
 from steelyard.tasks.definition import TaskDefinition
 from steelyard.tasks.packed import take_at
 from steelyard.tasks.rendering import Renderer, Row
-from steelyard.tasks.scoring import load_metrics
+from steelyard.tasks.scoring import TARGET_SCORERS, Metric, load_metrics
 from steelyard.tasks.solvers import describe_solver, load_solver
 from steelyard.tasks.task import Task
 
@@ -86,7 +87,9 @@ def build_task(document: Mapping[str, Any], *, origin: str, folder: Path) -> Tas
     renderer = Renderer(definition, origin, columns, examples, folder)
     items, notices = _with_targets(renderer.items(rows, name), rows, definition, origin)
     stored = definition.model_dump(exclude_unset=True, exclude=None if isinstance(definition.data, str) else {"data"})
-    metrics = load_metrics(definition.scorer or ["choice" if definition.choices else "exact"], folder, items, origin)
+    default = "choice" if definition.choices else "bits_per_byte" if definition.scores_target else "exact"
+    metrics = load_metrics(definition.scorer or [default], folder, items, origin)
+    _check_scorers_fit(metrics, definition, origin)
     if "scorer" in stored:
         stored["scorer"] = [{"name": metric.scorer, **metric.options} for metric in metrics]
     solver = load_solver(definition.solver or {"name": "generate"}, folder, origin)
@@ -103,7 +106,19 @@ def build_task(document: Mapping[str, Any], *, origin: str, folder: Path) -> Tas
         folder=folder,
         notices=(*files.notices, *notices, *find_leaks(items, len(examples))),
         reword=lambda prompt: renderer.with_prompt(prompt).render_again,
+        as_turns=(lambda item: replace(item, raw=False)) if definition.raw and not definition.by_likelihood else None,
+        needs_likelihood=definition.by_likelihood,
     )
+
+
+def _check_scorers_fit(metrics: Sequence[Metric], definition: TaskDefinition, origin: str) -> None:
+    is_plain = (definition.solver or {}).get("name", "generate") in ("generate", "likelihood")
+    for metric in metrics:
+        lead, perplexity = f"{origin}: the scorer {metric.scorer}", metric.scorer in TARGET_SCORERS
+        if perplexity and is_plain and not definition.scores_target:
+            raise InputError(f"{lead} needs `solver: likelihood` and no `choices`.")
+        if definition.scores_target and metric.reads_text:
+            raise InputError(f"{lead} reads a reply, and this task generates none. Use {listing(TARGET_SCORERS)}.")
 
 
 def _declarative(document: Mapping[str, Any]) -> dict[str, Any]:

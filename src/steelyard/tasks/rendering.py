@@ -39,7 +39,13 @@ class Renderer:
             for name in [value] if isinstance(value, str) else value or ():
                 if name not in columns and name.partition(".")[0] not in columns:
                     raise InputError(f"{origin}: {key}: the data has no column {name!r}. {suggest(name, columns)}")
-        if definition.prompt is None and definition.history is None:
+        self._scores_target = definition.scores_target
+        self._whole = self._scores_target and definition.prompt is None and definition.history is None
+        if self._scores_target and not definition.target:
+            raise InputError(f"{origin}: the likelihood solver needs `choices` to pick from, or a `target` to score.")
+        if self._whole and (definition.system or definition.images):
+            raise InputError(f"{origin}: with no prompt the target is the whole text, so nothing can go before it.")
+        if definition.prompt is None and definition.history is None and not self._whole:
             raise InputError(f"{origin}: the key 'prompt' is required, as in prompt: \"{{{{ question }}}}\".")
         self._prompt = self._template("prompt", definition.prompt)
         self._system = self._template("system", definition.system)
@@ -48,6 +54,8 @@ class Renderer:
         self._shots = tuple(turn for example in examples for turn in self._shot(*example))
 
     def with_prompt(self, prompt: str) -> "Renderer":
+        if self._whole:
+            raise InputError(f"{self._origin} scores whole texts, so it has no prompt to replace.")
         return Renderer(
             self._definition.model_copy(update={"prompt": prompt}),
             self._origin,
@@ -83,7 +91,7 @@ class Renderer:
     def _named(self, rows: Sequence[Row]) -> Iterator[tuple[str, Mapping[str, Any], str]]:
         """Each row with its id. The default hashes the columns' values and not the prompt, so rewording keeps it."""
         definition, repeats = self._definition, Counter[str]()
-        prompted = self._prompt.columns if self._prompt else ()
+        prompted = self._targets[0].columns if self._whole else self._prompt.columns if self._prompt else ()
         inputs = sorted({*definition.choices, *prompted, *filter(None, [definition.history, definition.images])})
         for place, row in rows:
             if not definition.id:
@@ -105,7 +113,7 @@ class Renderer:
         turns = tuple(turn for turn in history if turn.role != "system")
         if not self._prompt and turns and turns[-1].role == "user":
             question, turns = turns[-1].content, turns[:-1]
-        if not question.strip() and not turns:
+        if not question.strip() and not turns and not self._whole:
             raise InputError(f"{place}: the prompt is blank.")
         return Item(
             name,
@@ -118,6 +126,7 @@ class Renderer:
             _label(row, definition.cluster),
             _label(row, definition.variant),
             self._images(row, place),
+            definition.raw or self._whole,
         )
 
     def _images(self, row: Mapping[str, Any], place: str) -> tuple[Image, ...]:
@@ -130,9 +139,13 @@ class Renderer:
         targets: list[Any] = []
         for template in self._targets:
             value = template.value(row, place)
+            if self._whole and isinstance(value, str) and value.strip() and len(self._targets) == 1:
+                return (storable(value),)
             if not self._json_targets and isinstance(value, str) and value.startswith(('["', "['")):
                 value = _structure(value) or value
             targets += value if isinstance(value, list | tuple) and not self._json_targets else [value]
+        if self._scores_target and len(targets) > 1:
+            raise InputError(f"{place}: the likelihood solver scores one target, and this row has {len(targets)}.")
         texts = (json.dumps(value) if isinstance(value, dict | list | bool) else _text(value) for value in targets)
         return tuple(storable(text) for text in texts if text)
 
@@ -156,6 +169,9 @@ class Renderer:
             reply = Template(examples.reply, f"{self._origin}: examples.reply", list(row)).text(row, place)
         else:
             reply = (_with_letters(item, True, place) if item.choices else item).target
+        if item.choices and self._definition.by_likelihood and (self._definition.solver or {}).get("of") == "text":
+            texts = {} if examples and examples.reply else dict(zip(LETTERS, item.choices, strict=False))
+            item, reply = replace(item, choices=()), texts.get(reply, reply)
         if not reply:
             raise InputError(f"{place}: the example has no target. Give it one, or set examples.reply.")
         return Message("user", item.prompt, images=self._images(row, place)), Message("assistant", reply)

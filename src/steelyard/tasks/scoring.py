@@ -30,6 +30,7 @@ SCORERS = Registry(
         "json": "steelyard.tasks.scorers.structured:json_value",
     },
 )
+TARGET_SCORERS = ("word_perplexity", "byte_perplexity", "bits_per_byte")  # these read the target's likelihood
 
 F = TypeVar("F", bound=Callable[..., Any])
 Check = Callable[[Sequence[Item], Mapping[str, Any]], str | None]
@@ -93,6 +94,10 @@ class Metric:
         """What tells this scorer from an edited one. It is recorded beside the fingerprint, and is no part of it."""
         module = getattr(getattr(self.function, "func", self.function), "__module__", "")
         return "built-in" if str(module).startswith("steelyard.") else code_version(self.function)
+
+    @property
+    def reads_text(self) -> bool:
+        return self.scorer not in TARGET_SCORERS and self.code == "built-in"
 
     def about(self) -> dict[str, Any]:
         """What the store keeps."""
@@ -174,6 +179,8 @@ def _check_score(returned: Any, episode: Episode, metric: Metric) -> Score:
     if bounds and not bounds[0] <= outcome.value <= bounds[1]:
         raise ScoringError(f"the scorer {metric.scorer} gave {outcome.value}, outside its scale {bounds}")
     reply = episode.reply
+    if reply.loglikelihoods and not (reply.text or episode.state) and metric.reads_text:
+        raise ScoringError(f"the scorer {metric.scorer} reads a reply, and none was generated")
     if reply.finish == BAD_TOOL_CALL:
         worst = _worst_score(metric.declaration)
         value = outcome.value if worst is None else worst
@@ -205,4 +212,4 @@ def _worst_score(declared: Declaration) -> float | None:
 
 
 def _is_silent(episode: Episode) -> bool:
-    return not episode.text and not episode.state and not episode.reply.tool_calls
+    return not (episode.text or episode.state or episode.reply.tool_calls or episode.reply.loglikelihoods)

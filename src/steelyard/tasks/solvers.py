@@ -1,7 +1,8 @@
 """Ways to attempt an item. A solver takes an episode and carries its conversation to the end."""
 
+import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -63,27 +64,39 @@ async def generate(episode: Episode) -> None:
 
 @one_call
 async def likelihood(episode: Episode, *, of: str = "letter", normalize: bool = False) -> None:
-    """Choose the likeliest option, without generating.
+    """Choose the likeliest option, without generating. With no options, score the target.
 
     `of="letter"` shows the options and scores their letters. `of="text"` hides them and scores their texts,
     for each character if `normalize` is set.
     """
     item = episode.item
-    if not item.choices or of not in ("letter", "text"):
-        raise InputError("The likelihood solver needs a task with `choices`, and `of` must be 'letter' or 'text'.")
+    if of not in ("letter", "text"):
+        raise InputError("The likelihood solver's `of` must be 'letter' or 'text'.")
+    if not item.choices:
+        if not item.question and all(turn.role == "system" for turn in item.context):
+            episode.messages.clear()  # a whole text has nothing before it, not even a model's own system prompt
+        await _score_texts(episode, [item.target])
+        return
     if any(len(target) > 1 and target.isupper() and target not in item.choices for target in item.targets):
         raise InputError(f"The likelihood solver picks one option, but item {item.id} needs several. Use `generate`.")
     options = tuple(LETTERS[: len(item.choices)]) if of == "letter" else item.choices
-    if of == "text":
-        episode.messages[-1] = Message("user", item.question)
-    reply = await episode.ask(continuations=options)
-    if reply.loglikelihoods is None or len(reply.loglikelihoods) != len(options):
-        raise CallError("the model did not return a log-likelihood for each option", Fault.SETUP)
+    if of == "text":  # what an audit added around the question stays
+        shown, _, after = episode.messages[-1].content.rpartition(item.prompt.removeprefix(item.question))
+        episode.messages[-1] = Message("user", shown + after)
+    values = await _score_texts(episode, options)
+    episode.extra["loglikelihoods"] = json.dumps(values)
     scores = [
-        value / max(len(option), 1) if normalize else value
-        for value, option in zip(reply.loglikelihoods, options, strict=True)
+        value / max(len(option), 1) if normalize else value for value, option in zip(values, options, strict=True)
     ]
     best = max(range(len(scores)), key=scores.__getitem__)
-    episode.replies[-1] = chosen = replace(reply, text=LETTERS[best])
+    episode.replies[-1] = chosen = replace(episode.reply, text=LETTERS[best])
     episode.messages[-1] = chosen.message
     episode.extra["confidence"] = 1 / sum(math.exp(score - scores[best]) for score in scores)
+
+
+async def _score_texts(episode: Episode, texts: Sequence[str]) -> list[float]:
+    space = " " if episode.item.raw and episode.messages else ""
+    reply = await episode.ask(continuations=tuple(space + text for text in texts))
+    if reply.loglikelihoods is None or len(reply.loglikelihoods) != len(texts):
+        raise CallError("the model did not return a log-likelihood for each option", Fault.SETUP)
+    return [float(value) for value in reply.loglikelihoods]
