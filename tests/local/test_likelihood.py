@@ -24,4 +24,15 @@ def test_endings_read_from_a_shared_cache_match_a_plain_forward_pass(kind):
         for prompt, endings, found in zip(PROMPTS, ENDINGS, loglikelihoods(model, PROMPTS, ENDINGS), strict=True):
             for ending, score in zip(endings, found, strict=True):
                 logits = model(torch.tensor([prompt + ending[:-1]])).logits[0, -len(ending) :]
-                assert score == pytest.approx(float(logits.log_softmax(-1)[range(len(ending)), ending].sum()), abs=1e-3)
+                plain = float(logits.log_softmax(-1)[range(len(ending)), ending].sum())
+                assert score == (pytest.approx(plain, abs=1e-3), logits.argmax(-1).tolist() == ending)
+
+
+def test_a_prompt_is_read_once_for_all_its_options(tiny):
+    from steelyard.local.likelihood import loglikelihoods
+
+    (model, _), read = tiny(max_position_embeddings=256), []
+    model.get_input_embeddings().register_forward_hook(lambda _, tokens, __: read.append(tokens[0].numel()))
+    with torch.inference_mode():
+        loglikelihoods(model, [[5] * 200], [[[first, 6, 7] for first in range(4)]])
+    assert sum(read) == 200 + 4 * 2

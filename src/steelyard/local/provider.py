@@ -109,8 +109,9 @@ class LocalProvider(Provider):
             return [CallError(_first_line(error), Fault.REJECTED)]
 
 
-def _batch_kind(request: Request) -> tuple[bool, Mapping[str, Any]]:
-    return bool(request.continuations), {name: value for name, value in request.settings.items() if name != "seed"}
+def _batch_kind(request: Request) -> tuple[bool, bool, Mapping[str, Any]]:
+    settings = {name: value for name, value in request.settings.items() if name != "seed"}
+    return bool(request.continuations), request.verbatim, settings
 
 
 def _locate(setup: ProviderSetup) -> tuple[str, str | None, str]:

@@ -1,14 +1,18 @@
-"""A loaded causal language model: prompts in, batched replies or log-likelihoods out."""
+"""A loaded language model: prompts in, batched replies or log-likelihoods out."""
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
+from typing import Any
 
 import torch
 import transformers
+from jinja2 import TemplateError
 
 from steelyard.local.decoding import Decoding, generate
-from steelyard.local.likelihood import loglikelihoods
+from steelyard.local.likelihood import Likelihood, loglikelihoods
+from steelyard.local.plain_text import PlainText, Span
 from steelyard.models.config import ModelConfig
 from steelyard.models.loading import quiet_loading
 from steelyard.models.tool_text import as_plain_turns, native_tools, native_turns, read_calls
@@ -17,6 +21,8 @@ from steelyard.records.jsonio import digest
 from steelyard.records.messages import Reply, Request, Usage
 
 DEFAULT_MAX_TOKENS = 256
+# That of `generate` in transformers.
+_DEFAULT_TOP_K = 50
 
 
 class Transformer:
@@ -32,70 +38,120 @@ class Transformer:
         self.chat = config.chat_template and bool(self.tokenizer.chat_template)
         self.knows_tools = self.chat and bool(re.search(r"\btools\b", str(self.tokenizer.chat_template)))
         self.context: int = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or 2**31
+        self._plain = PlainText(self.tokenizer, self.model.config)
 
     def prompt_text(self, request: Request) -> str:
         """The conversation as the model reads it: through its chat template, or else as plain paragraphs."""
-        native = self.knows_tools and bool(request.tools)
+        native = self.knows_tools and bool(request.tools) and not request.raw
         messages = request.messages if native else as_plain_turns(request.messages, request.tools)
-        if not self.chat:
+        if request.verbatim and not (request.raw or self.chat):
+            raise CallError("the task asks for a chat template, and the model has none or has it off", Fault.SETUP)
+        if request.raw or not self.chat:
             return "\n\n".join(message.content for message in messages)
         turns = native_turns(messages)
         ending = "continue_final_message" if turns[-1]["role"] == "assistant" else "add_generation_prompt"
         tools = native_tools(request.tools) if native else None
-        return str(self.tokenizer.apply_chat_template(turns, tools=tools, tokenize=False, **{ending: True}))
+        render = partial(self.tokenizer.apply_chat_template, tools=tools, tokenize=False, **{ending: True})
+        try:
+            return str(render(turns))
+        except TemplateError:
+            if not request.verbatim:
+                raise
+            return str(render([turn for turn in turns if turn["role"] != "system"]))  # as the harness does
 
     def encode(self, text: str) -> list[int]:
         return list(self.tokenizer(text, add_special_tokens=not self.chat, verbose=False)["input_ids"])
 
     def answer(self, requests: Sequence[Request], halt: threading.Event) -> list[Reply | CallError]:
-        """Reply to requests that have the same settings. A prompt that does not fit is refused, never shortened."""
-        texts = [self.prompt_text(request) for request in requests]
-        prompts = [self.encode(text) for text in texts]
+        """Reply to requests of one kind and settings. A prompt that does not fit is refused, never shortened."""
         outcomes: dict[int, Reply | CallError] = {}
-        for row, (request, prompt) in enumerate(zip(requests, prompts, strict=True)):
-            if any(message.images for message in request.messages):
-                outcomes[row] = CallError("local models take no images", Fault.SETUP)
-            elif not 0 < len(prompt) < self.context:
-                message = f"the prompt has {len(prompt):,} tokens, and the model's context holds {self.context:,}"
-                outcomes[row] = CallError(message, Fault.ITEM)
-        if rows := [row for row in range(len(requests)) if row not in outcomes]:
+        ready: dict[int, Any] = {}
+        for row, request in enumerate(requests):
+            try:
+                if any(message.images for message in request.messages):
+                    raise CallError("local models take no images", Fault.SETUP)
+                ready[row] = self._spans(request) if request.continuations else self._start(request)
+            except CallError as error:
+                outcomes[row] = error
+        if ready:
             with torch.inference_mode():
-                if requests[0].continuations:
-                    replies = self._score([(requests[row], texts[row], prompts[row]) for row in rows])
-                else:
-                    replies = generate(
-                        self.model, self.tokenizer, [self._start(requests[r], prompts[r]) for r in rows], halt
-                    )
-            for row, reply in zip(rows, replies, strict=True):
+                work = list(ready.values())
+                replies = self._score(work) if requests[0].continuations else self._generate(work, halt)
+            for row, reply in zip(ready, replies, strict=True):
                 tools = requests[row].tools
                 outcomes[row] = read_calls(reply, tools, len(requests[row].messages)) if tools else reply
         return [outcomes[row] for row in range(len(requests))]
 
-    def _start(self, request: Request, prompt: list[int]) -> Decoding:
-        settings = request.settings
-        room = min(settings.get("max_tokens", DEFAULT_MAX_TOKENS), self.context - len(prompt))
+    def _start(self, request: Request) -> Decoding:
+        text, settings, literal = self.prompt_text(request), request.settings, request.raw or request.verbatim
+        prompt = (self._plain.encode(text) or self._plain.start()) if literal else self.encode(text)
+        room = settings.get("max_tokens", DEFAULT_MAX_TOKENS)
+        # The harness cuts a prompt that leaves no room for the longest reply.
+        self._check_fit(request, prompt, room if request.verbatim else 1, "its reply")
+        room = min(room, self._limit(request) - (0 if self.model.config.is_encoder_decoder else len(prompt)))
         # With a seed, a draw depends on the request alone, not on what shares its batch.
         seed = int.from_bytes(digest(request.to_dict())[:7]) if "seed" in settings else None
-        return Decoding(prompt, settings, room, seed)
+        if request.verbatim:
+            settings = self._harness_settings(settings)
+        return Decoding(prompt, settings, room, seed, literal, request.verbatim)
 
-    def _score(self, batch: list[tuple[Request, str, list[int]]]) -> list[Reply]:
-        # After plain text a continuation starts a new word; after a chat template it starts a turn.
-        endings = [
-            [self._ending(text, prompt, option if self.chat else f" {option}") for option in request.continuations]
-            for request, text, prompt in batch
-        ]
-        prompts = [prompt for _, _, prompt in batch]
-        return [
-            Reply(loglikelihoods=scores, usage=Usage(len(prompt) + sum(map(len, options))))
-            for prompt, options, scores in zip(
-                prompts, endings, loglikelihoods(self.model, prompts, endings), strict=True
-            )
-        ]
+    def _harness_settings(self, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The harness calls `generate`, which fills in the model's own defaults."""
+        own = self.model.generation_config
+        if (own.num_beams or 1) > 1:
+            raise CallError("the model's generation_config asks for beam search, which is not supported", Fault.SETUP)
+        defaults = {"top_k": _DEFAULT_TOP_K if own.top_k is None else own.top_k, "top_p": own.top_p or 1}
+        return {**defaults, **settings, "stop": [*(settings.get("stop") or ()), self.tokenizer.eos_token]}
+
+    def _generate(self, rows: Sequence[Decoding], halt: threading.Event) -> list[Reply]:
+        generate(self.model, self.tokenizer, rows, halt)
+        return [row.reply(self.tokenizer) for row in rows]
+
+    def _spans(self, request: Request) -> list[list[Span]]:
+        """What to score for each continuation: one span, or the windows of a whole text."""
+        options, verbatim = request.continuations, request.verbatim
+        if not request.messages and (request.raw or verbatim):
+            return [self._plain.windows(option, verbatim=verbatim) for option in options]
+        text = self.prompt_text(request)
+        if request.raw or verbatim:
+            spans = [self._plain.split(text, option, verbatim=verbatim) for option in options]
+            if not all(ending for _, ending in spans):
+                raise CallError("a continuation has no token of its own to score", Fault.ITEM)
+        else:  # after plain text a continuation starts a new word; after a chat template it starts a turn
+            prompt = self.encode(text)
+            spans = [(prompt, self._ending(text, prompt, option if self.chat else f" {option}")) for option in options]
+        for prompt, ending in spans:
+            self._check_fit(request, prompt, len(ending) - 1, "an option")  # its last token is never read
+        return [[span] for span in spans]
+
+    def _score(self, batch: Sequence[list[list[Span]]]) -> list[Reply]:
+        endings: dict[tuple[int, ...], list[list[int]]] = {}
+        for prompt, ending in (span for options in batch for spans in options for span in spans):
+            endings.setdefault(tuple(prompt), []).append(ending)
+        scores = loglikelihoods(self.model, list(map(list, endings)), list(endings.values()))
+        found, replies = dict(zip(endings, map(iter, scores), strict=True)), []
+        for options in batch:
+            parts = [[next(found[tuple(prompt)]) for prompt, _ in spans] for spans in options]
+            totals = [reduce(Likelihood.then, part, Likelihood()) for part in parts]
+            read = sum(map(len, {tuple(prompt) for spans in options for prompt, _ in spans}))
+            usage = Usage(read + sum(len(ending) for spans in options for _, ending in spans))
+            logprobs, greedy = [total.logprob for total in totals], [total.greedy for total in totals]
+            replies.append(Reply(loglikelihoods=logprobs, greedy=greedy, usage=usage))
+        return replies
 
     def _ending(self, text: str, prompt: list[int], continuation: str) -> list[int]:
         whole = self.encode(text + continuation)
-        if whole[: len(prompt)] != prompt or len(whole) == len(prompt):
-            whole = prompt + self.tokenizer(continuation, add_special_tokens=False)["input_ids"]
-        if len(whole) > self.context + 1:
-            raise ValueError(f"the prompt and an option are longer than the model's context of {self.context:,} tokens")
+        if whole[: len(prompt)] != prompt or len(whole) == len(prompt) or self.model.config.is_encoder_decoder:
+            return self._plain.encode(continuation, special=False)
         return whole[len(prompt) :]
+
+    def _limit(self, request: Request) -> int:
+        return self._plain.window if request.verbatim else self.context
+
+    def _check_fit(self, request: Request, prompt: list[int], more: int, what: str) -> None:
+        limit = self._limit(request)
+        needed = max(len(prompt), more) if self.model.config.is_encoder_decoder else len(prompt) + more
+        if not prompt or needed > limit:
+            beside = f" and {what} needs {more:,} more" if 0 < len(prompt) < limit else ""
+            message = f"the prompt has {len(prompt):,} tokens{beside}, and the model's context holds {limit:,}"
+            raise CallError(message, Fault.ITEM)

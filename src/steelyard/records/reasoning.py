@@ -49,6 +49,13 @@ def before_stop(text: str, stops: list[str]) -> str:
     return text[: min(found)] if found and answer else text
 
 
+def cut_at_stops(text: str, stops: list[str]) -> str:
+    """Cut `text` at each stop string in turn, wherever it lies."""
+    for stop in filter(None, stops):
+        text = text.partition(stop)[0]
+    return text
+
+
 def _answer_span(text: str, tags: tuple[str, ...]) -> tuple[int, int]:
     start, end = 0, len(text)
     if tags and (channel := _BARE_CHANNEL.match(text)):
