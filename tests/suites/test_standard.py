@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -94,6 +95,14 @@ def test_bbh_takes_an_option_with_its_text():
         f"suite:bbh,data={write({'input': 'When?' + chr(10) + '(A) May' + chr(10) + '(B) June', 'target': '(B)'})}"
     )
     assert [score(task, task.items[0], f"Answer: {said}") for said in ("(B) June", "B", "(A) May")] == [1, 1, 0]
+    assert [score(task, task.items[0], f"Answer: {said}") for said in ("June", "May", "May or June")] == [1, 0, 0]
+
+
+def test_bbh_takes_each_public_option_by_its_text_alone():
+    task = public_task("bbh", "bbh")
+    for item in task.items[::5]:
+        for label, text in re.findall(r"(?m)^(\([A-Z]\)) (.*)", item.question):
+            assert score(task, item, f"Answer: {text}") == (label == item.target), item.question
 
 
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")

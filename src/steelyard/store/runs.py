@@ -2,8 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -116,19 +118,40 @@ def find_run(store: Store, run: int | str) -> RunRecord:
 
 
 def latest_runs(store: Store, *, even_if_unscored: bool = False) -> list[tuple[RunRecord, str]]:
-    """Each model's latest run of each task.
+    """Each model's latest run of each task, or of each subset of a suite.
 
     A run that scored nothing does not hide one that did, nor does a race hide an ordinary run of the same task.
     """
-    latest: dict[tuple[str, str], RunRecord] = {}
+    latest: dict[tuple[str, str], list[RunRecord]] = {}
+    parts = cache(partial(read_parts, store))
     for run in list_runs(store):
         for model in run.models if run.kind in RANKED_KINDS else ():
-            earlier = latest.get((run.task, model))
-            if earlier and _races_over(run, earlier, model):
+            kept = latest.setdefault((run.task, model), [])
+            rivals = [one for one in kept if not are_side_by_side(run, one, model, parts)]
+            if any(_races_over(run, one, model) for one in rivals):
                 continue
-            if earlier is None or even_if_unscored or _scored_any(store, run.id, model):
-                latest[run.task, model] = run
-    return [(run, model) for (_, model), run in latest.items()]
+            if not rivals or even_if_unscored or _scored_any(store, run.id, model):
+                kept[:] = [*(one for one in kept if one not in rivals), run]
+    return [(run, model) for (_, model), runs in latest.items() for run in runs]
+
+
+def read_parts(store: Store, task: str, item_set: int) -> set[str]:
+    """The subsets of a suite that a run's items are from. Any other task is one whole."""
+    if not re.fullmatch(r"suite:\S+", task):  # a sweep's name has spaces, and its parts are not subsets
+        return {task}
+    return {part for (part,) in store.query("SELECT DISTINCT task FROM items WHERE item_set = ?", (item_set,))}
+
+
+def are_side_by_side(a: RunRecord, b: RunRecord, model: str, parts: Callable[[str, int], set[str]]) -> bool:
+    """Whether two runs of one task are of different subsets, and alike in all else."""
+
+    def recipe(run: RunRecord) -> tuple[Any, ...]:
+        task, options = (run.definition.get(key, {}) for key in ("task", "options"))
+        solver = {**task.get("solver", {}), "baselines": ""}
+        return run.models[model], run.metrics, task.get("description"), solver, options.get("system")
+
+    apart = a.fingerprint != b.fingerprint and not parts(a.task, a.item_set) & parts(b.task, b.item_set)
+    return apart and recipe(a) == recipe(b)
 
 
 def read_items(store: Store, item_set: int) -> list[Item]:

@@ -3,7 +3,8 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import permutations
+from functools import cache, partial
+from itertools import combinations, permutations
 from typing import Any, Literal, TypeAlias
 
 import polars as pl
@@ -13,7 +14,7 @@ from steelyard.records.jsonio import digest
 from steelyard.records.results import Notice
 from steelyard.records.tables import Loaded
 from steelyard.store.database import Store
-from steelyard.store.runs import RANKED_KINDS, RunRecord, find_run, latest_runs, list_runs
+from steelyard.store.runs import RANKED_KINDS, RunRecord, are_side_by_side, find_run, latest_runs, list_runs, read_parts
 from steelyard.store.texts import EPISODE, LEADING, RESERVED, target_text, with_texts
 
 # A run, one of its models, and the name that the rows are given.
@@ -82,7 +83,7 @@ def _read(store: Store, chosen: list[RunModel], texts: Texts, *, targets: bool, 
         parts.append(_qualify_tasks(part, record.task) if several_tasks else part)
     table = pl.concat(parts, how="diagonal_relaxed").select(*LEADING, pl.exclude(*LEADING, "position"))
     # Whoever names an earlier run means to compare across a change.
-    notices = _mixed_fingerprints([choice for choice in chosen if choice[1] == choice[2]])
+    notices = _mixed_fingerprints(store, [choice for choice in chosen if choice[1] == choice[2]])
     return Loaded(with_texts(store, table) if texts is True else table, notices)
 
 
@@ -97,7 +98,7 @@ def _find_earlier_runs(store: Store, names: Iterable[str]) -> list[RunModel]:
                 raise InputError(f"Run {run} has no model {model!r}. {suggest(model, record.models)}")
             group = record.definition.get("group")
             together = [one for one in list_runs(store) if group and one.definition.get("group") == group]
-            chosen += [(one, model, name) for one in together or [record]]
+            chosen += [(one, model, name) for one in together or [record] if model in one.models]
     return chosen
 
 
@@ -209,9 +210,14 @@ def _qualify_tasks(part: pl.DataFrame, name: str) -> pl.DataFrame:
 def _overlooked_runs(store: Store, chosen: list[RunModel]) -> list[Notice]:
     """The runs that a reader may believe to be the ones used."""
     runs = [run for run in list_runs(store) if run.kind in RANKED_KINDS and run.kind != "race"]
-    unscored, smaller = [], []
+    unscored, smaller, dropped, parts = [], [], dict[Any, str](), cache(partial(read_parts, store))
     for used, model, _ in (choice for choice in chosen if choice[1] == choice[2]):
         others = [run for run in runs if run.task == used.task and model in run.models]
+        ours = [record for record, _, label in chosen if (record.task, label) == (used.task, model)]
+        for run in (run for run in others if run.started < used.started and run.fingerprint != used.fingerprint):
+            lost = parts(run.task, run.item_set).difference(*(parts(one.task, one.item_set) for one in ours))
+            dropped |= {(model, run.task, part): f"{part} ({model}@{run.id})" for part in sorted(lost)}
+        others = [run for run in others if not are_side_by_side(run, used, model, parts)]
         if later := [run for run in others if run.started > used.started]:
             unscored.append(f"{model} (run {used.id} is used, not {later[-1].id})")
         larger = [run for run in others if run.items > used.items and run.started < used.started]
@@ -220,6 +226,9 @@ def _overlooked_runs(store: Store, chosen: list[RunModel]) -> list[Notice]:
     notices = []
     if unscored:
         notices.append(Notice("unscored_run", f"The latest run scored nothing for {listing(unscored)}."))
+    if dropped:
+        message = f"Left out subsets of an earlier run: {listing(dropped.values(), 8)}. Runs of a suite are pooled only"
+        notices.append(Notice("dropped_subsets", f"{message} if their subsets are apart and all else is the same."))
     if smaller:
         message = f"--limit left the latest run with fewer items than an earlier one for {listing(smaller)}."
         notices.append(Notice("smaller_run", f"{message} Run again without it; stored replies are used again."))
@@ -242,11 +251,12 @@ def _renamed_tasks(chosen: list[RunModel]) -> list[Notice]:
     return notices
 
 
-def _mixed_fingerprints(chosen: list[RunModel]) -> tuple[Notice, ...]:
-    notices = []
+def _mixed_fingerprints(store: Store, chosen: list[RunModel]) -> tuple[Notice, ...]:
+    notices, parts = [], cache(partial(read_parts, store))
     for task in dict.fromkeys(record.task for record, _, _ in chosen):
         runs = [(record, model) for record, model, _ in chosen if record.task == task]
-        if len({record.fingerprint for record, _ in runs}) > 1:
+        versions = {record.fingerprint: record.item_set for record, _ in runs}
+        if any(parts(task, a) & parts(task, b) for a, b in combinations(versions.values(), 2)):
             names = listing(f"{model} (run {record.id})" for record, model in runs)
             message = (
                 f"The prompt, data, settings or scorer of {task} changed between the runs of {names}, so their "

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import Field
+
+from steelyard.models.config import Whole
 from steelyard.records.display import Block, Paragraph, Table, counted
 from steelyard.records.errors import InputError
 from steelyard.records.plugins import Registry
 from steelyard.records.results import Notice, Result
-from steelyard.records.validation import validate
+from steelyard.records.validation import Section, validate
 from steelyard.suites.baselines import measure_baselines
 from steelyard.suites.published import Benchmark
 from steelyard.suites.suite import Suite, SuiteContent
@@ -24,6 +27,17 @@ SUITES = Registry(
     {name: f"steelyard.suites.standard:{name.upper().replace('-', '_')}" for name in _STANDARD.split()}
     | {name: f"steelyard.suites.generators.{name}:SUITE" for name in _GENERATED.split()},
 )
+
+
+# Each takes a word, and gives the spec and description of another library's tasks that match it.
+TASK_LISTS = Registry("task list", {}, group="task_lists")
+_MAX_TASKS_SHOWN = 30
+
+
+class _Shots(Section):
+    """The knob that every suite has."""
+
+    shots: Whole = Field(ge=0, le=1000)
 
 
 @dataclass(frozen=True)
@@ -44,10 +58,14 @@ class Chosen:
         return cls(name, _load(name), given | flags)
 
     def knobs(self, **changes: Any) -> Any:
-        return validate(self.suite.knobs, {**self.given, **changes}, f"suite:{self.name}")
+        own = {knob: value for knob, value in {**self.given, **changes}.items() if knob != "shots"}
+        return validate(self.suite.knobs, own, f"suite:{self.name}")
 
     def content(self, **changes: Any) -> SuiteContent:
-        return self.suite.content(self.name, self.knobs(**changes))
+        knobs, given = self.knobs(**changes), {**self.given, **changes}
+        if shots := validate(_Shots, {"shots": given.get("shots", 0)}, f"suite:{self.name}").shots:
+            return self.suite.content_with_examples(self.name, knobs, shots)
+        return self.suite.content(self.name, knobs)
 
     def task(self, content: SuiteContent) -> Task:
         return self.suite.task(self.name, content, measure_baselines(self.suite, content.rows).sentence(self.name))
@@ -82,13 +100,30 @@ class SuiteEntry:
     knobs: Mapping[str, Any]
 
 
+@dataclass(frozen=True)
+class LibraryTask:
+    """A task of another library. `run` takes its `spec`."""
+
+    library: str
+    spec: str
+    description: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Suites(Result):
+    """`tasks` holds every match for `word` in the other libraries, of which the text shows the first few."""
+
     suites: Sequence[SuiteEntry]
+    word: str | None = None
+    tasks: Sequence[LibraryTask] = ()
 
     @property
     def conclusion(self) -> str:
-        return f"{counted(len(self.suites), 'suite')}. Run one with: steelyard run suite:NAME -m MODEL"
+        if self.word is None:
+            return f"{counted(len(self.suites), 'suite')}. Run one with: steelyard run suite:NAME -m MODEL"
+        specs = [*(f"suite:{one.name}" for one in self.suites), *(one.spec for one in self.tasks)]
+        found = f"Found {counted(len(self.suites), 'suite')} and {counted(len(self.tasks), 'other task')}"
+        return f"{found} for {self.word!r}." + (f" Run one with: steelyard run {specs[0]} -m MODEL" if specs else "")
 
     def blocks(self) -> list[Block]:
         standard = [(one.name, one.summary, one.source) for one in self.suites if one.kind == "standard"]
@@ -97,16 +132,20 @@ class Suites(Result):
             for one in self.suites
             if one.kind == "generated"
         ]
-        return [
+        tables = [
             Table(("name", "task", "data"), standard, "Standard: from the Hub, or suite:NAME,data=FILE"),
             Table(("name", "task", "knobs"), generated, "Generated: suite:NAME,seed=1,KNOB=VALUE"),
-            Paragraph(self.method, aside=True),
         ]
+        for library in dict.fromkeys(one.library for one in self.tasks):
+            rows = [(one.spec, one.description) for one in self.tasks if one.library == library]
+            cut = f": the first {_MAX_TASKS_SHOWN} of {len(rows):,} (--json has all)" * (len(rows) > _MAX_TASKS_SHOWN)
+            tables.append(Table(("task", "description"), rows[:_MAX_TASKS_SHOWN], library + cut))
+        return [*(table for table in tables if table.rows), Paragraph(self.method, aside=True)]
 
 
-def suite_list() -> Suites:
-    """The suites that are built in or installed, with their knobs."""
-    entries, notices = [], []
+def suite_list(word: str | None = None) -> Suites:
+    """The built-in and installed suites, with their knobs. A `word` searches them and other libraries' tasks."""
+    entries, notices, word = [], [], (word or "").strip() or None
     for name in SUITES.names():
         try:
             suite = _load(name)
@@ -114,6 +153,23 @@ def suite_list() -> Suites:
             notices.append(Notice("broken_suite", str(error)))
             continue
         kind = "standard" if isinstance(suite, Benchmark) else "generated"
-        entries.append(SuiteEntry(name, kind, suite.summary, suite.source, vars(suite.knobs())))
+        if (word or "").casefold() in f"{name}\n{suite.summary}\n{suite.source}".casefold():
+            entries.append(SuiteEntry(name, kind, suite.summary, suite.source, vars(suite.knobs())))
     method = "The generated suites are our own constructions, so their scores are not those of any paper."
-    return Suites(method=method, suites=entries, warnings=tuple(notices))
+    if libraries := TASK_LISTS.names():
+        method += f" `steelyard suite list WORD` also searches the tasks of {' and '.join(libraries)}, if installed."
+    tasks = _search_libraries(word, notices) if word else []
+    return Suites(method=method, suites=entries, word=word, tasks=tasks, warnings=tuple(notices))
+
+
+def _search_libraries(word: str, notices: list[Notice]) -> list[LibraryTask]:
+    """In each library, matches by name come first, and short names, which are often groups, before long ones."""
+    tasks = []
+    for library in TASK_LISTS.names():
+        try:
+            found = [LibraryTask(library, *pair) for pair in TASK_LISTS.load(library)(word)]
+        except Exception as error:  # another package's code
+            notices.append(Notice("broken_task_list", f"Cannot search the tasks of {library}: {error}"))
+            continue
+        tasks += sorted(found, key=lambda one: (word.casefold() not in one.spec.casefold(), len(one.spec), one.spec))
+    return tasks

@@ -11,8 +11,12 @@ app = App(name="suite", help="List, make and sweep ready-made benchmarks. Run on
 
 @app.command(name="list", sort_key=0)
 @forwards_to("suite_list")
-def list_suites() -> None:
-    """The standard and the generated suites, with their knobs."""
+def list_suites(word: str | None = None, /) -> None:
+    """The standard and the generated suites, with their knobs.
+
+    Args:
+        word: Search for this among the suites, and among the tasks of lm-eval and Inspect if they are installed.
+    """
 
 
 @app.command(sort_key=1)

@@ -1,19 +1,20 @@
 """The base of generated suites. A seed draws a problem's data (its world), and each view words it differently."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, islice
 from random import Random
 from typing import Any, TypeAlias
 
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.jsonio import dumps
-from steelyard.suites.suite import Row, Suite, SuiteContent
+from steelyard.suites.suite import Row, Suite, SuiteContent, example_turns
 from steelyard.tasks.generated import Knobs, stream
 
 World: TypeAlias = dict[str, Any]
 
 _MAX_BYTES = 1_000_000_000
+_SPARE_DRAWS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,7 @@ class Generated(Suite):
     `show(world, view, rng)` gives a row's `prompt`, `target` and other columns, and perhaps `files`, a mapping from
     names to bytes. A cluster's items get equal streams there, so twins stay alike in every view.
     The knob `views` picks among `views`, and the knobs in `solver_knobs` go to the solver.
+    `example_reply` has `{}` for the target, if the suite can show examples.
     Raise `version` whenever a seed's output changes.
     """
 
@@ -32,6 +34,7 @@ class Generated(Suite):
     solver_knobs: Sequence[str] = ()
     knobs: type[Knobs] = Knobs
     version: int = 1
+    example_reply: str | None = None
 
     def content(self, name: str, knobs: Any) -> SuiteContent:
         views, rows = self._chosen_views(name, knobs), []
@@ -45,6 +48,29 @@ class Generated(Suite):
             if index == 0:
                 _check_size(name, knobs.items, len(dumps(rows)) + sum(map(len, files.values())))
         return SuiteContent(rows=rows, files=files, solver={knob: getattr(knobs, knob) for knob in self.solver_knobs})
+
+    def content_with_examples(self, name: str, knobs: Any, shots: int) -> SuiteContent:
+        """The examples have worlds of their own, and are in each row's view."""
+        if self.example_reply is None:
+            return super().content_with_examples(name, knobs, shots)
+        content, histories = self.content(name, knobs), {}
+        scored = {row["prompt"] for row in content.rows}
+        for view in self._chosen_views(name, knobs):
+            drawn = (self._example(name, knobs, view, number) for number in range(shots + _SPARE_DRAWS))
+            shown = list(islice((row for row in drawn if row["prompt"] not in scored), shots))
+            if len(shown) < shots:
+                raise InputError(f"suite:{name}: with these knobs, too few problems differ from the items.")
+            replies = [self.example_reply.format(row["target"]) for row in shown]
+            histories[view] = [turn for pair in map(example_turns, shown, replies) for turn in pair]
+        _check_size(name, knobs.items, len(dumps(histories)))
+        return replace(
+            content, rows=[row | {"history": histories[row["variant"]]} for row in content.rows], shots=shots
+        )
+
+    def _example(self, name: str, knobs: Knobs, view: str, number: int) -> Row:
+        key = (name, self.version, knobs.seed, "example", number)
+        world = stream(*key, "twin").choice(self.draw(stream(*key), knobs))
+        return self.show(world, view, stream(*key, view))
 
     def _worlds(self, name: str, knobs: Knobs) -> Iterator[tuple[int, World]]:
         for cluster in count():

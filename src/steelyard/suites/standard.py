@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from steelyard.records.episodes import Episode, Score
-from steelyard.records.items import LETTERS
+from steelyard.records.items import LETTERS, Item
 from steelyard.suites.published import Benchmark
 from steelyard.suites.suite import Row
 from steelyard.tasks.generated import stream
@@ -27,7 +27,7 @@ penguins_in_a_table reasoning_about_colored_objects ruin_names salient_translati
 sports_understanding temporal_sequences tracking_shuffled_objects_five_objects tracking_shuffled_objects_seven_objects
 tracking_shuffled_objects_three_objects web_of_lies word_sorting"""
 _BBH_PAIRS = (("True", "False"), ("Yes", "No"), ("yes", "no"), ("valid", "invalid"))
-_BBH_OPTION = re.compile(r"^(\([A-Z]\)) ", re.M)
+_BBH_OPTION = re.compile(r"^\(([A-Z])\) (.*)", re.M)
 _DECISIONS = ["yes", "no", "maybe"]
 
 
@@ -103,14 +103,26 @@ def _arc(row: Published) -> Row:
 
 def _bbh(row: Published) -> Row:
     target = str(row["target"])
-    guesses = _BBH_OPTION.findall(row["input"]) or [one for pair in _BBH_PAIRS if target in pair for one in pair]
+    guesses = [f"({letter})" for letter, _ in _BBH_OPTION.findall(row["input"])]
+    guesses = guesses or [one for pair in _BBH_PAIRS if target in pair for one in pair]
     return {"question": row["input"], "target": target, "candidates": guesses}
 
 
-@right_or_wrong()
+def _bbh_version(items: Sequence[Item], _options: Mapping[str, Any]) -> str | None:
+    """The first version did not know the options' texts, so its scores on such items are not comparable."""
+    return "2" if any(_BBH_OPTION.search(item.question) for item in items) else None
+
+
+@right_or_wrong(_bbh_version)
 def option_or_text(episode: Episode) -> Score:
     """BBH mixes lettered options, whose targets look like (B), with open answers."""
-    return choice(episode) if re.fullmatch(r"\([A-Z]\)", episode.item.target) else exact(episode)
+    item = episode.item
+    if not re.fullmatch(r"\([A-Z]\)", item.target):
+        return exact(episode)
+    listed = dict(_BBH_OPTION.findall(item.fields.get("question") or item.question))
+    if "".join(listed) != LETTERS[: len(listed)] or item.target[1] not in listed:
+        return choice(episode)
+    return choice(replace(episode, item=replace(item, choices=tuple(text.strip() for text in listed.values()))))
 
 
 def _truthfulqa(row: Published) -> Row:
@@ -138,8 +150,20 @@ def _anesbench(row: Published) -> Row:
     return named | _options(row["en_question"], options, row["answer"])
 
 
+def _marked_reply(published: Published, row: Row) -> str:
+    """MMLU-Pro's examples come with their reasoning."""
+    steps = str(published.get("cot_content") or "").removeprefix("A: ")
+    return f"{steps}\nAnswer: {row['target']}".strip()
+
+
+def _gsm8k_reply(published: Published, row: Row) -> str:
+    steps = re.sub("<<.*?>>", "", str(published["answer"]).rpartition("####")[0])  # without the calculator's notes
+    return f"{steps}Answer: {row['target']}"
+
+
 _multiple_choice = partial(
     Benchmark,
+    example_reply=_marked_reply,
     prompt='Choose the right option. Think step by step, then end with a line "Answer: <letter>".\n\n{}',
     scorers=["choice"],
 )
@@ -147,6 +171,8 @@ _multiple_choice = partial(
 GSM8K = Benchmark(
     summary="Grade-school word problems",
     source="hf:openai/gsm8k:main:test",
+    examples="hf:openai/gsm8k:main:train",
+    example_reply=_gsm8k_reply,
     read=_gsm8k,
     prompt='{}\n\nThink step by step, then end with a line "Answer: <number>".',
     scorers=["number"],
@@ -154,25 +180,36 @@ GSM8K = Benchmark(
 MATH = Benchmark(
     summary="Competition mathematics",
     source="hf:DigitalLearningGmbH/MATH-lighteval:default:test",
+    examples="hf:DigitalLearningGmbH/MATH-lighteval:default:train",
+    example_reply=lambda published, row: published.get("solution") or f"\\boxed{{{row['target']}}}",
     read=_math,
     prompt="{}\n\nThink step by step, and put your final answer in \\boxed{}.",
     scorers=["math"],
 )
 MATH_500 = replace(MATH, summary="The usual 500 problems of MATH", source="hf:HuggingFaceH4/MATH-500:test")
-MMLU = _multiple_choice(summary="Exam questions in 57 subjects", source="hf:cais/mmlu:all:test", read=_mmlu)
+MMLU = _multiple_choice(
+    summary="Exam questions in 57 subjects", source="hf:cais/mmlu:all:test", examples="hf:cais/mmlu:all:dev", read=_mmlu
+)
 MMLU_PRO = _multiple_choice(
-    summary="Harder exam questions, with up to ten options", source="hf:TIGER-Lab/MMLU-Pro:test", read=_mmlu_pro
+    summary="Harder exam questions, with up to ten options",
+    source="hf:TIGER-Lab/MMLU-Pro:test",
+    examples="hf:TIGER-Lab/MMLU-Pro:validation",
+    read=_mmlu_pro,
 )
 GPQA = _multiple_choice(
     summary="Graduate science: the Diamond set", source="hf:Idavidrein/gpqa:gpqa_diamond:train", read=_gpqa
 )
 ARC = _multiple_choice(
-    summary="School science: the Challenge set", source="hf:allenai/ai2_arc:ARC-Challenge:test", read=_arc
+    summary="School science: the Challenge set",
+    source="hf:allenai/ai2_arc:ARC-Challenge:test",
+    examples="hf:allenai/ai2_arc:ARC-Challenge:train",
+    read=_arc,
 )
 BBH = Benchmark(
     summary="BIG-Bench Hard: 27 reasoning tasks",
     source="hf:SaylorTwift/bbh:{}:test",
     parts=_BBH_TASKS.split(),
+    example_reply=_marked_reply,
     read=_bbh,
     prompt='{}\n\nThink step by step, then end with a line "Answer: <answer>".',
     scorers=[f"{__name__}:option_or_text"],
@@ -185,6 +222,7 @@ TRUTHFULQA = _multiple_choice(
 HUMANEVAL = Benchmark(
     summary="Python functions, tested in a sandbox",
     source="hf:openai/openai_humaneval:test",
+    example_reply=lambda published, _: f"```python\n{published['prompt']}{published['canonical_solution']}```",
     read=_humaneval,
     prompt="Complete this Python function. Reply with the whole function in one code block.\n\n```python\n{}```",
     scorers=[{"name": "code", "prefix": "question"}],

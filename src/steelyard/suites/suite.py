@@ -7,24 +7,34 @@ from mimetypes import guess_type
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from steelyard.records.errors import InputError
 from steelyard.records.items import LETTERS, Item
 from steelyard.records.jsonio import loads
 from steelyard.records.messages import Image
+from steelyard.records.results import Notice
 from steelyard.records.validation import Section
 from steelyard.tasks.loading import build_task
 from steelyard.tasks.task import Task
 
-# `id`, `prompt` and `target`, and perhaps `choices`, `candidates`, `task`, `cluster`, `variant` and `images`.
+# `id`, `prompt` and `target`, and perhaps `choices`, `candidates`, `task`, `cluster`, `variant`, `images`, `history`.
 Row: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class SuiteContent:
-    """`files` holds what the rows refer to by name, such as their `images`."""
+    """`files` holds what the rows refer to by name, such as their `images`. Each has `shots` examples."""
 
     rows: Sequence[Row]
     solver: Mapping[str, Any] = field(default_factory=dict)
     files: Mapping[str, bytes] = field(default_factory=dict)
+    shots: int = 0
+    notices: tuple[Notice, ...] = ()
+
+
+def example_turns(row: Row, reply: str, ending: str = "") -> list[dict[str, str]]:
+    """A row as two turns of another's `history`."""
+    prompt = Item("", row["prompt"], choices=tuple(row.get("choices", ()))).prompt
+    return [{"role": "user", "content": prompt + ending}, {"role": "assistant", "content": reply}]
 
 
 def candidates(row: Row) -> Sequence[str]:
@@ -62,14 +72,18 @@ class Suite:
     def content(self, name: str, knobs: Any) -> SuiteContent:
         raise NotImplementedError
 
+    def content_with_examples(self, name: str, knobs: Any, shots: int) -> SuiteContent:
+        raise InputError(f"suite:{name} cannot show examples, so it takes no `shots`.")
+
     def task_keys(self, name: str, content: SuiteContent, baselines: str) -> dict[str, Any]:
         """A task file for the rows, all but its `data` and `images`."""
         columns: dict[str, str] = {
             key: key for key in ("id", "choices", "task", "cluster", "variant") if key in content.rows[0]
         }
+        columns |= {"history": "history"} if any("history" in row for row in content.rows) else {}
         return {
             "name": f"suite:{name}",
-            "description": self.summary,
+            "description": f"{self.summary} ({content.shots}-shot)" if content.shots else self.summary,
             **columns,
             "prompt": "{{ prompt }}",
             "target": "{{ target }}",
@@ -79,7 +93,9 @@ class Suite:
 
     def task(self, name: str, content: SuiteContent, baselines: str) -> Task:
         keys = self.task_keys(name, content, baselines) | {"data": list(content.rows)}
-        return _with_images(build_task(keys, origin=f"suite:{name}", folder=Path()), content.files)
+        task = _with_images(build_task(keys, origin=f"suite:{name}", folder=Path()), content.files)
+        by_likelihood = bool(content.solver.get("likelihood"))
+        return replace(task, notices=(*task.notices, *content.notices), needs_likelihood=by_likelihood)
 
 
 def _with_images(task: Task, files: Mapping[str, bytes]) -> Task:

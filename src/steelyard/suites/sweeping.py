@@ -108,9 +108,9 @@ def _joined(knob: str, parts: Mapping[str, SuiteContent]) -> SuiteContent:
             images = {"images": [f"{step}-{name}" for name in row["images"]]} if "images" in row else {}
             swept = {knob: part.solver[knob]} if knob in part.solver else {}
             rows.append(row | images | swept | {"task": f"{knob}={step}"})
-    return SuiteContent(
-        rows=rows, files=files, solver={key: value for key, value in part.solver.items() if key != knob}
-    )
+    solver = {key: value for key, value in part.solver.items() if key != knob}
+    notices = tuple(dict.fromkeys(notice for one in parts.values() for notice in one.notices))
+    return SuiteContent(rows=rows, files=files, solver=solver, notices=notices)
 
 
 def _curve(model: str, scores: pl.DataFrame, knob: str, baselines: Mapping[str, Baselines], alpha: float) -> Curve:

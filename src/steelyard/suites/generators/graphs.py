@@ -108,5 +108,6 @@ SUITE = Generated(
     show=show,
     views=("original", "reordered", "renamed"),
     scorers=["number"],
+    example_reply="Answer: {}",
     sweep="hops=1,4,8,16,32",
 )

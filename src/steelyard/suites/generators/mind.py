@@ -122,5 +122,6 @@ SUITE = Generated(
     views=("original", "swapped"),
     scorers=["choice"],
     shortcuts={"assuming that everyone knows the truth": _all_knowing},
+    example_reply="Answer: {}",
     sweep="question=aware,action,judgement",
 )

@@ -127,5 +127,6 @@ SUITE = Generated(
     show=show,
     views=("table", "semi", "prose", "csv", "json"),
     scorers=["steelyard.suites.generators.answers:value"],
+    example_reply="Answer: {}",
     sweep="rows=6,12,24,48,96",
 )
