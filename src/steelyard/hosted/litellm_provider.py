@@ -14,6 +14,7 @@ from steelyard.models.config import HostedSettings
 from steelyard.models.faults import classify, is_bad_tool_call
 from steelyard.models.prices import Price
 from steelyard.models.provider import Provider, ProviderSetup
+from steelyard.models.wire import apply_stops
 from steelyard.records.errors import CallError, Fault, InputError, TimedOutError, import_extra
 from steelyard.records.jsonio import digest, dumps, loads
 from steelyard.records.messages import BAD_TOOL_CALL, Reply, Request
@@ -69,7 +70,7 @@ class LiteLLMProvider(Provider):
                 raise InputError(f"{self.setup.config.model} has no {name} setting. Remove it, or set it per model.")
 
     async def complete(self, request: Request) -> Reply:
-        payload = self._wire.encode(request)
+        payload = self._wire.encode(self._wire.sendable(request))
         if request.tools:
             payload["tools"] = [{"type": "function", "function": asdict(tool)} for tool in request.tools]
         # The call path does the retrying, so that it can count every attempt.
@@ -87,7 +88,8 @@ class LiteLLMProvider(Provider):
                 raise CallError(said[:300], Fault.UNREACHABLE) from None
             headers = getattr(error, "litellm_response_headers", None) or {}
             raise classify(getattr(error, "status_code", 400), headers, said) from None
-        return self._wire.decode(loads(self._redact(dumps(response.model_dump(warnings=False)).decode())), request)
+        body = loads(self._redact(dumps(response.model_dump(warnings=False)).decode()))
+        return apply_stops(self._wire.decode(body, request), request)
 
     def _key(self) -> str | None:
         config, environment = self.setup.config, self.setup.environment

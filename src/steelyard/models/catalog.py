@@ -160,6 +160,10 @@ class Catalog:
             flags = {"base_url": options.base_url, "key_env": config.key_env or options.key_env}
         if config.price is None and options.price and not config.model.startswith("hf/"):
             flags["price"] = PriceConfig(input=options.price[0], output=options.price[1])
+        if config.model.startswith("completions/"):
+            if config.api not in (None, "completions"):
+                raise InputError(f"{config.model} has only one API. Remove its `api` key.")
+            flags |= {"model": config.model.replace("completions", "openai", 1), "api": "completions"}
         if config.revision:
             flags["revision"] = VARIABLE.sub(lambda found: self._environment.get(found[1], found[0]), config.revision)
         return config.model_copy(update=flags)

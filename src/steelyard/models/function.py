@@ -58,13 +58,24 @@ class FunctionProvider(Provider):
         finally:
             CALL_FILES.reset(listening)
         if isinstance(reply, Reply):
-            return replace(reply, text=storable(reply.text or ""))
+            return _checked(reply, request)
         if reply is None or isinstance(reply, str | int | float):
             return Reply("" if reply is None else storable(str(reply)))
         raise CallError(f"the function returned {type(reply).__name__}, not text or a Reply", Fault.SETUP)
 
     async def close(self) -> None:
         self._threads.close()
+
+
+def _checked(reply: Reply, request: Request) -> Reply:
+    """NumPy's and torch's values become plain ones, since the store would keep them as text."""
+    reply = replace(reply, text=storable(reply.text or ""))
+    for name, kind in (("loglikelihoods", float), ("greedy", bool)):
+        if request.continuations and (values := getattr(reply, name)) is not None:
+            if len(values) != len(request.continuations):
+                raise CallError(f"the function's `{name}` must have one entry for each continuation", Fault.SETUP)
+            setattr(reply, name, list(map(kind, values)))
+    return reply
 
 
 class Threads:

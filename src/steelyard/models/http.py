@@ -10,11 +10,11 @@ from steelyard.models.faults import classify, is_bad_tool_call
 from steelyard.models.prices import FREE, is_listed_provider, list_price
 from steelyard.models.provider import Provider, ProviderSetup
 from steelyard.models.services import SERVICES
-from steelyard.models.wire import WIRES, Wire, read_events
+from steelyard.models.wire import WIRES, Wire, apply_stops, read_events
 from steelyard.records.errors import CallError, Fault, InputError, NoReplyError
 from steelyard.records.jsonio import digest, dumps, loads
 from steelyard.records.messages import BAD_TOOL_CALL, Reply, Request
-from steelyard.records.reasoning import before_stop, without_reasoning
+from steelyard.records.reasoning import without_reasoning
 from steelyard.records.results import Notice
 
 _MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
@@ -70,22 +70,20 @@ class HttpProvider(Provider):
     def complete(self, request: Request) -> Coroutine[Any, Any, Reply]:
         if request.continuations:
             return self.wire.score(request, self._ask)  # type: ignore[attr-defined, no-any-return]
-        stops = request.settings.get("stop")
-        return self._ask_with_stops(request, stops) if stops else self._ask(request)
+        return self._ask_with_stops(request) if request.settings.get("stop") else self._ask(request)
 
-    async def _ask_with_stops(self, request: Request, stops: list[str]) -> Reply:
+    async def _ask_with_stops(self, request: Request) -> Reply:
         wasted = None
         if not self._stops_in_reasoning:
             wasted = await self._ask(request)
-            only_reasoned = (wasted.reasoning or wasted.text.strip()) and not without_reasoning(wasted.text).strip()
+            inline = wasted.text.strip() and not (request.raw or request.verbatim)
+            only_reasoned = (wasted.reasoning or inline) and not without_reasoning(wasted.text).strip()
             if not (only_reasoned and wasted.finish == "stop" and self.wire.name in ("chat", "completions")):
                 return wasted
             self._stops_in_reasoning = True
         # The server applies stop strings to the reasoning too, so from here on we apply them ourselves.
         settings = {name: value for name, value in request.settings.items() if name != "stop"}
-        reply = await self._ask(replace(request, settings=settings))
-        if (kept := before_stop(reply.text, stops)) != reply.text:
-            reply.text, reply.finish = kept, "stop"
+        reply = apply_stops(await self._ask(replace(request, settings=settings)), request, sent=False)
         if wasted and wasted.usage and reply.usage:
             reply.usage += wasted.usage
         if wasted and wasted.cost and reply.cost is not None:
@@ -94,7 +92,7 @@ class HttpProvider(Provider):
 
     def payload(self, request: Request, *, stream: bool = False) -> dict[str, Any]:
         wire = self.wire
-        payload = wire.encode(request)
+        payload = wire.encode(wire.sendable(request))
         if stream:
             payload |= wire.stream_fields
         if self.connection.body:
@@ -123,7 +121,7 @@ class HttpProvider(Provider):
                 raise
             raise NoReplyError.after(error) from None
         reply.time_to_first_token = first_token
-        return reply
+        return apply_stops(reply, request) if "stop" in request.settings else reply
 
     def adapt(self, wire: Wire, request: Request, error: CallError) -> bool:
         """Take what an error teaches about how to call the model, and say whether the request is worth another try."""

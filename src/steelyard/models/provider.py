@@ -17,7 +17,7 @@ from steelyard.records.results import Notice
 PROVIDERS = Registry(
     "provider",
     {
-        **dict.fromkeys(SERVICES, "steelyard.models.http:HttpProvider"),
+        **dict.fromkeys([*SERVICES, "completions"], "steelyard.models.http:HttpProvider"),
         "python": "steelyard.models.function:FunctionProvider",
     },
 )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from yarl import URL
@@ -12,11 +12,14 @@ from steelyard.records.errors import CallError
 from steelyard.records.jsonio import loads
 from steelyard.records.messages import Image, Message, Reply, Request, ToolCall
 from steelyard.records.plugins import Registry
+from steelyard.records.reasoning import before_stop, cut_at_stops
 
 WIRES = Registry("wire", {"chat": "steelyard.models.chat:Chat"})
 # The event that stands for a stream's last line, `data: [DONE]`.
 DONE = {"type": "done"}
 _NOT_A_PROBABILITY = -9999.0
+# As many as OpenAI takes.
+_MAX_STOPS = 4
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,15 @@ class Wire:
     def encode(self, request: Request) -> dict[str, Any]:
         raise NotImplementedError
 
+    def sendable(self, request: Request) -> Request:
+        """The request with only the stop strings that an API takes. `apply_stops` sees to the others."""
+        if not (stops := request.settings.get("stop")):
+            return request
+        takes_blank = self.name != "messages" or not (request.raw or request.verbatim)
+        sent = [stop for stop in stops if takes_blank or stop.strip()][:_MAX_STOPS]
+        settings = {name: value for name, value in {**request.settings, "stop": sent}.items() if sent or name != "stop"}
+        return replace(request, settings=settings)
+
     def translate(self, body: dict[str, Any]) -> dict[str, Any]:
         """A model's extra `body` fields, as this API spells them."""
         return body
@@ -72,6 +84,19 @@ class Wire:
         kept = message.opaque
         is_own = isinstance(kept, dict) and (kept.get("wire"), kept.get("owner")) == (self.name, self.owner)
         return kept if is_own else {}
+
+
+def apply_stops(reply: Reply, request: Request, *, sent: bool = True) -> Reply:
+    """Cut a reply at the stop strings that its server was not sent. A raw or verbatim one is cut at all of them."""
+    stops, text = request.settings.get("stop") or [], reply.text
+    if request.raw or request.verbatim:
+        text = text.lstrip() if reply.reasoning and not sent else text
+        kept = cut_at_stops(text, stops)
+    else:
+        kept = before_stop(text, stops) if not sent or len(stops) > _MAX_STOPS else text
+    if kept != text:
+        reply.text, reply.finish = kept, "stop"
+    return reply
 
 
 def below(root: URL, path: str) -> URL:

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 # The `finish` of a reply whose tool call the service could not read. That is the model's mistake.
 BAD_TOOL_CALL = "bad_tool_call"
+# The `opaque` of a whole text's likelihood that lacks its first token's, as a server has nothing to predict it from.
+FIRST_TOKEN_UNSCORED = "first_token_unscored"
 # Endings by which a server says that it gave up on a reply. That is no answer of the model's.
 ABORTED = ("abort", "aborted", "network_error", "insufficient_system_resource")
 FINISH_ALIASES = {
