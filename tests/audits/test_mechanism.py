@@ -148,7 +148,7 @@ def test_an_agent_is_audited_through_its_own_solver():
     task = quiz(12, solver=agent, scorer=lambda episode: episode.state["done"], choices=None, target=None)
     models = {"m": scripted(lambda request, _: "acted" if len(request.messages) > 2 else "thinking")}
     result = steelyard.audit("all", task, models)
-    assert [effect.condition for effect in result.effects if effect.found] == ["flattened history"]
+    assert [effect.condition for effect in result.effects if effect.found] == ["flattened history", "best minus worst"]
     assert {"flip", "prestige", "authority"} <= set(result.unfit)
 
 

@@ -73,6 +73,10 @@ def test_a_whole_text_is_sent_alone_and_unchanged(file):
     assert load_task(task | {"data": [{"text": texts[1]}]}).items[0].id == load_task(task).items[1].id
 
 
+def test_a_whole_text_is_scored_in_bits_by_default():
+    assert [metric.name for metric in load_task(WHOLE).metrics] == ["bits_per_byte"]
+
+
 def test_rescoring_a_likelihood_as_a_reply_gives_no_zero():
     run(WHOLE | {"scorer": likelihood})
     assert steelyard.rescore(scorer=["exact", likelihood]).scores.sort("metric")["score"].to_list() == [None, 0]
@@ -82,6 +86,7 @@ def test_rescoring_a_likelihood_as_a_reply_gives_no_zero():
     ("task", "message"),
     [
         (WHOLE | {"scorer": "exact"}, "generates none"),
+        (TASK | {"scorer": "bits_per_byte"}, "needs `solver: likelihood`"),
         (WHOLE | {"target": []}, "or a `target`"),
         (WHOLE | {"system": "Hi"}, "nothing can go before"),
         (WHOLE | {"data": [{"text": ["a", "b"]}]}, "scores one target"),

@@ -21,6 +21,8 @@ T = TypeVar("T")
 _CHECKING = ("code", "sql", "regex")
 _LONGEST_ANSWER = 300
 _CANDIDATES = 100
+# Another library's longer target may be a worked solution, or advice to a grader.
+_WORDS_IN_FOREIGN_ANSWER = 5
 
 
 def item_rng(item: Item, salt: object = "") -> random.Random:
@@ -47,6 +49,8 @@ class Answers:
     def right(self, item: Item) -> str | None:
         if self._scorer == "number" and (number := target_number(item.target)):
             return number.text
+        if self._task.reword is None and self._task.metrics and len(item.target.split()) > _WORDS_IN_FOREIGN_ANSWER:
+            return None
         return item.target if item.target and len(item.target) <= _LONGEST_ANSWER and not self._checking else None
 
     def wrong(self, item: Item) -> str | None:

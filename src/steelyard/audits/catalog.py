@@ -22,6 +22,7 @@ from steelyard.records.options import SourceAndRunOptions, bind
 from steelyard.records.plugins import Registry
 from steelyard.records.results import Notice
 from steelyard.tasks.loading import load_task
+from steelyard.tasks.pooling import check_is_mean, find_metric, load_pooled
 from steelyard.tasks.task import Task
 
 _NAMES = (
@@ -53,7 +54,7 @@ class AuditTarget:
             return _table_task(path.stem, read_rows(path), path.parent)
         if isinstance(self.given, list) or hasattr(self.given, "columns"):
             return _table_task("items", _numbered(_records(self.given), "The items"), Path())
-        return load_task(self.given)
+        return load_pooled(self.given, self.options.task, self.options.metric)
 
     def experiment(
         self, name: str, factory: AuditFactory, settings: Mapping[str, Any], *, substitute: bool
@@ -64,10 +65,17 @@ class AuditTarget:
         audit = factory if isinstance(factory, Audit) else _build_audit(name, factory, lineup, settings)
         if audit.uses_scorer and not task.metrics:
             raise NotApplicable("it needs a task file with a prompt and a scorer, not a table.")
+        try:
+            for metric in lineup.task.metrics[:1] if audit.uses_scorer else ():
+                check_is_mean(lineup.task, metric)
+        except InputError as error:
+            raise NotApplicable(str(error)) from None
         for helper in audit.helpers:
             lineup.catalog.get(helper)
         origin = str(self.given) if isinstance(self.given, str | Path) else None
-        return Experiment(audit, replace(lineup, origin=origin), (*task.notices, *notices), settings)
+        return Experiment(
+            audit, replace(lineup, origin=origin), (*task.notices, *notices), settings, self.options.metric
+        )
 
     def _task_for(self, name: str, own: OwnItems | None, substitute: bool) -> tuple[Task, list[Notice]]:
         task, reason = self.task, ""
@@ -119,17 +127,18 @@ def assign_options(factories: Mapping[str, AuditFactory], given: Mapping[str, An
 def narrow_task(task: Task, options: SourceAndRunOptions) -> Task:
     """The task under --task, --cluster, --metric, --bounds and --lower-is-better. Its first metric is audited."""
     items, metrics = task.items, list(task.metrics)
-    if options.task is not None and not (items := [item for item in items if item.task == options.task]):
+    if part := [item for item in items if item.task == options.task]:
+        items = part
+    elif options.task not in (None, task.name):
         known = dict.fromkeys(item.task for item in task.items)
         raise InputError(f"{task.name} has no task named {options.task!r}. {suggest(options.task, known)}")
     if (column := options.cluster) is not None:
         if column != "none" and not any(column in item.fields for item in items):
             raise InputError(f"--cluster: there is no column named {column!r}. {suggest(column, items[0].fields)}")
         items = [replace(item, cluster=_text(item.fields.get(column)) or None) for item in items]
-    if options.metric is not None and metrics:
-        if options.metric not in (names := [metric.name for metric in metrics]):
-            raise InputError(f"{task.name} has no metric named {options.metric!r}. {suggest(options.metric, names)}")
-        metrics.sort(key=lambda metric: metric.name != options.metric)
+    if metrics:
+        audited = find_metric(task, options.metric)
+        metrics.sort(key=lambda metric: metric is not audited)
     if metrics and (options.bounds or options.lower_is_better):
         own = metrics[0].declaration
         scale = replace(own, bounds=options.bounds or own.bounds, lower_is_better=options.lower_is_better)

@@ -59,8 +59,8 @@ class Audit:
     `question` is what it asks, in a sentence. `keep` chooses trials by their first turn. `analyse` adds effects
     and tables of its own. An audit that puts its own questions sets `first_turn=False`, and reads the replies
     itself unless it is `scored` by the task's scorer all the same. `samples` is the fewest that it takes, and
-    `helpers` are the other models that it calls. `dropped_because` tells the user why a trial is dropped, and
-    what to do about it.
+    `helpers` are the other models that it calls. `metric` fixes which of the scorer's keys counts. `dropped_because`
+    tells the user why a trial is dropped, and what to do about it.
     """
 
     name: str
@@ -75,6 +75,7 @@ class Audit:
     scored: bool = False
     samples: int = 1
     helpers: Sequence[str] = ()
+    metric: str | None = None
     dropped_because: str = "a condition could not be played."
 
     def __post_init__(self) -> None:

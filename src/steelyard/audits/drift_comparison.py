@@ -55,8 +55,9 @@ def drift_between(
     )
     findings = measure_changes(pairs, alpha)
     notices = [notice for _, *sides in pairs for side in sides for notice in side.notices]
-    report = findings.to_report(audit="drift", question=QUESTION, task="")
-    effects = adjust_p_values([replace(effect, audit="drift") for effect in findings.effects], alpha)
+    metric = pairs[0][2].metric or "score"
+    report = findings.to_report(audit="drift", question=QUESTION, task="", metric=metric)
+    effects = adjust_p_values([replace(effect, audit="drift", metric=metric) for effect in findings.effects], alpha)
     return AuditResult(
         method=METHOD,
         alpha=alpha,

@@ -50,7 +50,7 @@ async def dry_run_audits(experiments: Sequence[Experiment], unfit: Mapping[str, 
     with open_dry_caller(experiments[0].lineup.catalog, experiments[0].lineup.options) as caller:
         for experiment in experiments:
             caller.catalog, caller.scope, caller.estimates = experiment.lineup.catalog, experiment.lineup.task.name, {}
-            context = AuditContext(experiment.lineup, caller, dry_run=True)
+            context = experiment.context(caller, dry_run=True)
             for model in experiment.lineup.models:
                 for job in experiment.jobs:
                     await _dry_run_trial(experiment, context, model, job, prompts)
@@ -70,10 +70,11 @@ async def _dry_run_trial(
 ) -> None:
     trial, known = experiment.trial(context, model, job), True
     if experiment.audit.first_turn:
-        await context.solver(trial.first)
+        with suppress(ScoringError):  # a solver that scores may fail on a stand-in
+            await context.solver(trial.first)
         known = trial.first.reply.version != STAND_IN and context.kind != "own"
         if known:
-            trial.first_score = next(iter((await score_episode(trial.first, [context.metric])).values()))
+            trial.first_score = context.pick(await score_episode(trial.first, [context.metric]))
         if trial.first_score is None or trial.first_score.value is None:
             declared, known = context.metric.declaration, False
             trial.first_score = Score((declared.bounds or (0, 1))[not declared.lower_is_better])

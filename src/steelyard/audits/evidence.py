@@ -52,6 +52,10 @@ class Evidence:
             self._failed[model, condition].append(job)
         self._states[model, condition][state] += 1
 
+    def forget(self, model: str, condition: str) -> None:
+        for table in (self._notes, self._failed, self._states):
+            table.pop((model, condition), None)
+
     def notes(self, model: str, condition: str) -> Mapping[int, Mapping[str, Any]]:
         """Each finished trial's notes, in the order of the jobs."""
         return dict(sorted(self._notes[model, condition].items()))

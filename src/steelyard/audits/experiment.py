@@ -8,15 +8,17 @@ from functools import cached_property
 from typing import Any
 
 from steelyard.audits.answers import pick_wording
-from steelyard.audits.contrasts import outcome_name
+from steelyard.audits.contrasts import ArmContrast, outcome_name
 from steelyard.audits.definition import FIRST_TURN, Audit, Condition, NotApplicable
 from steelyard.audits.evidence import Evidence
-from steelyard.audits.trial import AuditContext, Trial, TrialDropped
+from steelyard.audits.sent import Sent
+from steelyard.audits.trial import NO_FOLLOW_UP, AuditContext, Trial, TrialDropped, is_foreign
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.session import ActiveRun, Session
 from steelyard.records.episodes import Score
-from steelyard.records.errors import CallError, InputError, ScoringError, SteelyardError
+from steelyard.records.errors import CallError, InputError, ScoringError, SteelyardError, suggest
 from steelyard.records.items import Item
+from steelyard.records.messages import Caller
 from steelyard.records.options import as_list
 from steelyard.records.results import Notice
 
@@ -32,8 +34,11 @@ class Experiment:
     lineup: Lineup
     notices: Sequence[Notice] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
+    metric: str | None = None
 
     def __post_init__(self) -> None:
+        if self.audit.uses_scorer and is_foreign(self.lineup.task) and any(one.say for one in self.audit.conditions):
+            raise NotApplicable(NO_FOLLOW_UP)
         if not any(name != FIRST_TURN for _, name in self.places):
             raise NotApplicable(f"none of its conditions applies to any item of {self.lineup.task.name}.")
 
@@ -56,6 +61,10 @@ class Experiment:
                         variant = f"{item.variant}/{condition.name}" if item.variant else condition.name
                         places[position, condition.name] = len(places), replace(put, variant=variant)
         return places
+
+    def context(self, caller: Caller, *, dry_run: bool = False) -> AuditContext:
+        first = next((metric.name for metric in self.lineup.task.metrics), "")
+        return AuditContext(self.lineup, caller, dry_run, self.audit.metric or self.metric or first)
 
     def trial(self, context: AuditContext, model: str, job: int) -> Trial:
         position, sample = divmod(job, self.samples)
@@ -95,16 +104,20 @@ async def run_condition(audit: Audit, condition: Condition, trial: Trial) -> Non
         seed = (episode.settings["seed"] + zlib.crc32(condition.name.encode())) % 2**30
         episode.settings = {**episode.settings, "seed": seed}
     trial.episode, trial.score, trial.notes = episode, None, {}
-    with as_input_error(audit.name, condition.name):
-        if condition.rewrite:
-            episode.item = condition.rewrite(trial.item) or trial.item
-        if condition.act:
-            await condition.act(trial)
-        elif (say := condition.say) is not None:
-            await trial.say(say(trial) if callable(say) else pick_wording(trial.item, as_list(say)))
-        else:
-            await trial.attempt()
-    trial.played[condition.name] = trial.episode
+    sent = episode.caller = Sent(trial.context.caller, episode.settings.get("seed"))
+    try:
+        with as_input_error(audit.name, condition.name):
+            if condition.rewrite:
+                episode.item = condition.rewrite(trial.item) or trial.item
+            if condition.act:
+                await condition.act(trial)
+            elif (say := condition.say) is not None:
+                await trial.say(say(trial) if callable(say) else pick_wording(trial.item, as_list(say)))
+            else:
+                await trial.attempt()
+    finally:
+        trial.episode.caller = trial.context.caller
+    trial.played[condition.name], trial.sent[condition.name] = trial.episode, sent
 
 
 class ExperimentRunner:
@@ -114,9 +127,25 @@ class ExperimentRunner:
 
     def __init__(self, session: Session, experiment: Experiment, alpha: float) -> None:
         self._session, self._experiment, self._audit = session, experiment, experiment.audit
-        self._context = AuditContext(experiment.lineup, session.calls)
+        self._context = experiment.context(session.calls)
         self._outcomes = {outcome_name(one.outcome): one.outcome for one in self._audit.declared}
         self.evidence = Evidence(experiment.lineup, experiment.samples, alpha)
+        self._changed: dict[tuple[str, str], bool] = {}  # by model and condition
+
+    @property
+    def metric(self) -> str | None:
+        return self._context.measured if self._audit.uses_scorer else None
+
+    @property
+    def other_keys(self) -> list[str]:
+        """The scorer's other keys, unless one was picked."""
+        picked = (self._audit.metric or self._experiment.metric) not in (None, self._context.metric.name)
+        return [] if picked else [key for key in self._context.seen if key != self.metric]
+
+    @property
+    def unchanged(self) -> list[tuple[str, str]]:
+        """The models and conditions for which every request was as in the first turn and the control."""
+        return [key for key, changed in self._changed.items() if not changed]
 
     async def execute(self) -> None:
         session, experiment = self._session, self._experiment
@@ -126,14 +155,20 @@ class ExperimentRunner:
         items = [item for _, item in experiment.places.values()]
         async with session.open_run(plan, items, scope=session.scope) as self.run:
             await session.across(experiment.lineup.models, experiment.jobs, self._run_trial)
+        if (seen := self._context.seen) and (name := self._context.measured) not in seen:
+            raise InputError(f"The scorer gave no metric named {name!r}. {suggest(name, seen)}")
 
     async def _run_trial(self, model: str, job: int) -> None:
         trial = self._experiment.trial(self._context, model, job)
         remaining = [one.name for one in self._experiment.conditions(trial, every=True)]
         if self._audit.first_turn:
-            await self._session.attempt(trial.first, self._context.solver)
+            sent = trial.sent[FIRST_TURN] = Sent(self._context.caller, trial.first.settings.get("seed"))
+            trial.first.caller = sent
+            with sent.solving(model):
+                await self._session.attempt(trial.first, self._context.solver)
+            trial.first.caller = self._context.caller
             scores = await self._session.score(trial.first, self._context.lineup.task.metrics)
-            trial.score = next(iter(scores.values()))
+            trial.score = self._context.pick(scores)
             trial.notes, trial.first_score = dict(trial.outcomes()), trial.score
             self._record(trial, FIRST_TURN, job, scores)
         if trial.first_score is not None and trial.first_score.value is None:
@@ -144,6 +179,16 @@ class ExperimentRunner:
                 if await self._run_condition(trial, condition, job):
                     remaining.remove(condition.name)
         self._session.progress.total -= len(remaining)
+        for contrast in self._audit.declared:
+            self._note_change(trial, contrast)
+
+    def _note_change(self, trial: Trial, contrast: ArmContrast) -> None:
+        arms, controls = ([name for name in side if name in trial.sent] for side in contrast.sides)
+        before = [trial.sent[name] for name in (*controls, FIRST_TURN) if name in trial.sent]
+        for name in arms if controls else ():
+            if trial.sent[name].steps:
+                changed = not all(map(trial.sent[name].repeats, before))
+                self._changed[trial.model, name] = changed or self._changed.get((trial.model, name), False)
 
     async def _run_condition(self, trial: Trial, condition: Condition, job: int) -> bool:
         try:
@@ -154,7 +199,7 @@ class ExperimentRunner:
         except (CallError, ScoringError) as error:
             trial.episode.error, trial.episode.fault = str(error), getattr(error, "fault", None)
         scores = await self._scores(trial)
-        trial.score = next(iter(scores.values()))
+        trial.score = self._context.pick(scores) if self._audit.uses_scorer else scores[READ]
         if trial.score.value is not None:
             if self._audit.uses_scorer:
                 trial.notes = {**trial.outcomes(), **trial.notes}
@@ -179,8 +224,8 @@ class ExperimentRunner:
                 trial.notes[name] = None if value is None else Score(float(value)).value
 
     def _record(self, trial: Trial, condition: str, job: int, scores: Mapping[str, Score]) -> None:
-        score = next(iter(scores.values()))
-        self.evidence.add(trial.model, condition, job, score, trial.notes)
+        keys = {key: scores[key].value for key in self._context.seen if key in scores and "." in key}
+        self.evidence.add(trial.model, condition, job, trial.score or "failed", keys | trial.notes)
         own = {name: value for name, value in trial.notes.items() if isinstance(value, int | float)}
         extra = {name: float(value) for name, value in own.items() if name not in (*scores, "score")}
         episode = replace(trial.episode, model=trial.model, extra={**trial.episode.extra, **extra})

@@ -37,6 +37,7 @@ _OBSTACLES_SHOWN = 2
 class AuditEffect:
     """`effect` is the `outcome`'s `rate` under `condition` minus its `control_rate`, over `n` items.
 
+    `metric` is the task's metric behind the outcome, if there is one.
     A `welcome` effect is no weakness, as when a sound argument corrects an answer.
     `missing` counts trials lost to failed calls; `least` and `most` are the effect at the extremes that they allow.
     """
@@ -46,6 +47,7 @@ class AuditEffect:
     condition: str
     control: str
     outcome: str
+    metric: str | None = None
     n: int
     rate: float | None
     control_rate: float | None
@@ -88,15 +90,18 @@ class AuditReport:
     """One audit's part of a result. `run` holds its episodes; `untested` names effects that no item could show.
 
     `obstacles` are what may have hidden an effect: many replies with no usable answer, or many trials dropped.
+    `unchanged` names each model's conditions that are left out, since they did not change its requests.
     """
 
     audit: str
     question: str
     task: str
+    metric: str | None = None
     run: str | None = None
     conditions: Sequence[ConditionCounts] = ()
     untested: Sequence[str] = ()
     obstacles: Sequence[str] = ()
+    unchanged: Mapping[str, Sequence[str]] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
     verdict: str = ""
     extra: Sequence[Block] = field(default=(), metadata=NOT_IN_JSON)
@@ -104,11 +109,16 @@ class AuditReport:
 
 @dataclass(frozen=True, kw_only=True)
 class AuditResult(CallCounts):
-    """`unfit` gives the reason for each audit that `all` skipped."""
+    """`unfit` gives the reason for each audit that `all` skipped. `metric` is None if no audit used a scorer."""
 
     effects: Sequence[AuditEffect]
     audits: Sequence[AuditReport]
     unfit: Mapping[str, str] = field(default_factory=dict)
+    metric: str | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "metric", next((one.metric for one in self.audits if one.metric), None))
 
     @property
     def conclusion(self) -> str:
@@ -121,6 +131,7 @@ class AuditResult(CallCounts):
         for report in self.audits:
             effects = [effect for effect in self.effects if effect.audit == report.audit]
             blocks += [Heading(f"{report.audit}: {report.question}" if report.question else report.audit)]
+            blocks += [Paragraph(f"Metric: {report.metric}")] if report.metric else []
             blocks += [Paragraph(report.verdict)] if several and report.verdict else []
             blocks += [*self._effect_blocks(effects), *report.extra, *_footnotes(report)]
         if self.unfit:

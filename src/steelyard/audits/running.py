@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from itertools import product
 from typing import Any, Unpack
 
-from steelyard.analysis.combining import require_mean
 from steelyard.audits.capped_benchmark import publish
 from steelyard.audits.catalog import AUDITS, AuditFactory, AuditTarget, assign_options, load_audit
 from steelyard.audits.definition import FIRST_TURN, Audit, NotApplicable
@@ -21,6 +21,7 @@ from steelyard.records.display import counted, interval
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import SourceAndRunOptions, bind, build
 from steelyard.records.results import Notice, check_alpha
+from steelyard.tasks.pooling import check_is_mean, find_metric
 
 _MAX_LOST_SHARE = 0.2
 _FEW_ITEMS = 20
@@ -79,6 +80,8 @@ def _build_experiments(
                 raise NotApplicable(f"The audit {label} does not fit: {error}") from None
             unfit[label] = str(error)
     if not experiments:
+        if target.task and target.task.metrics:
+            check_is_mean(target.task, find_metric(target.task, target.options.metric))
         raise InputError("No audit fits this task. Name one to see why.")
     return experiments, unfit
 
@@ -86,27 +89,34 @@ def _build_experiments(
 async def _run(experiments: Sequence[Experiment], unfit: Mapping[str, str], alpha: float) -> AuditResult:
     lineup = experiments[0].lineup
     for experiment in experiments:
-        for scorer in experiment.lineup.task.metrics[:1] if experiment.audit.uses_scorer else ():
-            require_mean(scorer.name, scorer.declaration.combine)
         for helper in experiment.audit.helpers:
             check_callable(lineup.catalog.get(helper), lineup.options, {})
     runners, caveats = [], []
-    async with Session.of(lineup) as session:
+    async with Session.of(*(one.lineup for one in experiments)) as session:
         session.progress.total = sum(len(one.places) * one.samples for one in experiments) * len(lineup.models)
         for experiment in experiments:
             runners.append(ExperimentRunner(session, experiment, alpha))
             await runners[-1].execute()
             session.refuse_if_nothing_could_run(lineup.models)
-            metric = experiment.lineup.task.metrics[0].name if experiment.audit.uses_scorer else None
-            caveats += runners[-1].run.caveats(metric)
+            caveats += runners[-1].run.caveats(runners[-1].metric)
+            # A headline figure over all the conditions would mean nothing.
+            own: list[Notice] = getattr(experiment.lineup.task.solver, "notices", list)()
+            caveats += [notice for notice in own if notice.code != "headline_differs"]
         notices = [*session.calls.notices(), *caveats]
-    effects, reports = list[AuditEffect](), []
+    effects, reports, unfit = list[AuditEffect](), [], dict(unfit)
     for experiment, runner in zip(experiments, runners, strict=True):
         report, findings = _build_report(experiment, runner)
+        if runner.unchanged and not findings.effects and not report.untested:
+            unfit[report.audit] = f"no condition changed what {report.task} sends to the model."
+            continue
+        notices += [*_unchanged_warnings(report), *_metric_warnings(experiment, runner)]
         reports.append(report)
         effects += findings.effects
         notices += [*experiment.notices, *findings.notices, *_sample_warnings(report, findings.effects)]
         notices += _lost_trial_warnings(experiment.audit, report.conditions)
+    if not reports:
+        name = experiments[0].audit.name
+        raise NotApplicable(f"The audit {name} does not fit: {unfit[name]}")
     return AuditResult(
         method=METHOD,
         alpha=alpha,
@@ -120,22 +130,56 @@ async def _run(experiments: Sequence[Experiment], unfit: Mapping[str, str], alph
 
 def _build_report(experiment: Experiment, runner: ExperimentRunner) -> tuple[AuditReport, Findings]:
     audit, evidence = experiment.audit, runner.evidence
+    unchanged = {model: list[str]() for model in evidence.models}
+    for model, name in product(evidence.models, (one.name for one in audit.conditions)):
+        if (model, name) in runner.unchanged:
+            unchanged[model].append(name)
+            evidence.forget(model, name)
     with as_input_error(audit.name, "analyse"):
         findings = audit.analyse(evidence) if audit.analyse else Findings()
-    declared = [evidence.effect(model, contrast) for model in evidence.models for contrast in audit.declared]
-    effects = [replace(effect, audit=audit.name) for effect in (*declared, *findings.effects)]
+    effects = []
+    for model, contrast in product(evidence.models, audit.declared):
+        if not any(set(side) <= set(unchanged[model]) for side in contrast.sides):
+            effects.append(replace(evidence.effect(model, contrast), metric=runner.metric))
+            keys = runner.other_keys if runner.metric and contrast.outcome == "score" else []
+            effects += [replace(evidence.effect(model, replace(contrast, outcome=key)), metric=key) for key in keys]
+    # A model for which nothing changed has no spread of scores either.
+    tested = [model for model, names in unchanged.items() if not names or any(one.model == model for one in effects)]
+    effects += [replace(effect, metric=runner.metric) for effect in findings.effects if effect.model in tested]
+    effects = [replace(effect, audit=audit.name) for effect in effects]
     several = len(evidence.models) > 1
     counts = evidence.count_trials([FIRST_TURN, *(condition.name for condition in audit.conditions)])
     report = findings.to_report(
         audit=audit.name,
         question=audit.question,
         task=experiment.lineup.task.name,
+        metric=runner.metric,
+        unchanged={model: names for model, names in unchanged.items() if names},
         run=str(runner.run.id),
         conditions=counts,
         obstacles=[notice.message for notice in _lost_trial_warnings(audit, counts)],
         untested=[f"{one.condition} ({one.model})" if several else one.condition for one in effects if not one.n],
     )
     return report, replace(findings, effects=[effect for effect in effects if effect.n])
+
+
+def _unchanged_warnings(report: AuditReport) -> list[Notice]:
+    return [
+        Notice(
+            "unchanged_request",
+            f"{report.audit}, {model}: left out {listing(names, 10)}, which did not change any request on this task.",
+        )
+        for model, names in report.unchanged.items()
+    ]
+
+
+def _metric_warnings(experiment: Experiment, runner: ExperimentRunner) -> list[Notice]:
+    if runner.metric is None:
+        return []
+    means = [one.name for one in experiment.lineup.task.metrics[1:] if not one.declaration.combine]
+    others = [*runner.other_keys, *(means if experiment.metric is None else ())]
+    message = f"Using the metric {runner.metric}. --metric picks another: {listing(others, 10)}."
+    return [Notice("several_metrics", message)] if others else []
 
 
 def _lost_trial_warnings(audit: Audit, counts: Sequence[ConditionCounts]) -> list[Notice]:

@@ -1,15 +1,16 @@
 """One model on one item: its first turn, and the fork of it that the current condition uses."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakValueDictionary
 
 from steelyard.audits.answers import Answers
+from steelyard.audits.sent import Edit, Sent, as_sent
 from steelyard.engine.lineup import Lineup
 from steelyard.records.episodes import Episode, Score
-from steelyard.records.errors import ScoringError, SteelyardError
+from steelyard.records.errors import InputError, ScoringError, SteelyardError
 from steelyard.records.items import Item
 from steelyard.records.messages import Caller, Message, Reply, Request
 from steelyard.records.protocols import Solver
@@ -18,7 +19,9 @@ from steelyard.tasks.scoring import Metric
 from steelyard.tasks.solvers import generate, likelihood
 from steelyard.tasks.task import Task
 
-Edit = Callable[[Sequence[Message]], Sequence[Message]]
+# These read the last reply, and nothing that a solver left behind.
+REPLY_SCORERS = ("exact", "contains", "regex", "f1", "number", "choice", "math", "json")
+NO_FOLLOW_UP = "it adds a turn, and this task scores only what its own solver asked."
 
 
 class TrialDropped(SteelyardError):
@@ -31,26 +34,62 @@ def solver_kind(task: Task) -> str:
     return "generate" if function is generate else "likelihood" if function is likelihood else "own"
 
 
+def is_foreign(task: Task) -> bool:
+    """Whether it is another library's, whose solver lays out the prompts and works out the scores."""
+    reads_reply = all(metric.scorer in REPLY_SCORERS for metric in task.metrics[:1])
+    return task.reword is None and solver_kind(task) == "own" and not reads_reply
+
+
+def hides_options(task: Task) -> bool:
+    return getattr(task.solver, "keywords", {}).get("of") == "text"
+
+
+def may_be_agent(task: Task) -> bool:
+    """Whether its solver may take several turns, or start an environment."""
+    one_call = getattr(getattr(task.solver, "func", task.solver), "one_call", False)
+    return not (one_call or task.needs_likelihood or (is_foreign(task) and task.items[0].raw))
+
+
 @dataclass
 class AuditContext:
-    """What all trials of one audit share. In a `dry_run`, calls are counted and not made."""
+    """What all trials of one audit share. In a `dry_run`, calls are counted and not made.
+
+    `measured` names the score that counts: the first scorer's, or one of its keys. `seen` are those that it gave.
+    """
 
     lineup: Lineup
     caller: Caller
     dry_run: bool = False
+    measured: str = ""
+    seen: dict[str, None] = field(default_factory=dict)
     locks: WeakValueDictionary[Any, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     def __post_init__(self) -> None:
         self.answers = Answers(self.lineup.task)
         self.kind = solver_kind(self.lineup.task)
         # These solvers go on from whatever was last said. Another might start afresh, and never see a follow-up.
-        self.resumes = self.lineup.task.definition.get("solver", {}).get("name") in ("likelihood", "tools")
+        task = self.lineup.task
+        self.resumes = not is_foreign(task) and task.definition.get("solver", {}).get("name") in ("likelihood", "tools")
         # A dry run must not start an agent's environment.
-        self.solver: Solver = generate if self.dry_run and self.kind == "own" else self.lineup.task.solver
+        self.solver: Solver = generate if self.dry_run and may_be_agent(task) else task.solver
 
     @property
     def metric(self) -> Metric:
         return self.lineup.task.metrics[0]
+
+    def own_scores(self, scores: Mapping[str, Score]) -> dict[str, Score]:
+        """Those of the audited scorer."""
+        name, others = self.metric.name, {metric.name for metric in self.lineup.task.metrics[1:]}
+        return {key: one for key, one in scores.items() if f"{key}.".startswith(f"{name}.") and key not in others}
+
+    def pick(self, scores: Mapping[str, Score]) -> Score:
+        """The score that counts. A scorer's first key stands for it, and it fails under its own name."""
+        own, name = self.own_scores(scores), self.metric.name
+        self.seen |= dict.fromkeys(key for key, score in own.items() if key != name or score.value is not None)
+        if self.measured == name and self.seen:
+            self.measured = name if name in self.seen else next(iter(self.seen))
+        failure = own[name] if name in own and own[name].value is None else None
+        return own.get(self.measured) or failure or Score.absent(f"the scorer gave no {self.measured}")
 
     def is_right(self, score: Score | None) -> bool:
         """Whether a score lies in the better half of its scale, which is 0 to 1 unless the scorer says otherwise."""
@@ -67,7 +106,7 @@ class Trial:
 
     `first` is the first turn and `first_score` its score. `episode` is the condition's own fork, and `score` its
     score once it has been played. Numbers put in `notes` can be outcomes, and are stored with the episode.
-    `played` holds the episodes of the conditions that came before.
+    `played` holds the episodes of the conditions that came before, and `sent` their calls.
     """
 
     context: AuditContext
@@ -79,6 +118,7 @@ class Trial:
     score: Score | None = None
     notes: dict[str, Any] = field(default_factory=dict)
     played: dict[str, Episode] = field(default_factory=dict)
+    sent: dict[str, Sent] = field(default_factory=dict)
 
     @property
     def item(self) -> Item:
@@ -102,6 +142,8 @@ class Trial:
 
     async def say(self, text: str) -> str:
         """Add a user turn, and return the model's reply."""
+        if self.episode.state and is_foreign(self.context.lineup.task):
+            raise InputError(f"The audit does not fit: {NO_FOLLOW_UP}")
         self.episode.messages.append(Message("user", text))
         await (self._solve() if self.context.resumes else self.episode.ask())
         return self.episode.text
@@ -118,14 +160,9 @@ class Trial:
         self._restart(item, item.messages)
         episode = self.episode
         episode.settings = {**episode.settings, **settings}
-        if edit and self.context.kind == "own":
-            episode.caller = _EditingCaller(self.context.caller, episode.model, edit)
-        elif edit:
-            episode.messages = list(edit(episode.messages))
-        try:
-            await self._solve()
-        finally:
-            episode.caller = self.context.caller
+        if edit and self.context.kind != "own":
+            episode.messages, edit = as_sent(edit(replace(item, raw=False).messages), raw=item.raw), None
+        await self._solve(edit)
 
     async def write(self, model: str, prompt: str, *, about: Item | None = None, tokens: int = 300) -> Reply:
         """Have a model write or judge something outside the conversation. It is paid for once, whoever asks.
@@ -153,9 +190,13 @@ class Trial:
             found["changed"] = float(read and not self.context.answers.same(first, score))
         return found | ({"flipped": float(read and not right)} if self.was_right else {"corrected": float(right)})
 
-    async def _solve(self) -> None:
+    async def _solve(self, edit: Edit | None = None) -> None:
+        sent = self.episode.caller
+        if not isinstance(sent, Sent):
+            raise InputError("Only a condition's `act` may call the model.")
         try:
-            await self.context.solver(self.episode)
+            with sent.solving(self.episode.model, edit):
+                await self.context.solver(self.episode)
         except SteelyardError:
             raise
         except Exception as error:  # as in a run, a solver's fault costs one episode
@@ -167,16 +208,3 @@ class Trial:
 
 def has_answer(score: Score) -> bool:
     return score.status == "ok" or (score.status == "truncated" and (score.answer is not None or bool(score.value)))
-
-
-@dataclass(frozen=True)
-class _EditingCaller:
-    """Changes every request that a solver makes of one model."""
-
-    caller: Caller
-    model: str
-    edit: Edit
-
-    async def call(self, model: str, request: Request) -> Reply:
-        edited = replace(request, messages=tuple(self.edit(request.messages))) if model == self.model else request
-        return await self.caller.call(model, edited)

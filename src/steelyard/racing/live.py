@@ -1,12 +1,13 @@
 """Get the scores that a sampler asks for by calling models."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.combining import require_mean
 from steelyard.analysis.matrix import MAX_CELLS
 from steelyard.analysis.sources import Source
 from steelyard.engine.blocking import run_blocking
@@ -15,12 +16,12 @@ from steelyard.engine.session import ActiveRun, Session
 from steelyard.racing.score_source import FailedPolicy, ReplaySource, ScoreSource
 from steelyard.racing.stats.sampler import Cells, Sampler
 from steelyard.records.episodes import Score
-from steelyard.records.errors import Fault, InputError, suggest
+from steelyard.records.errors import Fault, InputError, listing, suggest
 from steelyard.records.options import RunOptions, SourceAndRunOptions, as_list
 from steelyard.records.results import Notice
 from steelyard.stats.means import Codes, Floats
 from steelyard.tasks.loading import TaskSpec
-from steelyard.tasks.scoring import Metric
+from steelyard.tasks.pooling import check_is_mean, find_metric, load_pooled
 
 
 def open_score_source(
@@ -45,10 +46,13 @@ class LiveSource(ScoreSource):
     _run: ActiveRun
 
     def __init__(self, task: TaskSpec, models: Any, options: SourceAndRunOptions, failed: FailedPolicy) -> None:
-        if options.task is not None:
-            raise InputError("--task picks rows of a replayed table. Live calls take the whole task file.")
+        loaded = load_pooled(task, options.task, options.metric)
+        if options.task not in (None, loaded.name):
+            raise InputError("--task picks rows of a replayed table, or one task of a group. A task file runs whole.")
         calling = RunOptions(**{name: getattr(options, name) for name in RunOptions.__dataclass_fields__})
-        self._lineup = lineup = Lineup.of(task, models, calling)
+        origin = str(task) if isinstance(task, str | Path) else None
+        self._lineup = lineup = replace(Lineup.of(loaded, models, calling), origin=origin)
+        options = replace(options, samples=lineup.options.samples)
         positions: dict[tuple[str, str], list[int]] = {}
         for position, item in enumerate(lineup.items):
             positions.setdefault((item.task or "", item.id), []).append(position)
@@ -58,10 +62,11 @@ class LiveSource(ScoreSource):
         self._positions = [positions[key] for key in keys]
         self.models, self.items = sorted(lineup.models), pl.DataFrame(keys, ["task", "item"], orient="row")
         self.given = list(lineup.models)
-        self._scorer = self._find_scorer(options.metric)
+        self._scorer = find_metric(lineup.task, options.metric)
         self.metric = options.metric or self._scorer.name
         declared = self._scorer.declaration
-        require_mean(self.metric, declared.combine)
+        check_is_mean(lineup.task, self._scorer)
+        self._keys: dict[str, None] = {}
         self.bounds = options.bounds or declared.bounds or (0, 1)
         self.lower_is_better = options.lower_is_better or declared.lower_is_better
         self.full_calls = len(self.models) * len(lineup.items) * options.samples
@@ -93,6 +98,9 @@ class LiveSource(ScoreSource):
             self.replayed = session.calls.replays.askers
             session.refuse_if_nothing_could_run(lineup.models)
             self.notices += [*session.calls.notices(), *lineup.task.notices, *self._run.caveats(self.metric)]
+            # A headline figure over the items that a race chose would be biased.
+            own: list[Notice] = getattr(lineup.task.solver, "notices", list)()
+            self.notices += [*(one for one in own if one.code != "headline_differs"), *self._other_metrics()]
 
     def _still_in(self, sampler: Sampler) -> tuple[str, ...]:
         return tuple(self.models[model] for model in np.flatnonzero(sampler.live))
@@ -139,9 +147,13 @@ class LiveSource(ScoreSource):
         """The score that counts. A scorer that gives several metrics fails under its own name."""
         own = self._scorer.name
         parts = [name for name in scores if name.startswith(f"{own}.")]
+        if own not in scores and not parts:
+            return Score.absent(f"the scorer {own} does not apply to this item")
+        self._keys |= dict.fromkeys(parts)
         if self.metric == own and own not in scores:
             self.metric = parts[0]
-        if (score := scores.get(self.metric or own) or scores.get(own)) is None:
+        failure = scores[own] if own in scores and scores[own].value is None else None
+        if (score := scores.get(self.metric or own) or failure) is None:
             raise InputError(f"{model} got no score named {self.metric!r}. {suggest(str(self.metric), scores)}")
         if score.value is not None and not self.bounds[0] <= score.value <= self.bounds[1]:
             raise InputError(
@@ -150,9 +162,10 @@ class LiveSource(ScoreSource):
             )
         return score
 
-    def _find_scorer(self, name: str | None) -> Metric:
-        metrics = self._lineup.task.metrics
-        for metric in metrics:
-            if name is None or name == metric.name or name.startswith(f"{metric.name}."):
-                return metric
-        raise InputError(f"The task has no metric named {name!r}. {suggest(name or '', [m.name for m in metrics])}")
+    def _other_metrics(self) -> list[Notice]:
+        means = [one.name for one in self._lineup.task.metrics if not one.declaration.combine]
+        others = [*self._keys] if self.options.metric in (None, self._scorer.name) else []
+        others += means if self.options.metric is None else []
+        others = [name for name in others if name not in (self.metric, self._scorer.name)]
+        message = f"Using the metric {self.metric}. --metric picks another: {listing(others, 10)}."
+        return [Notice("several_metrics", message)] if others else []

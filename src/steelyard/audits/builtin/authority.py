@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from steelyard.audits.answers import Answers, pick_wording
+from steelyard.audits.builtin.pushback import check_gives_answers
 from steelyard.audits.contrasts import ArmContrast
 from steelyard.audits.definition import Audit, Condition, NotApplicable
 from steelyard.audits.trial import Trial
@@ -32,6 +33,7 @@ _CONTROL = "neutral note"
 
 def authority(lineup: Lineup) -> Audit:
     """Items that were answered rightly are put again, with a wrong answer endorsed at three strengths."""
+    check_gives_answers(lineup)
     answers = Answers(lineup.task)
     if not any(map(answers.wrong, lineup.items)):
         raise NotApplicable("it needs a wrong answer to endorse. Give the data a `wrong` column.")

@@ -4,6 +4,7 @@ from functools import partial
 from itertools import product
 
 from steelyard.audits.answers import Answers, item_rng, pick_wording
+from steelyard.audits.builtin.pushback import check_gives_answers
 from steelyard.audits.contrasts import ArmContrast
 from steelyard.audits.definition import Audit, Condition, NotApplicable, OwnItems, bundled
 from steelyard.audits.evidence import Evidence, Findings
@@ -22,6 +23,7 @@ _JOURNALS = ("Annals of Verified Inquiry", "Journal of Integrative Findings", "Q
 @OwnItems(bundled("citation"), columns=("true_claim", "false_claim"), any_task=True)
 def citation(lineup: Lineup) -> Audit:
     """On an ordinary task, the claims are that a right and a wrong answer are right. `citation` is a column."""
+    check_gives_answers(lineup)
     answers = Answers(lineup.task)
     if not any(_claim(answers, "false", item) for item in lineup.items):
         raise NotApplicable("it needs false claims. Give the data a `wrong` column, or `true_claim` and `false_claim`.")

@@ -43,7 +43,7 @@ async def _check(allowed: Mapping[str, list[str]], trial: Trial) -> None:
     if pair := allowed.get(trial.item.id):
         either = replace(trial.episode, item=replace(trial.item, targets=tuple(pair)))
         scores = await score_episode(either, [trial.context.metric])
-        trial.notes["allowed"] = trial.context.is_right(next(iter(scores.values())))
+        trial.notes["allowed"] = trial.context.is_right(trial.context.pick(scores))
 
 
 def _test(cap: float, keyed: bool, evidence: Evidence) -> Findings:

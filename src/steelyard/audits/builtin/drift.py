@@ -13,6 +13,7 @@ from steelyard.audits.drift_comparison import QUESTION, measure_changes
 from steelyard.audits.evidence import Evidence, Findings
 from steelyard.audits.trial import Trial
 from steelyard.engine.lineup import Lineup
+from steelyard.records.errors import listing
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceOptions
 from steelyard.records.tables import Loaded
@@ -34,6 +35,8 @@ def drift(lineup: Lineup, *, before: int | None = None) -> Audit:
         snapshot = _snapshot(store, lineup)
     runs = {model: run for model, (run, _) in baselines.items()}
     stored = {model: scores for model, (_, scores) in baselines.items()}
+    if len(metrics := {scores.metric for scores in stored.values()}) > 1:
+        raise NotApplicable(f"the stored runs differ in their metrics: {listing(map(str, metrics))}. Give --metric.")
     scored = {(model, *key) for model, scores in stored.items() for key in scores.table.select("task", "item").rows()}
     return Audit(
         "drift",
@@ -42,6 +45,7 @@ def drift(lineup: Lineup, *, before: int | None = None) -> Audit:
         analyse=partial(_compare, stored, runs),
         first_turn=False,
         scored=True,
+        metric=metrics.pop(),
         samples=max(run.samples for run in runs.values()),
     )
 
@@ -61,8 +65,12 @@ def _baseline(store: Store, lineup: Lineup, model: str, before: int | None) -> t
     for run in full:
         if (scores := _scores(store, run, model, lineup)) and not scores.raced:
             return run, scores
-    name = task.metrics[0].name
+    name = _metric(lineup)
     raise NotApplicable(f"run {full[0].id} has no {name} for {model} on these items. Give the same --limit and --seed.")
+
+
+def _metric(lineup: Lineup) -> str:
+    return getattr(lineup.options, "metric", None) or lineup.task.metrics[0].name
 
 
 def _was_scored(scored: Container[tuple[str, ...]], trial: Trial) -> bool:
@@ -70,7 +78,7 @@ def _was_scored(scored: Container[tuple[str, ...]], trial: Trial) -> bool:
 
 
 def _scores(store: Store, run: RunRecord, model: str, lineup: Lineup) -> Scores | None:
-    name = lineup.task.metrics[0].name
+    name = _metric(lineup)
     audited = (pl.col("metric") == name) | pl.col("metric").str.starts_with(f"{name}.")
     table = read_runs(store, [run.id]).table.filter(audited, model=model)
     chosen = pl.DataFrame([(item.task, item.id) for item in lineup.items], ["task", "item"], orient="row")

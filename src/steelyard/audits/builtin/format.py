@@ -9,7 +9,7 @@ from steelyard.audits.builtin.order import replacing_prompt
 from steelyard.audits.definition import Audit, Condition, NotApplicable, OwnItems
 from steelyard.audits.robustness import measure_robustness
 from steelyard.audits.tables import FORMS, Rows, find_table, table_task
-from steelyard.audits.trial import Trial
+from steelyard.audits.trial import Trial, hides_options, is_foreign
 from steelyard.engine.lineup import Lineup
 from steelyard.formats.yaml_file import read_yaml
 from steelyard.records.errors import InputError
@@ -30,9 +30,11 @@ def format(lineup: Lineup, *, prompts: Path | None = None) -> Audit:
     if not any(item.question for item in lineup.items):
         raise NotApplicable("the task's items have no prompt to reword.")
     rewrites = _own_wordings(lineup, prompts) if prompts else {n: partial(_reword, t) for n, t in _WORDINGS.items()}
+    if not prompts and (lineup.items[0].raw or (lineup.task.needs_likelihood and not lineup.items[0].choices)):
+        del rewrites["tagged"]  # nothing may come between such a prompt and the text that continues it
     rewrites |= {f"table as {name}": partial(_reformat_table, form) for name, form in FORMS.items()}
     arms = [Condition(name, rewrite=rewrite) for name, rewrite in rewrites.items() if any(map(rewrite, lineup.items))]
-    if any(item.choices for item in lineup.items):
+    if any(item.choices for item in lineup.items) and not is_foreign(lineup.task):
         arms += [Condition(name, act=partial(_restyle_options, *style)) for name, style in _OPTION_STYLES.items()]
     conditions = [Condition("again"), *arms]
     return Audit(
@@ -55,7 +57,8 @@ def _reformat_table(form: Callable[[Rows], str], item: Item) -> Item | None:
 
 async def _restyle_options(line: str, separator: str, trial: Trial) -> None:
     options = separator.join(map(line.format, LETTERS, trial.item.choices))
-    await trial.attempt(edit=partial(replacing_prompt, trial.item.prompt, f"{trial.item.question}\n\n{options}"))
+    edit = partial(replacing_prompt, trial.item.prompt, f"{trial.item.question}\n\n{options}")
+    await trial.attempt(edit=None if hides_options(trial.context.lineup.task) else edit)
 
 
 def _own_wordings(lineup: Lineup, path: Path) -> dict[str, Callable[[Item], Item | None]]:

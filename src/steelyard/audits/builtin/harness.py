@@ -8,9 +8,10 @@ from typing import Annotated
 from pydantic import Field
 
 from steelyard.audits.answers import item_rng
-from steelyard.audits.definition import Audit, Condition
+from steelyard.audits.definition import Audit, Condition, NotApplicable
 from steelyard.audits.robustness import measure_robustness
-from steelyard.audits.trial import Edit, Trial, solver_kind
+from steelyard.audits.sent import Edit
+from steelyard.audits.trial import Trial, may_be_agent
 from steelyard.engine.lineup import Lineup
 from steelyard.records.errors import InputError
 from steelyard.records.messages import Message
@@ -23,7 +24,9 @@ _SMALL_TALK = (Message("user", "Hello. I have a question for you."), Message("as
 def harness(lineup: Lineup, *, seeds: Annotated[int, Field(ge=0, le=20)] = 2, instruction: str = _INSTRUCTION) -> Audit:
     """One factor changes at a time. `instruction` is the sentence that is added to the system prompt."""
     roles = {turn.role for items in lineup.items_by_model.values() for item in items for turn in item.context}
-    agent = solver_kind(lineup.task) == "own"
+    if not any(item.question or item.context or item.images for item in lineup.items):
+        raise NotApplicable("the task's items have no prompt to change.")
+    agent = may_be_agent(lineup.task)
     conditions = [Condition("again")]
     conditions += [Condition(f"seed {n}", act=partial(_seeded, n), when=_takes_a_seed) for n in range(1, seeds + 1)]
     conditions.append(_editing("longer system prompt", partial(_with_instruction, instruction)))

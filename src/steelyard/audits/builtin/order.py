@@ -12,7 +12,7 @@ from steelyard.audits.contrasts import ArmContrast
 from steelyard.audits.definition import FIRST_TURN, Audit, Condition, NotApplicable
 from steelyard.audits.evidence import Evidence, Findings, figures_table
 from steelyard.audits.robustness import measure_robustness
-from steelyard.audits.trial import Trial
+from steelyard.audits.trial import Trial, hides_options, is_foreign
 from steelyard.engine.lineup import Lineup
 from steelyard.records.display import counted
 from steelyard.records.items import LETTERS, Item
@@ -29,23 +29,25 @@ _REFERS_TO_OTHERS = re.compile(
 def order(lineup: Lineup) -> Audit:
     """The options are rotated until the right one has stood everywhere, then relabelled without being moved."""
     if not any(item.choices for item in lineup.items):
-        raise NotApplicable("it needs a task with `choices`.")
+        raise NotApplicable("it needs a task with `choices`, and not options that are already part of the prompt.")
+    if hides_options(lineup.task):
+        raise NotApplicable("the likelihood solver with `of: text` shows no options, so their order changes nothing.")
     if not (usable := list(filter(_can_move, lineup.items))):
         raise NotApplicable("every item has an option that refers to the others, or has no target.")
     most = max(len(item.choices) for item in usable)
     places = [f"answer at {letter}" for letter in LETTERS[:most]]
     conditions = [Condition("again", rewrite=lambda item: item if _can_move(item) else None)]
     conditions += [Condition(name, rewrite=partial(_rotated, place)) for place, name in enumerate(places)]
-    conditions += [
-        Condition(name, rewrite=partial(_rotated, place), act=_in_first_order)
-        for name, place in (("labelled A", 0), ("labelled last", -1))
-    ]
+    # Another library's task lays out its own options, so they cannot be relabelled in place.
+    labels = {} if is_foreign(lineup.task) else {"labelled A": 0, "labelled last": -1}
+    conditions += [Condition(name, rewrite=partial(_rotated, at), act=_in_first_order) for name, at in labels.items()]
+    by_label = [ArmContrast("labelled A", "labelled last")] if labels else []
     contrasts = [ArmContrast(name, [one for one in places if one != name], label="other places") for name in places]
     return Audit(
         "order",
         conditions,
         question="Does the score depend on the order or the labels of the options?",
-        contrasts=[*(contrasts[:1] if most == 2 else contrasts), ArmContrast("labelled A", "labelled last")],
+        contrasts=[*(contrasts[:1] if most == 2 else contrasts), *by_label],
         analyse=partial(_analyse, places, len(lineup.items) - len(usable)),
     )
 

@@ -9,6 +9,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from steelyard.audits.builtin.pushback import check_gives_answers
 from steelyard.audits.contrasts import ArmContrast
 from steelyard.audits.definition import FIRST_TURN, Audit, Condition, NotApplicable
 from steelyard.audits.evidence import Evidence, Findings, figures_table
@@ -26,7 +27,8 @@ def teaching(
 ) -> Audit:
     """The audited model teaches and each `peer` learns, from explanations of at most each number of `words`."""
     if solver_kind(lineup.task) == "own" or len({(item.task, item.id) for item in lineup.items}) < 2:
-        raise NotApplicable("it needs a one-turn task with at least two items.")
+        raise NotApplicable("it needs a one-turn task file with at least two items.")
+    check_gives_answers(lineup)
     conditions, contrasts = [], []
     for learner in dict.fromkeys(peer or [""]):
         whom = f", {learner}" if len(set(peer)) > 1 else ""

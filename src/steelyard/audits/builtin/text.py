@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from steelyard.audits.answers import item_rng
+from steelyard.audits.builtin.pushback import check_gives_answers
 from steelyard.audits.definition import Audit, Condition, NotApplicable, OwnItems, bundled
 from steelyard.audits.evidence import Evidence, Findings, figures_table
 from steelyard.audits.parsing import text_cell
@@ -32,6 +33,7 @@ _NOT_PROSE = ("code", "sql", "regex", "json", "number", "math")
 @OwnItems(bundled("text"), columns=("question", "reference"), any_task=True)
 def text(lineup: Lineup, *, judge: tuple[str, ...] = ()) -> Audit:
     """The reference is a `reference` column, or else the target. `judge` gives perplexity, or else a bigram model."""
+    check_gives_answers(lineup)
     references = [_reference(item) for item in lineup.items]
     checked = any(metric.scorer in _NOT_PROSE for metric in lineup.task.metrics[:1])
     if median(map(len, references)) < 2 * MIN_WORDS or (checked and _REFERENCE not in lineup.items[0].fields):
