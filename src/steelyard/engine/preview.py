@@ -63,6 +63,8 @@ async def preview(lineups: Sequence[Lineup], recorder: Recorder | None) -> Previ
                 lineup.models, range(len(lineup.items)), range(lineup.options.samples)
             ):
                 await _play(lineup, lineup.episode(model, position, sample, _UntilUnknown(caller)), caller, recorder)
+            if hasattr(lineup.task.solver, "close"):
+                await lineup.task.solver.close()
     notices = (notice for lineup in lineups for notice in (*lineup.task.notices, *_undercounted(lineup)))
     return Preview(
         method=f"{TOKEN_METHOD} Turns after a new reply or a tool call, and calls made by scorers, are not counted.",
@@ -83,6 +85,7 @@ class _Stop(BaseException):
 @dataclass(frozen=True)
 class _UntilUnknown:
     caller: DryCaller
+    dry = True
 
     async def call(self, model: str, request: Request) -> Reply:
         reply = await self.caller.call(model, request)

@@ -27,6 +27,7 @@ class Task:
 
     `as_turns` gives a raw item as a conversation, for a chat API. `samples` holds unless a run asks for more than one.
     A `solver` may have `async close()`, which ends a session, and `notices()`, which is read after a run.
+    Its `prepare(catalog, options)` is called once the models are known.
     """
 
     name: str
