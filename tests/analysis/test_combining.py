@@ -109,7 +109,7 @@ def test_counts_survive_the_store_and_an_export(ending):
 
 def test_what_needs_a_mean_refuses():
     scores = counted(*draw(np.random.default_rng(4), 30))
-    for analyse in (steelyard.diagnose, steelyard.report, lambda source: steelyard.plan(source, detect=0.1)):
+    for analyse in (steelyard.diagnose, lambda source: steelyard.plan(source, detect=0.1)):
         with pytest.raises(InputError, match="combined from counts"):
             analyse(scores)
 

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.caveats import check_unseen_clusters, data_notices, describe_method
+from steelyard.analysis.flips import Flips, describe_flips, find_flips
 from steelyard.analysis.gates import GateResult, Requirement, describe_reuse, find_gate_blocker, refuse_one_run
 from steelyard.analysis.matrix import ScoreMatrix, Weight
 from steelyard.analysis.pairs import Pair, PairBuilder, describe_pair, difference_cells, difference_estimate
@@ -30,7 +31,7 @@ class Comparison(Pair, Result):
     """`mean_a` and `mean_b` are on the shared items; `unpaired` counts items that only one model has.
 
     `worst_case` and `best_case` are `diff` with every failed call set against a, and for it. Under a gate, an item
-    that only b has counts as a failed call of a.
+    that only b has counts as a failed call of a. `kl` is the mean of KL(a || b) over each item's options, in nats.
     """
 
     mean_a: float | None
@@ -44,6 +45,8 @@ class Comparison(Pair, Result):
     lower_is_better: bool = False
     paired: bool = True
     by_task: Mapping[str, Pair] = field(default_factory=dict)
+    flips: Flips | None = None
+    kl: float | None = None
 
     @property
     def conclusion(self) -> str:
@@ -67,6 +70,7 @@ class Comparison(Pair, Result):
             Table(("model", f"{self.metric or 'score'}{' on shared items' if self.paired else ''}"), means),
             IntervalChart("Difference", estimates, f"{self.a} minus {self.b}", reference=0),
             Table(("", "items", "difference", f"{level(self.alpha)} interval", "p", "verdict"), rows),
+            *describe_flips(self.flips, self.kl, self.a, self.b),
         ]
         if self.worst_case != self.best_case:
             cases = " and ".join(number(case, signed=True) for case in (self.worst_case, self.best_case))
@@ -102,7 +106,8 @@ def compare(
     scores = load_scores(loaded, chosen, names=(a, b), any_figure=True)
     if require:
         refuse_one_run(scores, a, b)
-    result = _compare(scores, test)
+    flips, kl = (None, None) if scores.summarised else find_flips(scores, a, b)
+    result = replace(_compare(scores, test), flips=flips, kl=kl)
     if result.gate is None or chosen.metric is not None or find_gate_blocker(scores, a, b):
         return result
     return replace(result, gate=_gate_every_metric(result.gate, scores.metric, loaded, chosen, test))

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from steelyard.analysis.checkpoints import STEP_COLUMNS, step_chart
 from steelyard.analysis.pairs import Pair, describe_pair, pair_table
 from steelyard.records import display
 from steelyard.records.display import Block, Estimate, IntervalChart, Paragraph, Table, counted, interval, number
 from steelyard.records.errors import listing
-from steelyard.records.results import Result
+from steelyard.records.results import NOT_IN_JSON, Result
 
 MAX_MODELS_WITH_ALL_PAIRS_SHOWN = 4
 
@@ -62,6 +63,7 @@ class Ranking(Leaderboard, Result):
     by_task: Mapping[str, Leaderboard] = field(default_factory=dict)
     by: str | None = None
     slices: Mapping[str, Leaderboard] = field(default_factory=dict)
+    steps: Mapping[str, tuple[str, float]] = field(default_factory=dict, metadata=NOT_IN_JSON)
 
     @property
     def conclusion(self) -> str:
@@ -90,12 +92,21 @@ class Ranking(Leaderboard, Result):
 
     def blocks(self) -> list[Block]:
         chart = IntervalChart("Leaderboard", self._estimates(mark_leaders=True), self._axis)
-        blocks: list[Block] = [chart, self._standings()]
+        blocks: list[Block] = [chart, self._standings(), *self._training_curves()]
         if len(self.models) > 2 and self.pairs:
             blocks.append(self._pairs())
-        if parts := self.slices or self.by_task:
-            blocks.append(self._slice_leaders(parts))
-        return [*blocks, Paragraph(self.method, aside=True)]
+        return [*blocks, *filter(None, [self._breakdown()]), Paragraph(self.method, aside=True)]
+
+    def _breakdown(self) -> Table | None:
+        parts = self.slices or self.by_task
+        return self._slice_leaders(parts) if parts else None
+
+    def _training_curves(self) -> Sequence[Block]:
+        points = [(*self.steps[row.model], row) for row in self.models if row.model in self.steps]
+        if self.by in STEP_COLUMNS:
+            boards = ((step, board) for step, board in self.slices.items() if step.removesuffix(".0").isdecimal())
+            points = [(row.model, float(step), row) for step, board in boards for row in board.models]
+        return step_chart(points, self._axis)
 
     @property
     def _axis(self) -> str:

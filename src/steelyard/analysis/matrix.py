@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from steelyard.analysis.combining import combined_values
+from steelyard.analysis.combining import combined_values, load_combiner
 from steelyard.analysis.scores import Scores
 from steelyard.records.errors import InputError
 from steelyard.stats.means import Bounds, Codes, Design, Floats
@@ -36,8 +36,7 @@ class ScoreMatrix:
     @classmethod
     def of(cls, scores: Scores, weight: Weight = "items", *, shared: bool = False) -> "ScoreMatrix":
         """With `shared`, a combined metric is worked out on the items that every model has."""
-        if weight not in ("items", "tasks"):
-            raise InputError(f"--weight is 'items' or 'tasks', not {weight!r}.")
+        check_weight(weight)
         table = scores.table
         models = table["model"].unique().sort().to_list()
         items = table.select("task", "item").unique().sort("task", "item")
@@ -60,7 +59,9 @@ class ScoreMatrix:
         design = Design(clusters, items["task"].rle_id().to_numpy().astype(np.int64) if by_task else None)
         if scores.combiner is None:
             return cls(models, items, values, scored, failed, design, scores.bounds, scores.lower_is_better)
-        groups = np.broadcast_to(0 if design.strata is None else design.strata, shape)
+        if (opaque := getattr(load_combiner(scores.combiner), "opaque", False)) and clusters is not None:
+            raise InputError(f"{scores.metric} is worked out by its task's own code, so it cannot take --cluster.")
+        groups = items["task"].rle_id().to_numpy() * (by_task or opaque)
         in_all = np.broadcast_to((scored > 0).all(axis=0) | (not shared), shape)
         pseudo = combined_values(table.filter(present), scores.combiner, cells[present], groups, scored * in_all)
         pseudo[~in_all & (scored > 0)] = 0  # no pair uses these
@@ -116,6 +117,11 @@ class ScoreMatrix:
     def extreme(self, *, best: bool) -> float:
         """The best or worst possible score, or NaN if the scale is unknown."""
         return self.bounds[best != self.lower_is_better] if self.bounds else np.nan
+
+
+def check_weight(weight: str) -> None:
+    if weight not in ("items", "tasks"):
+        raise InputError(f"--weight is 'items' or 'tasks', not {weight!r}.")
 
 
 def _item_codes(table: pl.DataFrame, items: pl.DataFrame) -> Codes:

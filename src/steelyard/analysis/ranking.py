@@ -8,6 +8,8 @@ from typing import Unpack
 import numpy as np
 
 from steelyard.analysis.caveats import count_replies, data_notices, describe_method
+from steelyard.analysis.checkpoints import find_steps
+from steelyard.analysis.combining import load_combiner
 from steelyard.analysis.leaderboard import Leaderboard, Ranking, Standing
 from steelyard.analysis.matrix import ScoreMatrix, Weight
 from steelyard.analysis.pairs import PairBuilder
@@ -78,7 +80,16 @@ def rank_scores(
         by_task=by_task,
         by=by,
         slices=slices,
+        steps=find_steps(scores.table),
     )
+
+
+def stand_alone(scores: Scores, alpha: float) -> list[Standing]:
+    """Each model's mean and interval, with no tests between them."""
+    if scores.summarised:
+        return ModelMeans.of(scores, "items").standings(alpha)
+    rows = _build_standings(scores, ScoreMatrix.of(scores), alpha, None)
+    return [replace(row, low=None, high=None, se=None) for row in rows] if scores.raced else rows
 
 
 @dataclass(frozen=True)
@@ -100,14 +111,11 @@ class _TestedScores:
         if scores.summarised:
             summary = ModelMeans.of(scores, weight)
             return cls(scores, summary.matrix, summary.standings(alpha), summary.differences(alpha), summary)
-        matrix, replies = ScoreMatrix.of(scores, weight), count_replies(scores)
+        matrix = ScoreMatrix.of(scores, weight)
         count, present = len(matrix.models), matrix.scored > 0
         same_items = bool((present == present[0]).all())
         means = None if same_items else adjusted_means(matrix.values, matrix.weights)
-        rows = [
-            _build_standing(matrix, row, alpha, means, rank_low=1, rank_high=count, **replies[model])
-            for row, model in enumerate(matrix.models)
-        ]
+        rows = _build_standings(scores, matrix, alpha, means)
         # No p is below the sign test's, and with the same items Holm multiplies the least by the number of pairs.
         least_p = 2.0 ** (1 - max(row.n for row in rows)) * (comb(count, 2) if same_items else 1)
         hopeless = not every_pair and count > MAX_MODELS_WITH_ALL_PAIRS and least_p > alpha
@@ -146,6 +154,22 @@ def _build_leaderboard(
     reader = PairBuilder(matrix, tests, adjusted, alpha, family)
     chosen = combinations(order, 2) if all_pairs or len(rows) <= MAX_MODELS_WITH_ALL_PAIRS else pairwise(order)
     return Leaderboard(models=models, pairs=[reader.pair(a, b) for a, b in chosen])
+
+
+def _build_standings(scores: Scores, matrix: ScoreMatrix, alpha: float, adjusted: Floats | None) -> list[Standing]:
+    replies, count = count_replies(scores), len(matrix.models)
+    rows = [
+        _build_standing(matrix, row, alpha, adjusted, rank_low=1, rank_high=count, **replies[model])
+        for row, model in enumerate(matrix.models)
+    ]
+    if limit := scores.combiner and getattr(load_combiner(scores.combiner), "limit", None):
+        return [
+            row
+            if row.low is None
+            else replace(row, low=limit(row.mean, row.low), high=finite(limit(row.mean, row.high)))
+            for row in rows
+        ]
+    return rows
 
 
 def _build_standing(matrix: ScoreMatrix, row: int, alpha: float, adjusted: Floats | None, **counts: int) -> Standing:

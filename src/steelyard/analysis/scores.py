@@ -76,7 +76,7 @@ def load_scores(
         table = pl.concat(select_model(table, name) for name in names)
     table = _choose_items_or_means(table, any_figure, notices)
     table, metric = _choose_metric(table, notices)
-    table = keep_latest_runs(table, notices)
+    table = _keep_one_kind(keep_latest_runs(table, notices), metric, notices)
     table = table if names else _drop_raced(table, notices)
     notices += [*read_caveats(table), *check_same_scoring(table)]
     _check_size(table)
@@ -160,6 +160,19 @@ def _choose_metric(table: pl.DataFrame, notices: list[Notice]) -> tuple[pl.DataF
             message += f" {column.title()}s left out for not having it: {listing(left_out)}."
     notices.append(Notice("several_metrics", message + suggest_joining_names(table)))
     return kept, metrics[0]
+
+
+def _keep_one_kind(table: pl.DataFrame, metric: str | None, notices: list[Notice]) -> pl.DataFrame:
+    """Tasks may give one name to different things: f1 is a mean of items in one, and of the corpus in another."""
+    if "combine_counts" not in table.columns or "combine" not in table.columns:
+        return table
+    kind = pl.col("combine").cast(pl.String).fill_null("").filter(pl.col("score").is_not_null()).max()
+    kinds = table.group_by("task", maintain_order=True).agg(kind).drop_nulls()
+    if (others := kinds.filter(pl.col("combine") != pl.col("combine").first())["task"]).is_empty():
+        return table
+    message = f"Left out {listing(others)}, whose {metric} is worked out in another way than in {kinds['task'][0]}."
+    notices.append(Notice("several_metrics", f"{message} --task picks one."))
+    return table.filter(~pl.col("task").is_in(others.implode()))
 
 
 def keep_latest_runs(table: pl.DataFrame, notices: list[Notice]) -> pl.DataFrame:

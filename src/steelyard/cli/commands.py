@@ -36,19 +36,18 @@ def init(folder: Path = Path(), /) -> None:
 
 @forwards_to("run", RunFlags)
 def run(
-    task: str,
-    /,
-    *,
+    *tasks: str,
     models: Models,
     dry_run: bool = False,
     batch: bool = False,
     confidence: Literal["stated", "logprobs", "agreement"] | None = None,
+    weight: Weight = "items",
     alpha: Alpha = 0.05,
 ) -> None:
-    """Run models on a task and rank them.
+    """Run models on one or more tasks, and rank them.
 
     Args:
-        task: A task file, or FAMILY:NAME, such as suite:gsm8k or env:shop.
+        tasks: Task files, or FAMILY:NAME, such as suite:gsm8k, lm-eval:hellaswag or inspect:quiz.py.
         dry_run: Show the first prompts, the number of calls and the estimated cost, and call nothing.
         batch: Send openai/ and anthropic/ calls through the batch APIs, at half price, and wait for up to 24 hours.
         confidence: Record how sure each answer is: by asking, from its tokens' probabilities, or from how many samples

@@ -1,13 +1,15 @@
 """A task and the models that will attempt it, resolved and checked, with nothing called or stored yet."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from steelyard.models.catalog import Catalog, name_models
-from steelyard.models.config import Settings
+from steelyard.models.config import CONFIG_NAME, Settings, find_config
 from steelyard.records.episodes import Episode
-from steelyard.records.errors import ImportFailedError
+from steelyard.records.errors import ImportFailedError, InputError, listing
 from steelyard.records.items import Item
 from steelyard.records.jsonio import digest
 from steelyard.records.messages import Caller
@@ -43,29 +45,33 @@ class Lineup:
     @classmethod
     def of(cls, task: TaskSpec, models: Any, options: RunOptions) -> "Lineup":
         """For a command that takes one task."""
-        return cls._of([load_task(task)], task, models, options)[0]
+        return cls._of([(load_task(task), _origin(task))], models, options)[0]
 
     @classmethod
-    def for_each(cls, task: TaskSpec, models: Any, options: RunOptions, *, dry_run: bool) -> list["Lineup"]:
+    def for_each(
+        cls, task: TaskSpec | Sequence[TaskSpec], models: Any, options: RunOptions, *, dry_run: bool
+    ) -> list["Lineup"]:
         """One for each task that `task` names.
 
         A model that cannot be imported leaves a failed run, so that no gate passes on its last one.
         """
-        tasks = load_tasks(task)
+        loaded = [(spec, load_tasks(spec)) for spec in as_list(task)]
+        tasks = [(one, _origin(spec) if len(found) == 1 else None) for spec, found in loaded for one in found]
+        _check_together([one for one, _ in tasks], options)
         try:
-            return cls._of(tasks, task, models, options)
+            return cls._of(tasks, models, options)
         except ImportFailedError as error:
-            for one in () if dry_run else tasks:
+            for one, _ in () if dry_run else tasks:
                 record_failed_start(options.store, one.name, dict(name_models(models)), str(error))
             raise
 
     @classmethod
-    def _of(cls, tasks: Sequence[Task], spec: TaskSpec, models: Any, options: RunOptions) -> list["Lineup"]:
+    def _of(cls, tasks: Sequence[tuple[Task, str | None]], models: Any, options: RunOptions) -> list["Lineup"]:
         """Flags replace the task's settings and system prompt; a named model's own replace both."""
-        catalog, lineups = Catalog(options, tasks[0].folder), []
+        catalog, lineups = Catalog(options, _home([one for one, _ in tasks])), []
         names = catalog.add_all(models)
-        origin = None if isinstance(spec, Task | Mapping) or len(tasks) > 1 else str(spec)
-        for task in (one.with_overrides(system=options.system, settings=options.settings) for one in tasks):
+        for loaded, origin in tasks:
+            task = loaded.with_overrides(system=options.system, settings=options.settings)
             items, rendered, settings = task.sample(options.limit, options.seed), {}, {}
             for name in names:
                 model = catalog.get(name)
@@ -80,6 +86,8 @@ class Lineup:
                 # The common ones stay as they were written: 1 and 1.0 differ in a cache key.
                 common = {key: value for key, value in given.items() if key in Settings.model_fields}
                 settings[name] = validate(model.provider.settings_schema, given, place).given() | common
+            if hasattr(task.solver, "prepare"):
+                task.solver.prepare(catalog, options)
             own = replace(options, samples=task.samples) if options.samples == 1 < task.samples else options
             lineups.append(cls(task, names, items, own, catalog, rendered, settings, origin))
         return lineups
@@ -120,6 +128,25 @@ class Lineup:
         )
 
 
+def _origin(spec: TaskSpec) -> str | None:
+    return None if isinstance(spec, Task | Mapping) else str(spec)
+
+
+def _home(tasks: Sequence[Task]) -> Path:
+    """Where models' names are looked up: beside the task that has a steelyard.toml, or else the first file."""
+    return max((task.folder for task in tasks), key=lambda folder: ((folder / CONFIG_NAME).is_file(), folder != Path()))
+
+
+def _check_together(tasks: Sequence[Task], options: RunOptions) -> None:
+    if not tasks:
+        raise InputError("Name at least one task, such as task.yaml or suite:gsm8k.")
+    if twice := [name for name, count in Counter(task.name for task in tasks).items() if count > 1]:
+        raise InputError(f"Two of the tasks are named {listing(twice)}. Give each its own `name:`, or run them apart.")
+    configs = {path.resolve() for task in tasks if (path := find_config(options.config, task.folder))}
+    if len(configs) > 1:
+        raise InputError(f"The tasks define their models in {listing(sorted(map(str, configs)))}. Pick one: --config.")
+
+
 def scorer_code(metrics: Sequence[Metric], catalog: Catalog) -> dict[str, str]:
     """Each metric's code. A judge's is the models that its names stand for."""
 
@@ -127,4 +154,4 @@ def scorer_code(metrics: Sequence[Metric], catalog: Catalog) -> dict[str, str]:
         models = [catalog.get(name) for name in as_list(metric.options.get("model", "judge"))]
         return f"judge/{digest([[model.identity, model.settings] for model in models]).hex()[:12]}"
 
-    return {metric.name: judges(metric) if metric.scorer == "judge" else metric.code for metric in metrics}
+    return {one.name: judges(one) if one.scorer in ("judge", "inspect_graded") else one.code for one in metrics}

@@ -1,14 +1,16 @@
 """The result of a command that called models: a leaderboard, and what it took."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
 
 from steelyard.analysis.leaderboard import Ranking
+from steelyard.analysis.matrix import Weight
 from steelyard.analysis.ranking import rank_scores
 from steelyard.analysis.scores import load_scores
+from steelyard.analysis.task_table import TaskResult, tabulate, task_table
 from steelyard.engine.progress import CallCounts, Progress
 from steelyard.records.display import Block, Paragraph, Table
 from steelyard.records.results import NOT_IN_JSON, Notice
@@ -33,18 +35,25 @@ class Failure:
 
 @dataclass(frozen=True, kw_only=True)
 class Run(CallCounts, Ranking):
-    """`run` is the id, as in MODEL@RUN. `failures` lists the first thousand missing scores; `export` gives all."""
+    """`run` is the id, as in MODEL@RUN. `failures` lists the first thousand missing scores; `export` gives all.
+
+    `results` has a row for every task, metric and model.
+    """
 
     run: str
     failures: Sequence[Failure]
     runs: Sequence[int] = field(metadata=NOT_IN_JSON)
     store: Path = field(metadata=NOT_IN_JSON)
+    results: Sequence[TaskResult] = ()
 
     @property
     def scores(self) -> pl.DataFrame:
         """The run's rows, with prompts and replies."""
         with Store(self.store) as store:
             return read_runs(store, self.runs, texts=True).table
+
+    def _breakdown(self) -> Table | None:
+        return task_table(self.results, self)
 
     def blocks(self) -> list[Block]:
         *leaderboard, method = super().blocks()
@@ -57,16 +66,23 @@ class Run(CallCounts, Ranking):
 
 
 def summarise_runs(
-    runs: Sequence[int], progress: Progress, notices: Sequence[Notice], options: SourceOptions, alpha: float
+    runs: Sequence[int],
+    progress: Progress,
+    notices: Sequence[Notice],
+    options: SourceOptions,
+    alpha: float,
+    weight: Weight = "items",
 ) -> Run:
     """Rank finished runs."""
     with Store(options.store) as store:
         loaded = read_runs(store, runs, lean=options.cluster is None)
     scores = load_scores(Loaded(loaded.table, (*notices, *loaded.notices)), options, any_figure=True)
-    ranking = rank_scores(scores, alpha=alpha)
+    ranking = rank_scores(scores, weight=weight, alpha=alpha)
+    results, lacking = tabulate(loaded.table, ranking, options)
     missing = loaded.table.filter(pl.col("score").is_null()).select("model", "task", "item", "sample", "reason")
     return Run(
-        **vars(ranking),
+        **vars(replace(ranking, warnings=(*ranking.warnings, *lacking))),
+        results=results,
         **progress.counts,
         run=", ".join(map(str, runs)),
         runs=runs,

@@ -4,8 +4,10 @@ import gc
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal, Unpack, overload
 
+from steelyard.analysis.matrix import Weight, check_weight
 from steelyard.engine.blocking import run_blocking
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.outcome import Run, summarise_runs
@@ -30,45 +32,50 @@ _MIN_REPEATS_TO_JUDGE = 10
 
 @overload
 def run(
-    task: TaskSpec,
+    task: TaskSpec | Sequence[TaskSpec],
     models: Any,
     *,
     dry_run: Literal[False] = False,
     batch: bool = False,
     confidence: ConfidenceMethod | None = None,
+    weight: Weight = "items",
     alpha: float = 0.05,
     **options: Unpack[RunKeywords],
 ) -> Run: ...
 @overload
 def run(
-    task: TaskSpec,
+    task: TaskSpec | Sequence[TaskSpec],
     models: Any,
     *,
     dry_run: bool,
     batch: bool = False,
     confidence: ConfidenceMethod | None = None,
+    weight: Weight = "items",
     alpha: float = 0.05,
     **options: Unpack[RunKeywords],
 ) -> Run | Preview: ...
 def run(
-    task: TaskSpec,
+    task: TaskSpec | Sequence[TaskSpec],
     models: Any,
     *,
     dry_run: bool = False,
     batch: bool = False,
     confidence: ConfidenceMethod | None = None,
+    weight: Weight = "items",
     alpha: float = 0.05,
     **options: Unpack[RunKeywords],
 ) -> Run | Preview:
     """Run `models` on `task`, store every reply, and rank them. Running again resumes.
 
-    `task` is a task file, its keys as a mapping, or FAMILY:NAME. `models` is a list of names and functions, or a
-    mapping from names to those or to a model's settings. `dry_run` calls nothing, and returns the first prompts, the
-    number of calls and the estimated cost. `batch` sends openai/ and anthropic/ calls through the batch APIs, at half
-    price, and waits. `confidence` records how sure each answer is: as `stated` by the model, from `logprobs`, or from
-    the `agreement` of samples. Other options are those of `RunOptions`.
+    `task` is a task file, its keys as a mapping, FAMILY:NAME, or a list of those. `models` is a list of names and
+    functions, or a mapping from names to those or to a model's settings. `dry_run` calls nothing, and returns the first
+    prompts, the number of calls and the estimated cost. `batch` sends openai/ and anthropic/ calls through the batch
+    APIs, at half price, and waits. `confidence` records how sure each answer is: as `stated` by the model, from
+    `logprobs`, or from the `agreement` of samples. `weight="tasks"` averages over tasks instead of items. Other options
+    are those of `RunOptions`.
     """
     check_alpha(alpha)
+    check_weight(weight)
     lineups, recorder = _prepare(task, models, confidence, build(RunOptions, options), dry_run=dry_run)
     if dry_run:
         if batch:
@@ -79,28 +86,29 @@ def run(
     if any(isinstance(lineup.items, Packed) for lineup in lineups):
         del lineups, recorder  # a large task's items and its scores need not be in memory together
         gc.collect()
-    return summarise_runs(runs, progress, notices, reading, alpha)
+    return summarise_runs(runs, progress, notices, reading, alpha, weight)
 
 
 async def run_async(
-    task: TaskSpec,
+    task: TaskSpec | Sequence[TaskSpec],
     models: Any,
     *,
     batch: bool = False,
     confidence: ConfidenceMethod | None = None,
+    weight: Weight = "items",
     alpha: float = 0.05,
     **options: Unpack[RunKeywords],
 ) -> Run:
     """`run`, on the caller's event loop, so that `async` models and scorers can use what was made on it."""
     check_alpha(alpha)
+    check_weight(weight)
     lineups, recorder = _prepare(task, models, confidence, build(RunOptions, options), dry_run=False)
-    return summarise_runs(
-        *await _run(lineups, recorder, confidence, batch=batch), SourceOptions(store=lineups[0].options.store), alpha
-    )
+    finished = await _run(lineups, recorder, confidence, batch=batch)
+    return summarise_runs(*finished, SourceOptions(store=lineups[0].options.store), alpha, weight)
 
 
 def _prepare(
-    task: TaskSpec, models: Any, confidence: str | None, options: RunOptions, *, dry_run: bool
+    task: TaskSpec | Sequence[TaskSpec], models: Any, confidence: str | None, options: RunOptions, *, dry_run: bool
 ) -> tuple[list[Lineup], Recorder | None]:
     lineups = Lineup.for_each(task, models, options, dry_run=dry_run)
     if confidence is None:
@@ -120,13 +128,26 @@ async def _run(
         elif (session.store.folder / BATCHES_FOLDER).is_dir() and "hosted" in BATCHERS:
             notices += BATCHERS.load("hosted").warn_of_uncollected(session, lineups)
         session.progress.total = sum(len(one.items) * one.options.samples * len(one.models) for one in lineups)
-        for lineup in lineups:
-            async with session.open_run(lineup.plan(**details), lineup.items) as active:
-                notices += [*lineup.task.notices, *await _play_all(active, lineup, recorder)]
-            notices += getattr(lineup.task.solver, "notices", list)()
-            runs.append(active.id)
-            session.refuse_if_nothing_could_run(lineup.models)
-        return runs, session.progress, [*session.calls.notices(), *notices, *(recorder.notices() if recorder else ())]
+        for models in _turns(lineups):
+            for lineup in (replace(one, models=models) for one in lineups):
+                async with session.open_run(lineup.plan(**details), lineup.items) as active:
+                    notices += [*lineup.task.notices, *await _play_all(active, lineup, recorder)]
+                notices += getattr(lineup.task.solver, "notices", list)()
+                runs.append(active.id)
+                session.refuse_if_nothing_could_run(lineups[0].models)
+            if models != lineups[0].models:
+                await lineups[0].catalog.get(models[-1]).provider.close()
+        notices = [*session.calls.notices(), *notices, *(recorder.notices() if recorder else ())]
+        return runs, session.progress, list(dict.fromkeys(notices))
+
+
+def _turns(lineups: Sequence[Lineup]) -> list[Sequence[str]]:
+    """Each local model does every task before the next is loaded. Other models go along with the first."""
+    models = lineups[0].models
+    local = [name for name in models if lineups[0].catalog.get(name).provider.exclusive]
+    if len(local) < 2 or len(lineups) < 2:
+        return [models]
+    return [[*(name for name in models if name not in local), local[0]], *([name] for name in local[1:])]
 
 
 async def _play_all(active: ActiveRun, lineup: Lineup, recorder: Recorder | None) -> list[Notice]:

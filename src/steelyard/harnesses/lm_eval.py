@@ -15,10 +15,16 @@ from steelyard.formats.log import Log, is_number
 from steelyard.harnesses.fields import get_path, item_tags, json_beside, message_text, reply_status, targets
 from steelyard.records.errors import listing
 from steelyard.records.items import LETTERS
+from steelyard.tasks.scorers.aggregations import AGGREGATIONS
 
 NAME = "an lm-evaluation-harness log"
 
 _SAMPLES = re.compile(r"samples_(.+?)(?:_(\d{4}-\d\d-\d\dT[\d.:-]+))?")
+_USUAL_AGGREGATIONS = {
+    "chrf++": "chrfpp",
+    **dict.fromkeys(("word_perplexity", "byte_perplexity"), "weighted_perplexity"),
+    **dict.fromkeys(("inst_level_strict_acc", "inst_level_loose_acc"), "agg_inst_level_acc"),
+}
 _NOT_METRICS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "metrics"}
 
 
@@ -117,24 +123,44 @@ def _read_samples(samples: Iterable[Any], shared: dict[str, Any], results: dict[
         own_ids[sample["doc_id"]] = cell_text(get_path(sample, "doc", "id"))
         row = shared | _row(sample)
         for metric in sample.get("metrics") or [k for k in sample if k not in _NOT_METRICS and k[-5:] != "_hash"]:
-            if isinstance(value := sample.get(metric), int | float | None):
-                lower = {"lower_is_better": _lower_is_better(results, task, metric)}
-                log.add(row | lower, {_measure(metric, answer_filter): value})
-            else:
+            if (found := _score(sample.get(metric), _aggregation(results, task, metric))) is None:
                 corpus.add(metric)
+                continue
+            about = {"lower_is_better": _lower_is_better(results, task, metric), **found[1]}
+            log.add(row | about, {_measure(metric, answer_filter): found[0]})
     log.at = ""
     # A multi-process run pads its last batch with copies.
     rows = log.rows[start:] = list({(row["item"], row["metric"]): row for row in log.rows[start:]}.values())
     if corpus:
-        cause = f"{listing(sorted(corpus))} is computed over the whole corpus, and has no score for each document"
+        cause = f"{listing(sorted(corpus))} is computed over the whole corpus, by a function that only the task has"
         log.warn("unread_metrics", f"in {task}, {cause}.")
     if None not in own_ids.values() and len(set(own_ids.values())) == len(own_ids):
         for row in rows:
             row["doc_id"], row["item"] = row["item"], own_ids[row["item"]]
-    if rows and results:
-        measure = rows[0]["metric"]
-        mean = _stated(results, task).get(measure, [None])[0]
-        log.check(mean, get_path(results, "n-samples", task, "effective"), task=task, metric=measure)
+    stated, items = _stated(results, task), get_path(results, "n-samples", task, "effective")
+    means = dict.fromkeys(row["metric"] for row in rows if results and not row.get("combine"))
+    for place, measure in enumerate(means):
+        log.check(stated.get(measure, [None])[0], None if place else items, task=task, metric=measure)
+
+
+def _aggregation(results: dict[str, Any], task: str, metric: str) -> str:
+    """The name of its function. A task's own function is logged as its source, or as <function NAME at ...>."""
+    listed = {str(one.get("metric")): one for one in get_path(results, "configs", task, "metric_list") or ()}
+    usual = _USUAL_AGGREGATIONS.get(metric, metric if metric in AGGREGATIONS else "mean")
+    named = str(get_path(listed, metric, "aggregation") or usual)
+    return "agg_inst_level_acc" if "agg_inst_level_acc" in named else named.replace("chrf++", "chrfpp")
+
+
+def _score(value: Any, aggregation: str) -> tuple[Any, dict[str, Any]] | None:
+    """A document's score, with its counts if the figure is no mean. None if the task's own code is needed."""
+    combiner, convert = AGGREGATIONS.get(aggregation, (None, None))
+    if value is None or (combiner is None and isinstance(value, int | float)):
+        return value, {}
+    with suppress(TypeError, ValueError, LookupError, AttributeError):
+        if convert is not None:
+            score = convert(value)
+            return score.value, {"combine": combiner, "combine_counts": score.counts and json.dumps(score.counts)}
+    return None
 
 
 def _row(sample: dict[str, Any]) -> dict[str, Any]:
@@ -157,8 +183,10 @@ def _row(sample: dict[str, Any]) -> dict[str, Any]:
 
 def _choice(sample: dict[str, Any], requests: Any) -> dict[str, Any]:
     """Options that were ranked by likelihood: nothing was generated."""
-    likelihoods = [float(one[0]) for one in sample["filtered_resps"]]
+    requests = [one for one in requests if one[0] or not requests[0][0]]  # the rest are for acc_mutual_info
+    likelihoods = [float(one[0]) for one in sample["filtered_resps"][: len(requests)]]
     row = {"choices": [str(one[1]).strip() for one in requests], "answer": LETTERS[likelihoods.index(max(likelihoods))]}
+    row["loglikelihoods"] = json.dumps(likelihoods)
     index = str(sample.get("target"))
     return row | ({"target": LETTERS[int(index)]} if index.isdigit() and int(index) < len(requests) else {})
 

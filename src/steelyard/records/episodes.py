@@ -108,6 +108,10 @@ class Episode:
         self.replies.append(reply)
         return reply
 
+    async def send(self, request: Request) -> Reply:
+        """Call the episode's model with a request of your own, and leave the conversation as it is."""
+        return await self._caller().call(self.model, request)
+
     async def consult(self, model: str, messages: Sequence[Message], *, place: str = "", **settings: Any) -> Reply:
         """Call another model, such as a judge, outside the conversation. Each `place` is its own draw."""
         request = Request(messages, settings, item=self.item.id, sample=self.sample, place=f"{self.branch}#{place}")

@@ -28,6 +28,10 @@ SCORERS = Registry(
         "number": "steelyard.tasks.scorers.number:number",
         "choice": "steelyard.tasks.scorers.choice:choice",
         "json": "steelyard.tasks.scorers.structured:json_value",
+        **{
+            name: f"steelyard.tasks.scorers.corpus:{name}"
+            for name in ("word_perplexity", "byte_perplexity", "bits_per_byte", "bleu", "chrf", "macro_f1")
+        },
     },
 )
 TARGET_SCORERS = ("word_perplexity", "byte_perplexity", "bits_per_byte")  # these read the target's likelihood
@@ -92,12 +96,15 @@ class Metric:
     @property
     def code(self) -> str:
         """What tells this scorer from an edited one. It is recorded beside the fingerprint, and is no part of it."""
-        module = getattr(getattr(self.function, "func", self.function), "__module__", "")
-        return "built-in" if str(module).startswith("steelyard.") else code_version(self.function)
+        return "built-in" if self._is_built_in else code_version(self.function)
+
+    @property
+    def _is_built_in(self) -> bool:
+        return str(getattr(getattr(self.function, "func", self.function), "__module__", "")).startswith("steelyard.")
 
     @property
     def reads_text(self) -> bool:
-        return self.scorer not in TARGET_SCORERS and self.code == "built-in"
+        return self.scorer not in TARGET_SCORERS and self._is_built_in
 
     def about(self) -> dict[str, Any]:
         """What the store keeps."""

@@ -56,7 +56,7 @@ def exact(episode: Episode, *, case_sensitive: bool = False) -> Score:
     wanted = {normalized(target, fold=fold) for target in spellings(episode.item.targets)} - {""}
 
     def rate(part: str) -> Score:
-        readings = _readings(part)
+        readings = answer_forms(part)
         right = any(normalized(reading, fold=fold) in wanted for reading in dict.fromkeys((*readings, part)))
         return Score(float(right), answer=readings[0][:_LONGEST_ANSWER])
 
@@ -137,7 +137,7 @@ def f1(episode: Episode) -> Score:
     targets = [tokens for target in spellings(episode.item.targets) if (tokens := _tokens(target))]
 
     def rate(text: str) -> Score:
-        readings = _readings(text)
+        readings = answer_forms(text)
         # A target may itself hold a full stop or a reason.
         tokens = {reading: _tokens(reading) for reading in dict.fromkeys(readings)}
         answer = next((reading for reading in tokens if tokens[reading] in targets), readings[-1])
@@ -148,7 +148,7 @@ def f1(episode: Episode) -> Score:
     return score_with_doubt(answer_text(episode), rate)
 
 
-def _readings(text: str) -> list[str]:
+def answer_forms(text: str) -> list[str]:
     """The final answer, then each place where it may end. The last is the likeliest: its sentence, less the reason."""
     answer = final_text(text)
     if answer == text:

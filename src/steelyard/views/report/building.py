@@ -15,7 +15,8 @@ from steelyard.analysis.matrix import ScoreMatrix, Weight
 from steelyard.analysis.pairs import Pair, PairBuilder
 from steelyard.analysis.ranking import MAX_MODELS_WITH_ALL_PAIRS, rank_scores
 from steelyard.analysis.scores import Scores, load_scores
-from steelyard.analysis.sources import Source
+from steelyard.analysis.sources import Source, filter_table, load_table
+from steelyard.analysis.task_table import tabulate
 from steelyard.records.options import build
 from steelyard.records.results import check_alpha
 from steelyard.records.source_options import SourceKeywords, SourceOptions
@@ -43,10 +44,13 @@ def report(
     """
     check_alpha(alpha)
     chosen = build(SourceOptions, options)
-    scores = load_scores(source if run is None else load_run(source, run, chosen), chosen)
+    loaded = load_table(source, "scores", chosen) if run is None else load_run(source, run, chosen)
+    scores = load_scores(loaded, chosen, any_figure="combine_counts" in loaded.table.columns)
     ranking = rank_scores(scores, by=by, weight=weight, alpha=alpha)
+    results, lacking = tabulate(filter_table(loaded.table, chosen), ranking, chosen)
     result = Report(
-        **vars(ranking),
+        **vars(replace(ranking, warnings=(*ranking.warnings, *lacking))),
+        results=results,
         leading_pairs=_leading_pairs(ranking, scores, weight),
         has_status="status" in scores.table.columns,
         reasons=_reasons(scores),
@@ -78,7 +82,7 @@ def _reasons(scores: Scores) -> dict[str, int]:
 
 
 def _health(scores: Scores, alpha: float) -> Diagnosis | None:
-    if scores.raced or not scores.table["score"].count():
+    if scores.raced or scores.combiner or not scores.table["score"].count():
         return None
     # The statistics of every item would be most of the report's JSON, and the page shows none of them.
     found = diagnose_scores(drop_sparse_models(drop_unscored(scores)), sizes=None, quick=True, seed=0, alpha=alpha)

@@ -7,6 +7,7 @@ from steelyard.analysis.caveats import UNUSABLE
 from steelyard.analysis.diagnosis.result import Diagnosis
 from steelyard.analysis.leaderboard import Ranking
 from steelyard.analysis.pairs import Pair, difference_estimate, pair_table
+from steelyard.analysis.task_table import TaskResult, task_table
 from steelyard.records.display import (
     Block,
     Chart,
@@ -29,6 +30,7 @@ from steelyard.views.report.spending import Spending, spending_blocks
 # The most models in a grid that can still be read.
 LEADERS = 30
 _MAX_PAIRS_AS_INTERVALS = 6
+_MAX_ROWS_UNFOLDED = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,7 @@ class Report(Ranking):
     spending: Spending
     health: Diagnosis | None
     provenance: Provenance
+    results: Sequence[TaskResult] = ()
 
     def blocks(self) -> list[Block]:
         spent = "Cost" if "cost" in self.spending else "Time"
@@ -65,6 +68,7 @@ class Report(Ranking):
         yield Paragraph(text)
         yield IntervalChart(f"Mean {self._axis}", self._estimates(mark_leaders=bool(self.pairs)))
         yield Folded("The figures", [self._standings()])
+        yield from self._training_curves()
         no_cost = "" if "cost" in self.spending else " These results record no cost to set against quality."
         yield Paragraph(self.method + no_cost, aside=True)
 
@@ -100,6 +104,8 @@ class Report(Ranking):
         if parts := self.slices or self.by_task:
             yield from slice_blocks(self, parts, self._axis, LEADERS)
             yield Folded("The leader of each slice", [self._slice_leaders(parts)])
+        if table := task_table(self.results, self):
+            yield table if len(table.rows) <= _MAX_ROWS_UNFOLDED else Folded("Every task and metric", [table])
 
     def _failures(self) -> Iterator[Block]:
         affected = [
