@@ -5,10 +5,10 @@ import pytest
 import steelyard
 from steelyard.agents.answers import answer_key, majority, read_chosen_option
 from steelyard.agents.channel import Channel, Network
-from steelyard.models.config import ModelConfig
 from steelyard.records.messages import Message, Reply, Request, Tool, ToolCall
 from steelyard.tasks.generated import stream
 from support.data import SMALL_MODEL, sums
+from support.wires import provider
 
 MODELS = '''
 import json, re
@@ -189,9 +189,7 @@ def test_a_real_local_model_calls_a_tool_and_reads_its_result():
     scores = steelyard.run(task, [f"hf/{SMALL_MODEL}"], max_tokens=30).scores
     assert scores.select("score", "tool_calls", "tool_errors").row(0) == (1, 1, 0)
 
-    from steelyard.local.transformer import Transformer
-
-    native = Transformer(SMALL_MODEL, None, ModelConfig(model="hf/small"))
+    native = provider({"model": f"hf/{SMALL_MODEL}"}).loaded()
     native.knows_tools = True
     native.tokenizer.chat_template = (
         "{{ tools[0].function.name }} {{ messages[0].tool_calls[0].function.arguments.city }}"

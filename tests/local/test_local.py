@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 import steelyard
-from steelyard.models.config import ModelConfig
 from steelyard.records.errors import Fault
 from steelyard.records.messages import Message, Request
 from support.data import SMALL_MODEL, write_task
+from support.wires import provider
 
 pytestmark = pytest.mark.real_model
 
@@ -32,9 +32,7 @@ CAPITALS = [
 
 @pytest.fixture(scope="module")
 def model():
-    from steelyard.local.transformer import Transformer
-
-    return Transformer(SMALL_MODEL, None, ModelConfig(model="hf/small"))
+    return provider({"model": f"hf/{SMALL_MODEL}"}).loaded()
 
 
 def answer(model, questions, continuations=(), **settings):

@@ -22,17 +22,15 @@ TURNS = [Message("system", "the park"), Message("user", "what ran?")]
 
 
 @pytest.fixture(scope="module")
-def both(tiny, tmp_path_factory):
+def both(tiny):
     """Our model and the harness's, with the same weights."""
     harness = pytest.importorskip("lm_eval.models.huggingface")
     from steelyard.local.transformer import Transformer
 
     def load(kind="llama", **generation):
-        (model, tokenizer), folder = tiny(kind), tmp_path_factory.mktemp(kind)
+        model, tokenizer = tiny(kind)
         model.generation_config.update(**generation)
-        model.save_pretrained(folder)
-        tokenizer.save_pretrained(folder)
-        ours = Transformer(str(folder), None, ModelConfig(model="hf/tiny"))
+        ours = Transformer(model, tokenizer, ModelConfig(model="hf/tiny"))
         return ours, harness.HFLM(model, tokenizer=tokenizer, backend="seq2seq" if kind == "t5" else "causal")
 
     return load
@@ -72,7 +70,7 @@ def test_likelihoods_are_the_harness_s(both, kind):
     assert set(greedy) == {True, False}
 
 
-@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "t5"])
 def test_whole_texts_are_scored_in_the_harness_s_windows(both, kind):
     ours, theirs = both(kind)
     texts = ["the cat", *("." * length for length in (47, 48, 49, 96)), "the dog ran to the park, and sat. " * 9]
@@ -80,7 +78,9 @@ def test_whole_texts_are_scored_in_the_harness_s_windows(both, kind):
     assert ask(ours, [[]], texts)[0].loglikelihoods == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize(("kind", "generation"), [("llama", {}), ("gpt2", {}), ("llama", {"repetition_penalty": 5.0})])
+@pytest.mark.parametrize(
+    ("kind", "generation"), [("llama", {}), ("gpt2", {}), ("t5", {}), ("llama", {"repetition_penalty": 5.0})]
+)
 def test_replies_are_the_harness_s(both, kind, generation):
     ours, theirs = both(kind, **generation)
     whole = [reply.text for reply in ask(ours, PROMPTS, max_tokens=12)]
@@ -88,7 +88,8 @@ def test_replies_are_the_harness_s(both, kind, generation):
         expected = theirs.generate_until(instances(*((one, {"until": stops, "max_gen_toks": 12}) for one in PROMPTS)))
         assert [reply.text for reply in ask(ours, PROMPTS, max_tokens=12, stop=stops)] == expected
     assert expected != whole
-    assert ([reply.text for reply in ask(ours, PROMPTS, max_tokens=12, verbatim=False)] != whole) == bool(generation)
+    raw = [reply.text for reply in ask(ours, PROMPTS, max_tokens=12, verbatim=False)]
+    assert all(map(str.startswith, whole, raw)) != bool(generation)  # only a verbatim request takes the model's rules
 
 
 @pytest.mark.parametrize("turns", [TURNS, [*TURNS, Message("assistant", "the")], [Message("system", "no"), TURNS[1]]])
@@ -100,6 +101,14 @@ def test_turns_go_through_the_chat_template_as_in_the_harness(both, turns):
     assert [ask(ours, [turns], max_tokens=5)[0].text] == theirs.generate_until(instances((text, {"max_gen_toks": 5})))
     ours.chat = False
     assert ask(ours, [turns], max_tokens=5)[0].fault is Fault.SETUP
+
+
+def test_an_encoder_decoder_s_likelihoods_are_the_harness_s(both):
+    ours, theirs = both("t5")
+    for context, endings in PAIRS:
+        expected = theirs.loglikelihood(instances(*((context, ending) for ending in endings)))
+        assert_scored_alike(ask(ours, [context], endings)[0], expected)
+    assert ask(ours, [[]], ["the cat"], verbatim=False)[0].fault is Fault.SETUP
 
 
 def test_a_raw_request_scores_all_of_its_continuation_and_nothing_else(both):

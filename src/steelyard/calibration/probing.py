@@ -129,6 +129,8 @@ def probe(
         network = provider.loaded()
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot load {name}: {str(error).strip().partition(chr(10))[0]}") from error
+    if network.model.config.is_encoder_decoder:
+        raise InputError(f"A probe reads a causal language model, and {name} is an encoder-decoder.")
     readings = [
         read_activations(network, network.prompt_text(turns) if turns else "", text) for turns, text in cases.texts
     ]

@@ -84,8 +84,7 @@ def generate(model: Any, tokenizer: Any, rows: Sequence[Decoding], halt: threadi
     """Advance each row until it finishes."""
     configured = model.generation_config.eos_token_id
     ends = {tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
-    rules = [name for name, usual in _RULES.items() if getattr(model.generation_config, name, None) not in usual]
-    if is_standard(model) and not (rules and rows[0].verbatim):
+    if is_standard(model) and not (rows[0].verbatim and _rules_off(model)):
         _step(model, tokenizer, rows, ends, halt)
     else:
         together = is_standard(model) or model.config.is_encoder_decoder
@@ -93,9 +92,15 @@ def generate(model: Any, tokenizer: Any, rows: Sequence[Decoding], halt: threadi
             _step_in_transformers(model, tokenizer, batch, ends, halt)
 
 
+def _rules_off(model: Any) -> dict[str, Any]:
+    """The arguments that undo the model's own rules, if it has any."""
+    config = model.generation_config
+    return {name: usual[-1] for name, usual in _RULES.items() if getattr(config, name, None) not in usual}
+
+
 def _step(model: Any, tokenizer: Any, rows: Sequence[Decoding], ends: set[int], halt: threading.Event) -> None:
     tokens, mask = padded([row.prompt for row in rows], model.device)
-    positions, name, cache, live = (mask.cumsum(1) - 1).clamp(min=0), cache_name(model) or "cache", None, list(rows)
+    positions, name, cache, live = (mask.cumsum(1) - 1).clamp(min=0), cache_name(model), None, list(rows)
     while not halt.is_set():
         options = {name: cache, "use_cache": True, "logits_to_keep": 1}
         output = model(input_ids=tokens, attention_mask=mask, position_ids=positions, **options)
@@ -137,9 +142,10 @@ def _step_in_transformers(
         logits_processor=[pick],
         stopping_criteria=[finished],
         max_new_tokens=max(row.room for row in rows),
+        max_length=None,
         pad_token_id=0,
         do_sample=False,
         num_beams=1,
         num_return_sequences=1,
-        **({} if with_rules else {name: usual[-1] for name, usual in _RULES.items()}),
+        **({} if with_rules else _rules_off(model)),
     )

@@ -56,7 +56,10 @@ def _read_whole(model: Any, prompts: Sequence[list[int]], endings: Endings) -> l
         inputs = [texts[index] for index in group]
         longest = max(len(endings[row][column]) for read in inputs for row, column in readers[read])
         tokens, mask = padded(inputs, model.device)
-        output = _forward(model, tokens, mask, use_cache=False, logits_to_keep=longest) if standard else model(tokens)
+        if standard:
+            output = _forward(model, tokens, mask, use_cache=False, logits_to_keep=longest)
+        else:
+            output = model(tokens, **({"use_cache": False} if cache_name(model) else {}))
         for read, logits in zip(inputs, output.logits, strict=True):
             for row, column in readers[read]:
                 ending = endings[row][column]
@@ -65,7 +68,7 @@ def _read_whole(model: Any, prompts: Sequence[list[int]], endings: Endings) -> l
 
 
 def _read_from_cache(model: Any, prompts: Sequence[list[int]], endings: Endings) -> list[list[Likelihood]]:
-    (tokens, mask), name = padded(prompts, model.device), str(cache_name(model))
+    (tokens, mask), name = padded(prompts, model.device), cache_name(model)
     start = _forward(model, tokens, mask, use_cache=True, logits_to_keep=1)
     scores = [
         [_summed(logits[-1:], ending[:1]) for ending in options]

@@ -1,29 +1,57 @@
 """What differs between kinds of model when they are called."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
+# Where taking positions is no guide: the first two get theirs from the mask, and padding leaks into the last's state.
+_IGNORES_PADDING = {"bloom": True, "mpt": True, "recurrent_gemma": False}
 _PLAIN_LAYERS = {DynamicLayer, DynamicSlidingWindowLayer}
 
 
+def without_wrapper(model: Any) -> Any:
+    """A LoRA's layers sit inside the base model, which can then take the fast paths. Other adapters need PEFT's own."""
+    adapter = getattr(model, "active_peft_config", None)
+    is_plain = getattr(adapter, "peft_type", "") == "LORA" and not getattr(adapter, "alora_invocation_tokens", None)
+    return model.get_base_model() if is_plain else model
+
+
+@contextmanager
+def evaluating(model: Any, *, borrowed: bool) -> Iterator[None]:
+    """No dropout and no gradients, and then each layer's mode as it was."""
+    training = [part for part in model.modules() if part.training]
+    for part in training:
+        part.training = False
+    try:
+        # A buffer that is made in inference mode could not be trained through.
+        with torch.no_grad() if borrowed else torch.inference_mode():
+            yield
+    finally:
+        for part in training:
+            part.training = True
+
+
 def is_standard(model: Any) -> bool:
-    """Whether it is one of transformers' own decoders. Other code may ignore a mask, so it gets no padding."""
-    return type(model).forward.__module__.startswith("transformers.") and not model.config.is_encoder_decoder
+    """Whether it is a decoder of transformers' that padding leaves unchanged. Others get texts of one length."""
+    if not type(model).forward.__module__.startswith("transformers.") or model.config.is_encoder_decoder:
+        return False
+    takes_positions = "position_ids" in inspect.signature(model.forward).parameters
+    return bool(cache_name(model)) and _IGNORES_PADDING.get(model.config.model_type, takes_positions)
 
 
-def cache_name(model: Any) -> str | None:
+def cache_name(model: Any) -> str:
     """What the model calls its keys and values, which depends on the release of transformers."""
     parameters = inspect.signature(model.forward).parameters
-    return next((name for name in ("cache", "past_key_values") if name in parameters), None)
+    return next((name for name in ("cache", "past_key_values") if name in parameters), "")
 
 
 def can_branch(model: Any) -> bool:
     """Whether several endings can go on from one prompt's cache. A recurrent layer's state cannot be trusted to."""
-    if not (is_standard(model) and cache_name(model)) or getattr(model, "_is_stateful", False):
+    if not is_standard(model) or getattr(model, "_is_stateful", False):
         return False
     return {type(layer) for layer in DynamicCache(config=model.config).layers} <= _PLAIN_LAYERS
 

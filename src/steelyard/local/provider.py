@@ -6,13 +6,12 @@ import importlib.util
 import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from steelyard.local.locating import locate
 from steelyard.models.prices import FREE
 from steelyard.models.provider import Provider, ProviderSetup
 from steelyard.records.errors import CallError, Fault, InputError, missing_extra
-from steelyard.records.jsonio import digest
 from steelyard.records.messages import Reply, Request
 
 if TYPE_CHECKING:
@@ -24,20 +23,38 @@ _GATHER_SECONDS = 0.01
 # One batch at a time in the whole process: each already uses every core.
 _COMPUTE = ThreadPoolExecutor(1, "steelyard-local")
 
+_NOT_IN_LOAD = {
+    **dict.fromkeys(("dtype", "torch_dtype"), "Set the model's own `dtype`."),
+    **dict.fromkeys(("token", "use_auth_token", "proxies"), "It would be stored. Set HF_TOKEN or HTTPS_PROXY."),
+    "revision": "Set the model's own `revision`.",
+    "subfolder": "Name the folder itself, after a download if it is on the hub.",
+}
+
 
 class LocalProvider(Provider):
+    """With `in_memory`, it runs a model that the user has loaded."""
+
     exclusive = True
     scores_continuations = True
     price = FREE
     endpoint = "local"
 
-    def __init__(self, setup: ProviderSetup) -> None:
+    def __init__(self, setup: ProviderSetup, in_memory: Any = None) -> None:
         super().__init__(setup)
         if not all(importlib.util.find_spec(module) for module in ("torch", "transformers")):
             raise missing_extra(f"The model hf/{setup.name}", "local")
         config = setup.config
-        self._location, self._revision, weights = _locate(setup)
-        self.identity = {"provider": "hf", "model": setup.name, "revision": weights}
+        self._borrowed: tuple[Any, Any] | None = None
+        if in_memory is None:
+            loader = _load_identity(setup)
+            self._location = locate(setup.name, config.revision, setup.folder)
+            weights = self._location.identity | loader
+        else:
+            from steelyard.local.in_memory import fingerprint, unpack
+
+            self._borrowed = unpack(in_memory, setup.name, config)
+            weights = {"weights": fingerprint(*self._borrowed)}
+        self.identity = {"provider": "hf", "model": setup.name, **weights}
         self.identity |= {"dtype": config.dtype, "chat_template": config.chat_template}
         self._model: Transformer | None = None
         self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
@@ -63,16 +80,20 @@ class LocalProvider(Provider):
         if self._server:
             self._server.cancel()
         self._halt, self._server, self._waiting = threading.Event(), None, []
-        if self._model:
+        if self._borrowed:  # a batch that was interrupted must let go of the model first
+            await asyncio.wrap_future(_COMPUTE.submit(bool))
+        elif self._model:
             self._model = None
             gc.collect()
 
     def loaded(self) -> "Transformer":
         """The model, loaded on first use. This blocks."""
         if self._model is None:
+            from steelyard.local.loading import load
             from steelyard.local.transformer import Transformer
 
-            self._model = Transformer(self._location, self._revision, self.setup.config)
+            model, tokenizer = self._borrowed or load(self._location, self.setup.config)
+            self._model = Transformer(model, tokenizer, self.setup.config, borrowed=bool(self._borrowed))
         return self._model
 
     async def _serve(self) -> None:
@@ -114,22 +135,12 @@ def _batch_kind(request: Request) -> tuple[bool, bool, Mapping[str, Any]]:
     return bool(request.continuations), request.verbatim, settings
 
 
-def _locate(setup: ProviderSetup) -> tuple[str, str | None, str]:
-    """Where to load from, at which revision, and a name for exactly those weights."""
-    for folder in (Path(setup.name).expanduser(), setup.folder / setup.name):
-        if (folder / "config.json").is_file():
-            files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(folder.iterdir())]
-            return str(folder), None, digest(files).hex()
-    from huggingface_hub import hf_hub_download
-
-    try:
-        commit = Path(hf_hub_download(setup.name, "config.json", revision=setup.config.revision)).parent.name
-    except Exception as error:
-        raise InputError(
-            f"hf/{setup.name} is neither a folder with a config.json nor a model that the hub serves "
-            f"({type(error).__name__}). Check its name, your connection and your access."
-        ) from error
-    return setup.name, setup.config.revision, commit
+def _load_identity(setup: ProviderSetup) -> dict[str, Any]:
+    table = setup.config.load
+    for key in table.keys() & _NOT_IN_LOAD:
+        raise InputError(f"The `load` table of hf/{setup.name} takes no `{key}`. {_NOT_IN_LOAD[key]}")
+    plain = {name: value.to_dict() if hasattr(value, "to_dict") else value for name, value in table.items()}
+    return {"load": plain} if plain else {}
 
 
 def _first_line(error: Exception) -> str:

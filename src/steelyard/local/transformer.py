@@ -6,15 +6,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
-import torch
-import transformers
 from jinja2 import TemplateError
 
 from steelyard.local.decoding import Decoding, generate
 from steelyard.local.likelihood import Likelihood, loglikelihoods
+from steelyard.local.network import evaluating, without_wrapper
 from steelyard.local.plain_text import PlainText, Span
 from steelyard.models.config import ModelConfig
-from steelyard.models.loading import quiet_loading
 from steelyard.models.tool_text import as_plain_turns, native_tools, native_turns, read_calls
 from steelyard.records.errors import CallError, Fault
 from steelyard.records.jsonio import digest
@@ -26,15 +24,11 @@ _DEFAULT_TOP_K = 50
 
 
 class Transformer:
-    def __init__(self, location: str, revision: str | None, config: ModelConfig) -> None:
-        gpu = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
-        device = config.device or gpu or "cpu"
-        # Half precision on a CPU is slow on most chips, and makes replies depend on the batch.
-        dtype = config.dtype or ("float32" if device == "cpu" else "auto")
-        with quiet_loading(transformers):
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(location, revision=revision)
-            self.model = transformers.AutoModelForCausalLM.from_pretrained(location, revision=revision, dtype=dtype)
-        self.model.to(device).eval()
+    """A `borrowed` model is the user's, who may go on to train it."""
+
+    def __init__(self, model: Any, tokenizer: Any, config: ModelConfig, *, borrowed: bool = False) -> None:
+        self._borrowed = borrowed
+        self.model, self.tokenizer = without_wrapper(model), tokenizer
         self.chat = config.chat_template and bool(self.tokenizer.chat_template)
         self.knows_tools = self.chat and bool(re.search(r"\btools\b", str(self.tokenizer.chat_template)))
         self.context: int = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or 2**31
@@ -74,7 +68,7 @@ class Transformer:
             except CallError as error:
                 outcomes[row] = error
         if ready:
-            with torch.inference_mode():
+            with evaluating(self.model, borrowed=self._borrowed):
                 work = list(ready.values())
                 replies = self._score(work) if requests[0].continuations else self._generate(work, halt)
             for row, reply in zip(ready, replies, strict=True):
@@ -88,7 +82,10 @@ class Transformer:
         room = settings.get("max_tokens", DEFAULT_MAX_TOKENS)
         # The harness cuts a prompt that leaves no room for the longest reply.
         self._check_fit(request, prompt, room if request.verbatim else 1, "its reply")
-        room = min(room, self._limit(request) - (0 if self.model.config.is_encoder_decoder else len(prompt)))
+        if not self.model.config.is_encoder_decoder:
+            room = min(room, self._limit(request) - len(prompt))
+        else:  # the harness adds the prompt's length to the cap, although the decoder does not hold the prompt
+            room = min(room + len(prompt) - 1 if request.verbatim else room, self.context - 1)
         # With a seed, a draw depends on the request alone, not on what shares its batch.
         seed = int.from_bytes(digest(request.to_dict())[:7]) if "seed" in settings else None
         if request.verbatim:

@@ -28,8 +28,8 @@ from steelyard.records.options import RunOptions, as_list
 from steelyard.records.plugins import Registry
 from steelyard.records.validation import validate
 
-# A name, a function, or the keys of a [models.NAME] table.
-ModelSpec: TypeAlias = str | Callable[..., Any] | Mapping[str, Any]
+# A name, a function, a transformers model alone or with its tokenizer, or the keys of a [models.NAME] table.
+ModelSpec: TypeAlias = str | Callable[..., Any] | tuple[Any, Any] | Mapping[str, Any]
 
 # Each moves work to other processes. It has `make_provider(setup, make)`, `score(episode, metrics)` and `close()`.
 EXECUTORS = Registry("executor", {})
@@ -119,6 +119,9 @@ class Catalog:
             self._add_members((*path, member))
 
     def _resolve(self, name: str, spec: ModelSpec) -> NamedModel:
+        given = spec.get("model") if isinstance(spec, Mapping) else spec
+        if loaded := _is_loaded(given):
+            spec = {**(spec if isinstance(spec, Mapping) else {}), "model": f"hf/{name}"}
         config = self._config(name, spec)
         for variable in VARIABLE.findall(config.revision or ""):
             raise InputError(f"The revision of {name} needs the variable {variable}, which is not set.")
@@ -129,7 +132,8 @@ class Catalog:
         folder = self._folder if name in self._defined else self._task_folder
         setup = ProviderSetup(rest, config, self._environment, folder, self._options.timeout)
         make: Any = partial(FunctionProvider, function=spec) if callable(spec) else PROVIDERS.load(kind)
-        stays_here = getattr(make, "composite", False)
+        make = partial(make, in_memory=given) if loaded else make
+        stays_here = loaded or getattr(make, "composite", False)
         provider = self.executor.make_provider(setup, make) if self.executor and not stays_here else make(setup)
         if not isinstance(provider, Provider) or not (hasattr(provider, "identity") and hasattr(provider, "endpoint")):
             raise InputError(f"The provider {kind} must be a steelyard.Provider that sets `identity` and `endpoint`.")
@@ -183,10 +187,19 @@ def _reply_config(config: ModelConfig) -> dict[str, Any]:
 def name_models(models: Any) -> list[tuple[str, Any]]:
     if isinstance(models, Mapping):
         return list(models.items())
-    return [(spec if isinstance(spec, str) else _function_name(spec), spec) for spec in as_list(models)]
+    specs = [models] if _is_loaded(models) else as_list(models)
+    return [(spec if isinstance(spec, str) else _function_name(spec), spec) for spec in specs]
+
+
+def _is_loaded(spec: Any) -> bool:
+    """Whether it is a model or a pipeline of transformers or PEFT, or a pair of a model and its tokenizer."""
+    if isinstance(spec, tuple | list):
+        return len(spec) == 2 and _is_loaded(spec[0]) and hasattr(spec[1], "batch_decode")
+    return any(kind.__module__.startswith(("transformers.", "peft.")) for kind in type(spec).__mro__)
 
 
 def _function_name(function: Any) -> str:
+    function = function[0] if isinstance(function, tuple | list) and _is_loaded(function) else function
     if not callable(function):
         raise InputError("Give a model's settings under a name: models={'name': {'model': 'openai/...'}}.")
     return f"python/{getattr(function, '__name__', type(function).__name__)}"

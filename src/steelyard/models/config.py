@@ -98,6 +98,7 @@ class ModelConfig(Section):
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     batch_size: Whole = Field(default=16, ge=1)
     chat_template: bool = True
+    load: dict[str, Any] = {}
     # Passed to a Python function as keyword arguments, or read by another package's provider
     options: dict[str, Any] = {}
 

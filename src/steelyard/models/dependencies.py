@@ -12,6 +12,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from steelyard.models.source_digest import code_names, describe_value, is_plain
+from steelyard.models.weights import find_weights, hash_weights
 from steelyard.records.jsonio import digest
 from steelyard.records.user_files import (
     Files,
@@ -26,6 +27,8 @@ from steelyard.records.user_files import (
 
 # Lists and the like as first seen, since a scorer may keep counts or a cache in one. Holding it keeps its id taken.
 _FIRST_SEEN: dict[int, tuple[Any, str]] = {}
+# Likewise the places where a scorer held arrays when it was first seen. Those that it adds are its cache.
+_FIRST_WEIGHTS: dict[Any, tuple[Any, set[str]]] = {}
 
 
 class ModelFiles:
@@ -81,7 +84,19 @@ def code_version(function: Any) -> str:
             parts.append(describe_value(value))
         elif isinstance(value, re.Pattern):
             parts.append([repr(value.pattern), value.flags])
+    weights = dict(find_weights(function, _find_held))
+    own, options = getattr(function, "func", function), getattr(function, "keywords", ())
+    key = (id(getattr(own, "__self__", own)), getattr(own, "__name__", ""), *options)
+    if key not in _FIRST_WEIGHTS or not _FIRST_WEIGHTS[key][1] <= weights.keys():  # or its model was replaced
+        _FIRST_WEIGHTS[key] = own, set(weights)
+    parts += [hash_weights(value) for path, value in weights.items() if path in _FIRST_WEIGHTS[key][1]]
     return f"{sys.implementation.cache_tag}/{digest(parts).hex()[:12]}"
+
+
+def weights_version(start: Any) -> str:
+    """A hash of the arrays and tensors that a function or an object can reach, or "" if there are none."""
+    hashes = [hash_weights(value) for _, value in find_weights(start, _find_held)]
+    return digest(hashes).hex() if hashes else ""
 
 
 def _find_reachable(start: Any) -> list[Any]:
@@ -117,6 +132,12 @@ def _find_references(value: Any, names: tuple[str, ...]) -> list[Any]:
     if isinstance(value, type):
         return [*value.__bases__, *(inner for name, inner in attributes.items() if name[0] != "_" or callable(inner))]
     return [type(value), *(inner for name, inner in attributes.items() if name[0] != "_")]
+
+
+def _find_held(value: Any, names: tuple[str, ...]) -> list[Any]:
+    """As `_find_references`, with a class's private attributes too."""
+    is_own_class = isinstance(value, type) and _source_file(value)
+    return [*value.__bases__, *vars(value).values()] if is_own_class else _find_references(value, names)
 
 
 def _source_file(value: Any) -> str | None:

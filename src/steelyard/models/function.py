@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from steelyard.models.dependencies import ModelFiles
+from steelyard.models.dependencies import ModelFiles, weights_version
 from steelyard.models.provider import Provider, ProviderSetup
 from steelyard.models.source_digest import source_digest
 from steelyard.records.errors import CallError, Fault, SteelyardError
@@ -38,6 +38,8 @@ class FunctionProvider(Provider):
         self.former_identity = {"source": source_digest(found, whole_module=function is None)}
         source = source_digest(found, whole_module=function is None, portable=True)
         self.identity = {"provider": "python", "model": setup.name, "source": source, "options": setup.config.options}
+        if weights := weights_version([found, setup.config.options]):
+            self.identity |= {"weights": weights}
 
     async def complete(self, request: Request) -> Reply:
         listening = CALL_FILES.set(self.files.files)
