@@ -238,6 +238,14 @@ def test_an_audit_reorders_the_options(server):
     assert len({received.prompt for received in server.received}) > 4
 
 
+@pytest.mark.needs("audits")
+def test_an_audit_does_not_edit_a_self_graders_prompt(server):
+    server.respond = lambda received: "GRADE: C"
+    steelyard.audit("harness", f"inspect:{QUIZ}@tools", ["openai/m"], base_url=server.url, limit=2)
+    graded = [got.body["messages"] for got in server.received if "tools" not in got.body]
+    assert len(graded) > 2 and all(len(turns) == 1 and turns[0]["content"].endswith("CI.\n\n") for turns in graded)
+
+
 def test_registered_tasks_are_listed_and_run(server, monkeypatch):
     from inspect_ai import Task, task
     from inspect_ai._util import registry
