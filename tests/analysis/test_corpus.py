@@ -137,7 +137,7 @@ def simulate(combiner, items, trials):
 
     truth = rank(population, 1).models[0].mean
     results = [rank(population[rng.integers(0, 3000, items * 10)], 10) for _ in range(trials // 10)]
-    covered = [row.low <= truth <= row.high for result in results for row in result.models]
+    covered = [row.low <= truth <= row.high for result in results for row in result.models if row.low is not None]
     return np.mean(covered), np.mean([pair.p <= 0.05 for result in results for pair in result.pairs])
 
 
