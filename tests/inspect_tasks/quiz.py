@@ -3,7 +3,6 @@
 import contextlib
 import random
 
-import anyio
 from inspect_ai import Epochs, Task, task
 from inspect_ai.dataset import MemoryDataset, Sample
 from inspect_ai.model import ChatMessageUser, ContentAudio, ContentImage, ContentText, GenerateConfig, get_model
@@ -75,9 +74,8 @@ def odd(kind):
             elif kind == "own_prompt":
                 state.output = await get_model().generate("What is 1 + 1?")
             elif kind == "thrice":
-                async with anyio.create_task_group() as group:
-                    for _ in range(3):
-                        group.start_soon(get_model().generate, state.input)
+                for _ in range(3):
+                    await get_model().generate(state.input)
             elif kind == "own_key":
                 with contextlib.suppress(Exception):
                     await get_model("openai/other", api_key="sk-hidden").generate("1 + 1")

@@ -109,7 +109,7 @@ def test_a_run_resumes_with_no_repeated_call(server, run):
 
 
 def test_equal_requests_in_one_sample_are_separate_draws(server, run):
-    run("odd,kind=thrice", limit=1, concurrency=1)
+    run("odd,kind=thrice", limit=1)
     run("odd,kind=thrice", limit=1)
     assert len(server.received) == 3
 
@@ -172,6 +172,11 @@ def test_settings_are_sent_or_reported(server, run):
     assert (server.received[-1].body["max_tokens"], server.received[-1].body["temperature"]) == (7, 0)
     run("tools,tool_choice=any", limit=1)
     assert server.received[2].body["tool_choice"] == "required"
+
+
+def test_what_a_task_prints_stays_off_standard_output(run, capsys):
+    run("odd,kind=plain", limit=1)
+    assert capsys.readouterr() == ("", "chatter\n")
 
 
 def test_an_image_file_is_sent(server, run):
