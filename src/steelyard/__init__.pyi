@@ -12,7 +12,6 @@ from .analysis.comparison import compare as compare
 from .analysis.diagnosis.health import diagnose as diagnose
 from .analysis.exporting import export as export
 from .analysis.listing import show as show
-from .analysis.planning.sample_size import plan as plan
 from .analysis.ranking import rank as rank
 from .analysis.sources import read as read
 from .arena.groups import arena_groups as arena_groups
@@ -43,6 +42,7 @@ from .judges.validation import judge_validate as judge_validate
 from .models.config import Settings as Settings
 from .models.provider import Provider as Provider
 from .models.provider import ProviderSetup as ProviderSetup
+from .planning.sample_size import plan as plan
 from .racing.estimating.methods import estimate as estimate
 from .racing.race import race as race
 from .records.episodes import Episode as Episode

@@ -104,6 +104,7 @@ def test_a_dry_run_of_a_suite_finds_its_stored_calls():
     assert (preview.calls, preview.cached) == (0, calls) and "calls_undercounted" not in codes(preview)
 
 
+@pytest.mark.needs("planning")
 def test_a_store_may_be_named_by_text():
     steelyard.run(sums(30), {"a": lambda request: "1000", "b": lambda request: "1001"}, store="folder")
     assert steelyard.plan(store="folder", detect=0.1).items_needed

@@ -11,6 +11,10 @@ from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
 from steelyard.records.results import finite
 from steelyard.stats.means import estimate_mean
+from steelyard.stats.paired import unseen_item_shifts
+from steelyard.stats.power import Noise
+
+_MOSTLY_DIFFERING = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +63,24 @@ def sampling_noise(scores: Scores) -> pl.DataFrame:
     return models.join(counts, on="model").select(
         "model", "items", "samples", variance=pl.col("pooled") * pl.col("share")
     )
+
+
+def pair_noise(matrix: ScoreMatrix, a: int, b: int) -> Noise | None:
+    """The noise that `compare` sees between two rows, or None if it can make no test."""
+    d, design = matrix.differences(a, b)
+    if len(d) < 2 or np.isnan((found := estimate_mean(d, design)).variance):
+        return None
+    rows = matrix.values[[a, b]]
+    exact = design.simple and matrix.bounds and (np.isin(rows, matrix.bounds) | np.isnan(rows)).all()
+    units = len(d) if design.clusters is None else np.count_nonzero(np.bincount(design.clusters))
+    step = matrix.width if exact and matrix.bounds else None
+    grain = 0.0
+    if step is None and np.count_nonzero(d) < _MOSTLY_DIFFERING * len(d):
+        grain = float(d @ d / np.abs(d).sum()) if d.any() else matrix.width if matrix.bounds else 0.0
+    # Unseen items count for more where the items' weights are uneven.
+    room = unseen_item_shifts(rows, 0, 1, matrix.bounds)[0] * len(d) / found.effective_items if matrix.bounds else 0
+    size, evenness = len(d) / int(units), min((found.df + 1) / int(units), 1)
+    return Noise(found.variance * len(d), step, size, evenness, grain, 0.0 if step else float(room))
 
 
 def _cells(scores: Scores) -> pl.DataFrame:

@@ -21,7 +21,6 @@ COMMANDS = {
     "rescore": ("Run", "steelyard.cli.rescore:rescore", "Score existing replies again, without new calls."),
     "rank": ("Analyse", "steelyard.cli.commands:rank", "A leaderboard that says which differences are real."),
     "compare": ("Analyse", "steelyard.cli.commands:compare", "Is A better than B? Also a gate for CI."),
-    "plan": ("Analyse", "steelyard.cli.plan:plan", "How many items it takes to detect a difference."),
     "diagnose": ("Analyse", "steelyard.cli.commands:diagnose", "What a benchmark can and cannot show."),
     "show": ("Share", "steelyard.cli.commands:show", "List runs, or read prompts and replies."),
     "export": ("Share", "steelyard.cli.commands:export", "Write results to a file."),

@@ -15,8 +15,7 @@ from steelyard.analysis.diagnosis.shrinking import shrink_benchmark
 from steelyard.analysis.diagnosis.suspects import MIN_MODELS, MIN_RELIABILITY, find_suspects
 from steelyard.analysis.inputs import drop_sparse_models, load_usable_scores, model_means, order_models, to_unit_scale
 from steelyard.analysis.matrix import ScoreMatrix
-from steelyard.analysis.noise import decompose_noise
-from steelyard.analysis.planning.basis import pair_noise
+from steelyard.analysis.noise import decompose_noise, pair_noise
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source
 from steelyard.formats.writing import write_table

@@ -2,9 +2,9 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from steelyard.analysis.planning.basis import Assumptions
 from steelyard.cli.forwarding import forwards_to
 from steelyard.cli.parameters import Alpha, SourceFlags, Sources, Weight
+from steelyard.planning.basis import Assumptions
 
 AssumptionFlags = Annotated[Assumptions, Parameter(name="*", group=Group("Without a pilot", sort_key=0))]
 

@@ -12,7 +12,9 @@ import numpy as np
 from steelyard.analysis.caveats import data_notices
 from steelyard.analysis.inputs import check_range, drop_sparse_models, load_usable_scores, order_models
 from steelyard.analysis.matrix import ScoreMatrix, Weight
-from steelyard.analysis.planning.basis import (
+from steelyard.analysis.ranking import MAX_MODELS_WITH_ALL_PAIRS
+from steelyard.analysis.sources import Source
+from steelyard.planning.basis import (
     Assumptions,
     PlanBasis,
     from_assumptions,
@@ -20,9 +22,7 @@ from steelyard.analysis.planning.basis import (
     from_pilot,
     planning_noise,
 )
-from steelyard.analysis.planning.result import Plan, PlannedPair, PowerPoint, SampleOption
-from steelyard.analysis.ranking import MAX_MODELS_WITH_ALL_PAIRS
-from steelyard.analysis.sources import Source
+from steelyard.planning.result import Plan, PlannedPair, PowerPoint, SampleOption
 from steelyard.records.errors import InputError
 from steelyard.records.options import as_list, build, check_at_least
 from steelyard.records.results import Notice, check_alpha, finite

@@ -8,19 +8,18 @@ from scipy import special
 
 from steelyard.analysis.inputs import ITEM_KEY, check_range, numeric_column, right_or_wrong
 from steelyard.analysis.matrix import ScoreMatrix
-from steelyard.analysis.noise import sampling_noise
+from steelyard.analysis.noise import pair_noise, sampling_noise
 from steelyard.analysis.scores import Scores
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError
 from steelyard.records.options import check_at_least
 from steelyard.records.results import Notice, finite
-from steelyard.stats.means import Floats, estimate_mean, unseen_share
-from steelyard.stats.paired import unseen_item_shifts
+from steelyard.stats.means import Floats, unseen_share
 from steelyard.stats.power import Noise, binary_variance, inflate_variance, variance_df
 
 # A variance's degrees of freedom for each item, under the tails of a difference of two exponential scores.
 _LONG_TAILED_DF = 0.4
-_TOO_FEW_DIFFERING, _FEW_DIFFERING, _MOSTLY_DIFFERING = 10, 20, 0.9
+_TOO_FEW_DIFFERING, _FEW_DIFFERING = 10, 20
 # The variance of a difference under the default assumptions, on a scale of width 1; and the tail of a cautious bound.
 _DEFAULT_VARIANCE, _CAUTION = 0.25, 0.025
 _LEAST = Notice(
@@ -234,24 +233,6 @@ def planning_noise(matrix: ScoreMatrix, a: int, b: int, detect: float, alpha: fl
     noise = inflate_variance(noise, _pair_df(matrix, a, b, noise), alpha, power)
     noise = _cautious_noise(noise, matrix.differences(a, b)[0], matrix.width, detect)
     return noise if noise.variance > 0 or noise.step else None
-
-
-def pair_noise(matrix: ScoreMatrix, a: int, b: int) -> Noise | None:
-    """The noise that `compare` sees between two rows, or None if it can make no test."""
-    d, design = matrix.differences(a, b)
-    if len(d) < 2 or np.isnan((found := estimate_mean(d, design)).variance):
-        return None
-    rows = matrix.values[[a, b]]
-    exact = design.simple and matrix.bounds and (np.isin(rows, matrix.bounds) | np.isnan(rows)).all()
-    units = len(d) if design.clusters is None else np.count_nonzero(np.bincount(design.clusters))
-    step = matrix.width if exact and matrix.bounds else None
-    grain = 0.0
-    if step is None and np.count_nonzero(d) < _MOSTLY_DIFFERING * len(d):
-        grain = float(d @ d / np.abs(d).sum()) if d.any() else matrix.width if matrix.bounds else 0.0
-    # Unseen items count for more where the items' weights are uneven.
-    room = unseen_item_shifts(rows, 0, 1, matrix.bounds)[0] * len(d) / found.effective_items if matrix.bounds else 0
-    size, evenness = len(d) / int(units), min((found.df + 1) / int(units), 1)
-    return Noise(found.variance * len(d), step, size, evenness, grain, 0.0 if step else float(room))
 
 
 def _cautious_noise(noise: Noise, differences: Floats, width: float, gap: float) -> Noise:

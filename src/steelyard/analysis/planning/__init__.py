@@ -1,1 +1,0 @@
-"""Plan how many items an evaluation needs."""
