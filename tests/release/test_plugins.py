@@ -121,7 +121,7 @@ def test_a_task_family(installed):
     assert (run["run"], run["calls"], command(f"run times:7 {sixes}")["cached"]) == ("1, 2", 24, 12)
     assert "ValueError" in command(f"run times:six {sixes}", status=2)
     assert "families are: " in command(f"run time:6 {sixes}", status=2)
-    assert "holds several tasks" in command(f"race times:6,7 {sixes} -m python/mine:re", status=2)
+    assert "holds several tasks" in command(f"probe times:6,7 {sixes}", status=2)
 
 
 def test_a_gate_on_an_earlier_run_of_a_family_takes_all_of_its_tasks(installed):

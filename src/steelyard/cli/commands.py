@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from cyclopts import Parameter
 
@@ -37,7 +37,7 @@ def init(folder: Path = Path(), /) -> None:
 @forwards_to("run", RunFlags)
 def run(
     *tasks: str,
-    models: Models,
+    models: Annotated[list[str] | None, get_args(Models)[1]] = None,
     dry_run: bool = False,
     batch: bool = False,
     confidence: Literal["stated", "logprobs", "agreement"] | None = None,

@@ -68,8 +68,11 @@ class Lineup:
     @classmethod
     def _of(cls, tasks: Sequence[tuple[Task, str | None]], models: Any, options: RunOptions) -> list["Lineup"]:
         """Flags replace the task's settings and system prompt; a named model's own replace both."""
-        catalog, lineups = Catalog(options, _home([one for one, _ in tasks])), []
-        names = catalog.add_all(models)
+        first, lineups = tasks[0][0], []
+        catalog = Catalog(options, _home([one for one, _ in tasks]), first.defined)
+        names = catalog.add_all(models if name_models(models) else first.models)
+        if name_models(models) and len(first.prompts) > 1:
+            names = [catalog.with_prompt(name, *prompt) for name in names for prompt in first.prompts.items()]
         for loaded, origin in tasks:
             task = loaded.with_overrides(system=options.system, settings=options.settings)
             items, rendered, settings = task.sample(options.limit, options.seed), {}, {}
@@ -142,6 +145,8 @@ def _check_together(tasks: Sequence[Task], options: RunOptions) -> None:
         raise InputError("Name at least one task, such as task.yaml or suite:gsm8k.")
     if twice := [name for name, count in Counter(task.name for task in tasks).items() if count > 1]:
         raise InputError(f"Two of the tasks are named {listing(twice)}. Give each its own `name:`, or run them apart.")
+    if len(tasks) > 1 and (own := [task.name for task in tasks if task.defined or len(task.prompts) > 1]):
+        raise InputError(f"The task {own[0]} has its own models or a list of prompts, so it must be run alone.")
     configs = {path.resolve() for task in tasks if (path := find_config(options.config, task.folder))}
     if len(configs) > 1:
         raise InputError(f"The tasks define their models in {listing(sorted(map(str, configs)))}. Pick one: --config.")

@@ -33,7 +33,7 @@ _MIN_REPEATS_TO_JUDGE = 10
 @overload
 def run(
     task: TaskSpec | Sequence[TaskSpec],
-    models: Any,
+    models: Any = None,
     *,
     dry_run: Literal[False] = False,
     batch: bool = False,
@@ -45,7 +45,7 @@ def run(
 @overload
 def run(
     task: TaskSpec | Sequence[TaskSpec],
-    models: Any,
+    models: Any = None,
     *,
     dry_run: bool,
     batch: bool = False,
@@ -56,7 +56,7 @@ def run(
 ) -> Run | Preview: ...
 def run(
     task: TaskSpec | Sequence[TaskSpec],
-    models: Any,
+    models: Any = None,
     *,
     dry_run: bool = False,
     batch: bool = False,
@@ -91,7 +91,7 @@ def run(
 
 async def run_async(
     task: TaskSpec | Sequence[TaskSpec],
-    models: Any,
+    models: Any = None,
     *,
     batch: bool = False,
     confidence: ConfidenceMethod | None = None,

@@ -125,6 +125,7 @@ class Session:
         except Exception as error:
             episode.error = f"the solver failed: {type(error).__name__}: {error}"[:400]
         self.calls.replays.mark(episode)
+        episode.take_fields()
 
     async def across(self, models: Sequence[str], jobs: Sequence[T], work: Callable[[str, T], Awaitable[Any]]) -> None:
         """Await `work(model, job)` for every model and job, each model at its own pace.

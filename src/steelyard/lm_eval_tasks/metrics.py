@@ -107,7 +107,7 @@ def _measure(task: Any, instances: Sequence[Any], responses: Sequence[Any]) -> t
 
 def _try_scoring(task: Any, documents: Sequence[Sequence[Any]]) -> list[str]:
     """The first document's metrics. Others are tried too, so that lacking data shows before any call."""
-    trial, names, until = {GENERATE: "A trial reply.", WHOLE_TEXT: -1.0}, [], time.monotonic() + _TRIAL_SECONDS
+    trial, names, until = {GENERATE: "A trial reply.", WHOLE_TEXT: -1.0}, list[str](), time.monotonic() + _TRIAL_SECONDS
     for instances in documents[: _TRIALS if task.config.process_results else 1]:
         responses = [[trial.get(one.request_type, (-1.0, False))] * (one.repeats or 1) for one in instances]
         with suppress(ScoringError):

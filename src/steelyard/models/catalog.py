@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -59,12 +59,15 @@ class NamedModel:
 
 
 class Catalog:
-    """Resolves names, each once. `folder` is the task's, which is searched after the working directory."""
+    """Resolves names, each once. `folder` is the task's, which is searched after the working directory.
 
-    def __init__(self, options: RunOptions, folder: Path) -> None:
+    `defined` holds the models that a task defines itself, as steelyard.toml would.
+    """
+
+    def __init__(self, options: RunOptions, folder: Path, defined: Mapping[str, ModelConfig] | None = None) -> None:
         self._options = options
         self._path = find_config(options.config, folder)
-        self._defined = read_config(self._path) if self._path else {}
+        self._defined = {**(read_config(self._path) if self._path else {}), **(defined or {})}
         self._task_folder = folder
         self._folder = self._path.parent if self._path else folder
         self._environment = read_environment(Path.cwd(), self._folder, folder)
@@ -86,6 +89,14 @@ class Catalog:
         for name in names:
             self._add_members((name,))
         return names
+
+    def with_prompt(self, name: str, label: str, prompt: str) -> str:
+        """Add a model's place in a grid of prompts, and return its name."""
+        model, new = self.get(name), f"{name} [{label}]"
+        if model.config.prompt is not None:
+            raise InputError(f"{name} has its own `prompt`, and the task has a list of prompts. Keep one of the two.")
+        self.models[new] = replace(model, name=new, config=model.config.model_copy(update={"prompt": prompt}))
+        return new
 
     def get(self, name: str) -> NamedModel:
         if name not in self.models:
@@ -133,7 +144,7 @@ class Catalog:
         setup = ProviderSetup(rest, config, self._environment, folder, self._options.timeout)
         make: Any = partial(FunctionProvider, function=spec) if callable(spec) else PROVIDERS.load(kind)
         make = partial(make, in_memory=given) if loaded else make
-        stays_here = loaded or getattr(make, "composite", False)
+        stays_here = loaded or getattr(make, "composite", False) or getattr(make, "changes_unseen", False)
         provider = self.executor.make_provider(setup, make) if self.executor and not stays_here else make(setup)
         if not isinstance(provider, Provider) or not (hasattr(provider, "identity") and hasattr(provider, "endpoint")):
             raise InputError(f"The provider {kind} must be a steelyard.Provider that sets `identity` and `endpoint`.")

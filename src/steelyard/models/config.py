@@ -93,6 +93,9 @@ class ModelConfig(Section):
     ca_file: str | None = None
     cert_file: str | None = None
     cert_key_file: str | None = None
+    # Applications
+    method: Literal["POST", "GET", "PUT", "PATCH"] | None = None
+    reply: dict[str, str] = {}
     # Local models
     device: str | None = None
     dtype: Literal["float32", "bfloat16", "float16"] | None = None

@@ -15,7 +15,7 @@ from yarl import URL
 from steelyard.models.config import VARIABLE
 from steelyard.models.deadlines import Deadlines
 from steelyard.models.provider import ProviderSetup
-from steelyard.models.services import SERVICES
+from steelyard.models.services import SERVICES, Service
 from steelyard.models.wire import Wire, below
 from steelyard.records.errors import CallError, Fault, InputError, NoReplyError, TimedOutError
 from steelyard.records.jsonio import digest
@@ -44,7 +44,7 @@ class Connection:
     """`root` is the base URL. `body` holds the model's extra fields, and `missing_key` the variable that it lacks."""
 
     def __init__(self, setup: ProviderSetup, prefix: str, wire: type[Wire]) -> None:
-        self.setup, self._prefix, self._service, self._wire = setup, prefix, SERVICES[prefix], wire
+        self.setup, self._prefix, self._service, self._wire = setup, prefix, SERVICES.get(prefix, Service("")), wire
         self._secrets: list[bytes] = []
         self._session: aiohttp.ClientSession | None = None
         config = setup.config
@@ -83,17 +83,19 @@ class Connection:
             data = data.replace(secret, b"[secret]")
         return data
 
-    async def send(self, url: URL, data: Any = None, largest: int = LARGEST_REPLY) -> Response:
+    async def send(
+        self, url: URL, data: Any = None, largest: int = LARGEST_REPLY, method: str = "", headers: Any = None
+    ) -> Response:
         """Post JSON in bytes or a form, or with no `data` get."""
         session, started = self._session or self._open(), time.perf_counter()
         if isinstance(data, bytes):
             data = aiohttp.BytesPayload(data, content_type="application/json")
-        method, deadlines = "GET" if data is None else "POST", self._deadlines
+        method, deadlines = method or ("GET" if data is None else "POST"), self._deadlines
         response, task = None, deadlines.start()
         try:
             try:
                 # A redirect could carry the key to another host.
-                response = await session.request(method, url, data=data, allow_redirects=False)
+                response = await session.request(method, url, data=data, headers=headers, allow_redirects=False)
                 is_stream = "text/event-stream" in response.headers.get("Content-Type", "").lower()
                 if response.content.is_eof() and not is_stream:
                     return Response(response.status, response.headers, response.content.read_nowait())

@@ -1,11 +1,11 @@
-"""A Python function as a model: it takes a Request and returns text or a Reply."""
+"""A Python function as a model: it takes a Request and returns text, a mapping or a Reply."""
 
 import asyncio
 import contextvars
 import inspect
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -15,8 +15,8 @@ from steelyard.models.dependencies import ModelFiles, weights_version
 from steelyard.models.provider import Provider, ProviderSetup
 from steelyard.models.source_digest import source_digest
 from steelyard.records.errors import CallError, Fault, SteelyardError
-from steelyard.records.jsonio import storable
-from steelyard.records.messages import Reply, Request
+from steelyard.records.jsonio import dumps, loads, storable
+from steelyard.records.messages import Reply, Request, ToolCall
 from steelyard.records.options import bind
 from steelyard.records.plugins import load_object
 from steelyard.records.user_files import CALL_FILES
@@ -63,10 +63,30 @@ class FunctionProvider(Provider):
             return _checked(reply, request)
         if reply is None or isinstance(reply, str | int | float):
             return Reply("" if reply is None else storable(str(reply)))
-        raise CallError(f"the function returned {type(reply).__name__}, not text or a Reply", Fault.SETUP)
+        if isinstance(reply, Mapping):
+            return structured_reply(reply)
+        raise CallError(f"the function returned {type(reply).__name__}, not text, a mapping or a Reply", Fault.SETUP)
 
     async def close(self) -> None:
         self._threads.close()
+
+
+def structured_reply(parts: Mapping[str, Any]) -> Reply:
+    """`text` is the reply, and by default the whole. `tool_calls` lists `name` and `arguments`. The rest are fields."""
+
+    def as_text(value: Any) -> str:
+        return "" if value is None else storable(value) if isinstance(value, str) else dumps(value).decode()
+
+    fields = loads(dumps({str(name): value for name, value in parts.items()}))  # as they will come back from the store
+    text = as_text(fields.pop("text")) if "text" in fields else as_text(fields)
+    try:
+        calls = [call.get("function", call) for call in fields.pop("tool_calls", None) or ()]
+        made = tuple(
+            ToolCall(f"call_{n}", str(one["name"]), as_text(one.get("arguments", {}))) for n, one in enumerate(calls)
+        )
+    except (AttributeError, KeyError, TypeError):
+        raise CallError("its tool_calls are not a list of `name` and `arguments`", Fault.REJECTED) from None
+    return Reply(text, tool_calls=made, fields=fields or None)
 
 
 def _checked(reply: Reply, request: Request) -> Reply:

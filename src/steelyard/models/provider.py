@@ -84,6 +84,8 @@ class Provider:
     copies = 1
     #: Is at the user's own address, where it can be replaced with no change to its identity.
     self_hosted = False
+    #: Is an application that may change at any time, so every run calls it anew unless it has a revision.
+    changes_unseen = False
     #: The user's files that its replies depend on, if it runs their code.
     files: ModelFiles | None = None
 
@@ -92,6 +94,10 @@ class Provider:
 
     def check(self, settings: Mapping[str, Any]) -> None:
         """Raise InputError, before any call, for a setting that cannot be applied."""
+
+    def fields_used(self, fields: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        """Those of an item's columns that it reads. They reach it as `request.fields`, and join the cache key."""
+        return fields if self.composite else None
 
     async def complete(self, request: Request) -> Reply:
         """Return a reply, or raise CallError with the right fault."""

@@ -100,7 +100,7 @@ class Episode:
             self.messages.append(Message("user", content))
         merged = {**self.settings, **settings} if settings else self.settings
         request = Request(tuple(self.messages), merged, tools, continuations, self.item.id, self.sample, self.branch)
-        request.raw = self.item.raw
+        request.raw, request.fields = self.item.raw, self.item.fields
         reply = await self._caller().call(self.model, request)
         if reply.time_to_first_token is not None and not self.replies:
             self.extra["time_to_first_token"] = reply.time_to_first_token
@@ -116,6 +116,11 @@ class Episode:
         """Call another model, such as a judge, outside the conversation. Each `place` is its own draw."""
         request = Request(messages, settings, item=self.item.id, sample=self.sample, place=f"{self.branch}#{place}")
         return await self._caller().call(model, request)
+
+    def take_fields(self) -> None:
+        """Let the last reply's fields be seen as the item's columns, ahead of its own."""
+        if self.replies and (fields := self.replies[-1].fields):
+            self.item = replace(self.item, fields={**self.item.fields, **fields})
 
     def fork(self, branch: str) -> Episode:
         """A copy that goes on from here with its own draws."""

@@ -114,6 +114,7 @@ class Request:
 
     A `raw` request is plain text, for no chat template. With no messages, its one continuation is a whole text.
     A `verbatim` one is scored as lm-evaluation-harness scores it. In both, continuations hold their own leading space.
+    `fields` are the item's columns. A model gets only those that its provider asks for.
     """
 
     messages: Sequence[Message]
@@ -126,6 +127,7 @@ class Request:
     caller: Caller | None = None
     raw: bool = False
     verbatim: bool = False
+    fields: Mapping[str, Any] | None = None
 
     @property
     def prompt(self) -> str:
@@ -147,6 +149,8 @@ class Request:
             record["continuations"] = self.continuations
         if self.raw or self.verbatim:
             record |= {"raw": self.raw, "verbatim": self.verbatim}
+        if self.fields:
+            record["fields"] = self.fields
         return record
 
 
@@ -160,6 +164,7 @@ class Reply:
     the likeliest.
     An unknown `usage` or `cost` is None, never 0. A cached reply keeps its first cost and latency.
     `time_to_first_token` is in seconds, and is known for a stream.
+    `fields` are what an application returned beside its text, such as the documents that it retrieved.
     """
 
     text: str = ""
@@ -175,6 +180,7 @@ class Reply:
     latency: float | None = None
     time_to_first_token: float | None = None
     greedy: Sequence[bool] | None = None
+    fields: Mapping[str, Any] | None = None
 
     @property
     def message(self) -> Message:

@@ -39,7 +39,7 @@ def episode_totals(episode: Episode) -> Sequence[float | None]:
 def restore_episode(store: Store, item_record: str, model: str, sample: int, stored: str) -> Episode:
     """An episode from its row and its item's."""
     record = store.unpack(stored)
-    return Episode(
+    episode = Episode(
         Item.from_dict(store.unpack(item_record)),
         model,
         sample,
@@ -47,6 +47,8 @@ def restore_episode(store: Store, item_record: str, model: str, sample: int, sto
         [Reply.from_dict(reply) for reply in record["replies"]],
         **{name: record[name] for name in _OPTIONAL if name in record},
     )
+    episode.take_fields()
+    return episode
 
 
 def read_episodes(store: Store, run: int, model: str) -> Iterator[tuple[int, Episode]]:

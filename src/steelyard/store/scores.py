@@ -173,7 +173,8 @@ def _describe_metrics(run: RunRecord, seen: list[str]) -> pl.DataFrame:
     rows = []
     for metric in seen:
         owners = (name for name in run.metrics if metric.startswith(f"{name}."))
-        name = metric if metric in run.metrics else next(owners, "")
+        namers = (name for name, about in run.metrics.items() if about.get("names_metrics"))
+        name = metric if metric in run.metrics else next(owners, next(namers, ""))
         about = run.metrics.get(name, {})
         low, high = about.get("bounds") or (None, None)
         order = list(run.metrics).index(name) if name else len(run.metrics)
@@ -182,7 +183,7 @@ def _describe_metrics(run: RunRecord, seen: list[str]) -> pl.DataFrame:
         rows.append((metric, order, about.get("scorer"), version, *scale))
     schema: Any = {"metric": pl.String, "order": pl.Int64, "scorer": pl.String, "scorer_version": pl.String}
     schema |= {"scale_low": pl.Float64, "scale_high": pl.Float64, "lower_is_better": pl.Boolean, "combine": pl.String}
-    table = pl.DataFrame(sorted(rows, key=lambda row: row[1]), schema, orient="row")
+    table = pl.DataFrame(sorted(rows, key=lambda row: (row[1], row[0] not in run.metrics)), schema, orient="row")
     return table.drop("order" if table["combine"].count() else ["order", "combine"]).with_row_index("order")
 
 

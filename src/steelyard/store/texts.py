@@ -36,9 +36,11 @@ def with_texts(store: Store, table: pl.DataFrame) -> pl.DataFrame:
     texts = pl.concat(parts, how="diagonal")
     texts = texts if texts["transcript"].count() else texts.drop("transcript")
     joined = table.join(texts, on=EPISODE, how="left", maintain_order="left", suffix="__text")
-    # A column may be short, and so in the table already, for some runs and long for others.
+    # A column may be in the table already: it is short in some runs and long in others, or a reply's field hides it.
     twice = [name for name in texts.columns if f"{name}__text" in joined.columns]
-    merged = (pl.coalesce(name, f"{name}__text") if table.schema[name] == pl.String else name for name in twice)
+    merged = (
+        pl.coalesce(f"{name}__text", name).alias(name) if table.schema[name] == pl.String else name for name in twice
+    )
     return joined.with_columns(merged).drop(EPISODE, *(f"{name}__text" for name in twice))
 
 
@@ -58,7 +60,7 @@ def _rows(store: Store, episodes: list[int]) -> Iterator[dict[str, Any]]:
         long = {
             f"item_{name}" if name in RESERVED else name: _cell(value)
             for name, value in item.fields.items()
-            if name not in short
+            if name not in short or name in (reply.fields or ())
         }
         yield {EPISODE: number, **dict(zip(TEXTS, texts, strict=True)), **long}
 

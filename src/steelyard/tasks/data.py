@@ -30,7 +30,7 @@ class TaskFiles:
     def with_templates(self) -> TaskDefinition:
         """The definition, with each `file://` template replaced by its file's text."""
         written = {key: getattr(self._definition, key) or "" for key in ("prompt", "system")}
-        texts = {key: self._template(key, text) for key, text in written.items() if text.startswith(_FILE)}
+        texts = {key: self.template(key, text) for key, text in written.items() if text.startswith(_FILE)}
         return self._definition.model_copy(update=texts)
 
     def rows(self) -> Sequence[Row]:
@@ -75,7 +75,10 @@ class TaskFiles:
             raise InputError(f"{label}{f' ({data})' if isinstance(data, str) else ''} has no items.")
         return rows
 
-    def _template(self, key: str, address: str) -> str:
+    def template(self, key: str, address: str) -> str:
+        """A template as it is written, or the text of the file that it names."""
+        if not address.startswith(_FILE):
+            return address
         path = self._folder / Path(address.removeprefix(_FILE).strip()).expanduser()
         try:
             data = path.read_bytes()

@@ -30,6 +30,8 @@ TaskSpec: TypeAlias = str | Path | Mapping[str, Any] | Task
 
 # Each takes the NAME in FAMILY:NAME, and returns one or more tasks, each as a `Task` or as a task file's keys.
 FAMILIES = Registry("task family", {}, group="task_families")
+# Each takes a file's path, and returns its `Task` if it is another tool's kind of task file, or else None.
+FORMATS = Registry("task format", {}, group="task_formats")
 
 
 def load_tasks(task: TaskSpec) -> list[Task]:
@@ -68,6 +70,9 @@ def _load_one(task: TaskSpec) -> Task:
     if not path.is_file():
         families = f" The task families are: {listing(FAMILIES.names(), 20)}." if ":" in path.name else ""
         raise InputError(f"There is no task file {path}.{families or ' `steelyard init` writes an example.'}")
+    for name in FORMATS.names():
+        if isinstance(recognised := FORMATS.load(name)(path), Task):
+            return recognised
     document = read_yaml(path) if path.suffix.lower() not in (".csv", ".jsonl", ".parquet") else None
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a task file: expected YAML with keys such as data, prompt and target.")
@@ -77,14 +82,19 @@ def _load_one(task: TaskSpec) -> Task:
 
 def build_task(document: Mapping[str, Any], *, origin: str, folder: Path) -> Task:
     """A task from a task file's keys. From Python, `data` may be a frame, and scorers and the solver functions."""
+    grid = _label_prompts(document.get("prompt"), origin)
+    document = {**document, "prompt": next(iter(grid.values()))} if grid else document
     files = TaskFiles(validate(TaskDefinition, _declarative(document), origin), folder, origin)
     definition = files.with_templates()
+    prompts = {label: files.template("prompt", text) for label, text in grid.items()}
     name = definition.name or "task"
     used = find_used_columns(definition)
     rows = respell_columns(files.rows(), used)
     columns = list(dict.fromkeys(column for _, row in rows for column in row))
     examples = respell_columns(files.examples(), used)
     renderer = Renderer(definition, origin, columns, examples, folder)
+    if renderer.scripted and not definition.solver:
+        definition = definition.model_copy(update={"solver": {"name": "turns"}})
     items, notices = _with_targets(renderer.items(rows, name), rows, definition, origin)
     stored = definition.model_dump(exclude_unset=True, exclude=None if isinstance(definition.data, str) else {"data"})
     default = "choice" if definition.choices else "bits_per_byte" if definition.scores_target else "exact"
@@ -108,7 +118,22 @@ def build_task(document: Mapping[str, Any], *, origin: str, folder: Path) -> Tas
         reword=lambda prompt: renderer.with_prompt(prompt).render_again,
         as_turns=(lambda item: replace(item, raw=False)) if definition.raw and not definition.by_likelihood else None,
         needs_likelihood=definition.by_likelihood,
+        prompts=prompts,
     )
+
+
+def _label_prompts(given: Any, origin: str) -> dict[str, str]:
+    """A list of prompts is labelled by file name, or by the first words. A mapping gives the labels."""
+    if not isinstance(given, list | dict):
+        return {}
+    texts = list(given.values()) if isinstance(given, dict) else given
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise InputError(f"{origin}: prompt: expected text, or a list of texts. Put a template in quotes.")
+    labels = given if isinstance(given, dict) else [text.removeprefix("file://") for text in texts]
+    labels = [" ".join(str(label).split())[:50].strip() for label in labels]
+    if len(set(labels)) < len(labels):
+        raise InputError(f"{origin}: prompt: two begin alike. Label them, as in prompt: {{short: ..., long: ...}}.")
+    return dict(zip(labels, texts, strict=True))
 
 
 def _check_scorers_fit(metrics: Sequence[Metric], definition: TaskDefinition, origin: str) -> None:

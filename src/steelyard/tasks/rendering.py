@@ -45,7 +45,10 @@ class Renderer:
             raise InputError(f"{origin}: the likelihood solver needs `choices` to pick from, or a `target` to score.")
         if self._whole and (definition.system or definition.images):
             raise InputError(f"{origin}: with no prompt the target is the whole text, so nothing can go before it.")
-        if definition.prompt is None and definition.history is None and not self._whole:
+        unprompted = definition.prompt is None and definition.history is None and not self._whole
+        # In other tasks, a column of this name is only data.
+        self.scripted = "turns" in columns and (unprompted or any(one["name"] == "assert" for one in definition.scorer))
+        if unprompted and not self.scripted:
             raise InputError(f"{origin}: the key 'prompt' is required, as in prompt: \"{{{{ question }}}}\".")
         self._prompt = self._template("prompt", definition.prompt)
         self._system = self._template("system", definition.system)
@@ -95,7 +98,8 @@ class Renderer:
         inputs = sorted({*definition.choices, *prompted, *filter(None, [definition.history, definition.images])})
         for place, row in rows:
             if not definition.id:
-                hashed = digest([str(_cell(row, column)) for column in inputs]).hex()[:12]
+                script = [turn["user"] for turn in read_turns(row, place)] if self.scripted else []
+                hashed = digest([str(_cell(row, column)) for column in inputs] + script).hex()[:12]
                 repeats[hashed] += 1
                 yield place, row, hashed if repeats[hashed] == 1 else f"{hashed}-{repeats[hashed]}"
             elif name := _label(row, definition.id):
@@ -109,9 +113,10 @@ class Renderer:
         system = tuple(turn for turn in history if turn.role == "system")
         if self._system:
             system = (Message("system", storable(self._system.text(row, place))), *system)
-        question = storable(self._prompt.text(row, place)) if self._prompt else ""
+        script = read_turns(row, place) if self.scripted else []
+        question = storable(script[0]["user"] if script else self._prompt.text(row, place) if self._prompt else "")
         turns = tuple(turn for turn in history if turn.role != "system")
-        if not self._prompt and turns and turns[-1].role == "user":
+        if not (self._prompt or script) and turns and turns[-1].role == "user":
             question, turns = turns[-1].content, turns[:-1]
         if not question.strip() and not turns and not self._whole:
             raise InputError(f"{place}: the prompt is blank.")
@@ -216,6 +221,19 @@ def _history(value: Any, place: str) -> tuple[Message, ...]:
     if not isinstance(turns, list) or not all(map(is_turn, turns)):
         raise InputError(f'{place}: a history is a list of turns such as {{"role": "user", "content": "Hello"}}.')
     return tuple(Message(turn["role"], storable(turn["content"])) for turn in turns)
+
+
+def read_turns(row: Mapping[str, Any], place: str) -> list[dict[str, Any]]:
+    """The conversation that a row's `turns` scripts. Each turn has `user`, and may have `assert`."""
+    turns = _structure(row["turns"]) if _text(row.get("turns")) else []
+    if isinstance(turns, list):
+        turns = [{"user": turn} if isinstance(turn, str) else turn for turn in turns]
+        is_turn = (
+            isinstance(one, Mapping) and _text(one.get("user")) and {*one} <= {"user", "assert"} for one in turns
+        )
+        if all(is_turn):
+            return [{**turn, "user": str(turn["user"])} for turn in turns]
+    raise InputError(f"{place}: `turns` is a list such as [{{user: Hello}}, {{user: And then?, assert: [...]}}].")
 
 
 def _as_letters(target: str, choices: Sequence[str]) -> str | None:

@@ -52,6 +52,8 @@ class Declaration:
     needs_target: bool = False
     check: Check | None = None
     combine: str | None = None
+    #: For a scorer that returns `NamedScores`: `names(item, options)` lists the item's metrics, its own `metric` first.
+    names: Callable[[Item, Mapping[str, Any]], Sequence[str]] | None = None
 
 
 def scorer(
@@ -111,7 +113,11 @@ class Metric:
         version = {"version": self.version} if self.version else {}
         scale = {"bounds": self.declaration.bounds, "lower_is_better": self.declaration.lower_is_better}
         combine = {"combine": self.declaration.combine} if self.declaration.combine else {}
-        return {"scorer": self.scorer, "options": self.options, **scale, **version, **combine}
+        named = {"names_metrics": True} if self.declaration.names else {}
+        return {"scorer": self.scorer, "options": self.options, **scale, **version, **combine, **named}
+
+    def names(self, item: Item) -> Sequence[str]:
+        return self.declaration.names(item, self.options) if self.declaration.names else [self.name]
 
 
 def load_metrics(parts: Sequence[Any], folder: Path, items: Sequence[Item], origin: str) -> list[Metric]:
@@ -129,7 +135,8 @@ def load_metrics(parts: Sequence[Any], folder: Path, items: Sequence[Item], orig
 async def score_episode(episode: Episode, metrics: Sequence[Metric]) -> dict[str, Score]:
     """Scores by metric. A scorer that returns a mapping gives the metrics `name.key`."""
     if episode.error is not None:
-        return {metric.name: Score.absent(episode.error, episode.fault) for metric in metrics}
+        absent = Score.absent(episode.error, episode.fault)
+        return {name: absent for metric in metrics for name in metric.names(episode.item)}
     scores = {}
     for metric in metrics:
         try:
@@ -146,7 +153,7 @@ async def score_episode(episode: Episode, metrics: Sequence[Metric]) -> dict[str
         except (InputError, StoreError):
             raise
         except Exception as error:
-            scores[metric.name] = _score_after_error(error, episode, metric)
+            scores |= dict.fromkeys(metric.names(episode.item), _score_after_error(error, episode, metric))
     return scores
 
 
@@ -168,7 +175,7 @@ def _load(part: Any, folder: Path, items: Sequence[Item], *, alone: bool) -> Met
     if declaration.combine:
         load_combiner(declaration.combine)
     version = declaration.check(items, given) if declaration.check else None
-    metric = part.get("metric") or (alone and declaration.metric) or name.rpartition(":")[2]
+    metric = part.get("metric") or ((alone or declaration.names) and declaration.metric) or name.rpartition(":")[2]
     return Metric(str(metric), name, options, bound, declaration, version)
 
 
@@ -213,7 +220,7 @@ def _score_after_error(error: Exception, episode: Episode, metric: Metric) -> Sc
 
 
 def _worst_score(declared: Declaration) -> float | None:
-    if declared.combine or (declared.lower_is_better and not declared.bounds):
+    if declared.combine or declared.names or (declared.lower_is_better and not declared.bounds):
         return None
     return declared.bounds[declared.lower_is_better] if declared.bounds else 0
 

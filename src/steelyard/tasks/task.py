@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from steelyard.models.config import ModelConfig
 from steelyard.records.errors import InputError
 from steelyard.records.items import Item
 from steelyard.records.jsonio import dumps
@@ -26,6 +27,8 @@ class Task:
     """`definition` is the JSON that the store keeps. `reword` gives a function that puts items in another prompt.
 
     `as_turns` gives a raw item as a conversation, for a chat API. `samples` holds unless a run asks for more than one.
+    With several `prompts`, by label, each model is run with each, through `reword`. `defined` holds models that the
+    task brings with it, and `models` names those that run if the user names none.
     A `solver` may have `async close()`, which ends a session, and `notices()`, which is read after a run.
     Its `prepare(catalog, options)` is called once the models are known.
     """
@@ -43,6 +46,9 @@ class Task:
     as_turns: Callable[[Item], Item] | None = None
     needs_likelihood: bool = False
     samples: int = 1
+    prompts: Mapping[str, str] = field(default_factory=dict)
+    defined: Mapping[str, ModelConfig] = field(default_factory=dict)
+    models: Sequence[str] = ()
 
     @cached_property
     def fingerprint(self) -> str:
