@@ -1,6 +1,6 @@
 """Compare two models on the items that they share, and gate a change on the result."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from typing import Unpack
 
@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from steelyard.analysis.caveats import check_unseen_clusters, data_notices, describe_method
-from steelyard.analysis.flips import Flips, describe_flips, find_flips
+from steelyard.analysis.flips import Change, Flips, describe_flips, find_changes, find_flips
 from steelyard.analysis.gates import GateResult, Requirement, describe_reuse, find_gate_blocker, refuse_one_run
 from steelyard.analysis.matrix import ScoreMatrix, Weight
 from steelyard.analysis.pairs import Pair, PairBuilder, describe_pair, difference_cells, difference_estimate
@@ -18,7 +18,7 @@ from steelyard.analysis.summaries import ModelMeans, describe_unpaired
 from steelyard.records.display import Block, IntervalChart, Paragraph, Table, counted, interval, level, number
 from steelyard.records.errors import InputError, listing
 from steelyard.records.options import build, check_at_least
-from steelyard.records.results import Result, check_alpha, finite
+from steelyard.records.results import Check, Result, check_alpha, finite
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.records.tables import Loaded
 from steelyard.stats.means import estimate_mean
@@ -32,6 +32,7 @@ class Comparison(Pair, Result):
 
     `worst_case` and `best_case` are `diff` with every failed call set against a, and for it. Under a gate, an item
     that only b has counts as a failed call of a. `kl` is the mean of KL(a || b) over each item's options, in nats.
+    `changed` lists up to a thousand items whose scores differ, with those where a falls furthest behind first.
     """
 
     mean_a: float | None
@@ -47,6 +48,7 @@ class Comparison(Pair, Result):
     by_task: Mapping[str, Pair] = field(default_factory=dict)
     flips: Flips | None = None
     kl: float | None = None
+    changed: Sequence[Change] = ()
 
     @property
     def conclusion(self) -> str:
@@ -60,6 +62,16 @@ class Comparison(Pair, Result):
     @property
     def exit_status(self) -> int:
         return 1 if self.gate is not None and not self.gate.passed else 0
+
+    def ci_tests(self) -> list[Check]:
+        """With a gate, only the gate can fail, as with the exit status. Without one, being shown worse fails."""
+        name, ungated = f"{self.a} against {self.b}", self.gate is None
+        return [Check(name, "all items", self.conclusion, self.verdict == "worse" if ungated else not self.gate)] + [
+            Check(
+                name, f"task {task}", describe_pair(pair, self.alpha, self.margin), pair.verdict == "worse" and ungated
+            )
+            for task, pair in self.by_task.items()
+        ]
 
     def blocks(self) -> list[Block]:
         means = [(self.a, number(self.mean_a)), (self.b, number(self.mean_b))]
@@ -106,8 +118,10 @@ def compare(
     scores = load_scores(loaded, chosen, names=(a, b), any_figure=True)
     if require:
         refuse_one_run(scores, a, b)
-    flips, kl = (None, None) if scores.summarised else find_flips(scores, a, b)
-    result = replace(_compare(scores, test), flips=flips, kl=kl)
+    result = _compare(scores, test)
+    if not scores.summarised:
+        flips, kl = find_flips(scores, a, b)
+        result = replace(result, flips=flips, kl=kl, changed=find_changes(scores, a, b))
     if result.gate is None or chosen.metric is not None or find_gate_blocker(scores, a, b):
         return result
     return replace(result, gate=_gate_every_metric(result.gate, scores.metric, loaded, chosen, test))

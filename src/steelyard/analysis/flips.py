@@ -10,7 +10,7 @@ from scipy import special
 from steelyard.analysis.scores import Scores
 from steelyard.records.display import Paragraph, counted, number
 
-_LONGEST_ANSWER = 500
+_LONGEST_ANSWER, _MOST_CHANGES = 500, 1000
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,23 @@ class Flips:
     a_only: int | None
     b_only: int | None
     changed: int | None
+
+
+@dataclass(frozen=True)
+class Change:
+    """An item's mean score for each model."""
+
+    task: str
+    item: str
+    score_a: float
+    score_b: float
+
+
+def find_changes(scores: Scores, a: str, b: str) -> list[Change]:
+    means = {name: pl.col("score").filter(model=model).mean() for name, model in (("a", a), ("b", b))}
+    gap = (pl.col("a") - pl.col("b")) * (-1 if scores.lower_is_better else 1)
+    items = scores.table.group_by("task", "item").agg(**means).filter(gap.abs() > 1e-12)
+    return [Change(*row) for row in items.sort(gap, "task", "item").head(_MOST_CHANGES).rows()]
 
 
 def find_flips(scores: Scores, a: str, b: str) -> tuple[Flips | None, float | None]:

@@ -20,7 +20,7 @@ class Standing:
 
     `mean` is over its own `n` scored items, and `missing` counts the table's other items. `adjusted_mean` allows
     for which items it lacks, and sets the order. `worst_case` and `best_case` give every absent score the
-    scale's extremes. `unparsed`, `truncated` and `refused` count among its `replies`.
+    scale's extremes. `unparsed`, `truncated` and `refused` count among its `replies`. Latencies are in seconds.
     """
 
     model: str
@@ -39,6 +39,8 @@ class Standing:
     unparsed: int
     truncated: int
     refused: int
+    latency_p50: float | None = None
+    latency_p95: float | None = None
 
     @property
     def ranks(self) -> str:

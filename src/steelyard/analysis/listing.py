@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import polars as pl
 
 from steelyard.analysis.sources import Source, filter_table, load_table, store_folder
-from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, counted, dollars
+from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, counted, dollars, number
 from steelyard.records.errors import InputError, suggest
 from steelyard.records.jsonio import loads
 from steelyard.records.messages import Message
@@ -15,15 +15,26 @@ from steelyard.records.options import as_list, build, check_at_least
 from steelyard.records.results import Result
 from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.records.tables import Loaded
+from steelyard.store.browsing import StoredMetric, run_metrics
 from steelyard.store.database import Store
 from steelyard.store.runs import RunRecord, list_runs
 from steelyard.store.scores import Texts, read_runs
 from steelyard.store.texts import with_texts
 
+_MOST_SUMMED = 50_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedRun(RunRecord):
+    """`scores` holds each model's mean on the first metric, unless the run is very large or that is no mean."""
+
+    commit: str | None
+    scores: Mapping[str, float | None]
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunList(Result):
-    runs: Sequence[RunRecord]
+    runs: Sequence[ListedRun]
 
     @property
     def conclusion(self) -> str:
@@ -38,14 +49,17 @@ class RunList(Result):
                 run.fingerprint[:8],
                 ", ".join(run.models),
                 f"{run.items:,}",
+                ", ".join(map(number, run.scores.values())),
                 dollars(run.summary.get("cost")),
                 _state(run),
+                (run.commit or "")[:8] + " with edits" * run.definition.get("edited", False),
             )
             for run in self.runs
         ]
-        header = ("run", "started (UTC)", "task", "fingerprint", "models", "items", "cost", "state")
+        header = ("run", "started (UTC)", "task", "fingerprint", "models", "items", "score", "cost", "state", "commit")
         hint = "Read replies with --run, --model, --item or --status (wrong, missing, unparsed, truncated, refused)."
-        return [Table(header, rows), Paragraph(hint, aside=True)]
+        columns = len(header) - (not any(run.commit for run in self.runs))
+        return [Table(header[:columns], [row[:columns] for row in rows]), Paragraph(hint, aside=True)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +103,7 @@ def show(
     first, *others = as_list(source) or [None]
     if (folder := store_folder(first, chosen)) and not filtered:
         with Store(folder) as store:
-            return RunList(method="The runs in the store.", runs=list_runs(store))
+            return RunList(method="The runs in the store.", runs=[_listed(store, run) for run in list_runs(store)])
     folder = None if others else folder
     # From a store, only the rows that are shown need their texts.
     loaded = load_run(source, run, chosen, names=[model] if model else [], texts="later" if folder else True)
@@ -158,6 +172,16 @@ def _short_of_best(table: pl.DataFrame, options: SourceOptions) -> pl.Expr:
     lower_is_better = column("lower_is_better").cast(pl.Boolean).fill_null(False) | options.lower_is_better
     above = score > pl.coalesce(pl.lit(low), column("scale_low"), least)
     return pl.when(lower_is_better).then(above).otherwise(score < pl.coalesce(pl.lit(high), column("scale_high"), most))
+
+
+def _listed(store: Store, run: RunRecord) -> ListedRun:
+    metric, means = StoredMetric.of(run, run_metrics(store, run)[0]), {}
+    if run.kind == "run" and metric.is_mean and run.items * run.samples * len(run.models) <= _MOST_SUMMED:
+        sql = """SELECT model, avg(mean) FROM (SELECT e.model, avg(s.score) AS mean FROM episodes e
+                 JOIN scores s ON s.episode = e.id AND s.metric = ? JOIN items i ON i.item_set = ?
+                 AND i.position = e.position WHERE e.run = ? GROUP BY e.model, i.task, i.item) GROUP BY model"""
+        means = dict.fromkeys(run.models) | dict(store.query(sql, (metric.name, run.item_set, run.id)))
+    return ListedRun(**vars(run), commit=run.definition.get("commit"), scores=means)
 
 
 def _state(run: RunRecord) -> str:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 from math import comb
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
+import polars as pl
 
 from steelyard.analysis.caveats import count_replies, data_notices, describe_method
 from steelyard.analysis.checkpoints import find_steps
@@ -84,11 +85,11 @@ def rank_scores(
     )
 
 
-def stand_alone(scores: Scores, alpha: float) -> list[Standing]:
+def stand_alone(scores: Scores, alpha: float, weight: Weight = "items") -> list[Standing]:
     """Each model's mean and interval, with no tests between them."""
     if scores.summarised:
-        return ModelMeans.of(scores, "items").standings(alpha)
-    rows = _build_standings(scores, ScoreMatrix.of(scores), alpha, None)
+        return ModelMeans.of(scores, weight).standings(alpha)
+    rows = _build_standings(scores, ScoreMatrix.of(scores, weight), alpha, None)
     return [replace(row, low=None, high=None, se=None) for row in rows] if scores.raced else rows
 
 
@@ -157,7 +158,12 @@ def _build_leaderboard(
 
 
 def _build_standings(scores: Scores, matrix: ScoreMatrix, alpha: float, adjusted: Floats | None) -> list[Standing]:
-    replies, count = count_replies(scores), len(matrix.models)
+    replies: dict[str, Any] = count_replies(scores)
+    count = len(matrix.models)
+    if scores.table.schema.get("latency") == pl.Float64:
+        times = {f"latency_p{share}": pl.col("latency").quantile(share / 100, "linear") for share in (50, 95)}
+        for found in scores.table.group_by("model").agg(**times).iter_rows(named=True):
+            replies[found.pop("model")].update(found)
     rows = [
         _build_standing(matrix, row, alpha, adjusted, rank_low=1, rank_high=count, **replies[model])
         for row, model in enumerate(matrix.models)

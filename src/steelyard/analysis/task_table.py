@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from steelyard.analysis.leaderboard import Ranking, Standing
+from steelyard.analysis.matrix import Weight
 from steelyard.analysis.ranking import stand_alone
 from steelyard.analysis.scores import load_scores, natural_sort_key
 from steelyard.records.display import Table, interval, level, number
@@ -29,6 +30,35 @@ class TaskResult:
     mean: float | None
     low: float | None
     high: float | None
+
+
+@dataclass(frozen=True)
+class MetricResult:
+    """A model's figure over all the tasks that have the metric."""
+
+    model: str
+    metric: str | None
+    mean: float | None
+    low: float | None
+    high: float | None
+
+
+def build_scorecard(
+    table: pl.DataFrame, ranking: Ranking, results: Sequence[TaskResult], weight: Weight
+) -> list[MetricResult]:
+    card = []
+    for metric in table["metric"].unique(maintain_order=True):
+        rows: Sequence[Standing | TaskResult] = [row for row in results if row.metric == metric]
+        if metric == ranking.metric:
+            rows = ranking.models
+        elif len({row.model for row in rows}) < len(rows):
+            scores = load_scores(Loaded(table.filter(metric=metric)), SourceOptions(), any_figure=True)
+            try:
+                rows = stand_alone(scores, ranking.alpha, weight)
+            except InputError:  # `tabulate` has said which task has no figure
+                continue
+        card += [MetricResult(row.model, metric, row.mean, row.low, row.high) for row in rows]
+    return card
 
 
 def tabulate(table: pl.DataFrame, ranking: Ranking, options: SourceOptions) -> tuple[list[TaskResult], list[Notice]]:

@@ -12,6 +12,7 @@ from steelyard.cli.forwarding import forwards_to
 from steelyard.cli.output import emit
 from steelyard.cli.parameters import (
     OUTPUT,
+    RUN,
     SOURCE,
     Alpha,
     Models,
@@ -34,16 +35,20 @@ def init(folder: Path = Path(), /) -> None:
     """
 
 
-@forwards_to("run", RunFlags)
 def run(
     *tasks: str,
     models: Annotated[list[str] | None, get_args(Models)[1]] = None,
     dry_run: bool = False,
     batch: bool = False,
     confidence: Literal["stated", "logprobs", "agreement"] | None = None,
+    baseline: Path | None = None,
+    accept: bool = False,
     weight: Weight = "items",
     alpha: Alpha = 0.05,
-) -> None:
+    format: Literal["text", "markdown", "comment", "junit"] = "text",
+    options: RunFlags = RUN,
+    output: OutputFlags = OUTPUT,
+) -> int:
     """Run models on one or more tasks, and rank them.
 
     Args:
@@ -52,7 +57,13 @@ def run(
         batch: Send openai/ and anthropic/ calls through the batch APIs, at half price, and wait for up to 24 hours.
         confidence: Record how sure each answer is: by asking, from its tokens' probabilities, or from how many samples
             agree.
+        baseline: Test each case against this file of accepted draws, and exit with status 1 if one is broken.
+        accept: Draw each case 10 times, and write the baseline.
+        format: Print text, Markdown, a pull-request comment or JUnit XML.
     """
+    asked = {"batch": batch, "confidence": confidence, "baseline": baseline, "accept": accept, "weight": weight}
+    work = partial(steelyard.run, tasks, models, dry_run=dry_run, alpha=alpha, **asked, **keywords(options))
+    return emit(work, output, format=format)
 
 
 def rank(

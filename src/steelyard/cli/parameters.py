@@ -44,7 +44,7 @@ SourceAndRunFlags = Annotated[
 ]
 OutputFlags = Annotated[OutputOptions, Parameter(name="*", group=Group("Output", sort_key=3))]
 
-SOURCE, SOURCE_AND_RUN, OUTPUT = SourceOptions(), SourceAndRunOptions(), OutputOptions()
+SOURCE, RUN, SOURCE_AND_RUN, OUTPUT = SourceOptions(), RunOptions(), SourceAndRunOptions(), OutputOptions()
 
 
 def keywords(options: object) -> dict[str, Any]:

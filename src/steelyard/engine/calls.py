@@ -80,8 +80,6 @@ class CallPath:
         self.batcher: Batcher | None = None
         #: The scopes in which `--fresh` goes on with the draws that an interrupted command began.
         self.resumed: set[str] = set()
-        #: The models under a gate, which get new draws in every run, as with `--fresh`, unless they have a revision.
-        self.under_test: set[str] = set()
         self._broken_off = 0
         self.store, self._writer, self._catalog, self._options, self.scope = store, writer, catalog, options, scope
         self._known_keys: dict[tuple[str, str], ModelKeys] = {}
@@ -157,7 +155,7 @@ class CallPath:
     def _keys(self, name: str) -> ModelKeys:
         if (self.scope, name) not in self._known_keys:
             model = self._catalog.get(name)
-            anew = (model.provider.changes_unseen or name in self.under_test) and not model.config.revision
+            anew = model.provider.changes_unseen and not model.config.revision
             fresh = (self._options.fresh or anew) and self.scope not in self.resumed
             keys = ModelKeys.of(self.store, self._catalog, name, self.scope, fresh=fresh)
             keys.record_files(self.store, called=False)

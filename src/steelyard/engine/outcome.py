@@ -10,7 +10,7 @@ from steelyard.analysis.leaderboard import Ranking
 from steelyard.analysis.matrix import Weight
 from steelyard.analysis.ranking import rank_scores
 from steelyard.analysis.scores import load_scores
-from steelyard.analysis.task_table import TaskResult, tabulate, task_table
+from steelyard.analysis.task_table import MetricResult, TaskResult, build_scorecard, tabulate, task_table
 from steelyard.engine.progress import CallCounts, Progress
 from steelyard.records.display import Block, Paragraph, Table
 from steelyard.records.results import NOT_IN_JSON, Notice
@@ -37,7 +37,7 @@ class Failure:
 class Run(CallCounts, Ranking):
     """`run` is the id, as in MODEL@RUN. `failures` lists the first thousand missing scores; `export` gives all.
 
-    `results` has a row for every task, metric and model.
+    `results` has a row for every task, metric and model, and `scorecard` one for every metric and model.
     """
 
     run: str
@@ -45,6 +45,7 @@ class Run(CallCounts, Ranking):
     runs: Sequence[int] = field(metadata=NOT_IN_JSON)
     store: Path = field(metadata=NOT_IN_JSON)
     results: Sequence[TaskResult] = ()
+    scorecard: Sequence[MetricResult] = ()
 
     @property
     def scores(self) -> pl.DataFrame:
@@ -83,6 +84,7 @@ def summarise_runs(
     return Run(
         **vars(replace(ranking, warnings=(*ranking.warnings, *lacking))),
         results=results,
+        scorecard=build_scorecard(loaded.table, ranking, results, weight),
         **progress.counts,
         run=", ".join(map(str, runs)),
         runs=runs,

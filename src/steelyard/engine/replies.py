@@ -16,7 +16,7 @@ from steelyard.records.episodes import Episode
 from steelyard.records.errors import NOT_SENT, Fault, InputError
 from steelyard.records.items import Item
 from steelyard.records.jsonio import digest
-from steelyard.records.messages import Reply
+from steelyard.records.messages import Message, Reply
 from steelyard.records.options import as_list
 from steelyard.records.reasoning import REASONING_TAGS
 from steelyard.records.results import Notice
@@ -136,7 +136,7 @@ def _item(row: dict[str, Any], task: str) -> Item:
         question,
         targets,
         choices,
-        (),
+        _turns(row)[0],
         fields,
         row.get("task") or task,
         row.get("cluster"),
@@ -152,10 +152,22 @@ def _episode(row: dict[str, Any], item: Item, sample: int) -> Episode:
     text = "" if row["output"] is None else str(row["output"])
     finish = _FINISH.get(row.get("status") or "", "stop")
     reply = Reply(text, row.get("reasoning") or "", finish, cost=row.get("cost"), latency=row.get("latency"))
+    # Each model's row has its own columns, such as what it retrieved, and only the first row's are kept as the item's.
+    reply.fields, reply.tool_calls = item.fields, tuple(call for turn in _turns(row)[1] for call in turn.tool_calls)
     episode.replies.append(reply)
     episode.messages.append(reply.message)
     episode.extra |= {name: row[name] for name in ("confidence", "replayed") if row.get(name) is not None}
     return episode
+
+
+def _turns(row: dict[str, Any]) -> tuple[tuple[Message, ...], list[Message]]:
+    """The turns before and after the prompt. A file's own `transcript` column may hold anything."""
+    try:
+        turns = [Message.from_dict(turn) for turn in json.loads(row["transcript"])]
+        at = max(at for at, turn in enumerate(turns) if (turn.role, turn.content) == ("user", row["prompt"]))
+    except (ValueError, TypeError, LookupError):
+        return (), []
+    return tuple(turns[:at]), turns[at + 1 :]
 
 
 def _texts(cell: Any, list_opening: str) -> tuple[str, ...]:

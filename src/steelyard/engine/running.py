@@ -4,11 +4,13 @@ import gc
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal, Unpack, overload
 
 from steelyard.analysis.matrix import Weight, check_weight
 from steelyard.engine.blocking import run_blocking
+from steelyard.engine.gating import GATES, Gate
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.outcome import Run, summarise_runs
 from steelyard.engine.preview import Preview, preview
@@ -16,10 +18,12 @@ from steelyard.engine.progress import Progress
 from steelyard.engine.recorders import RECORDERS, Recorder, ScoredEpisode
 from steelyard.engine.session import ActiveRun, Session
 from steelyard.records.episodes import Episode
+from steelyard.records.errors import InputError
 from steelyard.records.options import RunKeywords, RunOptions, build
 from steelyard.records.plugins import Registry
 from steelyard.records.results import Notice, check_alpha
 from steelyard.records.source_options import SourceOptions
+from steelyard.store.commits import current_commit
 from steelyard.tasks.loading import TaskSpec
 from steelyard.tasks.packed import Packed
 
@@ -38,6 +42,8 @@ def run(
     dry_run: Literal[False] = False,
     batch: bool = False,
     confidence: ConfidenceMethod | None = None,
+    baseline: Path | str | None = None,
+    accept: bool = False,
     weight: Weight = "items",
     alpha: float = 0.05,
     **options: Unpack[RunKeywords],
@@ -50,6 +56,8 @@ def run(
     dry_run: bool,
     batch: bool = False,
     confidence: ConfidenceMethod | None = None,
+    baseline: Path | str | None = None,
+    accept: bool = False,
     weight: Weight = "items",
     alpha: float = 0.05,
     **options: Unpack[RunKeywords],
@@ -61,6 +69,8 @@ def run(
     dry_run: bool = False,
     batch: bool = False,
     confidence: ConfidenceMethod | None = None,
+    baseline: Path | str | None = None,
+    accept: bool = False,
     weight: Weight = "items",
     alpha: float = 0.05,
     **options: Unpack[RunKeywords],
@@ -71,22 +81,18 @@ def run(
     functions, or a mapping from names to those or to a model's settings. `dry_run` calls nothing, and returns the first
     prompts, the number of calls and the estimated cost. `batch` sends openai/ and anthropic/ calls through the batch
     APIs, at half price, and waits. `confidence` records how sure each answer is: as `stated` by the model, from
-    `logprobs`, or from the `agreement` of samples. `weight="tasks"` averages over tasks instead of items. Other options
-    are those of `RunOptions`.
+    `logprobs`, or from the `agreement` of samples. `baseline` names the file of accepted draws to test each case
+    against, which `accept` writes. With it, or with assertions, the result is false if its gate fails. `weight="tasks"`
+    averages over tasks instead of items. Other options are those of `RunOptions`.
     """
-    check_alpha(alpha)
-    check_weight(weight)
-    lineups, recorder = _prepare(task, models, confidence, build(RunOptions, options), dry_run=dry_run)
+    job = _Job.of(
+        task, models, build(RunOptions, options), _Asked(dry_run, batch, confidence, baseline, accept, weight, alpha)
+    )
     if dry_run:
         if batch:
-            BATCHERS.load("hosted").discount(lineups)
-        return run_blocking(preview(lineups, recorder))
-    runs, progress, notices = run_blocking(_run(lineups, recorder, confidence, batch=batch))
-    reading = SourceOptions(store=lineups[0].options.store)
-    if any(isinstance(lineup.items, Packed) for lineup in lineups):
-        del lineups, recorder  # a large task's items and its scores need not be in memory together
-        gc.collect()
-    return summarise_runs(runs, progress, notices, reading, alpha, weight)
+            BATCHERS.load("hosted").discount(job.lineups)
+        return run_blocking(preview(job.lineups, job.recorder))
+    return job.summarise(*run_blocking(_run(job)))
 
 
 async def run_async(
@@ -95,35 +101,66 @@ async def run_async(
     *,
     batch: bool = False,
     confidence: ConfidenceMethod | None = None,
+    baseline: Path | str | None = None,
+    accept: bool = False,
     weight: Weight = "items",
     alpha: float = 0.05,
     **options: Unpack[RunKeywords],
 ) -> Run:
     """`run`, on the caller's event loop, so that `async` models and scorers can use what was made on it."""
-    check_alpha(alpha)
-    check_weight(weight)
-    lineups, recorder = _prepare(task, models, confidence, build(RunOptions, options), dry_run=False)
-    finished = await _run(lineups, recorder, confidence, batch=batch)
-    return summarise_runs(*finished, SourceOptions(store=lineups[0].options.store), alpha, weight)
+    job = _Job.of(
+        task, models, build(RunOptions, options), _Asked(False, batch, confidence, baseline, accept, weight, alpha)
+    )
+    return job.summarise(*await _run(job))
 
 
-def _prepare(
-    task: TaskSpec | Sequence[TaskSpec], models: Any, confidence: str | None, options: RunOptions, *, dry_run: bool
-) -> tuple[list[Lineup], Recorder | None]:
-    lineups = Lineup.for_each(task, models, options, dry_run=dry_run)
-    if confidence is None:
-        return lineups, None
-    recorder: Recorder = RECORDERS.load("confidence")(confidence)
-    return [recorder.prepare(lineup) for lineup in lineups], recorder
+@dataclass(frozen=True)
+class _Asked:
+    dry_run: bool
+    batch: bool
+    confidence: str | None
+    baseline: Path | str | None
+    accept: bool
+    weight: Weight
+    alpha: float
 
 
-async def _run(
-    lineups: Sequence[Lineup], recorder: Recorder | None, confidence: str | None, *, batch: bool
-) -> tuple[list[int], Progress, list[Notice]]:
-    runs, notices, details = [], [], {"confidence": confidence} if confidence else {}
+@dataclass
+class _Job:
+    lineups: Sequence[Lineup]
+    asked: _Asked
+    recorder: Recorder | None
+    gate: Gate | None
+
+    @classmethod
+    def of(cls, task: TaskSpec | Sequence[TaskSpec], models: Any, options: RunOptions, asked: _Asked) -> "_Job":
+        check_alpha(asked.alpha)
+        check_weight(asked.weight)
+        lineups, gate = Lineup.for_each(task, models, options, dry_run=asked.dry_run), None
+        if asked.baseline or asked.accept or any(m.scorer == "assert" for one in lineups for m in one.task.metrics):
+            if asked.confidence:
+                raise InputError("--confidence is for measuring, and cannot be used with assertions or --baseline.")
+            gate = GATES.load("cases")(lineups, asked.baseline and Path(asked.baseline), asked.accept, asked.alpha)
+            lineups = gate.lineups
+        recorder = RECORDERS.load("confidence")(asked.confidence) if asked.confidence else None
+        return cls([recorder.prepare(one) for one in lineups] if recorder else lineups, asked, recorder, gate)
+
+    def summarise(self, runs: Sequence[int], progress: Progress, notices: Sequence[Notice]) -> Run:
+        reading = SourceOptions(store=self.lineups[0].options.store)
+        if any(isinstance(lineup.items, Packed) for lineup in self.lineups):
+            self.lineups, self.recorder = [], None  # a large task's items and its scores need not be in memory together
+            gc.collect()
+        run = summarise_runs(runs, progress, notices, reading, self.asked.alpha, self.asked.weight)
+        return self.gate.conclude(run) if self.gate else run
+
+
+async def _run(job: _Job) -> tuple[list[int], Progress, list[Notice]]:
+    lineups, recorder, runs, notices = job.lineups, job.recorder, [], []
+    details = current_commit(lineups[0].task.folder)
+    details |= {"confidence": job.asked.confidence} if recorder else {}
     details |= {"group": uuid.uuid4().hex} if len(lineups) > 1 else {}  # so that MODEL@RUN names them all
     async with Session.of(*lineups) as session:
-        if batch:
+        if job.asked.batch:
             session.calls.batcher = BATCHERS.load("hosted")(session, lineups)
         elif (session.store.folder / BATCHES_FOLDER).is_dir() and "hosted" in BATCHERS:
             notices += BATCHERS.load("hosted").warn_of_uncollected(session, lineups)
@@ -131,12 +168,14 @@ async def _run(
         for models in _turns(lineups):
             for lineup in (replace(one, models=models) for one in lineups):
                 async with session.open_run(lineup.plan(**details), lineup.items) as active:
-                    notices += [*lineup.task.notices, *await _play_all(active, lineup, recorder)]
+                    notices += [*lineup.task.notices, *await _play_all(active, lineup, recorder, job.gate)]
                 notices += getattr(lineup.task.solver, "notices", list)()
                 runs.append(active.id)
                 session.refuse_if_nothing_could_run(lineups[0].models)
             if models != lineups[0].models:
                 await lineups[0].catalog.get(models[-1]).provider.close()
+        if job.gate:
+            await job.gate.draw_again(session)
         notices = [*session.calls.notices(), *notices, *(recorder.notices() if recorder else ())]
         return runs, session.progress, list(dict.fromkeys(notices))
 
@@ -150,7 +189,7 @@ def _turns(lineups: Sequence[Lineup]) -> list[Sequence[str]]:
     return [[*(name for name in models if name not in local), local[0]], *([name] for name in local[1:])]
 
 
-async def _play_all(active: ActiveRun, lineup: Lineup, recorder: Recorder | None) -> list[Notice]:
+async def _play_all(active: ActiveRun, lineup: Lineup, recorder: Recorder | None, gate: Gate | None) -> list[Notice]:
     session, samples, task, repeats = active.session, lineup.options.samples, lineup.task, _Repeats()
     waiting: dict[tuple[str, int], list[ScoredEpisode]] = defaultdict(list)
 
@@ -161,7 +200,9 @@ async def _play_all(active: ActiveRun, lineup: Lineup, recorder: Recorder | None
         if samples > 1:
             repeats.note(position, episode)
         if recorder is None:
-            active.save(position, episode, await session.score(episode, task.metrics))
+            active.save(position, episode, scores := await session.score(episode, task.metrics))
+            if gate:
+                gate.note(lineup, episode, scores)
             return
         if not await recorder.before_scoring(episode):
             session.progress.counts["failed"] += 1

@@ -1,7 +1,7 @@
 """The base of every result: it prints, turns into JSON and draws."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from pathlib import Path
@@ -43,6 +43,17 @@ class Notice:
     message: str
 
 
+@dataclass(frozen=True)
+class Check:
+    """One test of a result, as a CI system lists it."""
+
+    group: str
+    name: str
+    finding: str
+    failed: bool
+    detail: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """Subclasses add fields, and give `conclusion` and `blocks`; every view follows from those."""
@@ -65,6 +76,13 @@ class Result:
     def blocks(self) -> list[Block]:
         """The tables, charts and notes that back the conclusion."""
         return []
+
+    def leading_blocks(self) -> Iterable[Block]:
+        """The first of its `blocks`, if they are to stay in sight where the rest are folded."""
+        return ()
+
+    def ci_tests(self) -> list[Check]:
+        return [Check("steelyard", "result", self.conclusion, bool(self.exit_status))]
 
     @property
     def exit_status(self) -> int:

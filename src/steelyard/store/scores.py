@@ -13,6 +13,7 @@ from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.jsonio import digest
 from steelyard.records.results import Notice
 from steelyard.records.tables import Loaded
+from steelyard.store.commits import find_run_or_commit
 from steelyard.store.database import Store
 from steelyard.store.runs import RANKED_KINDS, RunRecord, are_side_by_side, find_run, latest_runs, list_runs, read_parts
 from steelyard.store.texts import EPISODE, LEADING, RESERVED, target_text, with_texts
@@ -93,7 +94,7 @@ def _find_earlier_runs(store: Store, names: Iterable[str]) -> list[RunModel]:
     for name in sorted(names):
         model, _, run = name.rpartition("@")
         if model in models:
-            record = find_run(store, run)
+            record = find_run_or_commit(store, model, run)
             if model not in record.models:
                 raise InputError(f"Run {run} has no model {model!r}. {suggest(model, record.models)}")
             group = record.definition.get("group")

@@ -8,7 +8,7 @@ from steelyard.records.errors import printable
 from steelyard.records.results import Result
 
 # A workflow can look for this to update its earlier comment instead of adding one.
-COMMENT_MARK = "<!-- steelyard compare -->"
+COMMENT_MARK, RUN_MARK = "<!-- steelyard compare -->", "<!-- steelyard run -->"
 
 _FIGURE = re.compile(r"[-+<\[]{0,2}\d[\d.,e%+\- ]*\]?|-|")
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
@@ -20,16 +20,21 @@ def as_markdown(result: Result) -> str:
     return _joined(f"**{_text(result.conclusion)}**", *_warnings(result), *map(_block, result.blocks()))
 
 
-def as_comment(result: Comparison) -> str:
-    """The verdict first, then the tables, folded."""
-    outcome = result.verdict if result.gate is None else "gate passed" if result.gate.passed else "gate not passed"
+def as_comment(result: Result) -> str:
+    """The verdict and the findings first, then the tables, folded."""
+    mark, title = RUN_MARK, "steelyard: " + ("not passed" if result.exit_status else "passed")
+    if isinstance(result, Comparison):
+        outcome = result.verdict if result.gate is None else "gate passed" if result.gate.passed else "gate not passed"
+        mark, title = COMMENT_MARK, f"{_text(result.a)} against {_text(result.b)}: {outcome}"
+    blocks, leading = list(map(_block, result.blocks())), len(list(result.leading_blocks()))
     return _joined(
-        COMMENT_MARK,
-        f"### {_text(result.a)} against {_text(result.b)}: {outcome}",
+        mark,
+        f"### {title}",
         _text(result.conclusion),
+        *blocks[:leading],
         *_warnings(result),
         "<details><summary>Figures and method</summary>",
-        *map(_block, result.blocks()),
+        *blocks[leading:],
         "</details>",
     )
 

@@ -1,0 +1,1 @@
+"""The gate for a small suite: which cases did a change break?"""
