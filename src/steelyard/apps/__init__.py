@@ -2,6 +2,7 @@
 
 PLUGINS = {
     "providers": {"http": "steelyard.apps.http:AppProvider"},
+    "examples": {"app": "steelyard.apps.example:APP"},
     "gates": {"cases": "steelyard.apps.gate.running:SuiteGate"},
     "scorers": {
         "retrieval": "steelyard.apps.scorers.retrieval:retrieval",

@@ -31,6 +31,10 @@ def embed(texts: Sequence[str], model: str = DEFAULT_EMBEDDER) -> NDArray[np.flo
     return vectors
 
 
+def is_cut_short(texts: Sequence[str], model: str = DEFAULT_EMBEDDER) -> bool:
+    return any(len(tokens) > MAX_TOKENS for tokens in _load(model)[0](list(texts), verbose=False)["input_ids"])
+
+
 @lru_cache(maxsize=1)
 def _load(model: str) -> tuple[Any, Any]:
     transformers = import_extra("transformers", extra="embed", purpose="Embedding text")

@@ -184,7 +184,8 @@ def _describe_metrics(run: RunRecord, seen: list[str]) -> pl.DataFrame:
         rows.append((metric, order, about.get("scorer"), version, *scale))
     schema: Any = {"metric": pl.String, "order": pl.Int64, "scorer": pl.String, "scorer_version": pl.String}
     schema |= {"scale_low": pl.Float64, "scale_high": pl.Float64, "lower_is_better": pl.Boolean, "combine": pl.String}
-    table = pl.DataFrame(sorted(rows, key=lambda row: (row[1], row[0] not in run.metrics)), schema, orient="row")
+    leading = {about.get("first", name) for name, about in run.metrics.items()}
+    table = pl.DataFrame(sorted(rows, key=lambda row: (row[1], row[0] not in leading)), schema, orient="row")
     return table.drop("order" if table["combine"].count() else ["order", "combine"]).with_row_index("order")
 
 

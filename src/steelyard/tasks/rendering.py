@@ -53,7 +53,7 @@ class Renderer:
         self._prompt = self._template("prompt", definition.prompt)
         self._system = self._template("system", definition.system)
         self._targets = [Template(source, f"{origin}: target", columns) for source in definition.target]
-        self._json_targets = any(scorer["name"] == "json" for scorer in definition.scorer)
+        self._json_targets = any(scorer["name"] in ("json", "tool_calls") for scorer in definition.scorer)
         self._shots = tuple(turn for example in examples for turn in self._shot(*example))
 
     def with_prompt(self, prompt: str) -> "Renderer":

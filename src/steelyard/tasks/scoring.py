@@ -54,6 +54,10 @@ class Declaration:
     combine: str | None = None
     #: For a scorer that returns `NamedScores`: `names(item, options)` lists the item's metrics, its own `metric` first.
     names: Callable[[Item, Mapping[str, Any]], Sequence[str]] | None = None
+    reads_fields: bool = False
+    first: str | None = None
+    #: An option with which a right-or-wrong scorer gives a share, which must not be pooled with `accuracy`.
+    graded_by: str = ""
 
 
 def scorer(
@@ -64,16 +68,20 @@ def scorer(
     needs_target: bool = False,
     check: Check | None = None,
     combine: str | None = None,
+    reads_fields: bool = False,
+    first: str | None = None,
 ) -> Callable[[F], F]:
     """Declare a scorer's scale and direction. A scorer works without this.
 
     `metric` names its scores when it is a task's only scorer. `check(items, options)` may raise InputError
     before the first call, and may return a version of what the scorer reads, for the task's fingerprint.
     `combine` names how the figure follows from the sum of each `Score`'s `counts`, if it is not the mean.
+    A scorer that `reads_fields` does not mind a reply with no text. Of a mapping's keys, `first` is the default metric.
     """
+    declared = Declaration(bounds, lower_is_better, metric, needs_target, check, combine, None, reads_fields, first)
 
     def declare(function: F) -> F:
-        function.declaration = Declaration(bounds, lower_is_better, metric, needs_target, check, combine)  # type: ignore[attr-defined]
+        function.declaration = declared  # type: ignore[attr-defined]
         return function
 
     return declare
@@ -114,7 +122,8 @@ class Metric:
         scale = {"bounds": self.declaration.bounds, "lower_is_better": self.declaration.lower_is_better}
         combine = {"combine": self.declaration.combine} if self.declaration.combine else {}
         named = {"names_metrics": True} if self.declaration.names else {}
-        return {"scorer": self.scorer, "options": self.options, **scale, **version, **combine, **named}
+        first = {"first": f"{self.name}.{self.declaration.first}"} if self.declaration.first else {}
+        return {"scorer": self.scorer, "options": self.options, **scale, **version, **combine, **named, **first}
 
     def names(self, item: Item) -> Sequence[str]:
         return self.declaration.names(item, self.options) if self.declaration.names else [self.name]
@@ -164,6 +173,9 @@ def _load(part: Any, folder: Path, items: Sequence[Item], *, alone: bool) -> Met
     options = {key: value for key, value in part.items() if key not in ("name", "metric", "function")}
     function = part.get("function") or SCORERS.load(name, folder)
     declaration = getattr(function, "declaration", Declaration())
+    if options.get(declaration.graded_by):
+        part = {"metric": f"{name}_{declaration.graded_by}", **part}
+        declaration = replace(declaration, metric=None, needs_target=True)
     # A scorer that reads files is told the task's folder. That is not an option of the task, so it is not stored.
     takes_folder = callable(function) and "folder" in inspect.signature(function).parameters
     given = {"folder": folder, **options} if takes_folder else options
@@ -203,7 +215,7 @@ def _check_score(returned: Any, episode: Episode, metric: Metric) -> Score:
         return replace(outcome, status="truncated", reason=outcome.reason or "the reply hit the token limit")
     if reply.finish == "refusal":
         return replace(outcome, status="refused")
-    if _is_silent(episode):
+    if _is_silent(episode) and not metric.declaration.reads_fields:
         cause = "the reply holds only reasoning" if reply.text.strip() or reply.reasoning else "the reply is empty"
         return replace(outcome, status="unparsed", reason=cause)
     return outcome
