@@ -16,6 +16,7 @@ from steelyard.records.source_options import SourceKeywords, SourceOptions
 from steelyard.records.tables import TableKind
 
 # Each writes a scores table to a path, and returns notices of what the format could not hold.
+# One that does not write a row for each score has `count_rows(table)`.
 EXPORTERS = Registry("exporter", {})
 
 
@@ -40,7 +41,8 @@ def export(
 ) -> Export:
     """Write a source's rows to `output`, whose name sets the format. A source of None is the store.
 
-    With `format="eee"`, `output` is a folder that gets Every Eval Ever records.
+    With `format="eee"`, `output` is a folder that gets Every Eval Ever records. `format="cases"` writes
+    the prompts of traces as the data of a task.
     """
     if format is not None and (format not in EXPORTERS or table != "scores"):
         known = listing(EXPORTERS.names())
@@ -48,5 +50,6 @@ def export(
     chosen = build(SourceOptions, options)
     loaded = load_run(source, run, chosen) if table == "scores" else load_table(source, table, chosen)
     rows = filter_table(loaded.table, chosen)
-    losses = (EXPORTERS.load(format) if format else write_table)(rows, Path(output))
-    return Export(method=f"The {table} table.", warnings=(*loaded.notices, *losses), path=str(output), rows=len(rows))
+    write = EXPORTERS.load(format) if format else write_table
+    losses, count = write(rows, Path(output)), getattr(write, "count_rows", len)(rows)
+    return Export(method=f"The {table} table.", warnings=(*loaded.notices, *losses), path=str(output), rows=count)

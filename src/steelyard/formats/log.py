@@ -98,13 +98,14 @@ class Log:
             )
 
     def sheet(self, *, replies: bool) -> Sheet:
+        why = " ".join(notice.message.removeprefix(f"{self.name}: ") for notice in self.notices[-1:])
         if not self.rows:
-            why = " ".join(notice.message.removeprefix(f"{self.name}: ") for notice in self.notices[-1:])
             raise NoResultsError(f"{self.name} has no rows: {why or f'it is {self.kind} with no samples in it.'}")
         self.at = ""
         filled = dict.fromkeys(name for row in self.rows for name, value in row.items() if value is not None)
         if replies and "output" not in filled:
-            raise InputError(f"{self.name} holds no generated replies, so there is nothing to score again.")
+            why = f": {why}" if why else "."
+            raise InputError(f"{self.name} holds no generated replies, so there is nothing to score again{why}")
         names = [name for name in _LEADING if name in filled or name in ("model", "item", "score")]
         frame = pl.DataFrame([self._column(name) for name in dict.fromkeys([*names, *filled])])
         for name in ("model", "item"):

@@ -55,7 +55,7 @@ class JudgeJob:
         files, column = [one for one in as_list(source) if store_folder(one, options) is None], gold
         if taken := gold and files and became_target(gold, sets[-1], files):  # the files' replies come last
             sets[-1], column = move_targets_to_gold(sets[-1]), GOLD_FIELD
-        items = [episode.item for replies in sets for _, episode in replies.episodes]
+        items = [episode.item for replies in sets for _, episode in replies.episodes if episode.error is None]
         if not items:
             raise InputError("There are no replies to judge.")
         chosen = choose_rubric(rubric, items, options.persona)

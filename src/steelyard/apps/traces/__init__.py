@@ -1,0 +1,1 @@
+"""Production traces as a source of replies, and of new cases."""
