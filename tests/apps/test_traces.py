@@ -77,7 +77,9 @@ def test_traces_are_scored_again_and_judged_with_their_context_and_earlier_turns
         seen[shown(request)] = (shown(request, "task"), json.loads(shown(request, "context")))
         return "Verdict: yes"
 
-    steelyard.judge_run(RECORDED, judges={"judge": judge}, rubric="faithfulness")
+    unrecorded = otlp(chat(2, None, {}), span(1, {"gen_ai.operation.name": "retrieval"}))  # so it needs no context
+    Path("more.jsonl").write_text(RECORDED.read_text() + json.dumps(unrecorded))
+    steelyard.judge_run("more.jsonl", judges={"judge": judge}, rubric="faithfulness")
     assert len(seen) == 3 and seen["Order 7 has shipped."][1] == [*DOCUMENTS, "shipped"]
     assert "assistant: Refunds take 14 days.\n\nuser: And for a gift?" in seen["Also 14 days."][0]
 
