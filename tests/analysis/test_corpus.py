@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -61,6 +62,18 @@ def test_bleu_and_chrf_are_sacrebleus_and_their_difference_is_paired():
         result = steelyard.compare(source, "a", "b", metric="bleu")
         assert result.diff == pytest.approx(gap(np.arange(80)))
         assert result.se == pytest.approx(resampled.standard_error, rel=0.12)
+
+
+@pytest.mark.needs("harnesses")
+def test_an_export_for_publishing_states_the_corpus_figure():
+    references = sentences(rng := np.random.default_rng(3), 20)
+    said = garbled(rng, references, 0.3)
+    run = steelyard.run(task(references, "bleu"), {"a": saying(said), "b": saying(said[:15])})
+    steelyard.export(None, "eee", format="eee")
+    records = [json.loads(path.read_text()) for path in Path("eee").rglob("*.json")]
+    stated = {one["model_info"]["id"]: one["evaluation_results"][0]["score_details"]["score"] for one in records}
+    assert stated == pytest.approx({row.model: row.mean for row in run.models})
+    assert stated == pytest.approx({row.model: row.mean for row in steelyard.rank("eee").models})
 
 
 def test_bleu_of_real_translations():

@@ -7,7 +7,7 @@ import pytest
 
 import steelyard
 from steelyard import InputError, Provider, Reply
-from support.data import sums
+from support.data import codes, sums
 
 
 def two_tasks():
@@ -47,6 +47,21 @@ def test_one_budget_covers_all_the_tasks(server):
     model = {"model": "openai/a", "base_url": server.url, "price": {"input": 1e5, "output": 0}}
     run = steelyard.run(two_tasks(), {"a": model}, budget=35, concurrency=1, max_tokens=5)
     assert 30 <= run.calls <= 35 and run.results[1].missing == 40 - run.calls
+
+
+def test_a_resumed_run_is_no_replay_until_all_its_tasks_were_complete(server):
+    def run(**options):
+        return steelyard.run(two_tasks(), "openai/a", base_url=server.url, price=(1e5, 0), max_tokens=5, **options)
+
+    assert run(budget=35, concurrency=1).results[0].missing == 0
+    assert ["replayed" in codes(run()) for _ in range(2)] == [False, True]
+
+
+def test_another_tools_task_file_gets_a_hint(cli):
+    Path("quiz.py").write_text("x: int = 1")
+    Path("arc.yaml").write_text("include: base.yaml\ntask: arc")
+    assert "inspect:quiz.py" in cli("run", "quiz.py").err and "lm-eval:arc.yaml" in cli("run", "arc.yaml").err
+    assert "shots=5" in cli("run", "arc.yaml", "--num_fewshot", "2").err
 
 
 def test_tasks_that_cannot_share_a_run_are_refused(cli):

@@ -1,5 +1,6 @@
 """Raw text and likelihoods over the completions API, and stop strings on every wire."""
 
+import math
 import re
 
 import pytest
@@ -70,14 +71,11 @@ def test_no_log_probabilities_is_an_error(server, change):
 def test_a_whole_text_warns_of_its_first_token_even_from_the_store(server, start, total):
     server.respond = lambda got: echo(got, start=start)
 
-    async def perplexity(request):
-        reply = await request.caller.call("completions/m", Request([], continuations=["It is red"], raw=True))
-        return reply.loglikelihoods[0] == total
-
-    task = {"data": [{"q": 1}], "prompt": "{{ q }}", "scorer": lambda episode: episode.text == "True"}
-    for name in ("first", "second"):
-        result = steelyard.run(task, {name: perplexity}, base_url=server.url)
-        assert (result.models[0].mean, "first_token_unscored" in codes(result)) == (1, not start)
+    task = {"data": [{"q": "It is red"}], "target": "{{ q }}", "solver": "likelihood", "scorer": "word_perplexity"}
+    runs = [steelyard.run(task, "completions/m", base_url=server.url) for _ in range(2)]
+    for result in (*runs, steelyard.rank(None)):
+        assert result.models[0].mean == pytest.approx(math.exp(-total / 3))
+        assert ("first_token_unscored" in codes(result)) == (not start)
     assert len(server.received) == 1
 
 

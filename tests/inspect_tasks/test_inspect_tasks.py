@@ -86,6 +86,8 @@ def test_requests_and_scores_equal_inspects_own_and_pair_with_its_log(server, ru
         [".steelyard", "logs"], "openai/m", "openai-api/peer/m", task="options", metric="choice"
     )
     assert (compared.n, compared.diff) == (6, 0)
+    graded = steelyard.compare([".steelyard", "logs"], "openai/m", "openai-api/peer/m", metric="model_graded_qa")
+    assert graded.flips.changed == 0
 
 
 def test_models_share_one_eval_and_see_real_ids_and_epochs(server, run):

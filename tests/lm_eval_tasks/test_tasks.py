@@ -4,6 +4,8 @@ import json
 import logging
 import re
 import shutil
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -110,7 +112,10 @@ def test_a_run_pairs_with_an_old_log_on_means_and_corpus_figures(theirs):
         result = steelyard.compare([run, "results.json"], "new", "old", metric=metric)
         assert result.n >= 14 and result.unpaired == 0 and result.diff == pytest.approx(0, abs=1e-9), metric
     result = steelyard.compare([run, "results.json"], "new", "old", metric="acc", task="t_choice")
-    assert (result.flips.changed, result.kl) == (0, pytest.approx(0))
+    assert (result.flips.changed, result.kl) == (0, pytest.approx(0)) and "setups_differ" not in codes(result)
+    steelyard.run(spec("t_choice,shots=0"), {"bare": model})
+    result = steelyard.compare([".steelyard", "results.json"], "bare", "old", metric="acc")
+    assert "(bare as 0-shot text, old as 2-shot text)" in str(result) and "mixed_fingerprints" not in codes(result)
 
 
 def test_a_limit_leaves_the_examples_as_they_were_and_shots_follow_lm_evals_rule(theirs):
@@ -215,8 +220,22 @@ def test_a_tasks_own_aggregation_survives_an_export_but_a_table_cannot_name_code
             steelyard.rank(steelyard.read("all.csv").with_columns(combine=pl.lit(name)))
 
 
+def test_an_aggregation_with_bound_arguments_is_found_again_by_another_process():
+    folder = changed("own.yaml", "parts.balanced", "parts.bound")
+    bind = "\nimport functools\nbound = functools.partial(lambda shift, pairs: shift + balanced(pairs), 0.25)\n"
+    (folder / "parts.py").write_text((folder / "parts.py").read_text() + bind)
+    run = steelyard.run(f"lm-eval:{folder / 'own.yaml'}", model)
+    ranked = subprocess.run([sys.executable, "-m", "steelyard", "rank", "--json"], capture_output=True, check=True)
+    assert json.loads(ranked.stdout)["models"][0]["mean"] == run.models[0].mean
+
+
+def test_an_aggregation_that_lacks_its_data_is_refused_before_any_call():
+    with pytest.raises(InputError, match="cannot work out parity for t_own: FileNotFoundError"):
+        load_task(spec("t_own", changed("parts.py", "    assert all(", "    open('absent'); assert all(")))
+
+
 def own_interval(function, values):
-    combiner = aggregation.OwnAggregation(aggregation.remember(function).partition("/")[2])
+    combiner = aggregation.OwnAggregation(aggregation.remember("r", function).partition("/")[2])
     found = combiner.pseudo_values([aggregation.keep_value(value, at).counts for at, value in enumerate(values)])
     return found.mean(), found.std(ddof=1) / np.sqrt(len(found))
 

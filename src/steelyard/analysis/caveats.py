@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from steelyard.analysis.combining import load_combiner
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import suggest_joining_names
@@ -43,7 +44,7 @@ def data_notices(scores: Scores, matrix: ScoreMatrix) -> tuple[Notice, ...]:
     found = [check(scores, matrix) for check in (_check_missing, _check_unusable, _check_ambiguous)]
     found += _check_weak(scores), _check_shared_items(scores, matrix), _check_clusters(scores, matrix)
     found += (
-        heavy_tail_notice(matrix.models, matrix.values, matrix.bounds),
+        _check_tails(scores, matrix),
         _check_scale(scores),
         _check_range(scores, matrix),
     )
@@ -113,7 +114,11 @@ def _check_shared_items(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
         f"Only {int(present.all(axis=0).sum()):,} of {counted(present.shape[1], 'item')} have a score from every "
         "model. Each pair is compared on the items that both have, and the order allows for how hard each model's "
         "items were."
-        + (" `compare` gives a pair's exact difference, which is approximate here." if scores.combiner else ""),
+        + (
+            " For this metric a pair's difference is exact in `compare`, and approximate elsewhere."
+            if scores.combiner
+            else ""
+        ),
     )
 
 
@@ -156,6 +161,15 @@ def heavy_tail_notice(models: Sequence[str], values: Floats, bounds: Bounds | No
         "intervals may be too narrow and a difference may be false. Score more items, or cap the scores and declare "
         "the cap with --bounds LOW HIGH.",
     )
+
+
+def _check_tails(scores: Scores, matrix: ScoreMatrix) -> Notice | None:
+    """Of the corpus metrics, only a perplexity or a ratio can be swamped by one item, and neither can be capped."""
+    found = heavy_tail_notice(matrix.models, matrix.values, matrix.bounds)
+    if found is None or scores.combiner is None:
+        return found
+    is_open = scores.combiner in ("perplexity", "bits-per-byte") or not hasattr(load_combiner(scores.combiner), "limit")
+    return replace(found, message=found.message.partition(", or cap")[0] + ".") if is_open else None
 
 
 def check_unseen_clusters(matrix: ScoreMatrix, harmless: float, cost: str) -> Notice | None:

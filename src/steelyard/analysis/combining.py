@@ -77,7 +77,8 @@ def combined_values(table: pl.DataFrame, combiner: str, cells: Codes, groups: Co
             except InputError:
                 raise
             except Exception as error:
-                raise InputError(f"The combiner {combiner} failed: {type(error).__name__}: {error}") from error
+                cause = f"{type(error).__name__}: {error}"
+                raise InputError(f"The combiner {combiner} failed: {cause}. --metric picks another metric.") from error
             if not np.isfinite(values[row, kept]).all():
                 about = f"{len(kept):,} items of {rows['model'][0]}"
                 raise InputError(f"The combiner {combiner} gives no finite figure for {about}, or for those less one.")

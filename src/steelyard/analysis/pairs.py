@@ -126,7 +126,7 @@ def difference_estimate(label: str, pair: Pair, first: str | None = None) -> Est
 def _next_step(pair: Pair) -> str:
     if pair.p is None:
         return "It takes at least two independent items or clusters to judge a difference."
-    if pair.items_needed is None:
+    if pair.items_needed is None or pair.items_needed > 1e9:
         return "With no gap to go on, choose the smallest difference that matters and test for it with --margin."
     more = pair.items_needed - pair.n
     among = " among all those pairs" if pair.family > 1 else ""

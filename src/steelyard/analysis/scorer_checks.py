@@ -15,9 +15,26 @@ _REMEDY = "Run them again under one task file; stored replies are used again."
 
 def check_same_scoring(table: pl.DataFrame) -> list[Notice]:
     if "scorer_version" not in table.columns:
-        return []
+        return _check_setups(table)
     ours = table.lazy().with_columns(pl.col("scorer_version").cast(pl.String)).drop_nulls("scorer_version")
-    return [*_check_scorers(ours), *(_check_targets(ours) if "target" in table.columns else ())]
+    targets = _check_targets(ours) if "target" in table.columns else []
+    return [*_check_scorers(ours), *targets, *_check_setups(table)]
+
+
+def describe_setup(shots: int, *, turns: bool) -> str:
+    """For the column `setup`, in which other tools' logs can say how a task was put."""
+    return f"{shots}-shot {'chat' if turns else 'text'}"
+
+
+def _check_setups(table: pl.DataFrame) -> list[Notice]:
+    if table.schema.get("setup") != pl.String:
+        return []
+    known = table.select("task", "model", "setup").unique().filter(pl.col("setup").str.contains(r"^\d+-shot \w+$"))
+    if (mixed := known.filter(pl.col("setup").n_unique().over("task") > 1).sort("task", "model")).is_empty():
+        return []
+    ways = listing(f"{model} as {setup}" for _, model, setup in mixed.filter(task=mixed["task"][0]).rows())
+    message = f"The models got {listing(mixed['task'].unique().sort(), 3)} in different forms ({ways})"
+    return [Notice("setups_differ", f"{message}, so their differences are not due to the models alone.")]
 
 
 def _check_scorers(table: pl.LazyFrame) -> list[Notice]:

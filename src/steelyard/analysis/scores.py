@@ -15,7 +15,7 @@ from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing, suggest
 from steelyard.records.results import Notice
 from steelyard.records.source_options import LARGEST_SCORE, SourceOptions
-from steelyard.records.tables import SUMMARY
+from steelyard.records.tables import SUMMARY, Loaded
 from steelyard.stats.means import Bounds
 
 MIXED_SCALES = "mixed_scales"
@@ -72,7 +72,7 @@ def load_scores(
     table = filter_table(loaded.table, options)
     table = table.with_columns(pl.col("task").fill_null("") if "task" in table.columns else pl.lit("").alias("task"))
     if names:
-        _check_kept(loaded.table, table, names)
+        _check_kept(loaded, table, names)
         table = pl.concat(select_model(table, name) for name in names)
     table = _choose_items_or_means(table, any_figure, notices)
     table, metric = _choose_metric(table, notices)
@@ -106,11 +106,12 @@ def natural_sort_key(text: str) -> list[tuple[int, str]]:
     return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"(\d+)", text)]
 
 
-def _check_kept(whole: pl.DataFrame, kept: pl.DataFrame, names: Sequence[str]) -> None:
+def _check_kept(loaded: Loaded, kept: pl.DataFrame, names: Sequence[str]) -> None:
+    whole, unread = loaded.table, [f" {one.message}" for one in loaded.notices if one.code == "unread_metrics"]
     for name in names if len(kept) < len(whole) else ():
         if not (kept["model"] == name).any() and (whole["model"] == name).any():
             advice = suggest_joining_names(whole.filter(pl.col("model").is_in(list(names))))
-            raise InputError(f"{name} has no scores under that --task or --metric.{advice}")
+            raise InputError(f"{name} has no scores under that --task or --metric.{advice}{''.join(unread[:3])}")
 
 
 def select_model(table: pl.DataFrame, name: str) -> pl.DataFrame:

@@ -57,7 +57,9 @@ def run_command(arguments: Sequence[str]) -> int:
         with protecting_inputs():
             return int(build_app()(tokens, exit_on_error=False, print_error=False) or 0)
     except (CycloptsError, SteelyardError) as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        is_shots = isinstance(error, CycloptsError) and "fewshot" in str(error)
+        said = "For examples, add a knob to the task, as in lm-eval:NAME,shots=5." if is_shots else str(error)
+        print(f"error: {printable(said)}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         print("\nInterrupted. Finished calls are stored: run the same command to go on.", file=sys.stderr)

@@ -4,7 +4,7 @@ from collections import Counter
 
 from steelyard.records.errors import CallError, Fault, listing
 from steelyard.records.jsonio import loads
-from steelyard.records.messages import BAD_TOOL_CALL, FIRST_TOKEN_UNSCORED, Reply, Request
+from steelyard.records.messages import BAD_TOOL_CALL, Reply, Request
 from steelyard.records.reasoning import without_reasoning
 from steelyard.records.results import Notice
 
@@ -26,7 +26,7 @@ class ModelHealth:
         self._failures = 0
         self._versions: set[str] = set()
         self._shortened: set[str] = set()
-        self._lacked_logprobs = self._lacked_first_token = False
+        self._lacked_logprobs = False
         self._most_tokens = self._characters_at_most = self._not_json = 0
         self._items_at_most: set[str] = set()
         self._strange_endings = Counter[str]()
@@ -34,7 +34,6 @@ class ModelHealth:
     def saw(self, reply: Reply) -> None:
         """Note a reply, new or stored."""
         self.replied = True
-        self._lacked_first_token |= reply.opaque == FIRST_TOKEN_UNSCORED
         if reply.finish not in _KNOWN_ENDINGS:
             self._strange_endings[reply.finish[:40]] += 1
 
@@ -75,9 +74,6 @@ class ModelHealth:
             found.append(
                 Notice("no_logprobs", f"{self.model} did not return the log-probabilities that were asked for.")
             )
-        if self._lacked_first_token:
-            message = f"{self.model} cannot score a text's first token, so its perplexity is not a local model's."
-            found.append(Notice("first_token_unscored", message))
         if self._not_json:
             message = (
                 f"{self.model} gave no JSON in {self._not_json:,} of its replies. Its server may ignore json_schema."

@@ -21,6 +21,7 @@ class ReplayTracker:
         self._periods: dict[tuple[str, str, str], tuple[list[float], list[float]]] = {}
         self._draws: set[tuple[str, str, int]] = set()
         self._counts = Counter[str]()
+        self._newest = store.query("SELECT coalesce(max(id), 0) FROM runs")[0][0]
         self.askers: set[str] = set()
 
     def note(self, model: str, asker: str, request: Request, call: StoredCall) -> None:
@@ -51,9 +52,12 @@ class ReplayTracker:
 
     def _complete_runs(self, names: tuple[str, str]) -> tuple[list[float], list[float]]:
         """When they began, and the latest end so far. A run of this task also took in all of its older calls."""
+        runs = [run for run in list_runs(self._store) if run.id <= self._newest]  # not those of this command
+        done = Counter(run.definition.get("group") for run in runs if run.complete)
         periods = sorted(
             (-math.inf if run.task == self.task else _seconds(run.started), _seconds(run.finished))
-            for run in list_runs(self._store)
+            for run in runs
+            if done[run.definition.get("group")] >= run.definition.get("group_size", 0)
             if run.finished and run.complete and "replies_from" not in run.definition and set(names) & set(run.models)
         )
         return [start for start, _ in periods], list(accumulate((end for _, end in periods), max))

@@ -156,16 +156,18 @@ class _Job:
 
 async def _run(job: _Job) -> tuple[list[int], Progress, list[Notice]]:
     lineups, recorder, runs, notices = job.lineups, job.recorder, [], []
+    turns = _turns(lineups)
     details = current_commit(lineups[0].task.folder)
     details |= {"confidence": job.asked.confidence} if recorder else {}
-    details |= {"group": uuid.uuid4().hex} if len(lineups) > 1 else {}  # so that MODEL@RUN names them all
+    # MODEL@RUN names all of a group, which is complete only when all of it is.
+    details |= {"group": uuid.uuid4().hex, "group_size": len(lineups) * len(turns)} if len(lineups) > 1 else {}
     async with Session.of(*lineups) as session:
         if job.asked.batch:
             session.calls.batcher = BATCHERS.load("hosted")(session, lineups)
         elif (session.store.folder / BATCHES_FOLDER).is_dir() and "hosted" in BATCHERS:
             notices += BATCHERS.load("hosted").warn_of_uncollected(session, lineups)
         session.progress.total = sum(len(one.items) * one.options.samples * len(one.models) for one in lineups)
-        for models in _turns(lineups):
+        for models in turns:
             for lineup in (replace(one, models=models) for one in lineups):
                 async with session.open_run(lineup.plan(**details), lineup.items) as active:
                     notices += [*lineup.task.notices, *await _play_all(active, lineup, recorder, job.gate)]

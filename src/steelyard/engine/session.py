@@ -17,6 +17,7 @@ from steelyard.models.catalog import Catalog
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import CallError, Fault, InputError, ScoringError, StoreError
 from steelyard.records.items import Item
+from steelyard.records.messages import FIRST_TOKEN_UNSCORED
 from steelyard.records.options import RunOptions
 from steelyard.records.protocols import Solver
 from steelyard.records.results import Notice
@@ -59,6 +60,8 @@ class Session:
             for name in one.models:
                 check_callable(one.catalog.get(name), one.options, one.settings[name])
                 one.catalog.check_members(name, one.settings[name])
+            for model in (one.catalog.get(name) for metric in one.task.metrics for name in metric.consults):
+                check_callable(model, one.options, model.settings)
         session = cls(lineup.catalog, lineup.options, lineup.task.name, lineup.models)
         for solver in (one.task.solver for one in (lineup, *others)):
             if hasattr(solver, "close"):
@@ -126,6 +129,9 @@ class Session:
             episode.error = f"the solver failed: {type(error).__name__}: {error}"[:400]
         self.calls.replays.mark(episode)
         episode.take_fields()
+        if episode.replies and episode.replies[-1].opaque == FIRST_TOKEN_UNSCORED:
+            message = f"{episode.model} cannot score a text's first token, so its perplexity is not a local model's."
+            episode.extra["caveat"] = f"{FIRST_TOKEN_UNSCORED}: {message}"
 
     async def across(self, models: Sequence[str], jobs: Sequence[T], work: Callable[[str, T], Awaitable[Any]]) -> None:
         """Await `work(model, job)` for every model and job, each model at its own pace.

@@ -12,7 +12,7 @@ from steelyard.harnesses.fields import get_path, item_tags, json_beside, message
 NAME = "an Every Eval Ever record"
 
 # Columns that the schema has no field for, which an export keeps in each instance's metadata.
-IN_METADATA = ("status", "variant", "run", "caveat", "design", "fingerprint")
+IN_METADATA = ("status", "variant", "run", "caveat", "design", "fingerprint", "combine", "combine_counts")
 
 
 def recognises(file: JsonFile) -> bool:
@@ -87,7 +87,8 @@ def _read_instances(file: JsonFile, aggregate: dict[str, Any], log: Log) -> None
         log.warn("summary_mismatch", f"its summary states {total} rows, but it has {drawn.total():,}. The rows count.")
     elif first := next((result for result_id, result in results.items() if result_id), None):
         where = {"task": first["evaluation_name"], "metric": _metric(first) or first["evaluation_result_id"]}
-        log.check(get_path(first, "score_details", "score"), None, **where)
+        if not any(row.get("combine") for row in log.rows):
+            log.check(get_path(first, "score_details", "score"), None, **where)
 
 
 def _texts(instance: dict[str, Any]) -> dict[str, Any]:

@@ -12,13 +12,17 @@ from typing import Any
 
 import polars as pl
 
+from steelyard.analysis.combining import find_combiner
+from steelyard.analysis.ranking import stand_alone
+from steelyard.analysis.scores import load_scores
 from steelyard.formats.json_text import cell_text
 from steelyard.formats.writing import atomic_write
 from steelyard.harnesses.every_eval_ever import IN_METADATA
 from steelyard.records.errors import listing
 from steelyard.records.jsonio import digest, dumps
 from steelyard.records.results import Notice
-from steelyard.records.tables import SUMMARY
+from steelyard.records.source_options import SourceOptions
+from steelyard.records.tables import SUMMARY, Loaded
 
 VERSION = "0.3.0"
 
@@ -93,8 +97,12 @@ def _result(rows: pl.DataFrame) -> dict[str, Any]:
     if low is None and rows["score"].is_between(0, 1).all():
         low, high = 0, 1
     n, se = len(means), means.std(ddof=1) / len(means) ** 0.5 if len(means) > 1 else None
+    figure: float | None = float(means.mean())
     if first.get("design") == SUMMARY:
         n, se = first.get("n") or 0, first.get("se")
+    elif find_combiner(rows):
+        (standing,) = stand_alone(load_scores(Loaded(rows), SourceOptions(), any_figure=True), 0.05)
+        figure, se, low, high = standing.mean, standing.se, None, None  # an item's scale need not be the figure's
     uncertainty = {"num_samples": n or None, "standard_error": None if se is None else {"value": float(se)}}
     return {
         "evaluation_result_id": f"{first['task']}/{first['metric']}",
@@ -108,7 +116,7 @@ def _result(rows: pl.DataFrame) -> dict[str, Any]:
             "max_score": high,
         },
         "score_details": {
-            "score": float(means.mean()),
+            "score": figure,
             "uncertainty": {name: value for name, value in uncertainty.items() if value is not None},
         },
     }

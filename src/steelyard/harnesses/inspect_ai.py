@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -63,21 +64,23 @@ def _read(header: dict[str, Any], samples: Iterable[dict[str, Any]], log: Log) -
                 scores[metric] = _number(value)
             except (ValueError, TypeError):
                 unread[metric] = f"{log.place}: the score {value!r:.60} of {metric} is not a number, C, I, P or N."
-        replies[str(sample["id"]), sample.get("epoch", 1)] = _row(sample) | shared, scores
+        replies[str(sample["id"]), sample.get("epoch", 1)] = _row(sample) | shared, scores, _answers(sample)
     log.at = ""
     stated = {str(one.get("name")): one for one in get_path(header, "results", "scores") or ()}
-    found = dict.fromkeys(metric for _, scores in replies.values() for metric in scores if metric not in unread)
+    found = dict.fromkeys(metric for _, scores, _ in replies.values() for metric in scores if metric not in unread)
     metrics = sorted(found, key=lambda metric: [*stated, metric].index(metric))
     if unread and not metrics:
         raise InputError(next(iter(unread.values())))
     if unread:
         log.warn("unread_metrics", f"left out {listing(unread)}. {next(iter(unread.values()))}")
-    for row, scores in replies.values():
+    for row, scores, answers in replies.values():
         failed = row["status"] == "failed"
         given: dict[Any, Any] = {metric: None if failed else scores.get(metric) for metric in metrics} or {None: None}
         if not failed and None in given.values():
             row["reason"] = row["reason"] or "the sample was not scored"
-        log.add(row, given)
+        for metric, score in given.items():
+            own = (answer for scorer, answer in answers.items() if f"{metric}.".startswith(f"{scorer}."))
+            log.add(row | {"answer": next(own, row["answer"])}, {metric: score})
     _check(header, stated, metrics, shared, log)
 
 
@@ -124,10 +127,17 @@ def _number(value: Any) -> float | None:
     return None if value is None else float(value)
 
 
-def _row(sample: dict[str, Any]) -> dict[str, Any]:
-    def resolved(text: str | None) -> Any:
-        return text and re.sub(r"attachment://(\w+)", lambda it: get_path(sample, "attachments", it[1]) or it[0], text)
+def _resolved(sample: dict[str, Any], text: str | None) -> Any:
+    return text and re.sub(r"attachment://(\w+)", lambda it: get_path(sample, "attachments", it[1]) or it[0], text)
 
+
+def _answers(sample: dict[str, Any]) -> dict[str, str | None]:
+    scores = (sample.get("scores") or {}).items()
+    return {name: _resolved(sample, message_text(get_path(score, "answer"))) or None for name, score in scores}
+
+
+def _row(sample: dict[str, Any]) -> dict[str, Any]:
+    resolved = partial(_resolved, sample)
     choice = get_path(sample, "output", "choices", 0)
     content = get_path(choice, "message", "content")
     output = resolved(get_path(sample, "output", "completion") or message_text(content))

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from steelyard.analysis.scorer_checks import describe_setup
 from steelyard.formats.content import read_content, stem
 from steelyard.formats.json_text import JsonFile, cell_text
 from steelyard.formats.log import Log, is_number
@@ -122,6 +123,8 @@ def _read_samples(samples: Iterable[Any], shared: dict[str, Any], results: dict[
         answer_filter = sample.get("filter") or get_path(filters, turn) or (f"filter {turn + 1}" if turn else "none")
         own_ids[sample["doc_id"]] = cell_text(get_path(sample, "doc", "id"))
         row = shared | _row(sample)
+        if isinstance(shots := get_path(results, "n-shot", task), int):
+            row["setup"] = describe_setup(shots, turns=results.get("chat_template") is not None)
         for metric in sample.get("metrics") or [k for k in sample if k not in _NOT_METRICS and k[-5:] != "_hash"]:
             if (found := _score(sample.get(metric), _aggregation(results, task, metric))) is None:
                 corpus.add(metric)

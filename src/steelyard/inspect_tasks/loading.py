@@ -11,11 +11,13 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+from inspect_ai import list_tasks
 from inspect_ai._eval.loader import load_tasks
 from inspect_ai._eval.task.constants import TASK_ALL_PARAMS_ATTR
 from inspect_ai._eval.task.util import task_file
 from inspect_ai._util.config import parse_cli_args
 from inspect_ai._util.entrypoints import entry_point_load_errors
+from inspect_ai._util.error import PrerequisiteError
 from inspect_ai._util.registry import has_registry_params, registry_info, registry_lookup, registry_params
 from inspect_ai.dataset import MemoryDataset
 from inspect_ai.model import GenerateConfig, get_model
@@ -73,6 +75,12 @@ def _seeded(seed: int, name: str, arguments: dict[str, Any], model: Any, roles: 
         ):
             tasks: list[Any] = load_tasks([name], arguments)
             return tasks
+    except PrerequisiteError as error:
+        file, _, wanted = name.partition("@")
+        known = [one.name for one in list_tasks(file)] if wanted and Path(file).is_file() else []
+        raise InputError(
+            f"inspect:{name}: {error.message} {suggest(wanted, known) if known else ''}".strip()
+        ) from error
     finally:
         random.setstate(states[0])
         np.random.set_state(states[1])

@@ -1,22 +1,22 @@
 """A figure that only the task's own aggregation function can work out, with a jackknife that calls it."""
 
 import hashlib
-import inspect
 import json
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from importlib import import_module
 from itertools import compress
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from steelyard.lm_eval_tasks.library import as_lm_eval, cache_folder
+from steelyard.models.source_digest import describe_value
 from steelyard.records.episodes import Score
 from steelyard.records.errors import InputError
+from steelyard.records.jsonio import digest
 from steelyard.stats.jackknife import Counts, from_left_out
 from steelyard.stats.means import Floats, t_quantile, z_quantile
 
@@ -36,20 +36,30 @@ def keep_value(value: Any, doc_id: int) -> Score:
     return Score(float(shown), counts={_VALUE + json.dumps(value): 1, "place": doc_id})
 
 
-def remember(function: Aggregate) -> str:
-    """The combiner's name. Where its code lies is noted on this machine, so that no table can name code to import."""
-    try:
-        path = Path(inspect.getsourcefile(function) or "")
-        source = path.read_bytes()
-    except (OSError, TypeError):
-        path, source = Path(), repr(function).encode()
-    title = getattr(function, "__qualname__", "")
-    name = f"{''.join(filter(str.isidentifier, title))}-{hashlib.sha256(source + title.encode()).hexdigest()[:12]}"
+def remember(metric: str, function: Aggregate) -> str:
+    """The combiner's name. The function is noted on this machine, so that no table can name code to import."""
+    import dill
+
+    name = f"{''.join(filter(str.isalnum, metric))}-{_version(function)}"
     _SEEN[name] = function
-    with suppress(OSError):
+    with suppress(Exception):  # without the note, only this process can work the figure out
         (note := cache_folder() / "aggregations" / name).parent.mkdir(parents=True, exist_ok=True)
-        note.write_text(json.dumps([getattr(function, "__module__", ""), str(path), title]), encoding="utf-8")
+        note.write_bytes(dill.dumps((str(_source_file(function)), dill.dumps(function))))
     return f"lm-eval/{name}"
+
+
+def _source_file(function: Any) -> Path | None:
+    code = getattr(getattr(function, "func", function), "__code__", None)
+    return Path(code.co_filename) if code and Path(code.co_filename).is_file() else None
+
+
+def _version(function: Any) -> str:
+    """Of its whole file, since it may call anything there, and of the arguments that are bound to it."""
+    inner, file = getattr(function, "func", function), _source_file(function)
+    cells = [cell.cell_contents for cell in getattr(inner, "__closure__", None) or ()]
+    bound = describe_value([getattr(function, "args", ()), getattr(function, "keywords", {}), cells], portable=True)
+    line = getattr(getattr(inner, "__code__", None), "co_firstlineno", 0)
+    return digest([file and file.read_bytes().hex(), getattr(inner, "__qualname__", ""), line, bound]).hex()[:12]
 
 
 class OwnAggregation:
@@ -59,6 +69,16 @@ class OwnAggregation:
 
     def __init__(self, name: str) -> None:
         self._name = name
+
+    def limit(self, figure: float, end: float) -> float:
+        """Only the metric's name tells of its range."""
+        if self._name.startswith("mcc-"):
+            return float(np.clip(end, -1, 1))
+        return (
+            max(end, 0)
+            if figure >= 0 and re.search("f1|acc|exact|rouge|bleu|chrf", self._name.rpartition("-")[0], re.I)
+            else end
+        )
 
     def pseudo_values(self, items: Sequence[Counts]) -> Floats:
         """An item that was repeated has several values, and each counts as often as it came."""
@@ -72,16 +92,20 @@ class OwnAggregation:
 
 
 def _find(name: str) -> Aggregate:
-    from_here = name.replace("-", "").replace("_", "").isalnum()
-    if name not in _SEEN and from_here:
-        with suppress(OSError, ValueError, AttributeError, ImportError):
-            module, path, title = json.loads((cache_folder() / "aggregations" / name).read_text(encoding="utf-8"))
-            from lm_eval.tasks._yaml_loader import _load_module_with_cache
+    if name not in _SEEN and name.replace("-", "").isalnum():
+        note = cache_folder() / "aggregations" / name
+        import dill
+        from lm_eval.tasks._yaml_loader import _load_module_with_cache
 
-            with as_lm_eval():
-                built_in = module.startswith("lm_eval.api.")
-                code = import_module(module) if built_in else _load_module_with_cache(Path(path))
-            remember(attrgetter(title)(code))
+        with suppress(Exception), as_lm_eval():
+            path, pickled = dill.loads(note.read_bytes())
+            try:
+                function = dill.loads(pickled)
+            except ImportError:  # a task's own file is imported by its path
+                _load_module_with_cache(Path(path))
+                function = dill.loads(pickled)
+            if name.endswith(_version(function)):
+                _SEEN[name] = function
     if name not in _SEEN:
         raise InputError(
             f"This figure comes from a function of its lm-eval task ({name}), which is not here or has changed. "
@@ -92,7 +116,7 @@ def _find(name: str) -> Aggregate:
 
 @lru_cache(maxsize=256)
 def _jackknife(function: Aggregate, texts: tuple[tuple[str, ...], ...], groups: tuple[int, ...]) -> Floats:
-    values = {own: [json.loads(text[len(_VALUE) :], object_hook=_with_tuples) for text in own] for own in set(texts)}
+    values = {own: [json.loads(text[len(_VALUE) :], object_hook=with_tuples) for text in own] for own in set(texts)}
 
     def figure(items: Sequence[tuple[str, ...]]) -> float:
         return float(function([value for own in items for value in values[own]]))
@@ -117,7 +141,7 @@ def _group(place: float) -> int:
     return int.from_bytes(hashlib.sha256(str(round(place)).encode()).digest()) % _GROUPS
 
 
-def _with_tuples(record: dict[str, Any]) -> Any:
+def with_tuples(record: dict[str, Any]) -> Any:
     return tuple(record["()"]) if list(record) == ["()"] else record
 
 

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from steelyard.formats.json_text import cell_text
 from steelyard.formats.yaml_file import read_yaml
-from steelyard.lm_eval_tasks.index import UNSAFE, find_obstacle, find_unsupported_setting, index_for, leaves
+from steelyard.lm_eval_tasks.index import UNSAFE, find_obstacle, find_unsupported_setting, index_for, leaves, name_in
 from steelyard.lm_eval_tasks.library import RELEASE, as_lm_eval, prepare, shorten_filters
 from steelyard.lm_eval_tasks.metrics import load_metrics
 from steelyard.lm_eval_tasks.requests import GENERATE, WHOLE_TEXT, build_requests, context_of, settings_of
@@ -45,6 +45,8 @@ def load(text: str) -> list[Task]:
         raise InputError(f"{place} names no task. `steelyard suite list WORD` searches for them.")
     if (include := knobs.include and knobs.include.expanduser().resolve()) and not include.is_dir():
         raise InputError(f"{place}: there is no folder {knobs.include}.")
+    if len(names) == 1 and (file := Path(names[0])).suffix == ".yaml" and file.is_file() and not include:
+        include, names = file.resolve().parent, [name_in(file)]
     index = index_for(names, include)
     for name, config in leaves(names, index):  # before their code is imported, which may fetch or run things
         _refuse(name, find_obstacle(config, unsafe=knobs.unsafe))
@@ -63,6 +65,7 @@ def load(text: str) -> list[Task]:
         raise
     except Exception as error:
         cause = " ".join(str(error).split())[:400]
+        cause += ". It has too few examples for that many shots." * ("larger than population" in cause)
         raise InputError(f"lm-eval cannot load {listing(names)}: {type(error).__name__}: {cause}") from error
     return [replace(task, notices=(*task.notices, *_check_groups(loaded["groups"]))) for task in tasks]
 

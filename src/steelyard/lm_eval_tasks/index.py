@@ -46,7 +46,7 @@ def index_for(names: Sequence[str], include: Path | None) -> Index:
     index = {**built_in_index(), **own}
     for name in (name for name in names if name not in index):
         for path in sorted(include.rglob("*.yaml")) if include else ():
-            _check_readable(path)
+            name_in(path)
         raise InputError(f"lm-eval has no task, group or tag named {name!r}. {suggest(name, index)}")
     return index
 
@@ -106,11 +106,12 @@ def _read(folder: Path) -> dict[str, Any]:
     return dict(TaskIndex.build([folder]))
 
 
-def _check_readable(path: Path) -> None:
-    """lm-eval passes over a file that it cannot read, which may be the one that was meant."""
+def name_in(path: Path) -> str:
+    """The task or group that a file defines. lm-eval itself passes over a file that it cannot read."""
     from lm_eval.tasks._yaml_loader import load_yaml
 
     try:
-        load_yaml(path, resolve_func=False, recursive=True)
+        config = load_yaml(path, resolve_func=False, recursive=True)
+        return str(config.get("group") or config.get("task"))
     except Exception as error:
         raise InputError(f"lm-eval cannot read {path}: {' '.join(str(error).split())}") from error

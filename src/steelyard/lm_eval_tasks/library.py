@@ -5,6 +5,7 @@ import logging
 import random
 import sys
 import unicodedata
+import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -64,7 +65,7 @@ def as_lm_eval() -> Iterator[None]:
     if "langdetect" in sys.modules:  # IFEval's; unseeded, it can score one reply in two ways
         sys.modules["langdetect"].DetectorFactory.seed = 0
     try:
-        with redirect_stdout(io.StringIO()):
+        with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             yield
     finally:
         random.setstate(states[0])

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from steelyard.lm_eval_tasks.aggregation import keep_value, remember
+from steelyard.lm_eval_tasks.aggregation import keep_value, remember, with_tuples
 from steelyard.lm_eval_tasks.library import RELEASE, as_lm_eval
 from steelyard.lm_eval_tasks.requests import GENERATE, WHOLE_TEXT
 from steelyard.models.dependencies import code_version
@@ -41,10 +41,8 @@ def measure(task: Any, instances: Sequence[Any], responses: Sequence[Any]) -> tu
             for greedy in (False, True)
         )
     except Exception as error:
-        cause = f"{type(error).__name__}: {' '.join(str(error).replace('*', '').split())[:300]}"
-        if isinstance(error, ImportError) or type(error) is LookupError:  # NLTK's, for data that it lacks
-            raise InputError(f"lm-eval cannot score {task.task_name}: {cause}") from error
-        raise ScoringError(f"the task's scoring failed: {cause}") from error
+        _refuse_if_lacking(task, error)
+        raise ScoringError(f"the task's scoring failed: {_cause(error)}") from error
     # A value that depends on what the model left unsaid is not known.
     return {name: value if repr(value) == repr(high.get(name)) else _UNKNOWN for name, value in low.items()}, answers
 
@@ -62,7 +60,9 @@ def load_metrics(task: Any, documents: Sequence[Sequence[Any]]) -> list[Metric]:
         for name in dict.fromkeys([*declared, *given]):
             function = aggregations.get(name)
             known = _known_as(function)
-            combiner = AGGREGATIONS[known][0] if known else remember(function)
+            combiner = AGGREGATIONS[known][0] if known else remember(name, function)
+            if not known and name in given:
+                _try_aggregation(task, name, function, given[name])
             bounds = (0, 1) if name in _RIGHT_OR_WRONG and not (own_scoring or combiner) else None
             declaration = Declaration(bounds, higher.get(name) is False, combine=combiner)
             full = _full_name(name, answer_filter)
@@ -105,17 +105,37 @@ def _measure(task: Any, instances: Sequence[Any], responses: Sequence[Any]) -> t
     return values, answers
 
 
-def _try_scoring(task: Any, documents: Sequence[Sequence[Any]]) -> list[str]:
-    """The first document's metrics. Others are tried too, so that lacking data shows before any call."""
-    trial, names, until = {GENERATE: "A trial reply.", WHOLE_TEXT: -1.0}, list[str](), time.monotonic() + _TRIAL_SECONDS
+def _try_scoring(task: Any, documents: Sequence[Sequence[Any]]) -> dict[str, Any]:
+    """The first document's values, by metric. Others are tried too, so that lacking data shows before any call."""
+    trial, first, until = {GENERATE: "A trial reply.", WHOLE_TEXT: -1.0}, {}, time.monotonic() + _TRIAL_SECONDS
     for instances in documents[: _TRIALS if task.config.process_results else 1]:
         responses = [[trial.get(one.request_type, (-1.0, False))] * (one.repeats or 1) for one in instances]
         with suppress(ScoringError):
             values, _ = measure(task, instances, responses)
-            names += values if instances is documents[0] else ()
+            if instances is documents[0]:
+                first = {name.partition(",")[0]: value for name, value in values.items()}
         if time.monotonic() > until:
             break
-    return list(dict.fromkeys(name.partition(",")[0] for name in names))
+    return first
+
+
+def _try_aggregation(task: Any, name: str, function: Any, value: Any) -> None:
+    try:
+        with as_lm_eval():
+            function([json.loads(json.dumps(value), object_hook=with_tuples)])
+    except OSError as error:  # such as a metric that is not on this machine
+        raise InputError(f"lm-eval cannot work out {name} for {task.task_name}: {_cause(error)}") from error
+    except Exception as error:  # one made-up value may well be too few for it
+        _refuse_if_lacking(task, error)
+
+
+def _refuse_if_lacking(task: Any, error: Exception) -> None:
+    if isinstance(error, ImportError) or type(error) is LookupError:  # NLTK's, for data that it lacks
+        raise InputError(f"lm-eval cannot score {task.task_name}: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).replace('*', '').split())[:300]}"
 
 
 def _filters(task: Any) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from steelyard.analysis.scorer_checks import describe_setup
 from steelyard.engine.blocking import gather_or_cancel
 from steelyard.lm_eval_tasks.library import WARNINGS
 from steelyard.lm_eval_tasks.metrics import ANSWERS, VALUES, measure
@@ -47,6 +48,7 @@ class DocumentSolver:
         if WARNINGS:
             self._warned[episode.item.id] = WARNINGS[0].getMessage().strip().partition("\n")[0][:200]
         self._undeclared |= values.keys() - self._declared
+        episode.extra["setup"] = describe_setup(self._task.config.num_fewshot or 0, turns=not episode.item.raw)
         episode.state |= {VALUES: values, ANSWERS: answers}
 
     def notices(self) -> list[Notice]:

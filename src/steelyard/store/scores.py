@@ -60,6 +60,8 @@ def read_scores(
     versions = {(record.task, record.fingerprint) for record, _, _ in chosen}
     targets = not all_here or len(versions) > len({task for task, _ in versions})
     loaded = _read(store, chosen, texts, targets=targets and not texts, reuse=bool(names) and not texts, lean=False)
+    if names and not all_here:  # the others are in another source, and the store's other models are not in question
+        loaded = Loaded(loaded.table, _mixed_fingerprints(store, [one for one in chosen if one[1] == one[2] in names]))
     renamed = _renamed_tasks(chosen) if even_if_unscored else []
     return Loaded(loaded.table, (*loaded.notices, *_overlooked_runs(store, chosen), *renamed))
 

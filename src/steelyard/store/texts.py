@@ -21,7 +21,8 @@ RESERVED = {
     *(*LEADING, *TEXTS, "position", "status", "answer", "reason", "extra"),
     *("cost", "latency", "input_tokens", "output_tokens", "scale_low", "scale_high", "lower_is_better"),
     *("run", "fingerprint", "scorer", "scorer_version", "replayed", "reused", "combine", "combine_counts"),
-    *("confidence", "cluster", "variant", "caveat", "design", "doubt", "other_score", "weak_check", "loglikelihoods"),
+    *("confidence", "cluster", "variant", "caveat", "design", "doubt", "other_score", "weak_check"),
+    *("loglikelihoods", "setup"),
 }
 _EPISODES_AT_ONCE = 200
 

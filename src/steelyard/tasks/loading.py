@@ -73,9 +73,13 @@ def _load_one(task: TaskSpec) -> Task:
     for name in FORMATS.names():
         if isinstance(recognised := FORMATS.load(name)(path), Task):
             return recognised
+    if path.suffix == ".py":
+        raise InputError(f"{path} is Python, not a task file. If it holds Inspect's tasks, write inspect:{path}.")
     document = read_yaml(path) if path.suffix.lower() not in (".csv", ".jsonl", ".parquet") else None
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a task file: expected YAML with keys such as data, prompt and target.")
+    if "data" not in document and document.keys() & {"doc_to_text", "dataset_path", "output_type", "include", "group"}:
+        raise InputError(f"{path} looks like a task of lm-evaluation-harness. To run it, write lm-eval:{path}.")
     default_name = path.resolve().parent.name if path.stem == "task" else path.stem
     return build_task({"name": default_name, **document}, origin=str(path), folder=path.parent)
 

@@ -51,6 +51,7 @@ def report(
     result = Report(
         **vars(replace(ranking, warnings=(*ranking.warnings, *lacking))),
         results=results,
+        combined=scores.combiner is not None,
         leading_pairs=_leading_pairs(ranking, scores, weight),
         has_status="status" in scores.table.columns,
         reasons=_reasons(scores),

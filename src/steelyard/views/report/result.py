@@ -44,6 +44,7 @@ class Report(Ranking):
     health: Diagnosis | None
     provenance: Provenance
     results: Sequence[TaskResult] = ()
+    combined: bool = field(default=False, metadata=NOT_IN_JSON)
 
     def blocks(self) -> list[Block]:
         spent = "Cost" if "cost" in self.spending else "Time"
@@ -66,7 +67,10 @@ class Report(Ranking):
         if self.pairs:
             text += " A rank is a range where the data cannot order the models. Those in bold could be the best."
         yield Paragraph(text)
-        yield IntervalChart(f"Mean {self._axis}", self._estimates(mark_leaders=bool(self.pairs)))
+        yield IntervalChart(
+            self._axis[:1].upper() + self._axis[1:] if self.combined else f"Mean {self._axis}",
+            self._estimates(mark_leaders=bool(self.pairs)),
+        )
         yield Folded("The figures", [self._standings()])
         yield from self._training_curves()
         no_cost = "" if "cost" in self.spending else " These results record no cost to set against quality."
