@@ -27,11 +27,12 @@ from steelyard.cli.parameters import (
 
 
 @forwards_to("init")
-def init(folder: Path = Path(), /) -> None:
+def init(folder: Path = Path(), /, *, example: str = "task") -> None:
     """Write an example task to start from.
 
     Args:
         folder: Where to write it. Files that exist are left alone.
+        example: task is a benchmark for models. app is a small application with its cases and a GitHub workflow.
     """
 
 
@@ -173,7 +174,8 @@ def export(
         file: The file to write. Its ending sets the format: .csv, .tsv, .json, .jsonl, .parquet or .xlsx.
         table: Which table to write.
         run: Write this run, instead of each model's latest.
-        format: eee writes Every Eval Ever records into the folder that --output names.
+        format: eee writes Every Eval Ever records into the folder that --output names. cases writes the prompts of
+            traces as the data of a task.
     """
 
 
