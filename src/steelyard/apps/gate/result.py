@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from steelyard.apps.gate.rules import DRAWS, FAILS_THE_GATE, State
 from steelyard.engine.outcome import Run
-from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, interval, level, number
+from steelyard.records.display import Block, Heading, Paragraph, Table, Verbatim, counted, interval, level, number
 from steelyard.records.errors import listing
 from steelyard.records.results import Check
 
@@ -42,7 +42,7 @@ class Case:
     @property
     def counts(self) -> str:
         before = f", and {self.baseline_passes} of {self.baseline_draws} in the baseline" if self.baseline_draws else ""
-        return f"passed {self.passes} of {self.draws}{before}"
+        return f"passed {self.passes} of {counted(self.draws, 'draw')}{before}"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -52,12 +52,14 @@ class GatedRun(Run):
     gate: CaseGate
     cases: Sequence[Case]
     baseline: str | None
+    accepting: bool
 
     @property
     def conclusion(self) -> str:
         counts = Counter(case.state for case in self.cases)
         rest = [f"{counts[state]:,} {state}" for state in _ORDER if counts[state] and state not in FAILS_THE_GATE]
-        return f"The gate {'passed' if self.gate else 'failed'}: {self.gate.reason}." + (
+        outcome = ("Not accepted", "Accepted") if self.accepting else ("The gate failed", "The gate passed")
+        return f"{outcome[self.gate.passed]}: {self.gate.reason}." + (
             f" {'Cases' if self.gate else 'Other cases'}: {', '.join(rest)}." if rest else ""
         )
 
@@ -78,7 +80,11 @@ class GatedRun(Run):
         shown = self._in("broken", "missing")[:_MOST_IN_FULL]
         for case in shown:
             yield Heading(f"{case.state.title()}: {_title(case, self.cases)}")
-            why = [case.description, case.reason, case.counts if case.draws > 1 or case.baseline_draws else None]
+            why = [
+                case.description,
+                case.reason,
+                f"It {case.counts}" if case.draws > 1 or case.baseline_draws else None,
+            ]
             yield Paragraph(". ".join(part.rstrip(".") for part in why if part) + ".")
             if case.reply is not None:
                 yield Verbatim(_shortened(case.reply) or "(empty)", "reply")

@@ -94,7 +94,13 @@ class SuiteGate:
         gate = self._write(cases) if self._accept else self._decide(cases)
         kept = (notice for notice in run.warnings if notice.code != "several_metrics")  # the scorecard has them all
         run = replace(run, warnings=(*kept, *self._notices))
-        return GatedRun(**vars(run), gate=gate, cases=cases, baseline=str(self._path) if self._path else None)
+        return GatedRun(
+            **vars(run),
+            gate=gate,
+            cases=cases,
+            baseline=str(self._path) if self._path else None,
+            accepting=self._accept,
+        )
 
     async def _draw(self, run: ActiveRun, lineup: Lineup, positions: Sequence[int]) -> None:
         async def play(model: str, job: int) -> None:
