@@ -89,6 +89,8 @@ class Lineup:
                 # The common ones stay as they were written: 1 and 1.0 differ in a cache key.
                 common = {key: value for key, value in given.items() if key in Settings.model_fields}
                 settings[name] = validate(model.provider.settings_schema, given, place).given() | common
+            for name in (name for metric in task.metrics for name in metric.consults):
+                catalog.get(name)
             if hasattr(task.solver, "prepare"):
                 task.solver.prepare(catalog, options)
             own = replace(options, samples=task.samples) if options.samples == 1 < task.samples else options
@@ -156,7 +158,8 @@ def scorer_code(metrics: Sequence[Metric], catalog: Catalog) -> dict[str, str]:
     """Each metric's code. A judge's is the models that its names stand for."""
 
     def judges(metric: Metric) -> str:
-        models = [catalog.get(name) for name in as_list(metric.options.get("model", "judge"))]
+        models = [catalog.get(name) for name in metric.consults or as_list(metric.options.get("model", "judge"))]
         return f"judge/{digest([[model.identity, model.settings] for model in models]).hex()[:12]}"
 
-    return {one.name: judges(one) if one.scorer in ("judge", "inspect_graded") else one.code for one in metrics}
+    judged = ("judge", "inspect_graded")
+    return {one.name: judges(one) if one.consults or one.scorer in judged else one.code for one in metrics}

@@ -73,7 +73,7 @@ def read_yaml(path: Path) -> Any:
     except RecursionError as error:
         raise InputError(f"{path} is nested too deeply.") from error
     note_input(path)
-    _check_size(document, path)
+    check_size(document, path)
     return document
 
 
@@ -84,7 +84,7 @@ def _explain(problem: str) -> str:
     return f"{problem}." if is_ours else f"{problem}. Put quotes around a value that holds {{{{ or a colon."
 
 
-def _check_size(document: Any, path: Path) -> None:
+def check_size(document: Any, path: Path) -> None:
     # Aliases let a few lines stand for billions of values.
     pending, count = [document], 0
     while pending:

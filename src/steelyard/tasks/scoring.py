@@ -58,6 +58,8 @@ class Declaration:
     first: str | None = None
     #: An option with which a right-or-wrong scorer gives a share, which must not be pooled with `accuracy`.
     graded_by: str = ""
+    #: `consults(items, options)` lists the models that it will call, so that they are checked before any call.
+    consults: Callable[[Sequence[Item], Mapping[str, Any]], Sequence[str]] | None = None
 
 
 def scorer(
@@ -102,6 +104,7 @@ class Metric:
     function: Scorer
     declaration: Declaration
     version: str | None = None
+    consults: Sequence[str] = ()
 
     @property
     def code(self) -> str:
@@ -126,7 +129,8 @@ class Metric:
         return {"scorer": self.scorer, "options": self.options, **scale, **version, **combine, **named, **first}
 
     def names(self, item: Item) -> Sequence[str]:
-        return self.declaration.names(item, self.options) if self.declaration.names else [self.name]
+        options = getattr(self.function, "keywords", self.options)  # with the task's folder
+        return self.declaration.names(item, options) if self.declaration.names else [self.name]
 
 
 def load_metrics(parts: Sequence[Any], folder: Path, items: Sequence[Item], origin: str) -> list[Metric]:
@@ -188,7 +192,8 @@ def _load(part: Any, folder: Path, items: Sequence[Item], *, alone: bool) -> Met
         load_combiner(declaration.combine)
     version = declaration.check(items, given) if declaration.check else None
     metric = part.get("metric") or ((alone or declaration.names) and declaration.metric) or name.rpartition(":")[2]
-    return Metric(str(metric), name, options, bound, declaration, version)
+    consults = declaration.consults(items, given) if declaration.consults else ()
+    return Metric(str(metric), name, options, bound, declaration, version, consults)
 
 
 def _check_score(returned: Any, episode: Episode, metric: Metric) -> Score:

@@ -1,0 +1,133 @@
+"""Apply a case's assertions to an episode."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from steelyard.apps.assertions import code
+from steelyard.apps.assertions.cases import case_version, decide, read_case, variables
+from steelyard.apps.assertions.model import TEST, Assertion, Subject, Verdict
+from steelyard.records.episodes import Episode, Score
+from steelyard.records.errors import InputError, ScoringError, suggest
+from steelyard.records.items import Item
+from steelyard.records.jsonio import digest, storable
+from steelyard.records.reasoning import without_reasoning
+from steelyard.tasks.scoring import Declaration, NamedScores
+
+_UNCHECKED = "no_assertions: Some cases pass only because they have no assertions."
+_CLIPPED = "score_clipped: Some scores lie outside 0 to 1, and are recorded as 0 or 1. Verdicts use their full values."
+# These apply `not-` themselves, as it does not simply turn their verdict and score around.
+_SELF_INVERTING = ("python", "javascript", "tool-call-f1")
+
+
+async def check_case(
+    episode: Episode, *, all: Any = None, threshold: float | None = None, folder: Path = Path()
+) -> NamedScores:
+    """Check `all`, then the case's `assert` column, then each turn's own.
+
+    A case passes if every assertion does or, with a `threshold`, if their mean score by `weight` reaches it.
+    The metrics are `pass`, `score` and each `metric`.
+    """
+    for name in {"assert", "threshold", "turns"} & {*(episode.reply.fields or ())}:
+        raise ScoringError(f"the reply has a field named {name}, which would replace the case's own. Rename it")
+    try:
+        case = read_case(episode.item, {"all": all, "threshold": threshold}, folder)
+    except InputError as error:  # a reply's field was filled into a value
+        raise ScoringError(str(error)) from None
+    last = _subject(episode, None)
+    if case.transform:
+        context = last.context(prompt={"raw": last.prompt})
+        last = replace(last, output=await code.apply(case.transform, last.output, context))
+    if not case.assertions:
+        return NamedScores(dict.fromkeys(("pass", "score"), Score(1.0, extra={"caveat": _UNCHECKED})))
+    found = []
+    for turn, one in case.assertions:
+        verdict = await _verdict(one, last if turn is None else _subject(episode, turn))
+        found.append((one, verdict if turn is None else replace(verdict, why=f"turn {turn + 1}: {verdict.why}")))
+    whole = _combine(found, case.threshold)
+    scores = NamedScores(
+        {"pass": Score(float(whole.passed), reason=storable(whole.why) or None, extra=whole.extra or None)}
+    )
+    for name, (total, weight) in {"score": (whole.score, 1), **whole.named}.items():
+        mean = total / weight if weight else 0
+        extra = None if -1e-9 <= mean <= 1 + 1e-9 else {"caveat": _CLIPPED}
+        scores.setdefault(name, Score(float(min(max(mean, 0), 1)), extra=extra))
+    return scores
+
+
+def _subject(episode: Episode, turn: int | None) -> Subject:
+    if turn is not None:
+        ends = [at + 1 for at, message in enumerate(episode.messages) if message.role == "assistant"]
+        if turn >= len(episode.replies):
+            raise ScoringError(f"turn {turn + 1} has no reply")
+        messages = episode.messages[: ends[turn - len(episode.replies)]]
+        episode = replace(episode, messages=messages, replies=episode.replies[: turn + 1])
+        episode.take_fields()
+    text = without_reasoning(episode.reply.text, episode.reasoning_tags)
+    output = episode.state.get("asserted", text if text == episode.reply.text else text.strip())
+    asked = next((message.content for message in reversed(episode.messages) if message.role == "user"), "")
+    prompt = episode.item.fields.get(TEST, {}).get("prompt", asked)
+    return Subject(output, output, episode, prompt, variables(episode.item))
+
+
+async def _verdict(one: Assertion, subject: Subject) -> Verdict:
+    if one.test is None:
+        return _combine([(inner, await _verdict(inner, subject)) for inner in one.members], one.spec.get("threshold"))
+    if name := one.spec.get("field"):
+        reply = subject.episode.reply
+        calls = [{"name": call.name, "arguments": call.arguments} for call in reply.tool_calls]
+        fields = {**subject.episode.item.fields, "tool_calls": calls, **(reply.fields or {})}
+        if name not in fields:
+            raise ScoringError(f"the reply has no field {name!r}. {suggest(name, fields)}")
+        subject = replace(subject, output="" if fields[name] is None else fields[name])
+    if one.transform:
+        context = subject.context(prompt={"label": subject.prompt})
+        subject = replace(subject, output=await code.apply(one.transform, subject.output, context))
+    found = await decide(one.test, subject)
+    if one.inverse and one.kind not in _SELF_INVERTING and not (one.kind == "similar" and one.models):
+        found = replace(found, passed=not found.passed, score=1 - found.score)
+    if found.passed or one.spec.get("weight") == 0:
+        return replace(found, passed=True)
+    return replace(found, why=f"{one.label} failed" + f": {' '.join(found.why.split()):.200}" * bool(found.why))
+
+
+def _combine(found: Sequence[tuple[Assertion, Verdict]], threshold: float | None) -> Verdict:
+    total, weights, named, extra = 0.0, 0.0, dict[str, tuple[float, float]](), dict[str, Any]()
+    for one, verdict in found:
+        weight = one.spec.get("weight", 1)
+        total, weights, extra = total + verdict.score * weight, weights + weight, {**verdict.extra, **extra}
+        for name, (part, share) in {
+            **verdict.named,
+            **({one.metric: (verdict.score, 1)} if one.metric else {}),
+        }.items():
+            before = named.get(name, (0, 0))
+            named[name] = (before[0] + part * weight, before[1] + share * weight)
+    score, failures = total / weights if weights else 0, [verdict.why for _, verdict in found if not verdict.passed]
+    if threshold is None:
+        return Verdict(not failures, score, "".join(failures[:1]), named, extra)
+    why = "; ".join([*failures[:1], f"the score {score:.3g} is under the threshold {threshold:g}"])
+    return Verdict(score >= threshold, score, why * (score < threshold), named, extra)
+
+
+def _check(items: Sequence[Item], options: Mapping[str, Any]) -> str:
+    return digest(sorted(case_version(item, options, options["folder"]) for item in items)).hex()[:16]
+
+
+def _names(item: Item, options: Mapping[str, Any]) -> list[str]:
+    try:
+        metrics = [one.metric for one in read_case(item, options, options["folder"])]
+    except InputError:  # as above, and the case is then missing
+        metrics = []
+    return ["pass", "score", *dict.fromkeys(filter(None, metrics))]
+
+
+def _consults(items: Sequence[Item], options: Mapping[str, Any]) -> list[str]:
+    return sorted(
+        {name for item in items for one in read_case(item, options, options["folder"]) for name in one.models}
+    )
+
+
+vars(check_case)["declaration"] = Declaration(
+    (0, 1), metric="pass", check=_check, names=_names, reads_fields=True, consults=_consults
+)
