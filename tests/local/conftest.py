@@ -46,7 +46,7 @@ def tiny():
         )
         ids = {"vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 2}
         limit = {} if kind == "t5" else {"max_position_embeddings": CONTEXT}
-        sizes = {"num_layers" if kind == "t5" else "num_hidden_layers": 1, **SIZES[kind]}
+        sizes = {"num_layers" if kind == "t5" else "num_hidden_layers": 1, **SIZES.get(kind, {})}
         config = transformers.AutoConfig.for_model(kind, **sizes | ids | limit | options)
         torch.manual_seed(0)
         auto = transformers.AutoModelForSeq2SeqLM if kind == "t5" else transformers.AutoModelForCausalLM

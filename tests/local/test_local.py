@@ -4,7 +4,6 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 import time
 import urllib.request
 from pathlib import Path
@@ -14,6 +13,7 @@ import pytest
 import steelyard
 from steelyard.records.errors import Fault
 from steelyard.records.messages import Message, Request
+from support import local
 from support.data import SMALL_MODEL, write_task
 from support.wires import provider
 
@@ -37,16 +37,18 @@ def model():
 
 def answer(model, questions, continuations=(), **settings):
     requests = [Request([Message("user", question)], settings, continuations=continuations) for question in questions]
-    return model.answer(requests, threading.Event())
+    return local.answer(model, requests)
 
 
 def test_greedy_replies_in_a_batch_are_those_of_transformers_alone(model):
     for question, reply in zip(QUESTIONS, answer(model, QUESTIONS, max_tokens=10), strict=True):
-        prompt = model.tokenizer.apply_chat_template(
+        prompt = model.loaded.tokenizer.apply_chat_template(
             [{"role": "user", "content": question}], add_generation_prompt=True, return_tensors="pt"
         )
-        tokens = model.model.generate(**prompt, max_new_tokens=10, do_sample=False)[0, prompt["input_ids"].shape[1] :]
-        assert reply.text == model.tokenizer.decode(tokens, skip_special_tokens=True)
+        tokens = model.loaded.model.generate(**prompt, max_new_tokens=10, do_sample=False)[
+            0, prompt["input_ids"].shape[1] :
+        ]
+        assert reply.text == model.loaded.tokenizer.decode(tokens, skip_special_tokens=True)
 
 
 def test_a_seeded_sample_does_not_depend_on_its_batch(model):
@@ -64,11 +66,11 @@ def test_log_likelihoods_in_a_batch_match_a_plain_forward_pass(model):
 
     options = ["A", "B", "The capital is Paris"]
     for question, reply in zip(QUESTIONS, answer(model, QUESTIONS, options), strict=True):
-        prompt = model.encode(model.prompt_text(Request([Message("user", question)])))
+        prompt = model.loaded.encode(model.loaded.prompt_text(Request([Message("user", question)])))
         for option, found in zip(options, reply.loglikelihoods, strict=True):
-            ending = model.encode(option)
+            ending = model.loaded.encode(option)
             with torch.no_grad():
-                loss = model.model(
+                loss = model.loaded.model(
                     torch.tensor([prompt + ending]), labels=torch.tensor([[-100] * len(prompt) + ending])
                 ).loss
             assert found == pytest.approx(-float(loss) * len(ending), abs=1e-3)

@@ -1,13 +1,12 @@
 """Raw and verbatim requests, beside lm-evaluation-harness on the same tiny models."""
 
-import threading
 from types import SimpleNamespace
 
 import pytest
 
-from steelyard.models.config import ModelConfig
 from steelyard.records.errors import Fault
 from steelyard.records.messages import Message, Request
+from support.local import answer, engine_for
 
 PAIRS = [
     ("the cat sat on", [" the mat", " the park, and then", " a"]),
@@ -25,12 +24,11 @@ TURNS = [Message("system", "the park"), Message("user", "what ran?")]
 def both(tiny):
     """Our model and the harness's, with the same weights."""
     harness = pytest.importorskip("lm_eval.models.huggingface")
-    from steelyard.local.transformer import Transformer
 
     def load(kind="llama", **generation):
         model, tokenizer = tiny(kind)
         model.generation_config.update(**generation)
-        ours = Transformer(model, tokenizer, ModelConfig(model="hf/tiny"))
+        ours = engine_for(model, tokenizer)
         return ours, harness.HFLM(model, tokenizer=tokenizer, backend="seq2seq" if kind == "t5" else "causal")
 
     return load
@@ -48,7 +46,7 @@ def ask(model, prompts, continuations=(), *, verbatim=True, **settings):
     ]
     for request, one in zip(requests, prompts, strict=True):
         request.raw = isinstance(one, str) or not one
-    return model.answer(requests, threading.Event())
+    return answer(model, requests)
 
 
 def assert_scored_alike(reply, expected):
@@ -99,7 +97,7 @@ def test_turns_go_through_the_chat_template_as_in_the_harness(both, turns):
     expected = theirs.loglikelihood(instances((text, "the dog"), (text, " cats")))
     assert_scored_alike(ask(ours, [turns], ["the dog", " cats"])[0], expected)
     assert [ask(ours, [turns], max_tokens=5)[0].text] == theirs.generate_until(instances((text, {"max_gen_toks": 5})))
-    ours.chat = False
+    ours.loaded.chat = False
     assert ask(ours, [turns], max_tokens=5)[0].fault is Fault.SETUP
 
 
@@ -113,9 +111,9 @@ def test_an_encoder_decoder_s_likelihoods_are_the_harness_s(both):
 
 def test_a_raw_request_scores_all_of_its_continuation_and_nothing_else(both):
     ours, _ = both()
-    plain = ours._plain
-    assert ours.tokenizer.decode(plain.split("on th", "e mat", verbatim=True)[1]) != "e mat"
-    assert ours.tokenizer.decode(plain.split("on th", "e mat", verbatim=False)[1]) == "e mat"
+    plain = ours.loaded._plain
+    assert ours.loaded.tokenizer.decode(plain.split("on th", "e mat", verbatim=True)[1]) != "e mat"
+    assert ours.loaded.tokenizer.decode(plain.split("on th", "e mat", verbatim=False)[1]) == "e mat"
     whole, after_nothing = (ask(ours, [prompt], ["the cat"], verbatim=False)[0] for prompt in ([], ""))
     assert whole.loglikelihoods == after_nothing.loglikelihoods
 

@@ -291,7 +291,7 @@ class CallPath:
         config, endpoint = model.config, model.provider.endpoint
         if (key := (endpoint, config.model)) not in self._limiters:
             peers = [other.config for other in self._catalog.models.values() if other.provider.endpoint == endpoint]
-            usual = self._options.concurrency * model.provider.copies
+            usual = (self._options.concurrency or model.provider.concurrency) * model.provider.copies
             places = asyncio.Semaphore(max(peer.concurrency or usual for peer in peers))
             own = [peer.concurrency for peer in peers if peer.concurrency and peer.model == config.model]
             self._limiters[key] = RateLimiter(min(own, default=usual), self._endpoints.setdefault(endpoint, places))

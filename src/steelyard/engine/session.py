@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 import polars as pl
@@ -14,6 +14,7 @@ from steelyard.engine.calls import CallPath, check_callable
 from steelyard.engine.lineup import Lineup
 from steelyard.engine.progress import WATCHER
 from steelyard.models.catalog import Catalog
+from steelyard.models.provider import Provider
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import CallError, Fault, InputError, ScoringError, StoreError
 from steelyard.records.items import Item
@@ -43,14 +44,14 @@ class Session:
         """Another session with the same `scope` and any of the same `models` waits for this one to end."""
         self.options, self.scope = options, scope
         self.store = Store(options.store, writable=True)
-        self.writer = Writer(self.store, most_unsaved=options.concurrency)
+        self.writer = Writer(self.store, most_unsaved=options.concurrency or Provider.concurrency)
         self.calls = CallPath(self.store, self.writer, catalog, options, scope)
         self.progress = self.calls.progress
         self._ticker: asyncio.Task[None] | None = None
         self._locks = [exclusive_run(self.store.folder, scope, model) for model in sorted(models)]
         self._held = AsyncExitStack()
         self._booked = dict(self.progress.counts)
-        self._executor = catalog.executor
+        self._executor, self._models = catalog.executor, catalog.models
         self.score: Scoring = self._executor.score if self._executor else score_episode
 
     @classmethod
@@ -62,8 +63,12 @@ class Session:
                 one.catalog.check_members(name, one.settings[name])
             for model in (one.catalog.get(name) for metric in one.task.metrics for name in metric.consults):
                 check_callable(model, one.options, model.settings)
-        session = cls(lineup.catalog, lineup.options, lineup.task.name, lineup.models)
-        for solver in (one.task.solver for one in (lineup, *others)):
+        options, solvers = lineup.options, [one.task.solver for one in (lineup, *others)]
+        if not all(getattr(getattr(solver, "func", solver), "one_call", False) for solver in solvers):
+            # A longer episode may hold a browser or a server, so a local model's thousands are too many.
+            options = replace(options, concurrency=options.concurrency or Provider.concurrency)
+        session = cls(lineup.catalog, options, lineup.task.name, lineup.models)
+        for solver in solvers:
             if hasattr(solver, "close"):
                 session._held.push_async_callback(solver.close)
         return session
@@ -165,7 +170,8 @@ class Session:
                     await asyncio.sleep(0)
 
         shared = iter(jobs)
-        await gather_or_cancel(worker(shared) for _ in range(workers or self.options.concurrency))
+        usual = max((model.provider.concurrency for model in self._models.values()), default=Provider.concurrency)
+        await gather_or_cancel(worker(shared) for _ in range(workers or self.options.concurrency or usual))
 
     def refuse_if_nothing_could_run(self, models: Sequence[str]) -> None:
         """Raise InputError if every model was stopped by its set-up, such as a bad key, before any reply."""

@@ -6,13 +6,13 @@ from typing import Any
 import transformers
 
 from steelyard.local.loading import checked
+from steelyard.local.network import own_code
 from steelyard.models.config import ModelConfig
 from steelyard.models.dependencies import weights_version
 from steelyard.models.source_digest import source_digest
 from steelyard.records.errors import InputError
 from steelyard.records.jsonio import digest
 
-_LIBRARIES = ("torch.", "transformers.", "peft.", "accelerate.")
 # These say where a model came from or how it is trained.
 _NO_EFFECT = ("_name_or_path", "transformers_version", "use_cache", "_from_model_config")
 
@@ -35,12 +35,7 @@ def fingerprint(model: Any, tokenizer: Any) -> str:
     """A hash of the weights, the configuration, the user's own layers and hooks, and the tokenizer."""
     configs = [model.config.to_dict(), model.generation_config.to_dict()]
     settings = [{name: value for name, value in config.items() if name not in _NO_EFFECT} for config in configs]
-    functions = [
-        function
-        for part in model.modules()
-        for function in (type(part).forward, *part._forward_pre_hooks.values(), *part._forward_hooks.values())
-        if not str(getattr(function, "__module__", "")).startswith(_LIBRARIES)
-    ]
+    functions = own_code(model)
     code = {function: source_digest(function, whole_module=False, portable=True) for function in set(functions)}
     # PEFT keeps the state of adapters that are no layers, such as a tuned prompt, in its wrapper.
     adapters = [vars(model).get(name) for name in ("active_adapter", "_adapters_disabled")]

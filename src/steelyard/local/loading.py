@@ -4,7 +4,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 from transformers.quantizers import AutoQuantizationConfig
 
@@ -16,13 +15,13 @@ from steelyard.models.loading import quiet_loading
 _FILE_KEYS = ("trust_remote_code", "code_revision", "cache_dir", "local_files_only", "gguf_file")
 
 
-def load(location: Location, config: ModelConfig) -> tuple[Any, Any]:
+def load(location: Location, config: ModelConfig, device: str) -> tuple[Any, Any]:
     # Left unset, transformers would ask at the terminal whether to run a model's code.
     options = {"trust_remote_code": False, **config.load}
     files, base = {name: options[name] for name in _FILE_KEYS if name in options}, location.base or location
     with quiet_loading(transformers):
         try:
-            model = _load_model(base, config, options, files)
+            model = _load_model(base, config, device, options, files)
         except ValueError as error:
             if "trust_remote_code" not in str(error) or options["trust_remote_code"]:
                 raise
@@ -40,11 +39,11 @@ def checked(tokenizer: Any) -> Any:
     return tokenizer
 
 
-def _load_model(location: Location, config: ModelConfig, options: dict[str, Any], files: dict[str, Any]) -> Any:
-    gpu = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
-    device = config.device or gpu or "cpu"
+def _load_model(
+    location: Location, config: ModelConfig, device: str, options: dict[str, Any], files: dict[str, Any]
+) -> Any:
     # Half precision on a CPU is slow on most chips, and makes replies depend on the batch.
-    dtype = config.dtype or ("float32" if device == "cpu" else "auto")
+    dtype = config.dtype or ("float32" if device.startswith("cpu") else "auto")
     own = transformers.AutoConfig.from_pretrained(location.name, revision=location.revision, **files)
     if isinstance(table := options.get("quantization_config"), dict):
         options = options | {"quantization_config": AutoQuantizationConfig.from_dict(dict(table))}

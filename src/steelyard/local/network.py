@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 # Where taking positions is no guide: the first two get theirs from the mask, and padding leaks into the last's state.
 _IGNORES_PADDING = {"bloom": True, "mpt": True, "recurrent_gemma": False}
-_PLAIN_LAYERS = {DynamicLayer, DynamicSlidingWindowLayer}
+_LIBRARIES = ("torch.", "transformers.", "peft.", "accelerate.")
 
 
 def without_wrapper(model: Any) -> Any:
@@ -23,7 +22,7 @@ def without_wrapper(model: Any) -> Any:
 @contextmanager
 def evaluating(model: Any, *, borrowed: bool) -> Iterator[None]:
     """No dropout and no gradients, and then each layer's mode as it was."""
-    training = [part for part in model.modules() if part.training]
+    training = [part for part in model.modules() if part.training] if borrowed else []
     for part in training:
         part.training = False
     try:
@@ -39,6 +38,8 @@ def is_standard(model: Any) -> bool:
     """Whether it is a decoder of transformers' that padding leaves unchanged. Others get texts of one length."""
     if not type(model).forward.__module__.startswith("transformers.") or model.config.is_encoder_decoder:
         return False
+    if any(hasattr(part, "create_position_ids_from_input_ids") for part in model.modules()):
+        return False  # RoBERTa's positions do not start at 0
     takes_positions = "position_ids" in inspect.signature(model.forward).parameters
     return bool(cache_name(model)) and _IGNORES_PADDING.get(model.config.model_type, takes_positions)
 
@@ -49,11 +50,25 @@ def cache_name(model: Any) -> str:
     return next((name for name in ("cache", "past_key_values") if name in parameters), "")
 
 
-def can_branch(model: Any) -> bool:
-    """Whether several endings can go on from one prompt's cache. A recurrent layer's state cannot be trusted to."""
-    if not is_standard(model) or getattr(model, "_is_stateful", False):
-        return False
-    return {type(layer) for layer in DynamicCache(config=model.config).layers} <= _PLAIN_LAYERS
+def stable_length(model: Any) -> int:
+    """Beyond this length some models treat every token differently, so a longer text can share nothing."""
+    config = model.config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    limits = [getattr(config, "attention_chunk_size", None), 2**62]
+    for table in (rope, *rope.values()):
+        if isinstance(table, dict) and (table.get("rope_type") == "longrope" or table.get("llama_4_scaling_beta")):
+            limits.append(table.get("original_max_position_embeddings", 1))
+    return int(min(filter(None, limits)))
+
+
+def own_code(model: Any) -> list[Any]:
+    """The layers and hooks that are no library's."""
+    return [
+        function
+        for part in model.modules()
+        for function in (type(part).forward, *part._forward_pre_hooks.values(), *part._forward_hooks.values())
+        if not str(getattr(function, "__module__", "")).startswith(_LIBRARIES)
+    ]
 
 
 def padded(sequences: Sequence[Sequence[int]], device: Any, *, left: bool = True) -> tuple[torch.Tensor, torch.Tensor]:

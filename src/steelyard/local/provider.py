@@ -1,13 +1,13 @@
-"""Models that run in this process, through transformers. Calls that wait together run as one batch."""
+"""Models that run in this process, through transformers. The provider keeps the queue, and an engine answers."""
 
 import asyncio
 import gc
 import importlib.util
-import threading
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from steelyard.local.hardware import choose_device, first_line
 from steelyard.local.locating import locate
 from steelyard.models.prices import FREE
 from steelyard.models.provider import Provider, ProviderSetup
@@ -15,12 +15,12 @@ from steelyard.records.errors import CallError, Fault, InputError, missing_extra
 from steelyard.records.messages import Reply, Request
 
 if TYPE_CHECKING:
-    from steelyard.local.transformer import Transformer
+    from steelyard.local.engine import Engine
 
 # Long enough for the calls that one batch's replies set off to join the next batch.
 _GATHER_SECONDS = 0.01
 
-# One batch at a time in the whole process: each already uses every core.
+# One step at a time in the whole process: each already uses every core.
 _COMPUTE = ThreadPoolExecutor(1, "steelyard-local")
 
 _NOT_IN_LOAD = {
@@ -35,6 +35,7 @@ class LocalProvider(Provider):
     """With `in_memory`, it runs a model that the user has loaded."""
 
     exclusive = True
+    concurrency = 2048  # twice the largest batch, so that rows are waiting when places come free
     scores_continuations = True
     price = FREE
     endpoint = "local"
@@ -56,83 +57,77 @@ class LocalProvider(Provider):
             weights = {"weights": fingerprint(*self._borrowed)}
         self.identity = {"provider": "hf", "model": setup.name, **weights}
         self.identity |= {"dtype": config.dtype, "chat_template": config.chat_template}
-        self._model: Transformer | None = None
-        self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
+        self._engine: Engine | None = None
+        self._waiting: list[tuple[Request, Future[Reply]]] = []
         self._server: asyncio.Task[None] | None = None
-        self._halt = threading.Event()
         self._callers = 0
 
     async def complete(self, request: Request) -> Reply:
-        future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        self._waiting.append((request, future))
+        reply: Future[Reply] = Future()
+        self._waiting.append((request, reply))
         if self._server is None or self._server.done():
             self._server = asyncio.create_task(self._serve())
         self._callers += 1
         try:
-            return await future
+            return await asyncio.wrap_future(reply)
         finally:
             self._callers -= 1
+            reply.cancel()
 
     async def close(self) -> None:
         if self._callers:  # a strategy is still using this model
             return
-        self._halt.set()
         if self._server:
             self._server.cancel()
-        self._halt, self._server, self._waiting = threading.Event(), None, []
-        if self._borrowed:  # a batch that was interrupted must let go of the model first
+        self._server, self._waiting = None, []
+        if self._borrowed:  # a step that was interrupted must let go of the model first
             await asyncio.wrap_future(_COMPUTE.submit(bool))
-        elif self._model:
-            self._model = None
-            gc.collect()
+        if self._engine and not self._callers:
+            self._engine = None
+            if not self._borrowed:
+                gc.collect()
 
-    def loaded(self) -> "Transformer":
-        """The model, loaded on first use. This blocks."""
-        if self._model is None:
+    def loaded(self) -> "Engine":
+        """The model's engine, made on first use. This blocks."""
+        if self._engine is None:
+            from steelyard.local.engine import Engine
             from steelyard.local.loading import load
             from steelyard.local.transformer import Transformer
 
-            model, tokenizer = self._borrowed or load(self._location, self.setup.config)
-            self._model = Transformer(model, tokenizer, self.setup.config, borrowed=bool(self._borrowed))
-        return self._model
+            config = self.setup.config
+            pair = self._borrowed or load(self._location, config, choose_device(config.device, self.setup.worker))
+            self._engine = Engine(Transformer(*pair, config), config.batch_size, borrowed=bool(self._borrowed))
+        return self._engine
 
     async def _serve(self) -> None:
-        while self._waiting:
-            await asyncio.sleep(_GATHER_SECONDS)
-            batch = self._take_batch()
-            requests = [request for request, _ in batch]
-            outcomes = await asyncio.get_running_loop().run_in_executor(_COMPUTE, self._compute, requests, self._halt)
-            for (_, future), outcome in zip(batch, outcomes, strict=True):
-                if future.done():
-                    continue
-                if isinstance(outcome, CallError):
-                    future.set_exception(outcome)
-                else:
-                    future.set_result(outcome)
+        busy = False
+        while busy or self._waiting:
+            if not busy:
+                await asyncio.sleep(_GATHER_SECONDS)
+            arrived, self._waiting = self._waiting, []
+            busy = await asyncio.wrap_future(_COMPUTE.submit(self._step, arrived))
 
-    def _take_batch(self) -> list[tuple[Request, "asyncio.Future[Reply]"]]:
-        kind = _batch_kind(self._waiting[0][0])
-        batch = [entry for entry in self._waiting if _batch_kind(entry[0]) == kind][: self.setup.config.batch_size]
-        taken = {future for _, future in batch}
-        self._waiting = [entry for entry in self._waiting if entry[1] not in taken]
-        return batch
-
-    def _compute(self, requests: list[Request], halt: threading.Event) -> list[Reply | CallError]:
+    def _step(self, arrived: list[tuple[Request, Future[Reply]]]) -> bool:
+        """Whether the engine has more to do."""
         try:
-            model = self.loaded()
+            engine = self.loaded()
         except Exception as error:
-            return [CallError(f"cannot load the model: {_first_line(error)}", Fault.SETUP) for _ in requests]
-        try:
-            return model.answer(requests, halt)
-        except Exception as error:
-            if len(requests) > 1:  # alone, the others may fit in memory
-                return [self._compute([request], halt)[0] for request in requests]
-            return [CallError(_first_line(error), Fault.REJECTED)]
+            for _, reply in arrived:
+                _fail(reply, CallError(f"cannot load the model: {first_line(error)}", Fault.SETUP))
+            return False
+        for request, reply in arrived:
+            try:
+                if not reply.cancelled():
+                    engine.add(request, reply)
+            except Exception as error:
+                _fail(reply, error if isinstance(error, CallError) else CallError(first_line(error), Fault.REJECTED))
+        engine.step()
+        return engine.busy
 
 
-def _batch_kind(request: Request) -> tuple[bool, bool, Mapping[str, Any]]:
-    settings = {name: value for name, value in request.settings.items() if name != "seed"}
-    return bool(request.continuations), request.verbatim, settings
+def _fail(reply: Future[Reply], error: CallError) -> None:
+    with suppress(InvalidStateError):  # its caller has left
+        reply.set_exception(error)
 
 
 def _load_identity(setup: ProviderSetup) -> dict[str, Any]:
@@ -141,7 +136,3 @@ def _load_identity(setup: ProviderSetup) -> dict[str, Any]:
         raise InputError(f"The `load` table of hf/{setup.name} takes no `{key}`. {_NOT_IN_LOAD[key]}")
     plain = {name: value.to_dict() if hasattr(value, "to_dict") else value for name, value in table.items()}
     return {"load": plain} if plain else {}
-
-
-def _first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"[:300]

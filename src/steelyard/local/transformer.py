@@ -1,22 +1,22 @@
-"""A loaded language model: prompts in, batched replies or log-likelihoods out."""
+"""A loaded language model: its prompts, and what it takes to answer a request."""
 
 import re
-import threading
-from collections.abc import Mapping, Sequence
-from functools import partial, reduce
+import secrets
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from jinja2 import TemplateError
 
-from steelyard.local.decoding import Decoding, generate
-from steelyard.local.likelihood import Likelihood, loglikelihoods
-from steelyard.local.network import evaluating, without_wrapper
+from steelyard.local.decoding import Decoder
+from steelyard.local.network import without_wrapper
 from steelyard.local.plain_text import PlainText, Span
+from steelyard.local.rows import Row, Scoring, Writing
 from steelyard.models.config import ModelConfig
-from steelyard.models.tool_text import as_plain_turns, native_tools, native_turns, read_calls
+from steelyard.models.tool_text import as_plain_turns, native_tools, native_turns
 from steelyard.records.errors import CallError, Fault
 from steelyard.records.jsonio import digest
-from steelyard.records.messages import Reply, Request, Usage
+from steelyard.records.messages import Request
 
 DEFAULT_MAX_TOKENS = 256
 # That of `generate` in transformers.
@@ -24,15 +24,13 @@ _DEFAULT_TOP_K = 50
 
 
 class Transformer:
-    """A `borrowed` model is the user's, who may go on to train it."""
-
-    def __init__(self, model: Any, tokenizer: Any, config: ModelConfig, *, borrowed: bool = False) -> None:
-        self._borrowed = borrowed
+    def __init__(self, model: Any, tokenizer: Any, config: ModelConfig) -> None:
         self.model, self.tokenizer = without_wrapper(model), tokenizer
         self.chat = config.chat_template and bool(self.tokenizer.chat_template)
         self.knows_tools = self.chat and bool(re.search(r"\btools\b", str(self.tokenizer.chat_template)))
         self.context: int = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or 2**31
         self._plain = PlainText(self.tokenizer, self.model.config)
+        self.decoder = Decoder(self.model, tokenizer)
 
     def prompt_text(self, request: Request) -> str:
         """The conversation as the model reads it: through its chat template, or else as plain paragraphs."""
@@ -56,27 +54,17 @@ class Transformer:
     def encode(self, text: str) -> list[int]:
         return list(self.tokenizer(text, add_special_tokens=not self.chat, verbose=False)["input_ids"])
 
-    def answer(self, requests: Sequence[Request], halt: threading.Event) -> list[Reply | CallError]:
-        """Reply to requests of one kind and settings. A prompt that does not fit is refused, never shortened."""
-        outcomes: dict[int, Reply | CallError] = {}
-        ready: dict[int, Any] = {}
-        for row, request in enumerate(requests):
-            try:
-                if any(message.images for message in request.messages):
-                    raise CallError("local models take no images", Fault.SETUP)
-                ready[row] = self._spans(request) if request.continuations else self._start(request)
-            except CallError as error:
-                outcomes[row] = error
-        if ready:
-            with evaluating(self.model, borrowed=self._borrowed):
-                work = list(ready.values())
-                replies = self._score(work) if requests[0].continuations else self._generate(work, halt)
-            for row, reply in zip(ready, replies, strict=True):
-                tools = requests[row].tools
-                outcomes[row] = read_calls(reply, tools, len(requests[row].messages)) if tools else reply
-        return [outcomes[row] for row in range(len(requests))]
+    def make_row(self, request: Request) -> Row:
+        """A prompt that does not fit is refused, never shortened."""
+        if any(message.images for message in request.messages):
+            raise CallError("local models take no images", Fault.SETUP)
+        if not request.continuations:
+            return self._start(request)
+        options = self._spans(request)
+        spans = [span for option in options for span in option] or [([], [])]
+        return Scoring(request, tuple(spans[0][0]), max(len(prompt) + len(end) for prompt, end in spans), options)
 
-    def _start(self, request: Request) -> Decoding:
+    def _start(self, request: Request) -> Writing:
         text, settings, literal = self.prompt_text(request), request.settings, request.raw or request.verbatim
         prompt = (self._plain.encode(text) or self._plain.start()) if literal else self.encode(text)
         room = settings.get("max_tokens", DEFAULT_MAX_TOKENS)
@@ -87,10 +75,11 @@ class Transformer:
         else:  # the harness adds the prompt's length to the cap, although the decoder does not hold the prompt
             room = min(room + len(prompt) - 1 if request.verbatim else room, self.context - 1)
         # With a seed, a draw depends on the request alone, not on what shares its batch.
-        seed = int.from_bytes(digest(request.to_dict())[:7]) if "seed" in settings else None
+        seed = int.from_bytes(digest(request.to_dict())[:7]) if "seed" in settings else secrets.randbits(64)
         if request.verbatim:
             settings = self._harness_settings(settings)
-        return Decoding(prompt, settings, room, seed, literal, request.verbatim)
+        is_stopped = self.decoder.stop_test(settings.get("stop") or (), literal=literal)
+        return Writing(request, tuple(prompt), len(prompt) + room, settings, room, seed, is_stopped)
 
     def _harness_settings(self, settings: Mapping[str, Any]) -> Mapping[str, Any]:
         """The harness calls `generate`, which fills in the model's own defaults."""
@@ -99,10 +88,6 @@ class Transformer:
             raise CallError("the model's generation_config asks for beam search, which is not supported", Fault.SETUP)
         defaults = {"top_k": _DEFAULT_TOP_K if own.top_k is None else own.top_k, "top_p": own.top_p or 1}
         return {**defaults, **settings, "stop": [*(settings.get("stop") or ()), self.tokenizer.eos_token]}
-
-    def _generate(self, rows: Sequence[Decoding], halt: threading.Event) -> list[Reply]:
-        generate(self.model, self.tokenizer, rows, halt)
-        return [row.reply(self.tokenizer) for row in rows]
 
     def _spans(self, request: Request) -> list[list[Span]]:
         """What to score for each continuation: one span, or the windows of a whole text."""
@@ -120,21 +105,6 @@ class Transformer:
         for prompt, ending in spans:
             self._check_fit(request, prompt, len(ending) - 1, "an option")  # its last token is never read
         return [[span] for span in spans]
-
-    def _score(self, batch: Sequence[list[list[Span]]]) -> list[Reply]:
-        endings: dict[tuple[int, ...], list[list[int]]] = {}
-        for prompt, ending in (span for options in batch for spans in options for span in spans):
-            endings.setdefault(tuple(prompt), []).append(ending)
-        scores = loglikelihoods(self.model, list(map(list, endings)), list(endings.values()))
-        found, replies = dict(zip(endings, map(iter, scores), strict=True)), []
-        for options in batch:
-            parts = [[next(found[tuple(prompt)]) for prompt, _ in spans] for spans in options]
-            totals = [reduce(Likelihood.then, part, Likelihood()) for part in parts]
-            read = sum(map(len, {tuple(prompt) for spans in options for prompt, _ in spans}))
-            usage = Usage(read + sum(len(ending) for spans in options for _, ending in spans))
-            logprobs, greedy = [total.logprob for total in totals], [total.greedy for total in totals]
-            replies.append(Reply(loglikelihoods=logprobs, greedy=greedy, usage=usage))
-        return replies
 
     def _ending(self, text: str, prompt: list[int], continuation: str) -> list[int]:
         whole = self.encode(text + continuation)

@@ -99,7 +99,7 @@ class ModelConfig(Section):
     # Local models
     device: str | None = None
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
-    batch_size: Whole = Field(default=16, ge=1)
+    batch_size: Whole | None = Field(default=None, ge=1)
     chat_template: bool = True
     load: dict[str, Any] = {}
     # Passed to a Python function as keyword arguments, or read by another package's provider

@@ -32,6 +32,8 @@ class ProviderSetup:
     environment: Mapping[str, str]
     folder: Path
     timeout: float
+    #: Which of the `--workers` it is on, from 0.
+    worker: int = 0
 
 
 @dataclass
@@ -62,6 +64,8 @@ class Provider:
     settings_schema: type[Settings] = Settings
     #: Models with the same endpoint share its concurrency.
     endpoint: str
+    #: The calls that it takes at once, unless the user says.
+    concurrency = 16
     #: Dollars for each token, or None if unknown.
     price: Price | None = None
     #: What a cache read and a write cost, as multiples of the input price, where the user's price does not say.

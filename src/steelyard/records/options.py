@@ -28,7 +28,7 @@ class RunOptions:
         samples: Replies to draw for each item.
         limit: Use a seeded sample of this many items. A larger limit contains a smaller one.
         seed: The seed for choosing and ordering items.
-        concurrency: The most calls under way at once, for each endpoint.
+        concurrency: The most calls under way at once, for each endpoint. The default is 16; a local model takes more.
         budget: Stop before new calls have cost more than this many US dollars.
         price: US dollars for a million input and output tokens, for models with no price of their own.
         temperature: The sampling temperature. Unless it is set, none is sent.
@@ -49,7 +49,7 @@ class RunOptions:
     samples: int = 1
     limit: int | None = None
     seed: int = 0
-    concurrency: int = 16
+    concurrency: int | None = None
     budget: float | None = None
     price: tuple[float, float] | None = None
     temperature: float | None = None
@@ -103,7 +103,7 @@ class RunKeywords(TypedDict, total=False):
     samples: int
     limit: int | None
     seed: int
-    concurrency: int
+    concurrency: int | None
     budget: float | None
     price: tuple[float, float] | None
     temperature: float | None

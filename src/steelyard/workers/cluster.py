@@ -66,7 +66,8 @@ class Cluster:
             self._finalize()
             raise InputError(f"Cannot use the Dask scheduler at {options.scheduler}: {error}") from error
         self.is_local = not options.scheduler
-        self.workers = max(len(self._client.nthreads()), 1)
+        self.addresses = list(self._client.nthreads())
+        self.workers = max(len(self.addresses), 1)
 
     def subject(self, make: Callable[[], Any], label: str) -> WorkerObject:
         self._names.append(uuid.uuid4().hex)
@@ -83,9 +84,15 @@ class Cluster:
             raise InputError(f"A worker failed: {type(error).__name__}: {error}. {advice}") from error
 
     async def perform(
-        self, subject: WorkerObject, action: Action, inputs: Sequence[Any], *, waits: bool = False
+        self,
+        subject: WorkerObject,
+        action: Action,
+        inputs: Sequence[Any],
+        *,
+        waits: bool = False,
+        on: str | None = None,
     ) -> list[Any]:
-        """Each input's outcome or error. If a worker dies, Dask gives the task to another."""
+        """Each input's outcome or error, from the worker `on` if given. If a worker dies, Dask uses another."""
         loop = asyncio.get_running_loop()
         done: asyncio.Future[Any] = loop.create_future()
 
@@ -98,7 +105,7 @@ class Cluster:
                 loop.call_soon_threadsafe(lambda: None if done.done() else done.set_result(outcome))
 
         try:
-            future = self._submit(subject, action, inputs, waits=waits)
+            future = self._submit(subject, action, inputs, waits=waits, on=on)
         except Exception as error:
             raise _as_call_error(error) from error
         future.add_done_callback(deliver)
@@ -118,10 +125,12 @@ class Cluster:
         self.release()
         self._finalize()
 
-    def _submit(self, subject: WorkerObject, action: Action, inputs: Sequence[Any], *, waits: bool) -> Any:
+    def _submit(
+        self, subject: WorkerObject, action: Action, inputs: Sequence[Any], *, waits: bool, on: str | None = None
+    ) -> Any:
         # Bound into one callable, so that Dask does not search it for task keys; keyed, so equal draws stay apart.
         task = partial(worker.perform, subject.name, subject.parcel, action, inputs, waits)
-        return self._client.submit(task, key=f"steelyard-{uuid.uuid4().hex}")
+        return self._client.submit(task, key=f"steelyard-{uuid.uuid4().hex}", workers=on, allow_other_workers=bool(on))
 
     async def _wait(self, done: "asyncio.Future[Any]") -> None:
         was_empty = False

@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
+import math
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -17,11 +19,13 @@ from steelyard.records.messages import Reply, Request
 from steelyard.records.plugins import load_object
 from steelyard.records.user_files import Files
 from steelyard.workers.cluster import Cluster, raise_if_error
-from steelyard.workers.worker import NeedsCallPath, NoCaller
+from steelyard.workers.worker import NeedsCallPath, NoCaller, number
 
 _GATHER_SECONDS = 0.005
+# A local model's calls travel and return in groups, each of which takes one of the worker's threads.
+_GROUP = 16
 _DESCRIBED = (
-    *("identity", "endpoint", "exclusive", "scores_continuations", "self_hosted"),
+    *("identity", "endpoint", "exclusive", "scores_continuations", "self_hosted", "concurrency"),
     *("price", "cache_rates", "states_cost", "own_max_tokens", "raised_default_cap"),
 )
 
@@ -35,6 +39,7 @@ class RemoteProvider(Provider):
         self._calls_models = False
         self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
         self._batches: set[asyncio.Task[None]] = set()
+        self._under_way: Counter[str | None] = Counter(dict.fromkeys(cluster.addresses, 0))
         function = None
         if getattr(make, "func", make) is FunctionProvider:
             # The function travels, since its file is here; so its identity is worked out here too.
@@ -46,7 +51,9 @@ class RemoteProvider(Provider):
         if function:
             self.identity, self.files = self._here.identity, self._here.files
             self.former_identity = self._here.former_identity
-        self._waits = inspect.iscoroutinefunction(function) if function else not self.exclusive
+        self._waits = (
+            inspect.iscoroutinefunction(function) if function else not self.exclusive or self.concurrency > _GROUP
+        )
         self._expected = None if function else self.identity
         self.copies = cluster.workers if self.exclusive else 1
 
@@ -76,25 +83,30 @@ class RemoteProvider(Provider):
     async def _on_a_worker(self, request: Request) -> Reply:
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._waiting.append((request, reply))
-        if not self.exclusive or len(self._waiting) >= self.setup.config.batch_size:
+        if not self.exclusive:
             self._send()
         elif len(self._waiting) == 1:
             asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._send)
         return await reply
 
     def _send(self) -> None:
-        if self._waiting:
-            batch = asyncio.create_task(self._deliver(self._waiting))
-            self._waiting = []
+        waiting, self._waiting = self._waiting, []
+        size = min(math.ceil(len(waiting) / self.copies), _GROUP)
+        for first in range(0, len(waiting), size):
+            batch = asyncio.create_task(self._deliver(waiting[first : first + size]))
             self._batches.add(batch)
             batch.add_done_callback(self._batches.discard)
 
     async def _deliver(self, batch: list[tuple[Request, "asyncio.Future[Reply]"]]) -> None:
         inputs = [(request, self._expected) for request, _ in batch]
+        # To Dask, a worker whose tasks all wait looks idle.
+        on = min(self._under_way, key=self._under_way.__getitem__, default=None) if self.exclusive else None
+        self._under_way[on] += len(batch)
         try:
-            outcomes = await self._cluster.perform(self._subject, _complete, inputs, waits=self._waits)
+            outcomes = await self._cluster.perform(self._subject, _complete, inputs, waits=self._waits, on=on)
         except Exception as error:
             outcomes = [error] * len(batch)
+        self._under_way[on] -= len(batch)
         for (_, reply), outcome in zip(batch, outcomes, strict=True):
             if reply.done():
                 continue
@@ -112,7 +124,7 @@ class _Returned(Exception):
 
 
 def _made_on_worker(make: Callable[[ProviderSetup], Provider], setup: ProviderSetup) -> Provider:
-    return make(replace(setup, environment=read_environment(Path.cwd(), setup.folder)))
+    return make(replace(setup, environment=read_environment(Path.cwd(), setup.folder), worker=number()))
 
 
 async def _describe(provider: Provider, _: None) -> dict[str, Any]:

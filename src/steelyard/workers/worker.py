@@ -54,6 +54,13 @@ def perform(
     return asyncio.run_coroutine_threadsafe(all_inputs(), _loop()).result()
 
 
+def number() -> int:
+    """Local workers are named 0, 1 and so on. Any other is taken to see only its own GPU."""
+    from distributed import get_worker
+
+    return name if isinstance(name := get_worker().name, int) else 0
+
+
 async def release(names: Sequence[str]) -> None:
     """Close and forget subjects, so that a worker that stays up gets their memory back."""
     for name in names:

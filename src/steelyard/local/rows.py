@@ -1,0 +1,86 @@
+"""A request as the engine holds it: its tokens, its progress, and where its reply goes."""
+
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from steelyard.local.plain_text import Span
+from steelyard.models.tool_text import read_calls
+from steelyard.records.errors import CallError
+from steelyard.records.messages import Reply, Request, Usage
+
+Tokens = tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Row:
+    """`length` is the most tokens that it can come to. A row that is `alone` takes the plain path by itself."""
+
+    request: Request
+    prompt: Tokens
+    length: int
+    reply: Future[Reply] = field(default_factory=Future, init=False)
+    alone: bool = field(default=False, init=False)
+    ended: bool = field(default=False, init=False)
+
+    def start(self) -> None:
+        """Begin, or begin again."""
+        self._started = time.perf_counter()
+
+    def end(self, outcome: Reply | CallError) -> None:
+        self.ended = True
+        with suppress(InvalidStateError):  # its caller has left
+            if isinstance(outcome, CallError):
+                self.reply.set_exception(outcome)
+                return
+            if self.request.tools:
+                outcome = read_calls(outcome, self.request.tools, len(self.request.messages))
+            outcome.latency = round(time.perf_counter() - self._started, 6)  # without the wait for a place
+            self.reply.set_result(outcome)
+
+
+@dataclass(eq=False)
+class Writing(Row):
+    """A reply being written, of at most `room` tokens. `is_stopped` says whether a stop string has just ended."""
+
+    settings: Mapping[str, Any]
+    room: int
+    seed: int
+    is_stopped: Callable[[list[int]], bool] | None
+
+    def start(self) -> None:
+        super().start()
+        self.tokens: list[int] = []
+        self.logprobs: list[dict[str, Any]] = []
+        self.random = np.random.default_rng(self.seed)
+
+
+@dataclass(eq=False)
+class Scoring(Row):
+    """Continuations being scored. Each of the `options` is one span, or the windows of a whole text."""
+
+    options: list[list[Span]]
+
+    def start(self) -> None:
+        super().start()
+        self._logprobs, self._greedy = [0.0] * len(self.options), [True] * len(self.options)
+        self._left = sum(map(len, self.options))
+        self._end_if_scored()
+
+    def add(self, option: int, logprob: float, greedy: bool) -> None:
+        """Take one span's log-probability, and whether each of its tokens was the likeliest."""
+        self._logprobs[option] += logprob
+        self._greedy[option] &= greedy
+        self._left -= 1
+        self._end_if_scored()
+
+    def _end_if_scored(self) -> None:
+        if not self._left:
+            spans = [span for option in self.options for span in option]
+            read = sum(map(len, {tuple(prompt) for prompt, _ in spans})) + sum(len(ending) for _, ending in spans)
+            self.end(Reply(loglikelihoods=self._logprobs, greedy=self._greedy, usage=Usage(read)))
