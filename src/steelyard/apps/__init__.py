@@ -1,7 +1,11 @@
 """Test an application: assertions, HTTP apps as models, a gate against a baseline, and promptfoo's configs."""
 
 PLUGINS = {
-    "providers": {"http": "steelyard.apps.http:AppProvider"},
+    "providers": {
+        "http": "steelyard.apps.http:AppProvider",
+        "promptfoo": "steelyard.apps.promptfoo.models:make_provider",
+    },
+    "task_formats": {"promptfoo": "steelyard.apps.promptfoo.recognise:load_if_config"},
     "examples": {"app": "steelyard.apps.example:APP"},
     "gates": {"cases": "steelyard.apps.gate.running:SuiteGate"},
     "scorers": {

@@ -115,3 +115,10 @@ def render(source: Any, values: Mapping[str, Any], env: Mapping[str, str] = os.e
         return template.render({"env": {name: env[name] for name in names if name in env}, **_wrap(values)})
     except Exception as error:
         raise InputError(f"the template {source!r:.60} failed: {str(error).rstrip('.')}.") from None
+
+
+def check_template(source: str) -> None:
+    try:
+        _compile(source)
+    except jinja2.TemplateError as error:
+        raise InputError(f"the template {source!r:.60} is not valid: {str(error).rstrip('.')}.") from None

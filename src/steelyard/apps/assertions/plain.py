@@ -134,7 +134,7 @@ def _distance(text: str, target: str) -> int:
 
 def _finish_reason(one: Assertion) -> Test:
     wanted = one.text().lower().replace("content_filter", "refusal")
-    return lambda subject: subject.episode.reply.finish == wanted
+    return lambda subject: subject.episode.reply.finish == wanted and subject.episode.state.get("has_finish", True)
 
 
 def _word_count(one: Assertion) -> Test:
@@ -245,7 +245,7 @@ def _valid_calls(one: Assertion) -> Test:
         faults = (
             _validator(schemas[name])(given) if name in schemas else f"there is no tool {name}" for name, given in made
         )
-        return next(filter(None, faults), None)
+        return next(filter(None, faults), None) if made else "the output holds no call"
 
     return lambda subject: Verdict(not (fault := find_fault(subject)), not fault, fault or "")
 

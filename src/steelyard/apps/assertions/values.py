@@ -135,7 +135,7 @@ def is_number(value: Any) -> bool:
 def find_objects(text: str) -> Iterator[dict[str, Any]]:
     """Each outermost {...} that reads as YAML, with // comments allowed and missing closing braces supplied."""
     start = text.find("{")
-    while start >= 0:
+    while 0 <= start < len(text) - 1:
         depth, end = 0, min(len(text), start + 100_000)
         for brace in re.compile("[{}]").finditer(text, start, end):
             if not (depth := depth + (1 if brace[0] == "{" else -1)):

@@ -1,0 +1,1 @@
+"""Run a promptfoo config as it is."""

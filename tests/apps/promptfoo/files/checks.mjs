@@ -1,0 +1,1 @@
+export const short = async (output) => output.length < 5;

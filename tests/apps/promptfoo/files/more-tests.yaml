@@ -1,0 +1,2 @@
+- vars: vars.yaml
+  assert: [{type: contains, value: Kim}]

@@ -1,0 +1,2 @@
+- type: function
+  function: {name: find, description: Find a city, parameters: {type: object, required: [city], properties: {city: {type: string}}}}

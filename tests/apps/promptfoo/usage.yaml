@@ -1,0 +1,14 @@
+prompts: ["{{q}}"]
+providers:
+  - openai:gpt-4o
+  - echo: {id: renamed}
+  - file://files/provider.py
+  - file://files/provider.cjs
+  - {id: "file://files/provider.py:slow", config: {apiKey: literal-key-0123456789}}
+defaultTest:
+  vars: {q: ["«whole»", "«cut...»"]}
+tests:
+  - assert: [{type: finish-reason, value: Length}]
+  - assert: [{type: not-finish-reason, value: stop}]
+  - assert: [{type: latency, threshold: 50000}]
+  - {vars: {q: error}, assert: [{type: not-contains, value: x}]}
