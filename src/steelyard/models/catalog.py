@@ -81,7 +81,7 @@ class Catalog:
         named = name_models(models)
         names = [name for name, _ in named]
         if not names:
-            raise InputError("Name at least one model, such as -m hf/HuggingFaceTB/SmolLM2-135M-Instruct.")
+            raise InputError("Name at least one model, such as --model hf/HuggingFaceTB/SmolLM2-135M-Instruct.")
         for name, spec in named:
             if names.count(name) > 1:
                 raise InputError(f"The model {name} is named twice. For repeats, use --samples.")
