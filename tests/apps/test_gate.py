@@ -64,6 +64,7 @@ def test_a_new_edited_or_must_pass_case_gets_one_draw_and_a_removed_one_fails():
     suite(6, c0={"must_pass": "TRUE"}, c1={"question": "Else"}, c2={"description": "Reworded"})
     run = gate(App(c0=9, c1=9, c2=9, c5=9))
     assert states(run) == {"c0": "broken", "c1": "broken", "c2": "flaky", "c5": "broken"} and run.calls == 6 + 9
+    assert [one.message[-4:] for one in run.warnings if one.code == "edited_cases"] == [" c1."]
     assert states(run := gate(App(), suite(4))) == {"c4": "removed"} and not run
 
 

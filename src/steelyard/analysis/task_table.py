@@ -114,5 +114,5 @@ def task_table(results: Sequence[TaskResult], ranking: Ranking) -> Table | None:
     ]
     if any(leaders := [best(*key) for key in lines]):
         columns, rows = [*columns, "best"], [[*row, leader] for row, leader in zip(rows, leaders, strict=True)]
-    title = "By task" + (f", with {level(ranking.alpha)} intervals" if wide else "")
+    title = "Every task and metric" + (f", with {level(ranking.alpha)} intervals" if wide else "")
     return Table(columns, rows, title + (f" (the first {len(models)} models)" if len(models) < len(every) else ""))

@@ -94,6 +94,8 @@ class DryCaller:
             return stored.reply
         tokens = sum(len(message.content) // CHARACTERS_PER_TOKEN + _TOKENS_PER_TURN for message in request.messages)
         usage = Usage(tokens, settings.get("max_tokens") or _ASSUMED_OUTPUT_TOKENS)
+        if endings := request.continuations:  # each is sent with the prompt, and nothing is written
+            usage = Usage(tokens * len(endings) + sum(map(len, endings)) // CHARACTERS_PER_TOKEN, 0)
         if is_new:
             estimate.calls += 1
             estimate.input_tokens += usage.input

@@ -65,6 +65,11 @@ class SuiteGate:
             for key, case in self._cases.items():
                 if key in accepted and accepted[key].case_hash == case.case_hash:
                     case.before = accepted[key].tally
+            if edited := {key.item for key, case in self._cases.items() if key in accepted and not case.before}:
+                message = (
+                    f"Edited since the baseline, and so to pass every time until --accept: {listing(sorted(edited))}."
+                )
+                self._notices.append(Notice("edited_cases", message))
 
     def note(self, lineup: Lineup, episode: Episode, scores: Mapping[str, Score]) -> None:
         draw = judge_draw(episode, scores, self._deciding[lineup.task.name])

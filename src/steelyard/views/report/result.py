@@ -109,7 +109,7 @@ class Report(Ranking):
             yield from slice_blocks(self, parts, self._axis, LEADERS)
             yield Folded("The leader of each slice", [self._slice_leaders(parts)])
         if table := task_table(self.results, self):
-            yield table if len(table.rows) <= _MAX_ROWS_UNFOLDED else Folded("Every task and metric", [table])
+            yield table if len(table.rows) <= _MAX_ROWS_UNFOLDED else Folded("The table of tasks by models", [table])
 
     def _failures(self) -> Iterator[Block]:
         affected = [
