@@ -1,6 +1,7 @@
 """Every path of the engine, against one text at a time with no padding and no cache."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
@@ -109,7 +110,7 @@ def test_a_few_shot_task_reads_under_twice_the_least_tokens(llama, continuations
 
 def test_a_further_turn_reads_only_what_is_new(llama):
     engine = engine_for(*llama)
-    row = engine.add(request(SHOT, max_tokens=20))
+    row = engine.add(Request([Message(role, SHOT) for role in ("user", "assistant", "user")], {"max_tokens": 20}))
     answer(engine, [])
     shapes, following = watch(llama[0]), engine.add(request(SHOT, max_tokens=1, logprobs=0))
     following.prompt = (*row.prompt, *row.tokens, 7, 8)
@@ -263,3 +264,42 @@ def test_workers_take_the_devices_in_turn(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     assert [choose_device(None, worker) for worker in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
     assert [choose_device("cuda:3, cpu", worker) for worker in range(3)] == ["cuda:3", "cpu", "cuda:3"]
+
+
+def test_a_job_s_memory_limit_counts(llama, monkeypatch, tmp_path):
+    import psutil
+
+    from steelyard.local import hardware
+
+    (tmp_path / "job" / "step").mkdir(parents=True)
+    (tmp_path / "job" / "step" / "memory.max").write_text("max\n")
+    (tmp_path / "job" / "memory.max").write_text(str(psutil.Process().memory_info().rss + 10**8))
+    (tmp_path / "own").write_text("1:cpu:/\n0::/job/step\n")
+    monkeypatch.setattr(hardware, "_GROUPS", tmp_path)
+    monkeypatch.setattr(hardware, "_OWN_GROUPS", tmp_path / "own")
+    assert hardware.free_memory(llama[0]) == pytest.approx(10**8, rel=0.2)
+
+
+@pytest.mark.parametrize(("own", "expected"), [({}, "PASSIVE"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "ACTIVE")])
+def test_torch_loads_with_threads_that_sleep_unless_the_user_chose(monkeypatch, own, expected):
+    from steelyard.local import hardware
+
+    environment, seen = dict(own), []
+    loader = SimpleNamespace(import_module=lambda _: seen.append(environment["OMP_WAIT_POLICY"]))
+    monkeypatch.setattr(hardware, "os", SimpleNamespace(environ=environment))
+    monkeypatch.setattr(hardware, "importlib", loader)
+    hardware.import_torch()
+    assert (seen, environment) == ([expected], own)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch was built without oneDNN")
+def test_the_layers_for_amd_s_processors_give_the_same_numbers(tiny, monkeypatch):
+    from steelyard.local import linear
+
+    monkeypatch.setattr(linear, "_is_amd", lambda: True)
+    model = tiny("llama", **LLAMA, attention_bias=True)[0]
+    torch.nn.init.normal_(model.model.layers[0].self_attn.q_proj.bias)
+    expected = logprobs(model, [4, 5, 6])
+    linear.speed_up(model)
+    monkeypatch.delattr(torch.nn.functional, "linear")
+    assert torch.allclose(logprobs(model, [4, 5, 6]), expected, atol=1e-4)

@@ -52,7 +52,7 @@ class Batch:
         logits = self._model.forward([row.tokens[-1:] for row in self.rows], lengths, states)
         self._decoder.advance(self.rows, logits[:, -1])
         for place, (row, length) in enumerate(zip(self.rows, lengths, strict=True)):
-            if row.ended:  # a further turn would start with this one
+            if row.ended and (row.request.tools or len(row.request.messages) > 2):  # a further turn is likely
                 self._store.put((*row.prompt, *row.tokens)[:length], states[:, place, :, -length:])
         self._drop_ended()
 

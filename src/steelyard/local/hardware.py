@@ -1,12 +1,30 @@
 """What the machine offers: devices, memory and threads. Importing this does not import torch."""
 
+import importlib
+import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 # Larger batches gain little on a CPU, and other programs need memory too.
 _ENOUGH_BYTES = 6 * 2**30
-_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_WAITING = {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "1000"}
+
+
+def import_torch() -> None:
+    """Import it with threads that sleep while they wait, which OpenMP decides as it loads.
+
+    By default they spin. On a busy machine each then uses up its turn waiting for a thread that is not running.
+    """
+    added = {} if _WAITING.keys() & os.environ.keys() else _WAITING
+    os.environ.update(added)
+    try:
+        importlib.import_module("torch")
+    finally:
+        for name in added:
+            del os.environ[name]
 
 
 def choose_device(given: str | None, worker: int) -> str:
@@ -27,11 +45,18 @@ def free_memory(model: Any) -> float:
         unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return float(torch.cuda.mem_get_info(device)[0] + unused)
     weights = sum(parameter.nbytes for parameter in model.parameters())
+    used = max(psutil.Process().memory_info().rss, weights)
     bounds = [psutil.virtual_memory().available, max(_ENOUGH_BYTES, 2 * weights)]
-    for path in _MEMORY_LIMITS:  # a container is killed at its limit, with no error to recover from
-        with suppress(OSError, ValueError):
-            bounds.append(int(Path(path).read_text()) - max(psutil.Process().memory_info().rss, weights))
-    return float(max(min(bounds), 0))
+    return float(max(min(*bounds, *(limit - used for limit in _memory_limits())), 0))
+
+
+def _memory_limits() -> Iterator[int]:
+    """A container or a cluster's job is killed at its limit, with no error to recover from."""
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, kind, name = line.split(":", 2)
+        for group in (own := Path(name.lstrip("/")), *own.parents):
+            with suppress(OSError, ValueError):
+                yield int((_GROUPS / kind / group / ("memory.limit_in_bytes" if kind else "memory.max")).read_text())
 
 
 def is_out_of_memory(error: Exception) -> bool:

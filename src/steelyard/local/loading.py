@@ -7,6 +7,7 @@ from typing import Any
 import transformers
 from transformers.quantizers import AutoQuantizationConfig
 
+from steelyard.local.linear import speed_up
 from steelyard.local.locating import Location
 from steelyard.models.config import ModelConfig
 from steelyard.models.loading import quiet_loading
@@ -29,7 +30,9 @@ def load(location: Location, config: ModelConfig, device: str) -> tuple[Any, Any
             raise ValueError(f"{base.name} runs its own code. {advice}") from error
         words = location if location.base and _has_tokenizer(location) else base
         tokenizer = checked(transformers.AutoTokenizer.from_pretrained(words.name, revision=words.revision, **files))
-        return (_add_adapter(model, location, len(tokenizer)) if location.base else model).eval(), tokenizer
+        model = _add_adapter(model, location, len(tokenizer)) if location.base else model
+    speed_up(model)
+    return model.eval(), tokenizer
 
 
 def checked(tokenizer: Any) -> Any:

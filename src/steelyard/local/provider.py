@@ -7,7 +7,7 @@ from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from steelyard.local.hardware import choose_device, first_line
+from steelyard.local.hardware import choose_device, first_line, import_torch
 from steelyard.local.locating import locate
 from steelyard.models.prices import FREE
 from steelyard.models.provider import Provider, ProviderSetup
@@ -60,18 +60,18 @@ class LocalProvider(Provider):
         self._engine: Engine | None = None
         self._waiting: list[tuple[Request, Future[Reply]]] = []
         self._server: asyncio.Task[None] | None = None
-        self._callers = 0
+        self._callers: set[Future[Reply]] = set()
 
     async def complete(self, request: Request) -> Reply:
         reply: Future[Reply] = Future()
         self._waiting.append((request, reply))
         if self._server is None or self._server.done():
             self._server = asyncio.create_task(self._serve())
-        self._callers += 1
+        self._callers.add(reply)
         try:
             return await asyncio.wrap_future(reply)
         finally:
-            self._callers -= 1
+            self._callers.remove(reply)
             reply.cancel()
 
     async def close(self) -> None:
@@ -90,6 +90,7 @@ class LocalProvider(Provider):
     def loaded(self) -> "Engine":
         """The model's engine, made on first use. This blocks."""
         if self._engine is None:
+            import_torch()
             from steelyard.local.engine import Engine
             from steelyard.local.loading import load
             from steelyard.local.transformer import Transformer
@@ -105,16 +106,17 @@ class LocalProvider(Provider):
             if not busy:
                 await asyncio.sleep(_GATHER_SECONDS)
             arrived, self._waiting = self._waiting, []
-            busy = await asyncio.wrap_future(_COMPUTE.submit(self._step, arrived))
+            try:
+                busy = await asyncio.wrap_future(_COMPUTE.submit(self._step, arrived))
+            except Exception as error:  # it did not load, or its device is beyond recovery
+                lead = "the model failed" if self._engine else "cannot load the model"
+                self._engine, self._waiting, busy = None, [], False
+                for reply in self._callers:
+                    _fail(reply, CallError(f"{lead}: {first_line(error)}", Fault.SETUP))
 
     def _step(self, arrived: list[tuple[Request, Future[Reply]]]) -> bool:
         """Whether the engine has more to do."""
-        try:
-            engine = self.loaded()
-        except Exception as error:
-            for _, reply in arrived:
-                _fail(reply, CallError(f"cannot load the model: {first_line(error)}", Fault.SETUP))
-            return False
+        engine = self.loaded()
         for request, reply in arrived:
             try:
                 if not reply.cancelled():
