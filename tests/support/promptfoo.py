@@ -28,12 +28,18 @@ def answer(path, body):
     if path.endswith("/embeddings"):
         text = "".join(texts(body["input"]))
         return {"data": [{"embedding": [text.count(letter) for letter in "aeiou"]}], "usage": {"prompt_tokens": 1}}
+    if path.endswith(":embedContent"):
+        return {"embedding": {"values": answer("/embeddings", {"input": body["content"]})["data"][0]["embedding"]}}
     said = next(iter(re.findall("«(.*?)»", "\n".join(texts(body)), re.S)), "nothing")
     call = re.fullmatch(r"(\w+)\((.*)\)", said)
     usage = {"prompt_tokens": 1000, "completion_tokens": 100, "input_tokens": 1000, "output_tokens": 100}
     if path.endswith("/chat/completions"):
         made = call and [{"id": "c1", "type": "function", "function": {"name": call[1], "arguments": call[2]}}]
         message = {"role": "assistant", **({"content": None, "tool_calls": made} if call else {"content": said})}
+        if call and "functions" in body:
+            message["function_call"] = message.pop("tool_calls")[0]["function"]
+        if "audio" in body:
+            message = {"role": "assistant", "content": None, "audio": {"transcript": said, "data": ""}}
         finish = "tool_calls" if call else "length" if said.endswith("...") else "stop"
         return {"choices": [{"message": message, "finish_reason": finish}], "usage": {**usage, "total_tokens": 1100}}
     if path.endswith("/responses"):

@@ -3,7 +3,7 @@
 PLUGINS = {
     "providers": {
         "http": "steelyard.apps.http:AppProvider",
-        "promptfoo": "steelyard.apps.promptfoo.models:make_provider",
+        "promptfoo": "steelyard.apps.promptfoo.making:make_provider",
     },
     "task_formats": {"promptfoo": "steelyard.apps.promptfoo.recognise:load_if_config"},
     "examples": {"app": "steelyard.apps.example:APP"},

@@ -40,3 +40,7 @@ tests:
     assert: [{type: context-relevance, threshold: 0.5}]
   - vars: {o: ["a|b", "a|b|c"], query: "«a»"}
     assert: [{type: context-relevance, threshold: 0.5, contextTransform: "output.split('|')"}]
+  - {vars: {o: [banana, iou]}, assert: [{type: similar, value: papaya, provider: "file://files/provider.cjs"}]}
+  - {vars: {o: [banana, iou]}, assert: [{type: similar, value: guava, provider: "file://files/provider.py"}]}
+  - vars: {o: [banana, iou]}
+    assert: [{type: similar, value: cassava, provider: {id: "google:embedding:vowels", config: {apiKey: k, apiBaseUrl: "{{ env.MOCK_URL }}"}}}]

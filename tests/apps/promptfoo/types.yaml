@@ -80,3 +80,6 @@ tests:
       - {type: contains, value: c, metric: m}
   - {vars: {o: weightless set}, assert: [{type: assert-set, weight: 0, assert: [{type: contains, value: zzz}]}]}
   - {vars: {o: unchecked}}
+  - vars: {o: [a, b]}
+    assertScoringFunction: file://files/checks.mjs:byMetric
+    assert: [{type: contains, value: a, metric: m}, {type: contains, value: z}]

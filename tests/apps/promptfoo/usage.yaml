@@ -1,6 +1,7 @@
 prompts: ["{{q}}"]
 providers:
   - openai:gpt-4o
+  - openai:chat:gpt-4o-audio-preview
   - echo: {id: renamed}
   - file://files/provider.py
   - file://files/provider.cjs
@@ -11,4 +12,5 @@ tests:
   - assert: [{type: finish-reason, value: Length}]
   - assert: [{type: not-finish-reason, value: stop}]
   - assert: [{type: latency, threshold: 50000}]
+  - assert: [{type: contains, value: whole}]
   - {vars: {q: error}, assert: [{type: not-contains, value: x}]}

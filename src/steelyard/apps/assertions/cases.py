@@ -33,6 +33,7 @@ class Case:
     assertions: list[tuple[int | None, Assertion]]
     threshold: float | None
     transform: code.Code | None
+    scoring: code.Code | None
 
     def __iter__(self) -> Iterator[Assertion]:
         return _with_members(one for _, one in self.assertions)
@@ -60,6 +61,7 @@ def read_case(item: Item, options: Mapping[str, Any], folder: Path) -> Case:
             [(turn, _read(spec, item, folder)) for turn, cell in written for spec in _specs(cell)],
             None if limit is None else _number(limit, "threshold"),
             code.transform(test["transform"], folder) if test.get("transform") else None,
+            code.from_file(source, folder, "func") if (source := test.get("assertScoringFunction")) else None,
         )
     except InputError as error:
         described = f" ({fields['description']!s:.50})" if fields.get("description") else ""
@@ -80,9 +82,8 @@ def case_version(item: Item, options: Mapping[str, Any], folder: Path) -> str:
 
     case = read_case(item, options, Path(folder))
     described = [(turn, describe(one)) for turn, one in case.assertions]
-    return digest(parse_json(as_json([described, case.threshold, case.transform and case.transform.version]))).hex()[
-        :16
-    ]
+    scripts = [one and one.version for one in (case.transform, case.scoring)]
+    return digest([described, case.threshold, scripts]).hex()[:16]
 
 
 def _specs(cell: Any) -> list[Any]:

@@ -11,6 +11,10 @@ _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant"
 _PICTURE = re.compile(r"data:(image/[\w.+-]+);base64,(.+)", re.S)
 
 
+class UnusualTurnsError(InputError):
+    """The chat is well formed, but our messages cannot hold it."""
+
+
 def read_chat(prompt: str) -> list[Message]:
     """Any other prompt is one turn of the user's."""
     try:
@@ -23,9 +27,9 @@ def read_chat(prompt: str) -> list[Message]:
         return [Message("user", prompt)]
     try:
         return [_turn(**turn) for turn in turns]
-    except (AttributeError, KeyError, TypeError):
+    except (AttributeError, KeyError, TypeError, ValueError):
         kinds = "a `role` (system, user or assistant) and a `content` of text or of pictures given as data"
-        raise InputError(f"each turn of a chat may have only {kinds}.") from None
+        raise UnusualTurnsError(f"each turn of a chat may have only {kinds}.") from None
 
 
 def _turn(role: str, content: Any) -> Message:
@@ -37,6 +41,7 @@ def _turn(role: str, content: Any) -> Message:
         elif "source" in part:
             images.append(Image(part["source"]["data"], part["source"]["media_type"]))
         else:
-            found: Any = _PICTURE.fullmatch(url if isinstance(url := part["image_url"], str) else url["url"])
+            [url] = part["image_url"].values() if isinstance(part["image_url"], dict) else [part["image_url"]]
+            found: Any = _PICTURE.fullmatch(url)
             images.append(Image(found[2], found[1]))
     return Message(_ROLES[role], "\n".join(texts), images=tuple(images))

@@ -47,15 +47,18 @@ def is_script(value: Any) -> bool:
 
 
 def from_file(address: str, folder: Path, default: str, *, construct: Any = None, engine: Node = NODE) -> Code:
-    """`default` names a Python file's function. The file is checked now, and run only when it is first called."""
-    if not (found := SCRIPT.fullmatch(address)) or found[2].endswith("ts"):
-        raise InputError(f"{address} is not a file of Python or JavaScript. TypeScript must be compiled first.")
+    """`default` names a Python function, or the method of a class to `construct`. The file runs when first called."""
+    if not (found := SCRIPT.fullmatch(address)):
+        raise InputError(f"{address} is not a file of Python or JavaScript.")
     path, name = (folder / found[1]).resolve(), found[3]
     source = read_text(path).replace("\r\n", "\n")
     version = digest([source, name]).hex()
     if found[2] != "py":
         need_node()
+        if found[2].endswith("ts") and not NODE.ask({"names": [], "body": "return process.features.typescript"}, []):
+            raise InputError(f"{address} is TypeScript, which needs Node.js 22.18 or later.")
         code = {"file": str(path), "name": name, "version": version, "construct": construct}
+        code["method"] = re.sub("_(.)", lambda letter: letter[1].upper(), default)
         return Code(lambda *values: engine.ask(code, list(values)), version)
     _parse(source, str(path))
     name = name or default
@@ -94,7 +97,7 @@ async def apply(code: Code, value: Any, context: Any) -> Any:
         if (result := await code.run(value, context)) is None:
             raise CodeError("it returned nothing")
     except CodeError as error:
-        raise ScoringError(f"the transform failed: {error}") from None
+        raise ScoringError(f"the transform failed: {error!s:.200}") from None
     return result
 
 
@@ -142,4 +145,4 @@ def _call_python(function: Callable[..., Any], values: Any) -> Any:
         result = function(*parse_json(as_json(values)))
         return loads(dumps(asyncio.run(result) if inspect.iscoroutine(result) else result))
     except (Exception, SystemExit) as error:
-        raise CodeError(f"{type(error).__name__}: {error}"[:200]) from None
+        raise CodeError(f"{type(error).__name__}: {error}") from None

@@ -5,8 +5,15 @@ process.stdout.write = process.stderr.write.bind(process.stderr);
 process.mainModule ??= { require };
 process.on("unhandledRejection", () => {});
 const loaded = new Map();
+// As in promptfoo, TypeScript may use `export` whatever its package.json says.
+require("node:module").registerHooks?.({
+  load(url, context, next) {
+    const isModule = /^file:.*\.ts(\?|$)/.test(url) && /^export\b/m.test(require("node:fs").readFileSync(new URL(url)));
+    return next(url, isModule ? { ...context, format: "module-typescript" } : context);
+  },
+});
 
-async function load({ names, body, file, name, version, construct }) {
+async function load({ names, body, file, name, version, construct, method }) {
   if (!file) return new Function(...names, "process", body);
   delete require.cache[file];
   const module = await import(`${pathToFileURL(file)}?${version}`);
@@ -15,7 +22,7 @@ async function load({ names, body, file, name, version, construct }) {
   if (found === undefined) throw new Error(`it does not export ${name || "a default"}`);
   if (!construct) return typeof found === "function" ? found : () => found;
   const provider = new found(construct);
-  return (...values) => provider.callApi(...values);
+  return (...values) => provider[method](...values);
 }
 
 async function answer({ code, values }) {
@@ -23,7 +30,7 @@ async function answer({ code, values }) {
   try {
     if (!loaded.has(key)) loaded.set(key, await load(code));
   } catch (error) {
-    return JSON.stringify({ broken: String(error) });
+    return JSON.stringify({ broken: String(error).split("\n")[0] });
   }
   try {
     const value = values && (await loaded.get(key)(...values, ...(code.file ? [] : [process])));

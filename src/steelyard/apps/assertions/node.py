@@ -47,7 +47,7 @@ class Node:
         if "broken" in answer:
             raise InputError(f"cannot load {code.get('file') or 'the JavaScript'}: {answer['broken'][:200]}.")
         if "error" in answer:
-            raise CodeError(answer["error"][:200])
+            raise CodeError(answer["error"])
         return math.nan if answer["nan"] else answer.get("value")
 
     def close(self) -> None:

@@ -152,7 +152,8 @@ def _treebank(text: str) -> Counter[str]:
         if at % 2:
             before, ends = "".join(parts[:at])[-1:] or " ", not any(parts[at + 1 :])
             leads = before in " <([{" or (not ends and before not in ".!?" and category(before)[0] == "P")
-            is_open = piece == "``" or (piece == '"' and not is_open and leads)
+            is_paired = any(parts[:at]) and re.match(r"[\w$(\[{]", parts[at + 1]) and parts[at + 2 : at + 3] == ["''"]
+            is_open = piece == "``" or bool(leads and not is_open and (piece == '"' or is_paired))
         pieces.append((" `` " if is_open else " '' ") if at % 2 else piece)
     text = re.sub(r"\.{3}|[:,](?!\d)|[;@#$%&]", r" \g<0> ", "".join(pieces))
     text = re.sub(r"(?a)(?<=[^.])(?<!\b[a-z]\.[a-z])\.(?=[\])}>' ]*\Z)", " .", text)
@@ -233,13 +234,14 @@ def _valid_calls(one: Assertion) -> Test:
 
     def find_fault(subject: Subject) -> str | None:
         output, schemas = subject.output, subject.episode.state.get("tools", {})
-        calls: Any = (output.get("tool_calls") if isinstance(output, dict) else output) or None
         try:
             if one.kind.endswith("tools-call"):
-                made = [(call["function"]["name"], parse_json(call["function"]["arguments"])) for call in calls]
+                calls = [call["function"] for call in (output["tool_calls"] if isinstance(output, dict) else output)]
             else:
-                parts = parse_json(calls) if isinstance(calls, str) else calls
-                made = [(call["name"], call["args"]) for part in [*parts] if (call := part.get("functionCall"))]
+                calls = [output.get("function_call", output)] if isinstance(output, dict) else []
+            made = [(call["name"], parse_json(call["arguments"])) for call in calls]
+            if one.kind == "is-valid-function-call" and isinstance(output, list):  # Gemini's parts
+                made = [(call["name"], call["args"]) for part in output if (call := part.get("functionCall"))]
         except (AttributeError, KeyError, TypeError, ValueError):
             return "the output is not a list of well-formed calls"
         faults = (
@@ -255,7 +257,9 @@ TYPES: dict[str, Callable[[Assertion], Test]] = {
     **dict.fromkeys(("is-json", "contains-json"), _json),
     **dict.fromkeys(("levenshtein", "latency", "cost"), _at_most),
     **dict.fromkeys(("rouge-n", "bleu"), _overlap),
-    **dict.fromkeys(("is-valid-openai-tools-call", "is-valid-function-call"), _valid_calls),
+    **dict.fromkeys(
+        ("is-valid-openai-tools-call", "is-valid-openai-function-call", "is-valid-function-call"), _valid_calls
+    ),
     "starts-with": _starts_with,
     "equals": _equals,
     "regex": _regex,

@@ -8,6 +8,8 @@ from typing import Any
 from steelyard.apps.assertions import code
 from steelyard.apps.assertions.cases import case_version, decide, read_case, variables
 from steelyard.apps.assertions.model import TEST, Assertion, Subject, Verdict
+from steelyard.apps.assertions.node import CodeError
+from steelyard.apps.assertions.scripted import is_grade
 from steelyard.records.episodes import Episode, Score
 from steelyard.records.errors import InputError, ScoringError, suggest
 from steelyard.records.items import Item
@@ -46,14 +48,18 @@ async def check_case(
         verdict = await _verdict(one, last if turn is None else _subject(episode, turn))
         found.append((one, verdict if turn is None else replace(verdict, why=f"turn {turn + 1}: {verdict.why}")))
     whole = _combine(found, case.threshold)
-    scores = NamedScores(
-        {"pass": Score(float(whole.passed), reason=storable(whole.why) or None, extra=whole.extra or None)}
-    )
-    for name, (total, weight) in {"score": (whole.score, 1), **whole.named}.items():
-        mean = total / weight if weight else 0
-        extra = None if -1e-9 <= mean <= 1 + 1e-9 else {"caveat": _CLIPPED}
-        scores.setdefault(name, Score(float(min(max(mean, 0), 1)), extra=extra))
-    return scores
+    if case.scoring:
+        whole = await _rescored(whole, found, case.scoring, case.threshold)
+    means = {**_means(whole), "score": whole.score}
+    is_clipped = any(not -1e-9 <= mean <= 1 + 1e-9 for mean in means.values())
+    extra = {**whole.extra, "caveat": whole.extra.get("caveat") or _CLIPPED} if is_clipped else whole.extra
+    scores = {name: Score(float(min(max(means[name], 0), 1))) for name in ("score", *means) if name != "pass"}
+    passed = Score(float(whole.passed), reason=storable(whole.why) or None, extra=extra or None)
+    return NamedScores({"pass": passed, **scores})
+
+
+def _means(verdict: Verdict) -> dict[str, float]:
+    return {name: total / weight if weight else 0 for name, (total, weight) in verdict.named.items()}
 
 
 def _subject(episode: Episode, turn: int | None) -> Subject:
@@ -108,6 +114,23 @@ def _combine(found: Sequence[tuple[Assertion, Verdict]], threshold: float | None
         return Verdict(not failures, score, "".join(failures[:1]), named, extra)
     why = "; ".join([*failures[:1], f"the score {score:.3g} is under the threshold {threshold:g}"])
     return Verdict(score >= threshold, score, why * (score < threshold), named, extra)
+
+
+async def _rescored(
+    whole: Verdict, found: Sequence[tuple[Assertion, Verdict]], scoring: code.Code, threshold: float | None
+) -> Verdict:
+    """A promptfoo test's `assertScoringFunction` decides from the metrics."""
+    means = _means(whole)
+    parts = [{"pass": got.passed, "score": got.score, "reason": got.why, "assertion": one.spec} for one, got in found]
+    try:
+        made = await scoring.run(
+            means, {"componentResults": parts} | ({} if threshold is None else {"threshold": threshold})
+        )
+    except CodeError as error:
+        made = error
+    if not is_grade(made):
+        return replace(whole, passed=False, score=0, why=f"assertScoringFunction gave {made!r:.200}")
+    return replace(whole, passed=made["pass"], score=made["score"], why="" if made["pass"] else made["reason"])
 
 
 def _check(items: Sequence[Item], options: Mapping[str, Any]) -> str:

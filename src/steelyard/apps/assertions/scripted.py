@@ -43,15 +43,19 @@ def run_code(one: Assertion) -> Test:
         if isinstance(result, int | float):
             passed = result > 0 if limit is None else result >= limit
             return Verdict(passed != one.inverse, result if math.isfinite(result) else 0, f"it gave {result:g}")
-        parts = [result.get(key) for key in ("pass", "score", "reason")] if isinstance(result, dict) else [None] * 3
-        if not (isinstance(parts[0], bool) and is_number(parts[1]) and isinstance(parts[2], str)):
+        if not is_grade(result):
             return Verdict(False, 0, f"it gave {result!r:.60}, not true, false, a number or {{pass, score, reason}}")
-        passed = parts[0] and not (is_python and limit is not None and result["score"] < limit)
+        passed = result["pass"] and not (is_python and limit is not None and result["score"] < limit)
         named = result.get("namedScores") or (is_python and result.get("named_scores")) or {}
         named = {name: (value, 1) for name, value in dict(named).items() if is_number(value)}
-        return Verdict(passed != one.inverse, result["score"], parts[2], named)
+        return Verdict(passed != one.inverse, result["score"], result["reason"], named)
 
     return test
+
+
+def is_grade(result: Any) -> bool:
+    parts = [result.get(key) for key in ("pass", "score", "reason")] if isinstance(result, dict) else [None] * 3
+    return isinstance(parts[0], bool) and is_number(parts[1]) and isinstance(parts[2], str)
 
 
 def _from_python(result: Any) -> Any:

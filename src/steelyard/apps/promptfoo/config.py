@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.apps.assertions import code
-from steelyard.apps.assertions.chats import read_chat
+from steelyard.apps.assertions.chats import UnusualTurnsError, read_chat
 from steelyard.apps.assertions.model import TEST
 from steelyard.apps.assertions.values import as_json, parse_json, read_value
 from steelyard.apps.promptfoo.files import Files, check_keys
 from steelyard.apps.promptfoo.graders import Graders
 from steelyard.apps.promptfoo.prompts import Prompt, read_prompts
-from steelyard.apps.promptfoo.providers import hide_keys, make_model, read_sources
+from steelyard.apps.promptfoo.providers import make_model
 from steelyard.apps.promptfoo.solver import Solver
+from steelyard.apps.promptfoo.sources import hide_keys, read_sources
 from steelyard.apps.promptfoo.tests import read_tests
 from steelyard.formats.json_text import cell_text
 from steelyard.models.config import ModelConfig, read_environment
@@ -135,7 +136,7 @@ def _systems(
             if "transform" in source.keys:
                 transforms[name] = code.transform(source.keys["transform"], files.folder)
         except InputError as error:  # raised only if it is run, so that -m can replace it
-            problem = f"{str(error)[0].upper()}{str(error)[1:]}"
+            problem = f"{str(error)[0].upper()}{str(error)[1:]} With -m, other models replace the providers."
             defined[name] = ModelConfig(model="promptfoo/unsupported", options={"problem": problem})
     return defined, transforms, {prompt.key: prompt for prompt in (*prompts, *(one for _, one in pairs))}
 
@@ -150,7 +151,9 @@ def _items(tests: Iterator[dict[str, Any]], graders: Graders, task: str, run: Ma
         name += f"-{version + 1}" if (version := seen.setdefault(digest(test["assert"]), len(seen))) else ""
         repeats[name] += 1
         more = {"transform": options.get("transform") or options.get("postprocess")}
-        more |= {key: options.get(key) for key in ("prefix", "suffix")} | {"providerOutput": test.get("providerOutput")}
+        more |= {key: options.get(key) for key in ("prefix", "suffix")} | {
+            key: test.get(key) for key in ("providerOutput", "assertScoringFunction")
+        }
         fields = {
             **values,
             "description": test.get("description", values.get("description")),
@@ -174,11 +177,12 @@ def _with_prompt(item: Item, prompt: Prompt, files: Files, solver: Solver) -> It
         text, is_json = prompt.fill(item.fields[TEST], files.env)
     except (InputError, ScoringError) as error:
         raise InputError(f"the prompt {_short(prompt.label)!r}, for item {item.id}: {error}") from None
+    test = {**item.fields[TEST], "prompt": storable(text), "is_json": is_json, "is_unread": False}
     try:
         turns = read_chat(text := storable(text))
     except InputError as error:
-        solver.unsendable.setdefault(prompt.key, f"in item {item.id}, {error}")
-        turns = [Message("user", text)]
-    fields = {**item.fields, TEST: {**item.fields[TEST], "prompt": text, "is_json": is_json}}
+        solver.unsendable.setdefault((prompt.key, isinstance(error, UnusualTurnsError)), f"in item {item.id}, {error}")
+        turns, test["is_unread"] = [Message("user", text)], True
+    fields = {**item.fields, TEST: test}
     last = turns.pop() if turns[-1].role == "user" and turns[-1].content else Message("user", "")
     return replace(item, question=last.content, images=last.images, context=tuple(turns), fields=fields)

@@ -20,11 +20,11 @@ def check_keys(given: Any, known: Collection[str], place: str) -> dict[str, Any]
     """The keys that are set. Any that we neither honour nor know to be harmless is refused."""
     if not isinstance(given, dict):
         raise InputError(f"{place} must be a mapping of keys to values.")
-    given = {key: value for key, value in given.items() if value is not None}
-    for key in (key for key in given if key not in known):
+    kept = {key: value for key, value in given.items() if value is not None}
+    for key in (key for key in kept if key not in known):
         advice = suggest(key, known)
         raise InputError(f"{place}: the key {key!r} is not supported.{f' {advice}' * advice.startswith('Did')}")
-    return given
+    return kept
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Files:
         """With a config's or a provider's `env`. A key that is not set is missed only when it is needed."""
         merged = dict(self.env)
         for name, value in env.items():
-            if re.match("PROMPTFOO_(?!CACHE|DISABLE_(TELEMETRY|UPDATE|SHARING))", name):
+            if re.match("PROMPTFOO_(?!CACHE|\\w*TIME|DISABLE_(TELEMETRY|UPDATE|SHARING))", name):
                 raise InputError(f"env: the key {name!r} is not supported.")
             with suppress(*[InputError] * bool(SECRET.search(name))):
                 merged[name] = render(as_text(value), {}, self.env, stored=False)

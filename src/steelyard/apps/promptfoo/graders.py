@@ -5,7 +5,8 @@ from typing import Any
 
 from steelyard.apps.assertions import graded
 from steelyard.apps.promptfoo.files import Files
-from steelyard.apps.promptfoo.providers import make_model, read_sources, without_keys
+from steelyard.apps.promptfoo.providers import make_model
+from steelyard.apps.promptfoo.sources import read_sources, without_keys
 from steelyard.models.config import ModelConfig
 from steelyard.records.errors import InputError
 from steelyard.records.jsonio import digest
@@ -35,8 +36,8 @@ class Graders:
         return shared | spec | {"provider": {role: self._name(given, role) for role in roles}}
 
     def _name(self, given: Any, role: str) -> str:
-        if isinstance(given, dict) and "id" not in given and given.keys() <= {"text", "embedding"}:
-            given = given.get(role)
+        if isinstance(given, dict) and given.keys() & {"text", "embedding"}:
+            given = given.get(role) or {key: one for key, one in given.items() if key not in ("text", "embedding")}
         usual = next((model for key, model in _TEXT.items() if key in self._files.env), _TEXT["OPENAI_API_KEY"])
         source = read_sources(given or (usual if role == "text" else _EMBEDDING), self._files)[0]
         name = f"{'grader' if role == 'text' else 'embedder'} {source.name if given else 'by default'}"
@@ -46,7 +47,7 @@ class Graders:
             model = make_model(source, {}, self._files, {})
             if "transform" in source.keys:
                 raise InputError(f"the {name} has a `transform`, which is not supported.")
-            if role == "embedding" and not (model.options.get("embeds") or ".py" in model.model):
+            if role == "embedding" and not (model.options.get("embeds") or "address" in model.options):
                 raise InputError(f"{source.name} gives no embeddings. Name one that does, as in {_EMBEDDING}.")
             model.options.update(grades=True, embeds=role == "embedding")
             self.defined[name] = model

@@ -1,9 +1,8 @@
-"""`promptfoo/KIND/NAME`: the models that a config defines. They call as our own do, and answer as promptfoo's."""
+"""What a config's providers share, and those that call no server."""
 
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from steelyard.apps.assertions import code
@@ -11,8 +10,8 @@ from steelyard.apps.assertions.model import TEST
 from steelyard.apps.assertions.node import Node
 from steelyard.apps.assertions.nunjucks import SECRET
 from steelyard.apps.assertions.values import as_json, as_output, is_number, parse_json
-from steelyard.apps.promptfoo.providers import without_keys
-from steelyard.models.config import VARIABLE, HostedSettings
+from steelyard.apps.promptfoo.sources import without_keys
+from steelyard.models.config import VARIABLE
 from steelyard.models.prices import FREE
 from steelyard.models.provider import Provider, ProviderSetup
 from steelyard.records.errors import CallError, Fault, InputError, ScoringError, listing
@@ -96,8 +95,8 @@ class Script(TakesText):
             return [self._expand(inner, name) for inner in value] if isinstance(value, list) else value
         known = {one: self.setup.environment[one] for one in VARIABLE.findall(value) if one in self.setup.environment}
         value = VARIABLE.sub(lambda found: known.get(found[1], found[0]), value)
-        found = (text.rpartition(" ")[2] for key, text in {name: value, **known}.items() if SECRET.search(key))
-        self._secrets += [as_json(text)[1:-1] for text in found if len(text) >= 8]
+        found = [*known.values(), *[value.rpartition(" ")[2]] * bool(SECRET.search(name))]
+        self._secrets += [as_json(text)[1:-1] for text in found if "://" not in text]
         return value
 
     async def complete(self, request: Request) -> Reply:
@@ -109,36 +108,18 @@ class Script(TakesText):
             "prompt": {"raw": given["prompt"]},
             "repeatIndex": request.sample,
         }
-        values = [self._options] if embeds else [self._options, context] if self._code.is_python else [context]
+        values = [self._options] * self._code.is_python + [context] * (not embeds)
         try:
             response = await self._code.run(given["prompt"], *values, seconds=self.setup.timeout)
         except ScoringError as error:
             response = {"error": str(error)}
-        if self._secrets:
-            response = parse_json(re.sub("|".join(map(re.escape, self._secrets)), "[secret]", as_json(response)))
+        # As for a server: a short value may be an ordinary word, which a reply that is scored must keep.
+        shortest = 8 if isinstance(response, dict) and response.get("error") else 16
+        if hidden := "|".join(re.escape(secret) for secret in self._secrets if len(secret) >= shortest):
+            response = parse_json(re.sub(hidden, "[secret]", as_json(response)))
         with suppress(KeyError, TypeError):
             response = {**response, "output": as_json(response["embedding"])} if embeds else response
         return as_reply(response)
 
     async def close(self) -> None:
         self._node.close()
-
-
-def make_provider(setup: ProviderSetup) -> Provider:
-    options, (kind, _, name) = setup.config.options, setup.name.partition("/")
-    if "environment" not in options:
-        raise InputError(options.get("problem", "A promptfoo/ model comes only from a promptfoo config."))
-    config = setup.config.model_copy(update={"model": setup.name})
-    setup = replace(setup, name=name or kind, config=config, environment=options["environment"])
-    if kind in ("echo", "file"):
-        provider: Provider = Echo(setup) if kind == "echo" else Script(setup)
-    else:
-        from steelyard.apps.promptfoo.servers import App, Hosted  # aiohttp is slow to import
-
-        provider = App(setup) if kind == "http" else Hosted(setup)
-    provider.changes_unseen |= options["anew"]
-    return provider
-
-
-# Such a model stays in this process, with its keys.
-vars(make_provider).update(settings_schema=HostedSettings, changes_unseen=True)

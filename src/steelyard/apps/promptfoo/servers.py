@@ -1,13 +1,15 @@
 """promptfoo's providers that call a server."""
 
 import re
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from steelyard.apps.assertions import code
+from steelyard.apps.assertions.model import TEST
 from steelyard.apps.assertions.nunjucks import check_template, render
-from steelyard.apps.assertions.values import as_json, parse_json
+from steelyard.apps.assertions.values import as_json, parse_json, parse_yaml, read_text
 from steelyard.apps.http import AppProvider, Filler
 from steelyard.apps.promptfoo.models import Configured, TakesText, as_reply
 from steelyard.models.config import VARIABLE
@@ -15,10 +17,12 @@ from steelyard.models.connection import Response
 from steelyard.models.faults import classify
 from steelyard.models.http import HttpProvider
 from steelyard.models.provider import ProviderSetup
-from steelyard.models.wire import below
-from steelyard.records.errors import CallError, Fault, ScoringError
-from steelyard.records.jsonio import dumps
-from steelyard.records.messages import Reply, Request, Usage
+from steelyard.models.wire import Wire, below
+from steelyard.records.errors import CallError, Fault, InputError, ScoringError
+from steelyard.records.jsonio import dumps, loads
+from steelyard.records.messages import Reply, Request, ToolCall, Usage
+
+_SIGN = "return process.mainModule.require('crypto').createSign(algorithm).update(data).sign(key, 'base64')"
 
 
 def _json_or_none(text: str) -> Any:
@@ -27,22 +31,43 @@ def _json_or_none(text: str) -> Any:
 
 
 class Hosted(Configured, HttpProvider):
-    """An embedding model replies with its vector, as JSON."""
+    """An embedding model replies with its vector, as JSON. `turns_field` takes a chat that our messages cannot hold."""
 
     def __init__(self, setup: ProviderSetup) -> None:
         super().__init__(setup)
         self.identity = {**self.identity, **({"embeds": True} if setup.config.options["embeds"] else {})}
+        self.turns_field = {"chat": "messages", "responses": "input"}.get(self.wire.name)
+
+    def fields_used(self, fields: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        return {"is_unread": True} if fields.get(TEST, {}).get("is_unread") else None
+
+    def payload(self, request: Request, *, stream: bool = False) -> dict[str, Any]:
+        turns = {str(self.turns_field): parse_yaml(request.prompt, "The prompt")} if request.fields else {}
+        return super().payload(request, stream=stream) | turns
+
+    def read(self, wire: Wire, request: Request, response: Response) -> Reply:
+        """A call of one of the older `functions` is read as a tool call, and speech as its transcript."""
+        reply = super().read(wire, request, response)
+        if self.connection.body.keys() & {"functions", "audio"} and wire.name == "chat":
+            message = loads(self.connection.redact(response.data, is_reply=True))["choices"][0]["message"]
+            if call := message.get("function_call"):
+                reply.tool_calls = (ToolCall("call_0", call["name"], call["arguments"]),)
+            reply.text = (message.get("audio") or {}).get("transcript") or reply.text
+        return reply
 
     async def complete(self, request: Request) -> Reply:
         if not self.setup.config.options["embeds"]:
             return await super().complete(request)
-        body = dumps({"model": self.setup.name, "input": request.prompt, **self.connection.body})
-        response = await self.connection.send(below(self.connection.root, "/embeddings"), body)
+        path, body = "/embeddings", dict[str, Any](model=self.setup.name, input=request.prompt)
+        if self.prefix == "gemini":
+            path, body = f"/models/{self.setup.name}:embedContent", {"content": {"parts": [{"text": request.prompt}]}}
+        response = await self.connection.send(below(self.connection.root, path), dumps(body | self.connection.body))
         answer = _json_or_none(text := self.connection.redact(response.data).decode(errors="replace"))
         if response.status != 200:
             raise classify(response.status, response.headers, answer or text[:2000])
+        vector = answer["embedding"]["values"] if self.prefix == "gemini" else answer["data"][0]["embedding"]
         tokens = (answer.get("usage") or {}).get("prompt_tokens")
-        return Reply(dumps(answer["data"][0]["embedding"]).decode(), usage=tokens and Usage(tokens))
+        return Reply(dumps(vector).decode(), usage=Usage(tokens) if tokens else None)
 
 
 class App(TakesText, AppProvider):
@@ -78,7 +103,28 @@ class App(TakesText, AppProvider):
     def values(self, request: Request) -> dict[str, Any]:
         given = self.given(request)
         own = {"prompt": given["prompt"], "_is_json": given["is_json"], "_environment": self.connection.variables}
-        return {**given["vars"], **own}
+        return {**given["vars"], **own, **self._signature()}
+
+    def check(self, settings: Mapping[str, Any]) -> None:
+        super().check(settings)
+        try:
+            self._signature()
+        except ScoringError as error:
+            raise InputError(f"{self.setup.name}: signatureAuth needs a private key in PEM form ({error}).") from None
+
+    def _signature(self) -> dict[str, Any]:
+        options, now = self.setup.config.options, {"signatureTimestamp": int(time.time() * 1000)}
+        if not options["signing"]:
+            return {}
+        given = {
+            key: VARIABLE.sub(lambda at: self.setup.environment.get(at[1], ""), str(one))
+            for key, one in options["signing"].items()
+        }
+        path = given.get("privateKeyPath") or given.get("keyPath")
+        key = read_text(options["folder"] / path) if path else given.get("privateKey")
+        data = render(given.get("signatureDataTemplate", "{{signatureTimestamp}}"), now).replace("\\n", "\n")
+        sign = code.javascript(_SIGN, "algorithm", "data", "key").function
+        return now | {"signature": sign(given.get("signatureAlgorithm", "SHA256"), data, key)}
 
     async def read(self, response: Response, values: Mapping[str, Any]) -> Reply:
         text = self.connection.redact(response.data, is_reply=True).decode(errors="replace")
@@ -93,5 +139,5 @@ class App(TakesText, AppProvider):
                 parsed, text, {"response": {"data": text, "status": response.status, "headers": headers}}
             )
         except ScoringError as error:
-            raise CallError(f"transformResponse failed: {error}", Fault.REJECTED) from None
+            raise CallError(f"transformResponse failed: {error!s:.200}", Fault.REJECTED) from None
         return as_reply(made if isinstance(made, dict) and made.keys() & {"output", "error"} else {"output": made})

@@ -18,7 +18,7 @@ from steelyard.tasks.solvers import generate
 
 
 class Solver:
-    """`transforms` are by model. `unsendable` says, by prompt, why only a provider that takes text can use it.
+    """`transforms` are by model. `unsendable` says why a prompt is not a chat of ours, and if it is only unusual.
 
     `configured` holds the prompts that have a `config`, which a model named with -m would not get.
     """
@@ -27,7 +27,7 @@ class Solver:
 
     def __init__(self, transforms: Mapping[str, code.Code], first: str, configured: set[str]) -> None:
         self._transforms, self._first, self._configured = transforms, first, configured
-        self.unsendable: dict[str, str] = {}
+        self.unsendable: dict[tuple[str, bool], str] = {}
 
     def prepare(self, catalog: Catalog, options: RunOptions) -> None:
         self._catalog = catalog
@@ -35,8 +35,10 @@ class Solver:
             prompt, takes_text = model.config.prompt or self._first, isinstance(model.provider, TakesText)
             if takes_text and (options.system or options.settings):
                 raise InputError(f"{model.name} gets only the config's prompt: it takes no --system or settings.")
-            if prompt in self.unsendable and not takes_text:
-                raise InputError(f"{model.name} cannot be sent its prompt: {self.unsendable[prompt]}")
+            takes_turns = getattr(model.provider, "turns_field", None) and not options.system
+            for (key, is_unusual), cause in self.unsendable.items():
+                if key == prompt and not (takes_text or (is_unusual and takes_turns)):
+                    raise InputError(f"{model.name} cannot be sent its prompt: {cause}")
             if prompt in self._configured and not model.config.model.startswith("promptfoo/"):
                 raise InputError(f"A prompt has a `config`, which cannot be applied to {model.name}. Leave out -m.")
 
@@ -56,8 +58,8 @@ class Solver:
             episode.state["has_finish"] = "finishReason" in (episode.reply.fields or {})
         if output != episode.reply.text:
             episode.state["asserted"] = output
-        if (tools := model.config.body.get("tools")) and "is-valid-" in checks:
-            episode.state["tools"] = _schemas(tools)
+        if "is-valid-" in checks:
+            episode.state["tools"] = _schemas(model.config.body)
 
 
 def _output(reply: Reply, model: NamedModel) -> Any:
@@ -70,6 +72,9 @@ def _output(reply: Reply, model: NamedModel) -> Any:
     if calls and wire == "responses":
         made = ({"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments} for c in calls)
         return "\n".join([*text, *map(as_json, made)])
+    if calls and "functions" in model.config.body:
+        call = {"name": calls[0].name, "arguments": calls[0].arguments}
+        return {"role": "assistant", "content": reply.text, "function_call": call} if text else call
     if calls and wire != "messages":
         listed = [
             {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}} for c in calls
@@ -83,8 +88,9 @@ def _output(reply: Reply, model: NamedModel) -> Any:
     return "\n\n".join([*[f"Thinking: {reply.reasoning}"] * bool(shown), *text, *used])
 
 
-def _schemas(tools: list[Any]) -> dict[str, Any]:
+def _schemas(body: Mapping[str, Any]) -> dict[str, Any]:
     """Google writes the names of types in capitals."""
-    functions = [one for tool in tools for one in as_list(tool.get("functionDeclarations") or tool.get("function"))]
+    declared = (tool.get("functionDeclarations") or tool.get("function") for tool in body.get("tools", ()))
+    functions = [one for listed in (*declared, body.get("functions")) for one in as_list(listed)]
     text = as_json({one["name"]: one.get("parameters", {}) for one in functions})
     return dict(parse_json(re.sub(r'(?<="type":")[A-Z]+', lambda found: found[0].lower(), text)))

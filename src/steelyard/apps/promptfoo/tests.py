@@ -20,16 +20,17 @@ from steelyard.records.options import as_list
 
 Test = dict[str, Any]
 
-_KEYS = ("description", "vars", "assert", "threshold", "options", "metadata", "providerOutput")
+_KEYS = ("description", "vars", "assert", "threshold", "options", "metadata", "providerOutput", "assertScoringFunction")
 _OPTIONS = (
     *("prefix", "suffix", "transform", "postprocess", "transformVars", "provider", "rubricPrompt", "factuality"),
     *("disableVarExpansion", "disableDefaultAsserts", "disableConversationVar"),
+    "providers",  # a slip for `provider` in promptfoo's own examples, which it ignores
 )
 # promptfoo's other types. A cell that names one is refused, where any other would be text to equal.
 _OTHER_TYPES = (
     *(f"{how}-{what}" for how in ("is", "contains") for what in ("html", "sql", "xml")),
     *("agent-rubric", "classifier", "conversation-relevance", "gleu", "guardrails", "is-refusal", "meteor", "pi"),
-    *("is-valid-openai-function-call", "moderation", "perplexity", "perplexity-score", "ruby", "search-rubric"),
+    *("moderation", "perplexity", "perplexity-score", "ruby", "search-rubric"),
     *("skill-used", "trace-error-spans", "trace-span-count", "trace-span-duration", "trajectory", "webhook"),
 )
 _FIELD = re.compile(r"\{\{\s*(\w+)\s*\}\}")
@@ -166,8 +167,9 @@ def _load_variables(values: dict[str, Any], files: Files, prompts: list[str]) ->
 def _read_variable(path: Path) -> str:
     if path.suffix in (".yaml", ".yml"):
         return as_json(read_value(path))
-    if path.suffix.lower() in (".png", ".jpg", ".jpeg", ".gif", ".webp"):
-        return f"data:{mimetypes.guess_type(path)[0]};base64,{base64.b64encode(path.read_bytes()).decode()}"
+    if re.fullmatch(r"\.(png|jpe?g|gif|webp|mp3|wav)", path.suffix, re.I):
+        kind = str(mimetypes.guess_type(path)[0])
+        return f"data:{kind};base64," * (not kind.startswith("audio")) + base64.b64encode(path.read_bytes()).decode()
     if path.suffix.lower() == ".pdf":
         raise InputError(f"a variable from a PDF file ({path.name}) is not supported.")
     return read_text(path).strip(SPACES)

@@ -13,3 +13,7 @@ async def slow(prompt, options, context):
 
 def grade(prompt, options, context):
     return {"output": {"pass": "\nfine\n" in json.loads(prompt)[-1]["content"], "reason": "r"}}
+
+
+def call_embedding_api(text, options):
+    return {"embedding": [text.count(letter) for letter in "aeiou"]}
