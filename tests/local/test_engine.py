@@ -262,7 +262,7 @@ def test_workers_take_the_devices_in_turn(monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert [choose_device(None, worker) for worker in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
+    assert [choose_device(None, worker) for worker in range(3)] == ["cuda", "cuda:1", "cuda"]
     assert [choose_device("cuda:3, cpu", worker) for worker in range(3)] == ["cuda:3", "cpu", "cuda:3"]
 
 

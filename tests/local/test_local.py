@@ -32,7 +32,7 @@ CAPITALS = [
 
 @pytest.fixture(scope="module")
 def model():
-    return provider({"model": f"hf/{SMALL_MODEL}"}).loaded()
+    return provider({"model": f"hf/{SMALL_MODEL}"}).engine()
 
 
 def answer(model, questions, continuations=(), **settings):

@@ -58,10 +58,8 @@ def assert_scored_alike(reply, expected):
 def test_likelihoods_are_the_harness_s(both, kind):
     ours, theirs = both(kind)
     greedy = []
-    for context, endings in [
-        *PAIRS,
-        *((prompt, [ask(ours, [prompt], max_tokens=1)[0].text]) for prompt in ["the", "."]),
-    ]:
+    written = [(prompt, [ask(ours, [prompt], max_tokens=1)[0].text]) for prompt in ["the", ".", "?"]]
+    for context, endings in [*PAIRS, *(pair for pair in written if pair[1] != [""])]:
         reply = ask(ours, [context], endings)[0]
         assert_scored_alike(reply, theirs.loglikelihood(instances(*((context, ending) for ending in endings))))
         greedy += reply.greedy

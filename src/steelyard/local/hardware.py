@@ -31,8 +31,12 @@ def choose_device(given: str | None, worker: int) -> str:
     """Workers take the given devices in turn, or else the GPUs."""
     import torch
 
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
-    devices = given.split(",") if given else gpus or ["mps" if torch.backends.mps.is_available() else "cpu"]
+    if given:
+        devices = given.split(",")
+    elif torch.cuda.is_available():
+        devices = ["cuda", *(f"cuda:{index}" for index in range(1, torch.cuda.device_count()))]
+    else:
+        devices = ["mps" if torch.backends.mps.is_available() else "cpu"]
     return devices[worker % len(devices)].strip()
 
 

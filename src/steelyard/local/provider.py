@@ -16,6 +16,7 @@ from steelyard.records.messages import Reply, Request
 
 if TYPE_CHECKING:
     from steelyard.local.engine import Engine
+    from steelyard.local.transformer import Transformer
 
 # Long enough for the calls that one batch's replies set off to join the next batch.
 _GATHER_SECONDS = 0.01
@@ -87,7 +88,11 @@ class LocalProvider(Provider):
             if not self._borrowed:
                 gc.collect()
 
-    def loaded(self) -> "Engine":
+    def loaded(self) -> "Transformer":
+        """The model itself, for a probe of its layers. This blocks."""
+        return self.engine().loaded
+
+    def engine(self) -> "Engine":
         """The model's engine, made on first use. This blocks."""
         if self._engine is None:
             import_torch()
@@ -116,7 +121,7 @@ class LocalProvider(Provider):
 
     def _step(self, arrived: list[tuple[Request, Future[Reply]]]) -> bool:
         """Whether the engine has more to do."""
-        engine = self.loaded()
+        engine = self.engine()
         for request, reply in arrived:
             try:
                 if not reply.cancelled():
