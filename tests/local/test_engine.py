@@ -146,12 +146,13 @@ def test_a_reply_comes_when_its_row_ends_and_another_row_takes_its_place(llama):
     assert (ended[3], max(rows for rows, _ in shapes)) == (len(shapes), 2)
 
 
-def test_sampled_tokens_follow_each_row_s_own_distribution(llama):
+def test_sampled_tokens_follow_each_row_s_own_distribution(llama, monkeypatch):
     from scipy.stats import chisquare
     from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
     from steelyard.local.sampling import choose
 
+    monkeypatch.setattr("steelyard.local.sampling._LIKELIEST", 10)
     engine, draws = engine_for(*llama), 3000
     logits = torch.randn(1, 70, generator=torch.Generator().manual_seed(0))
     cases = [(1.5, 70, 1), (0.7, 70, 0.8), (2, 5, 1), (2, 20, 0.5), (0, 70, 1)]

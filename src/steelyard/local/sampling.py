@@ -11,6 +11,8 @@ from steelyard.local.rows import Writing
 #: Stands for the token of a row whose logits are not numbers.
 NO_TOKEN = -1
 _LEVELS = 3
+# On a CPU, sorting a vocabulary can cost as much as the model. This many tokens usually hold the top p.
+_LIKELIEST = 256
 
 
 def choose(rows: Sequence[Writing], logits: torch.Tensor) -> list[list[float]]:
@@ -39,11 +41,20 @@ def _chances(rows: Sequence[Writing], logits: torch.Tensor) -> torch.Tensor:
     temperatures = logits.new_tensor([[max(row.settings["temperature"], 1e-30)] for row in rows])
     chances = logits.div_(temperatures).softmax(-1)
     top_p = [p if (p := row.settings.get("top_p", 1)) < 1 else math.inf for row in rows]
-    if min(top_p) < 1:
-        ordered, order = chances.sort(descending=True, stable=True)
-        beyond = ordered.cumsum(1).sub_(ordered) >= logits.new_tensor(top_p)[:, None]
-        chances.scatter_(1, order, ordered.masked_fill_(beyond, 0))
-    return chances
+    if min(top_p) >= 1:
+        return chances
+    return _nucleus(chances, logits.new_tensor(top_p)[:, None], _LIKELIEST if chances.is_cpu else size)
+
+
+def _nucleus(chances: torch.Tensor, top_p: torch.Tensor, most: int) -> torch.Tensor:
+    """Keep the likeliest tokens, up to the one that brings their sum to `top_p`. Try the first `most` before all."""
+    size = chances.shape[1]
+    ordered, order = chances.topk(most) if most < size else chances.sort(descending=True, stable=True)
+    totals = ordered.cumsum(1)
+    kept = torch.zeros_like(chances).scatter_(1, order, ordered.masked_fill_(totals - ordered >= top_p, 0))
+    if most < size and (short := totals[:, -1] < top_p[:, 0]).any():
+        kept[short] = _nucleus(chances[short], top_p[short], size)
+    return kept
 
 
 def _draw(rows: Sequence[Writing], chances: torch.Tensor) -> torch.Tensor:
