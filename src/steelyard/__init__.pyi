@@ -9,7 +9,6 @@ from .agents.environment import Environment as Environment
 from .agents.environment_check import agent_check as agent_check
 from .agents.reliability import pass_at_k as pass_at_k
 from .analysis.comparison import compare as compare
-from .analysis.diagnosis.health import diagnose as diagnose
 from .analysis.exporting import export as export
 from .analysis.listing import show as show
 from .analysis.ranking import rank as rank
@@ -42,6 +41,7 @@ from .judges.validation import judge_validate as judge_validate
 from .models.config import Settings as Settings
 from .models.provider import Provider as Provider
 from .models.provider import ProviderSetup as ProviderSetup
+from .planning.diagnosis.health import diagnose as diagnose
 from .planning.sample_size import plan as plan
 from .racing.estimating.methods import estimate as estimate
 from .racing.race import race as race

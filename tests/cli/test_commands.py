@@ -82,7 +82,14 @@ def test_show_names_a_rows_variant():
     assert "a, item i0, variant reversed" in str(steelyard.show(table({"a": [1]}, variant="reversed")))
 
 
-@pytest.mark.parametrize("command", [["export", "-o"], ["diagnose", "--item-table"], ["rank", "--html"]])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["export", "-o"],
+        pytest.param(["diagnose", "--item-table"], marks=pytest.mark.needs("planning")),
+        ["rank", "--html"],
+    ],
+)
 def test_no_command_writes_over_its_input(cli, command):
     table({"a": [1, 0, 1], "b": [0, 0, 1]}).write_csv("scores.csv")
     before = Path("scores.csv").read_bytes()

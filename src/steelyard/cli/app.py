@@ -21,7 +21,6 @@ COMMANDS = {
     "rescore": ("Run", "steelyard.cli.rescore:rescore", "Score existing replies again, without new calls."),
     "rank": ("Analyse", "steelyard.cli.commands:rank", "A leaderboard that says which differences are real."),
     "compare": ("Analyse", "steelyard.cli.commands:compare", "Is A better than B? Also a gate for CI."),
-    "diagnose": ("Analyse", "steelyard.cli.commands:diagnose", "What a benchmark can and cannot show."),
     "show": ("Share", "steelyard.cli.commands:show", "List runs, or read prompts and replies."),
     "export": ("Share", "steelyard.cli.commands:export", "Write results to a file."),
     "report": ("Share", "steelyard.cli.commands:report", "Write one HTML page to send to a colleague."),

@@ -117,29 +117,6 @@ def compare(
     return emit(partial(test, **keywords(options)), output, format=format)
 
 
-@forwards_to("diagnose", SourceFlags, file="output")
-def diagnose(
-    *sources: Sources,
-    sizes: Annotated[list[int] | None, Parameter(consume_multiple=True)] = None,
-    shrink: int | None = None,
-    file: OutputFile = None,
-    item_table: Path | None = None,
-    quick: bool = False,
-    seed: int = 0,
-    alpha: Alpha = 0.05,
-) -> None:
-    """What a benchmark can and cannot show.
-
-    Args:
-        sizes: The subset sizes for which to give the minimum detectable ability difference (MDAD).
-        shrink: Choose this many items as a smaller benchmark, and check them against random ones.
-        file: The file for the smaller benchmark's items.
-        item_table: A file for every item's difficulty, discrimination and suspicions.
-        quick: Skip the item response fit and the resampling.
-        seed: The seed for random subsets.
-    """
-
-
 @forwards_to("show", SourceFlags)
 def show(
     *sources: Sources,

@@ -7,6 +7,9 @@ from scipy import special
 
 from steelyard.stats.means import Codes, Floats
 
+MIN_MODELS = 5
+# Below this, the models' order is too much noise for an item to be said to contradict it.
+MIN_RELIABILITY = 0.7
 SATURATION_BANDS = {"very low": 0.01, "low": 0.3, "moderate": 0.7, "high": 0.9, "very high": math.inf}
 
 

@@ -6,14 +6,13 @@ from typing import Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from steelyard.analysis.diagnosis.suspects import MIN_MODELS, MIN_RELIABILITY
 from steelyard.analysis.inputs import load_usable_scores, make_rng, to_unit_scale
 from steelyard.analysis.sources import Source
 from steelyard.records.display import counted
 from steelyard.records.errors import InputError, listing
 from steelyard.records.results import Notice
 from steelyard.records.source_options import SourceKeywords
-from steelyard.stats.items import cronbach_alpha, item_rest_correlation
+from steelyard.stats.items import MIN_MODELS, MIN_RELIABILITY, cronbach_alpha, item_rest_correlation
 from steelyard.stats.means import Floats, Interval
 from steelyard.stats.resampling import bootstrap_counts
 from steelyard.studies.missing_scores import build_linked_matrix, imputation_notices, keep_comparable_rows

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from steelyard.analysis.caveats import UNUSABLE
-from steelyard.analysis.diagnosis.result import Diagnosis
 from steelyard.analysis.leaderboard import Ranking
 from steelyard.analysis.pairs import Pair, difference_estimate, pair_table
 from steelyard.analysis.task_table import TaskResult, task_table
@@ -22,7 +21,7 @@ from steelyard.records.display import (
     level,
     percent,
 )
-from steelyard.records.results import NOT_IN_JSON
+from steelyard.records.results import NOT_IN_JSON, Result
 from steelyard.views.report.provenance import Provenance
 from steelyard.views.report.slices import slice_blocks
 from steelyard.views.report.spending import Spending, spending_blocks
@@ -41,7 +40,7 @@ class Report(Ranking):
     has_status: bool = field(metadata=NOT_IN_JSON)
     reasons: Mapping[str, int]
     spending: Spending
-    health: Diagnosis | None
+    health: Result | None
     provenance: Provenance
     results: Sequence[TaskResult] = ()
     combined: bool = field(default=False, metadata=NOT_IN_JSON)

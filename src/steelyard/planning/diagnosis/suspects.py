@@ -10,15 +10,11 @@ import polars as pl
 from steelyard.analysis.inputs import ITEM_KEY, item_label
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
-from steelyard.stats.items import find_duplicate_items, negative_p
+from steelyard.stats.items import MIN_MODELS, find_duplicate_items, negative_p
 from steelyard.stats.means import Floats
 
 Reason: TypeAlias = Literal["wrong_label", "duplicate", "all_fail", "all_pass"]
 _Finding: TypeAlias = tuple[int, Reason, str]
-
-MIN_MODELS = 5
-# Below this, the models' order is too much noise for an item to be said to contradict it.
-MIN_RELIABILITY = 0.7
 
 
 @dataclass(frozen=True, kw_only=True)

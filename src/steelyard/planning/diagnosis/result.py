@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from steelyard.analysis.diagnosis.shrinking import Subset
-from steelyard.analysis.diagnosis.suspects import Suspect
 from steelyard.analysis.inputs import item_label
 from steelyard.analysis.noise import NoiseSource
+from steelyard.planning.diagnosis.shrinking import Subset
+from steelyard.planning.diagnosis.suspects import Suspect
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, number, percent
 from steelyard.records.results import Result
 
