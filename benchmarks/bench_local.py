@@ -137,6 +137,7 @@ def choice() -> Iterator[Figure]:
     """One lm-eval task for both tools, on the CPU, each from its start to its results."""
     if not ((file := DATA / "tasks" / "mmlu-pro-420.jsonl").exists() and peer("lm_eval")):
         return
+    transformers.pipeline("text-generation", MODEL, device="cpu")  # downloads it, as the timed runs are offline
     rows = []
     for row in map(json.loads, file.read_text().splitlines()):
         if row["answer_index"] < 4 <= len(row["options"]):  # cut to four options, as in MMLU

@@ -226,15 +226,12 @@ def test_logits_that_are_no_numbers_give_no_reply(llama, temperature):
 
 
 def test_the_user_s_own_hook_sees_whole_prompts(llama):
-    def push_the_last_token(_module, _inputs, states):
-        return torch.cat([states[:, :-1], states[:, -1:] + 1], 1)
-
-    def outputs(prompts):
-        task = {"data": [{"q": prompt} for prompt in prompts], "prompt": "{{ q }}", "raw": True, "scorer": lambda _: 1}
-        return set(steelyard.run(task, llama, max_tokens=8, fresh=True).scores["output"])
-
-    llama[0].model.embed_tokens.register_forward_hook(push_the_last_token)
-    assert outputs([SHOT, f"{SHOT}a"]) == outputs([SHOT]) | outputs([f"{SHOT}a"])
+    """One that changes the last token would otherwise change the end of a shared prefix too."""
+    task = {"data": [{"q": SHOT}, {"q": f"{SHOT}a"}], "prompt": "{{ q }}", "raw": True, "scorer": lambda _: 1}
+    llama[0].model.embed_tokens.register_forward_hook(lambda _module, _inputs, states: states)
+    shapes = watch(llama[0])
+    steelyard.run(task, llama, max_tokens=1)
+    assert shapes == [(2, len(llama[1](f"{SHOT}a").input_ids))]
 
 
 async def own_solver(episode):
