@@ -11,7 +11,7 @@ from measure import DATA, Figure, cpu_seconds, report
 from scipy import special, stats
 
 import steelyard
-from steelyard.planning.diagnosis.irt import fit_irt
+from steelyard.reports.diagnosis.irt import fit_irt
 from steelyard.stats.paired import paired_differences
 
 MATRICES = ("helm-lite-gsm8k", "mmlu-pro", "openllm-arc-challenge", "openllm-ifeval")

@@ -10,6 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import steelyard
+from steelyard.apps.gate.result import GatedRun
 from steelyard.cli.app import build_app
 from steelyard.models.config import HostedSettings, ModelConfig, PriceConfig
 from steelyard.records.results import Result
@@ -256,6 +257,7 @@ def warning_codes():
 # These cannot be read off the call that makes the warning.
 COMPUTED_CODES = {
     **{f"{kind}_limit": "Some episodes were stopped at this limit." for kind in ("cost", "steps", "time", "tokens")},
+    "first_token_unscored": "… cannot score a text's first token, so its perplexity is not a local model's.",
     "missing": "Left out … with no winner.",
     "self_votes": "Left out … between a model and itself.",
     "one_class": "The answers are all right or all wrong, so there is no AUROC.",
@@ -270,6 +272,7 @@ def results_page():
     common, waiting, rows = set(json_fields(Result)), [], []
     for name in sorted(steelyard.__all__):
         if inspect.isfunction(function := getattr(steelyard, name)) and (kinds := returned_results(function)):
+            kinds += [GatedRun] * (name in ("run", "run_async"))  # the core cannot name it
             rows.append((f"`{name}`", ", ".join(f"[{kind.__name__}](#{kind.__name__.lower()})" for kind in kinds)))
             waiting += kinds
     for kind in waiting:

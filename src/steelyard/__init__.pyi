@@ -41,7 +41,6 @@ from .judges.validation import judge_validate as judge_validate
 from .models.config import Settings as Settings
 from .models.provider import Provider as Provider
 from .models.provider import ProviderSetup as ProviderSetup
-from .planning.diagnosis.health import diagnose as diagnose
 from .planning.sample_size import plan as plan
 from .racing.estimating.methods import estimate as estimate
 from .racing.race import race as race
@@ -60,6 +59,8 @@ from .records.messages import Tool as Tool
 from .records.messages import ToolCall as ToolCall
 from .records.messages import Usage as Usage
 from .records.results import Result as Result
+from .reports.building import report as report
+from .reports.diagnosis.health import diagnose as diagnose
 from .studies.claims.checking import claims as claims
 from .studies.dependence import cluster as cluster
 from .studies.forecasting.methods import forecast as forecast
@@ -72,7 +73,6 @@ from .suites.sweeping import suite_sweep as suite_sweep
 from .tasks.scaffold import init as init
 from .tasks.scoring import scorer as scorer
 from .tasks.task import Task as Task
-from .views.report.building import report as report
 from .views.viewer import view as view
 from .workers.merging import merge as merge
 

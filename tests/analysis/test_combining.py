@@ -107,7 +107,7 @@ def test_counts_survive_the_store_and_an_export(ending):
     assert steelyard.rank(f"out.{ending}").models == steelyard.rank().models == run.models
 
 
-@pytest.mark.needs("planning")
+@pytest.mark.needs("planning", "reports")
 def test_what_needs_a_mean_refuses():
     scores = counted(*draw(np.random.default_rng(4), 30))
     for analyse in (steelyard.diagnose, lambda source: steelyard.plan(source, detect=0.1)):

@@ -86,7 +86,7 @@ def test_show_names_a_rows_variant():
     "command",
     [
         ["export", "-o"],
-        pytest.param(["diagnose", "--item-table"], marks=pytest.mark.needs("planning")),
+        pytest.param(["diagnose", "--item-table"], marks=pytest.mark.needs("reports")),
         ["rank", "--html"],
     ],
 )

@@ -21,6 +21,7 @@ def adder(request):
     return "0" if request.prompt.startswith("Small") else str(sum(map(int, re.findall(r"\d+", request.prompt))))
 
 
+@pytest.mark.needs("reports")
 def test_each_task_gets_a_row_and_the_weight_sets_the_overall_mean(cli, server):
     server.respond = adder
     command = ("run", *two_tasks(), "-m", "openai/a", "-m", "openai/b", "--base-url", server.url)

@@ -23,7 +23,6 @@ COMMANDS = {
     "compare": ("Analyse", "steelyard.cli.commands:compare", "Is A better than B? Also a gate for CI."),
     "show": ("Share", "steelyard.cli.commands:show", "List runs, or read prompts and replies."),
     "export": ("Share", "steelyard.cli.commands:export", "Write results to a file."),
-    "report": ("Share", "steelyard.cli.commands:report", "Write one HTML page to send to a colleague."),
     "view": ("Share", "steelyard.cli.view:view", "Browse runs and transcripts in a browser."),
 }
 

@@ -1,6 +1,5 @@
 """The core's commands. Those that need a slow import to declare their flags have files of their own."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, get_args
@@ -16,7 +15,6 @@ from steelyard.cli.parameters import (
     SOURCE,
     Alpha,
     Models,
-    OutputFile,
     OutputFlags,
     RunFlags,
     SourceFlags,
@@ -154,27 +152,3 @@ def export(
         format: eee writes Every Eval Ever records into the folder that --output names. cases writes the prompts of
             traces as the data of a task.
     """
-
-
-def report(
-    *sources: Sources,
-    file: OutputFile = None,
-    run: str | None = None,
-    by: str | None = None,
-    weight: Weight = "items",
-    alpha: Alpha = 0.05,
-    options: SourceFlags = SOURCE,
-    output: OutputFlags = OUTPUT,
-) -> int:
-    """Write one HTML page to send to a colleague. It needs no other file and no network.
-
-    Args:
-        file: The page to write. The default is report.html.
-        run: Report on this run, instead of each model's latest.
-        by: Slice by this column instead of by task.
-    """
-    return emit(
-        lambda: steelyard.report(sources, run=run, by=by, weight=weight, alpha=alpha, **keywords(options)),
-        replace(output, html=file or output.html or Path("report.html")),
-        brief=True,
-    )

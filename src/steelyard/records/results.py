@@ -82,6 +82,7 @@ class Result:
         return ()
 
     def ci_tests(self) -> list[Check]:
+        """What JUnit lists for it."""
         return [Check("steelyard", "result", self.conclusion, bool(self.exit_status))]
 
     @property

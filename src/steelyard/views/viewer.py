@@ -16,7 +16,7 @@ from steelyard.views.web.context import VIEWER_CONTEXT, ViewerContext
 from steelyard.views.web.server import SITE, Page, Server, make_app
 from steelyard.views.web.staging import stage
 
-_OWN_PAGES = ("runs", "transcript", "disagreements", "summary")
+_OWN_PAGES = ("runs", "transcript", "disagreements")
 PAGES = Registry("page", {name: f"steelyard.views.web.pages.{name}:PAGE" for name in _OWN_PAGES})
 
 

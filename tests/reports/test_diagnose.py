@@ -4,8 +4,8 @@ import pytest
 from scipy import optimize, special
 
 import steelyard
-from steelyard.planning.diagnosis.irt import fit_irt
-from steelyard.planning.diagnosis.subsets import normal_mdad, resampled_mdad
+from steelyard.reports.diagnosis.irt import fit_irt
+from steelyard.reports.diagnosis.subsets import normal_mdad, resampled_mdad
 from steelyard.stats.items import item_rest_correlation, saturation_index
 from support.data import codes, public_data, table
 

@@ -10,10 +10,10 @@ from steelyard.analysis.inputs import first_per_item
 from steelyard.analysis.matrix import ScoreMatrix
 from steelyard.analysis.scores import Scores
 from steelyard.formats.writing import write_table
-from steelyard.planning.diagnosis.subsets import HeldOut, check_choice, choose_items
 from steelyard.records.display import Table, counted, number, p_value, percent
 from steelyard.records.errors import InputError
 from steelyard.records.results import Notice
+from steelyard.reports.diagnosis.subsets import HeldOut, check_choice, choose_items
 
 MIN_MODELS = 8
 

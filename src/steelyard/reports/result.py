@@ -21,10 +21,11 @@ from steelyard.records.display import (
     level,
     percent,
 )
-from steelyard.records.results import NOT_IN_JSON, Result
-from steelyard.views.report.provenance import Provenance
-from steelyard.views.report.slices import slice_blocks
-from steelyard.views.report.spending import Spending, spending_blocks
+from steelyard.records.results import NOT_IN_JSON
+from steelyard.reports.diagnosis.result import Diagnosis
+from steelyard.reports.provenance import Provenance
+from steelyard.reports.slices import slice_blocks
+from steelyard.reports.spending import Spending, spending_blocks
 
 # The most models in a grid that can still be read.
 LEADERS = 30
@@ -40,7 +41,7 @@ class Report(Ranking):
     has_status: bool = field(metadata=NOT_IN_JSON)
     reasons: Mapping[str, int]
     spending: Spending
-    health: Result | None
+    health: Diagnosis | None
     provenance: Provenance
     results: Sequence[TaskResult] = ()
     combined: bool = field(default=False, metadata=NOT_IN_JSON)

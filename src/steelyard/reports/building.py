@@ -6,6 +6,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Unpack
 
+from steelyard.analysis.inputs import drop_sparse_models, drop_unscored
 from steelyard.analysis.leaderboard import Ranking
 from steelyard.analysis.listing import load_run
 from steelyard.analysis.matrix import ScoreMatrix, Weight
@@ -15,16 +16,15 @@ from steelyard.analysis.scores import Scores, load_scores
 from steelyard.analysis.sources import Source, filter_table, load_table
 from steelyard.analysis.task_table import tabulate
 from steelyard.records.options import build
-from steelyard.records.plugins import Registry
-from steelyard.records.results import Result, check_alpha
+from steelyard.records.results import check_alpha
 from steelyard.records.source_options import SourceKeywords, SourceOptions
+from steelyard.reports.diagnosis.health import diagnose_scores
+from steelyard.reports.diagnosis.result import Diagnosis
+from steelyard.reports.provenance import trace_provenance
+from steelyard.reports.result import LEADERS, Report
+from steelyard.reports.spending import measure_spending
 from steelyard.stats.multiplicity import holm
 from steelyard.stats.paired import paired_differences
-from steelyard.views.report.provenance import trace_provenance
-from steelyard.views.report.result import LEADERS, Report
-from steelyard.views.report.spending import measure_spending
-
-SECTIONS = Registry("report section", {}, group="report_sections")
 
 
 def report(
@@ -82,8 +82,9 @@ def _reasons(scores: Scores) -> dict[str, int]:
     return dict(reasons.value_counts().sort("count", "reason", descending=[True, False]).head(5).rows())
 
 
-def _health(scores: Scores, alpha: float) -> Result | None:
-    if scores.raced or scores.combiner or not scores.table["score"].count() or "health" not in SECTIONS:
+def _health(scores: Scores, alpha: float) -> Diagnosis | None:
+    if scores.raced or scores.combiner or not scores.table["score"].count():
         return None
-    found: Result = SECTIONS.load("health")(scores, alpha)
-    return found
+    # The statistics of every item would be most of the report's JSON, and the page shows none of them.
+    found = diagnose_scores(drop_sparse_models(drop_unscored(scores)), sizes=None, quick=True, seed=0, alpha=alpha)
+    return replace(found, item_statistics=())

@@ -12,7 +12,6 @@ import polars as pl
 from steelyard.analysis.caveats import data_notices
 from steelyard.analysis.inputs import (
     drop_sparse_models,
-    drop_unscored,
     load_usable_scores,
     model_means,
     order_models,
@@ -23,15 +22,15 @@ from steelyard.analysis.noise import decompose_noise, pair_noise
 from steelyard.analysis.scores import Scores
 from steelyard.analysis.sources import Source
 from steelyard.formats.writing import write_table
-from steelyard.planning.diagnosis.irt import ItemResponse, fit_irt
-from steelyard.planning.diagnosis.result import Diagnosis, ItemStatistics, SubsetSize
-from steelyard.planning.diagnosis.shrinking import shrink_benchmark
-from steelyard.planning.diagnosis.subsets import normal_mdad, resampled_mdad
-from steelyard.planning.diagnosis.suspects import find_suspects
 from steelyard.records.errors import InputError
 from steelyard.records.options import check_at_least
 from steelyard.records.results import Notice, check_alpha, finite
 from steelyard.records.source_options import SourceKeywords
+from steelyard.reports.diagnosis.irt import ItemResponse, fit_irt
+from steelyard.reports.diagnosis.result import Diagnosis, ItemStatistics, SubsetSize
+from steelyard.reports.diagnosis.shrinking import shrink_benchmark
+from steelyard.reports.diagnosis.subsets import normal_mdad, resampled_mdad
+from steelyard.reports.diagnosis.suspects import find_suspects
 from steelyard.stats.items import (
     MIN_MODELS,
     MIN_RELIABILITY,
@@ -209,9 +208,3 @@ def _check_limits(models: int, ordered: bool, fit: ItemResponse | None) -> Itera
         )
     if fit and not fit.converged:
         yield Notice("not_converged", "The item response fit did not settle, so item difficulties are rough.")
-
-
-def diagnose_for_report(scores: Scores, alpha: float) -> Diagnosis:
-    """The statistics of every item would be most of a report's JSON, and its page shows none of them."""
-    found = diagnose_scores(drop_sparse_models(drop_unscored(scores)), sizes=None, quick=True, seed=0, alpha=alpha)
-    return replace(found, item_statistics=())

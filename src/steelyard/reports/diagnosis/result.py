@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from steelyard.analysis.inputs import item_label
 from steelyard.analysis.noise import NoiseSource
-from steelyard.planning.diagnosis.shrinking import Subset
-from steelyard.planning.diagnosis.suspects import Suspect
 from steelyard.records.display import Block, Paragraph, Series, Table, XYChart, counted, number, percent
 from steelyard.records.results import Result
+from steelyard.reports.diagnosis.shrinking import Subset
+from steelyard.reports.diagnosis.suspects import Suspect
 
 _SUSPECTS_SHOWN, _POINTS_DRAWN = 5, 400
 _REASONS = {

@@ -1,15 +1,16 @@
 """The report, inside the viewer."""
 
+from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 
-from steelyard.views.report.building import report
+from steelyard.reports.building import report
 from steelyard.views.web.page_requests import PageRequest, page_handler
 from steelyard.views.web.server import Link, Page
 
 routes = web.RouteTableDef()
-PAGE = Page(routes, Link("Report", "/report", 30))
+PAGE = Page(routes, Link("Report", "/report", 30), Path(__file__).parent)
 
 
 @routes.get("/report")

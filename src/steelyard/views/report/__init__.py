@@ -1,1 +1,0 @@
-"""One page on a set of results, to send to a colleague."""
