@@ -184,3 +184,17 @@ def test_no_change_seldom_fails_and_a_case_that_stops_working_is_always_named():
     failed = {name: simulate(*truth, trials=1500) for name, truth in TRUTHS.items()}
     assert all(share.gate < 0.03 and share.naive > 0.5 for name, share in failed.items() if "no change" in name)
     assert failed["one case falls from 100% to 0"].named == 1 and failed["all fall from 95% to 70%"].gate > 0.9
+
+
+def test_a_reply_cannot_supply_what_its_case_expects():
+    row = {"id": "c0", "answer": "Paris", "assert": [{"type": "contains", "value": "{{ answer }}"}]}
+    task = {"data": [row], "id": "id", "prompt": "?", "scorer": "assert"}
+    run = steelyard.run(task, lambda request: {"text": "Lyon", "answer": "Lyon"})
+    assert states(run) == {"c0": "broken"}
+
+
+def test_a_cases_hash_is_as_in_committed_baselines():
+    row = {"id": "c0", "question": "?", "assert": [{"type": "contains", "value": "y"}, {"type": "f1", "value": "yes"}]}
+    task = {"data": [row], "id": "id", "prompt": "{{ question }}", "target": "yes", "scorer": ["assert", "exact"]}
+    gate(App(), task, accept=True)
+    assert Path("baseline.csv").read_text().split(",")[-1].strip() == "h0df957839a82922"

@@ -118,9 +118,11 @@ class Episode:
         return await self._caller().call(model, request)
 
     def take_fields(self) -> None:
-        """Let the last reply's fields be seen as the item's columns, ahead of its own."""
+        """Let the last reply's fields be seen as the item's columns, ahead of its own, which become `item_NAME`."""
         if self.replies and (fields := self.replies[-1].fields):
-            self.item = replace(self.item, fields={**self.item.fields, **fields})
+            own = self.item.fields
+            hidden = {f"item_{name}": own[name] for name in fields if name in own and own[name] != fields[name]}
+            self.item = replace(self.item, fields={**hidden, **own, **fields})
 
     def fork(self, branch: str) -> Episode:
         """A copy that goes on from here with its own draws."""

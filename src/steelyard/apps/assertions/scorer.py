@@ -33,8 +33,11 @@ async def check_case(
     """
     for name in {"assert", "threshold", "turns"} & {*(episode.reply.fields or ())}:
         raise ScoringError(f"the reply has a field named {name}, which would replace the case's own. Rename it")
+    # What a case expects comes from its own columns, or a reply with a field of that name would mark itself.
+    fields = episode.item.fields
+    own = {name: fields[f"item_{name}"] for name in episode.reply.fields or () if f"item_{name}" in fields}
     try:
-        case = read_case(episode.item, {"all": all, "threshold": threshold}, folder)
+        case = read_case(replace(episode.item, fields={**fields, **own}), {"all": all, "threshold": threshold}, folder)
     except InputError as error:  # a reply's field was filled into a value
         raise ScoringError(str(error)) from None
     last = _subject(episode, None)
