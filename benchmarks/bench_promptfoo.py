@@ -56,7 +56,8 @@ def figures() -> Iterator[Figure]:
             tests = [{"vars": {"n": n}, "assert": [dict(one) for one in checks]} for n in range(CASES)]
             prompt = "Reply with «The refund for order {{n}} takes 14 days»"
             config = yaml.safe_dump({"prompts": [prompt], "providers": [provider], "tests": tests})
-            rounds = [[cpu(command, config, server.url, home) for command in commands] for _ in range(ROUNDS + 1)]
+            count = 1 if "Python" in name else ROUNDS  # promptfoo starts Python for each case, which takes minutes
+            rounds = [[cpu(command, config, server.url, home) for command in commands] for _ in range(count + 1)]
             ours, theirs = map(median, zip(*rounds[1:], strict=True))
             yield Figure(f"{CASES} cases, {name}, with start-up", ours, "s of CPU", "promptfoo", theirs)
 

@@ -64,6 +64,13 @@ def test_each_case_gets_promptfoos_name_verdict_and_scores(config, mock):
         assert promptfoo.tested_requests(mock) == recorded.with_suffix(".sent").read_text().splitlines()
 
 
+def test_a_run_pairs_with_an_old_log(mock):
+    Path("log.jsonl").write_text((CONFIGS / "recorded" / "tools.jsonl").read_text("utf-8"), "utf-8")
+    steelyard.run(CONFIGS / "tools.yaml", "openai/new")
+    both = steelyard.read([".steelyard", "log.jsonl"])
+    assert (both.n_unique("model"), both.n_unique(["task", "item"])) == (4, 16)
+
+
 def test_every_type_was_recorded_passing_and_failing():
     seen = set()
     for line in (

@@ -45,6 +45,12 @@ def stack(parts: Sequence[Loaded], name: str, *, distinct_rows: bool) -> Loaded:
         return parts[0]
     sheet = Sheet(_concat(parts), name, unit="")
     sheet.notices += dict.fromkeys(notice for part in parts for notice in part.notices)
+    if {"task", "item"} <= set(sheet.columns) and sheet.frame["task"].has_nulls():
+        # An id that is a hash of the item shows its task, as when a run is read beside promptfoo's log.
+        known, item = pl.col("task").drop_nulls().unique(), pl.col("item").cast(pl.String)
+        is_hash = item.str.contains(r"^[0-9a-f]{12}(-\d+)?$").all() & item.str.contains("[a-f]").any()
+        shared = pl.when(is_hash & (known.len() == 1) & (pl.col("task").n_unique().over("item") > 1).any())
+        sheet.frame = sheet.frame.with_columns(pl.col("task").fill_null(shared.then(known.first())))
     if distinct_rows and has_repeats(sheet.frame):
         if titles := _benchmark_names(parts, sheet.frame):
             tasks = zip(parts, titles, strict=True)

@@ -104,7 +104,9 @@ def _read_file(name: str, files: Files, settings: list[Any]) -> Any:
             header, *rows = filter(None, csv.reader(io.StringIO(read_text(path), newline="")))
             return [_row(list(zip(header, row, strict=True)), at) for at, row in enumerate(rows, 1)]
         except (ValueError, csv.Error) as error:
-            cause = "its rows do not match its header" if "zip" in str(error) else error
+            cause = (
+                error if isinstance(error, csv.Error) else "it needs a header, and rows of as many cells, with commas"
+            )
             raise InputError(f"cannot read {path}: {cause}.") from None
     if path.suffix not in (".jsonl", ".json", ".yaml", ".yml"):
         raise InputError(f"tests in {name} are not supported. Use CSV, YAML, JSON, JSONL, Python or JavaScript.")
