@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from scipy import special
+import scipy
 
 from steelyard.analysis.scores import Scores
 from steelyard.records.display import Paragraph, counted, number
@@ -94,5 +94,5 @@ def _kl(first: str, second: str) -> float | None:
         return None
     if both.ndim != 2 or both.shape[1] < 2 or not np.isfinite(both).all():
         return None
-    p, q = special.log_softmax(both, axis=1)
+    p, q = scipy.special.log_softmax(both, axis=1)
     return max(float(np.exp(p) @ (p - q)), 0)

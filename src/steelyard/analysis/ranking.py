@@ -152,6 +152,8 @@ def _build_leaderboard(
     winners, losers = np.where(tests.diff * matrix.sign > 0, (tests.a, tests.b), (tests.b, tests.a))
     best, worst = rank_ranges(len(rows), winners[adjusted <= alpha], losers[adjusted <= alpha])
     models = [replace(rows[row], rank_low=int(best[row]), rank_high=int(worst[row])) for row in order]
+    if len(rows) == 1:
+        return Leaderboard(models=models, pairs=[])
     reader = PairBuilder(matrix, tests, adjusted, alpha, family)
     chosen = combinations(order, 2) if all_pairs or len(rows) <= MAX_MODELS_WITH_ALL_PAIRS else pairwise(order)
     return Leaderboard(models=models, pairs=[reader.pair(a, b) for a, b in chosen])

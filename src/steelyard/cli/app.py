@@ -65,7 +65,9 @@ def run_command(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    gc.set_threshold(50_000, 20, 100)  # a run keeps many small objects, and makes few cycles
+    gc.set_threshold(200_000, 20, 100)  # a run keeps many small objects, and makes few cycles
+    # OpenBLAS starts a thread for each core, and by default each spins for a tenth of a second before it sleeps.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     try:
         status = run_command(sys.argv[1:])
         sys.stdout.flush()

@@ -1,11 +1,12 @@
 """The mean of item scores, with an interval for the wider population of such items."""
 
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy  # its parts load when they are first used, which one model's right-or-wrong scores never do
 from numpy.typing import NDArray
-from scipy import special
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Codes: TypeAlias = NDArray[np.integer[Any]]
@@ -111,7 +112,7 @@ class IntervalSide:
     def p(self, distance: Any) -> Any:
         """The alpha at which `reach` is this distance."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            seen = special.stdtr(self.df, -distance / np.sqrt(self.variance + self.slope * distance))
+            seen = scipy.special.stdtr(self.df, -distance / np.sqrt(self.variance + self.slope * distance))
             unseen = np.maximum(1 - np.divide(distance, self.room), 0) ** self.items
         return np.where(distance == 0, 1, np.minimum(2 * np.maximum(seen, unseen), 1))
 
@@ -252,12 +253,12 @@ def wilson_interval(share: float, n: float, quantile: float) -> Bounds:
 
 def z_quantile(alpha: float) -> float:
     """The two-sided normal critical value."""
-    return float(-special.ndtri(alpha / 2))
+    return -NormalDist().inv_cdf(alpha / 2)
 
 
 def t_quantile(alpha: float, df: Any) -> Any:
     """The two-sided t critical value."""
-    return -special.stdtrit(df, alpha / 2)
+    return -scipy.special.stdtrit(df, alpha / 2)
 
 
 def _suits_wilson(x: Floats, design: Design, bounds: Bounds) -> bool:

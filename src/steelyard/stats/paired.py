@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from steelyard.stats.means import (
     Bounds,
@@ -125,7 +125,8 @@ def _mcnemar(scores: Floats, a: Codes, b: Codes, bounds: Bounds, alpha: float, *
         n, wins, losses = (np.count_nonzero(one[a] & other[b], axis=1).astype(float) for one, other in sides)
     differing, width = wins + losses, bounds[1] - bounds[0]
     fewer = np.minimum(wins, losses)
-    p = np.where(wins == losses, 1, np.minimum(2 * special.betainc(differing - fewer, fewer + 1, 0.5), 1))
+    tail = scipy.special.betainc(differing - fewer, fewer + 1, 0.5) if len(n) else n
+    p = np.where(wins == losses, 1, np.minimum(2 * tail, 1))
     diff, centre = (wins - losses) / n, (wins - losses) / (n + 2)
     reach = z_quantile(alpha) * np.sqrt(((differing + 2) / (n + 2) - centre**2) / (n + 2))
     se = np.sqrt(np.maximum(differing / n - diff**2, 0) / (n - 1))

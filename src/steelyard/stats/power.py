@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
+import scipy
 
 from steelyard.stats.means import Codes, Floats, effective_count, t_quantile, unseen_share, z_quantile
 from steelyard.stats.paired import Differences
@@ -51,13 +51,13 @@ def power_at(noise: Noise, items: float, gap: float, alpha: float) -> float:
     enough_signs = 1 - float(_binomial_cdf(np.ceil(-np.log2([alpha])), int(items), differing)[0])
     shift = gap * math.sqrt(items / variance) if variance > 0 else math.inf
     critical = float(t_quantile(alpha, df))
-    missed = float(special.nctdtr(df, shift, critical)) if shift < 1e4 and df < 1e6 else math.nan
-    found = float(special.ndtr(shift - critical)) if math.isnan(missed) else 1 - missed
+    missed = float(scipy.special.nctdtr(df, shift, critical)) if shift < 1e4 and df < 1e6 else math.nan
+    found = float(scipy.special.ndtr(shift - critical)) if math.isnan(missed) else 1 - missed
     hidden = items * noise.room * float(unseen_share(items, alpha))
     if noise.grain and hidden:  # the total moves in whole grains
         hidden = (hidden // noise.grain + 0.5) * noise.grain
     spare = 1 - hidden / (items * gap)
-    return min(found, enough_signs, float(special.ndtr(shift * spare)) if spare else 0.5)
+    return min(found, enough_signs, float(scipy.special.ndtr(shift * spare)) if spare else 0.5)
 
 
 def mcnemar_power(items: int, disagreement: float, gap: float, alpha: float) -> float:
@@ -65,7 +65,7 @@ def mcnemar_power(items: int, disagreement: float, gap: float, alpha: float) -> 
     expected = items * disagreement
     if expected > _MAX_EXACT and disagreement > gap**2:
         reach = z_quantile(alpha) * math.sqrt(expected)
-        return float(special.ndtr((items * gap - reach) / math.sqrt(items * (disagreement - gap**2))))
+        return float(scipy.special.ndtr((items * gap - reach) / math.sqrt(items * (disagreement - gap**2))))
     span = 6 * math.sqrt(expected * (1 - disagreement)) + 6
     counts = np.arange(max(int(expected - span), 0), min(int(expected + span), items) + 1, dtype=float)
     chances = np.diff(_binomial_cdf(np.append(counts[0] - 1, counts), items, disagreement))
@@ -80,7 +80,7 @@ def mcnemar_power(items: int, disagreement: float, gap: float, alpha: float) -> 
 def items_needed_for(noise: Noise, gap: float, alpha: float, power: float) -> int | None:
     """The fewest items, in whole clusters, that reach this power. None if that is over `MAX_ITEMS`."""
     size = noise.cluster_size
-    normal = float(z_quantile(alpha) + special.ndtri(power)) ** 2 * noise.variance / gap / gap
+    normal = float(z_quantile(alpha) + scipy.special.ndtri(power)) ** 2 * noise.variance / gap / gap
     if normal > MAX_ITEMS:
         return None
     low, high = 0, max(math.ceil(normal / size), 2)
@@ -117,7 +117,7 @@ def items_to_settle(pairs: Differences, *, alpha: float) -> Floats:
     It scales the observed standard error, so clusters are allowed for. It is never fewer than the sign test
     needs, which matters when the differences show no spread.
     """
-    z, lift, gap = z_quantile(alpha), special.ndtri(0.8), np.abs(pairs.diff)
+    z, lift, gap = z_quantile(alpha), scipy.special.ndtri(0.8), np.abs(pairs.diff)
     with np.errstate(invalid="ignore", divide="ignore"):
         if (side := pairs.towards_zero) is None:
             growth = ((z + lift) * pairs.se / gap) ** 2
@@ -155,7 +155,7 @@ def inflate_variance(noise: Noise, df: float | None, alpha: float, power: float)
     if df is None or df > _MAX_EXACT:
         return noise
     critical = z_quantile(alpha)
-    factor = float(special.nctdtrit(df, critical, power) / (critical + special.ndtri(power))) ** 2
+    factor = float(scipy.special.nctdtrit(df, critical, power) / (critical + scipy.special.ndtri(power))) ** 2
     return replace(noise, variance=noise.variance * max(factor, 1))
 
 
@@ -173,5 +173,5 @@ def _bisect(enough: Callable[[float], bool], low: float, high: float) -> float:
 
 
 def _binomial_cdf(k: Floats, n: Floats | int, p: float) -> Floats:
-    inside = special.betainc(np.maximum(n - k, 1), np.maximum(k + 1, 1), 1 - p)
+    inside = scipy.special.betainc(np.maximum(n - k, 1), np.maximum(k + 1, 1), 1 - p)
     return np.where(k < 0, 0.0, np.where(k >= n, 1.0, inside))

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import special
 
 from steelyard.stats.means import Bounds, Floats, wilson_interval, z_quantile
 from steelyard.stats.paired import Differences
@@ -61,7 +61,9 @@ def unpaired_differences(means: UnpairedMeans, alpha: float) -> Differences:
                 (pooled - means.bounds[0]) * (means.bounds[1] - pooled) * total / (total - 1) * (1 / n[a] + 1 / n[b])
             )
             null_spread = np.where(means.counted[a] & means.counted[b], np.sqrt(np.maximum(variance, 0)), spread)
-        p = np.where(np.isnan(spread), np.nan, 2 * special.ndtr(-np.abs(np.where(diff == 0, 0, diff / null_spread))))
+        p = np.where(
+            np.isnan(spread), np.nan, 2 * scipy.special.ndtr(-np.abs(np.where(diff == 0, 0, diff / null_spread)))
+        )
     fewer = np.nan_to_num(np.minimum(n[a], n[b]))
     ends = diff - np.hypot(below[a], above[b]), diff + np.hypot(above[a], below[b])
     return Differences(a, b, fewer, fewer, diff, spread, *ends, p, False)

@@ -24,6 +24,8 @@ TYPES = {**plain.TYPES, **graded.TYPES, "python": run_code, "javascript": run_co
 _KEYS = (*OWN_KEYS, "config", "provider", "model", "rubricPrompt", "factuality", "contextTransform")
 # promptfoo accepts `not-` on these, and ignores it.
 _NOT_INVERTED = re.compile(r"assert-set|.*factuality|model-graded.*|answer-relevance|context-.*|is-valid-.*")
+_MOST_KEPT = 5000
+_READ: dict[tuple[Any, ...], tuple[Any, "Case"]] = {}
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,20 @@ def variables(item: Item) -> Mapping[str, Any]:
 
 
 def read_case(item: Item, options: Mapping[str, Any], folder: Path) -> Case:
+    """A run asks several times for each case, so it is kept until a task is next loaded."""
+    given = item.fields, item.targets, options.get("all")
+    if (key := (*map(id, given), str(options.get("threshold")), folder)) not in _READ:
+        if len(_READ) >= _MOST_KEPT:
+            forget_cases()
+        _READ[key] = given, _read_case(item, options, folder)  # holding them keeps their ids taken
+    return _READ[key][1]
+
+
+def forget_cases() -> None:
+    _READ.clear()
+
+
+def _read_case(item: Item, options: Mapping[str, Any], folder: Path) -> Case:
     fields, test = item.fields, item.fields.get(TEST, {})
     try:
         listed = [(None, options.get("all")), (None, fields.get("assert"))]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from steelyard.apps.assertions import code
-from steelyard.apps.assertions.cases import case_version, decide, read_case, variables
+from steelyard.apps.assertions.cases import case_version, decide, forget_cases, read_case, variables
 from steelyard.apps.assertions.model import TEST, Assertion, Subject, Verdict
 from steelyard.apps.assertions.node import CodeError
 from steelyard.apps.assertions.scripted import is_grade
@@ -37,7 +37,11 @@ async def check_case(
     fields = episode.item.fields
     own = {name: fields[f"item_{name}"] for name in episode.reply.fields or () if f"item_{name}" in fields}
     try:
-        case = read_case(replace(episode.item, fields={**fields, **own}), {"all": all, "threshold": threshold}, folder)
+        case = read_case(
+            replace(episode.item, fields={**fields, **own} if own else fields),
+            {"all": all, "threshold": threshold},
+            folder,
+        )
     except InputError as error:  # a reply's field was filled into a value
         raise ScoringError(str(error)) from None
     last = _subject(episode, None)
@@ -137,6 +141,7 @@ async def _rescored(
 
 
 def _check(items: Sequence[Item], options: Mapping[str, Any]) -> str:
+    forget_cases()
     return digest(sorted(case_version(item, options, options["folder"]) for item in items)).hex()[:16]
 
 

@@ -110,6 +110,8 @@ def as_json(value: Any, indent: int | None = None) -> str:
             return None if one - one != 0 else int(one) if one.is_integer() and abs(one) < 1e21 else one
         return [plain(entry) for entry in one] if isinstance(one, list | tuple) else one
 
+    if isinstance(value, str):
+        return json.encoder.encode_basestring(value)
     separators = (",", ": " if indent else ":")
     return json.dumps(plain(value), ensure_ascii=False, indent=indent, separators=separators, default=str)
 
