@@ -101,7 +101,7 @@ def test_a_grader_with_no_verdict_leaves_the_case_missing_under_each_metric(kind
         ({"type": "contians", "value": "x"}, "Did you mean 'contains'"),
         ("contians: x", "Did you mean 'contains'"),
         ({"type": "contains", "vaule": "x"}, "unknown key 'vaule'"),
-        ({"type": "not-contains", "value": "{{ typo }}"}, "not empty"),
+        ({"type": "not-contains", "value": "{{ typo }}"}, "is empty for this case"),
         ({"type": "exact", "value": "x", "nope": 1}, "no option named 'nope'"),
         ({"type": "regex", "value": "(?i)x"}, "regular expression"),
         ({"type": "is-json", "value": {"type": "objekt"}}, "not a JSON schema"),

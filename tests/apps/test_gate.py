@@ -198,3 +198,49 @@ def test_a_cases_hash_is_as_in_committed_baselines():
     task = {"data": [row], "id": "id", "prompt": "{{ question }}", "target": "yes", "scorer": ["assert", "exact"]}
     gate(App(), task, accept=True)
     assert Path("baseline.csv").read_text().split(",")[-1].strip() == "h0df957839a82922"
+
+
+@pytest.mark.parametrize(
+    ("row", "scorer", "message"),
+    [
+        ({"asserts": [{"type": "contains", "value": "x"}]}, "assert", "'asserts', which nothing reads"),
+        ({"Assert": "contains: x"}, "assert", "Is it `assert`"),
+        ({"must-pass": True}, "exact", "Is it `must_pass`"),
+        ({"assert": [{"type": "contains", "value": "x"}]}, "exact", "which nothing checks"),
+        ({"answer": ""}, "exact", "each needs its target"),
+        ({"assert": [{"type": "contains", "value": "{{ answr }}"}]}, "assert", "is empty for this case"),
+        ({"assert": "not-contians: x"}, "assert", "'not-contains'"),
+    ],
+)
+def test_what_would_leave_a_case_unchecked_is_refused(row, scorer, message):
+    rows = [{"id": "c0", "answer": "yes"}, {"id": "c1", "answer": "yes", **row}]
+    task = {"data": rows, "id": "id", "prompt": "?", "target": "{{ answer }}", "scorer": scorer}
+    with pytest.raises(InputError, match=message):
+        gate(lambda request: pytest.fail("called"), task, accept=True)
+
+
+def test_a_second_assert_column_is_refused_and_a_case_with_none_is_named():
+    Path("cases.csv").write_text("id,assert,assert\nc0,contains: y,contains: x\n")
+    with pytest.raises(InputError, match="assert"):
+        steelyard.run({"data": "cases.csv", "id": "id", "prompt": "?"}, App())
+    run = steelyard.run({"data": [{"id": "c0", "assert": "yes"}, {"id": "c1"}], "id": "id", "prompt": "?"}, App())
+    assert run and "These cases have no assertions: c1." in str(run)
+
+
+def test_a_list_after_not_forbids_each_entry():
+    checks = {
+        "c0": ("retrieval", ["kb-1", "kb-9"]),
+        "c1": ("tool_calls", ["find", "delete"]),
+        "c2": ("tool_calls", ["delete"]),
+    }
+    rows = [{"id": name, "assert": [{"type": f"not-{kind}", "value": value}]} for name, (kind, value) in checks.items()]
+    reply = {"text": "", "sources": ["kb-1"], "tool_calls": [{"name": "find"}]}
+    run = steelyard.run({"data": rows, "id": "id", "prompt": "?"}, lambda request: reply)
+    assert states(run) == {"c0": "broken", "c1": "broken"}
+
+
+def test_accepting_names_what_fell_and_a_removed_case_is_known_by_its_description():
+    rows = [{"question": word, "answer": "yes", "description": f"About {word}"} for word in ("cats", "dogs")]
+    gate(App(), write_task(rows), accept=True)
+    assert re.search(r"accepts a fall.*About cats \[\w+\] from 10 to 0", str(gate(lambda request: "no", accept=True)))
+    assert "is removed (About dogs [" in gate(App(), write_task(rows[:1])).conclusion

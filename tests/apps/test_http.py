@@ -100,6 +100,15 @@ def test_scripted_turns_share_a_session_and_what_is_not_sent_is_reported(server)
     assert sessions["One"] == sessions["Hi"] != sessions["Two"] == sessions["No"]
     assert run.models[0].mean == 0.5 and "not_sent" not in codes(run)
     assert "not_sent" in codes(steelyard.run(scripted, bot(server)))
+    earlier = task({"q": "Hi", "before": [{"role": "user", "content": "A"}, {"role": "assistant", "content": "B"}]})
+    stateful = bot(server, body={"q": "{{ prompt }}", "id": "{{ session_id }}"})
+    assert "not_sent" in codes(steelyard.run(earlier | {"history": "before"}, stateful))
+
+
+def test_a_short_key_that_the_app_echoes_is_blanked(server):
+    server.respond = lambda received: web.Response(text=received.headers["Authorization"])
+    run = steelyard.run(task(), bot(server, headers={"Authorization": "Bearer tok9911zz"}))
+    assert run.scores["output"][0] == "Bearer [secret]"
 
 
 @pytest.mark.parametrize(

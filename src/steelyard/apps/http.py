@@ -79,7 +79,7 @@ class AppProvider(Provider):
             self._compile_body(config.body or {"prompt": "{{ prompt }}"}, "body") if self._method != "GET" else None
         )
         self.identity = {**connection.identity(connection.root), "method": self._method, "reply": config.reply}
-        self._run, self._unsent = secrets.token_hex(8), set[str]()
+        self._run, self._unsent, self._sessions = secrets.token_hex(8), set[str](), set[str]()
 
     def compile(self, source: str, key: str) -> Filler:
         """A column or a prompt is filled in as text. A list, or a filter's result, keeps its type."""
@@ -122,8 +122,11 @@ class AppProvider(Provider):
     def values(self, request: Request) -> dict[str, Any]:
         """What the templates can use. `session_id` is the same for all turns of one conversation."""
         self._unsent |= request.settings.keys() if "settings" not in self._names else set()
-        if len(request.messages) > 1 and self._names.isdisjoint({"messages", "session_id"}):
+        session = digest([self._run, request.item, request.sample, request.place, request.messages[0].content]).hex()
+        if len(request.messages) > 1 and "messages" not in self._names and session not in self._sessions:
             self._unsent.add("the system prompt or the earlier turns")
+        if "session_id" in self._names:
+            self._sessions.add(session)
         if request.tools or any(message.images for message in request.messages):
             raise InputError(f"{self.setup.name} is an application, which cannot be sent tools or images.")
         return {
@@ -131,9 +134,7 @@ class AppProvider(Provider):
             "prompt": request.prompt,
             "messages": [{"role": turn.role, "content": turn.content} for turn in request.messages],
             "settings": dict(request.settings),
-            "session_id": digest(
-                [self._run, request.item, request.sample, request.place, request.messages[0].content]
-            ).hex(),
+            "session_id": session,
             _ENVIRONMENT: self.connection.variables,
         }
 

@@ -27,7 +27,8 @@ _SECRET_NAME = re.compile(r"key|token|secret|auth|cookie|passw|sig|code", re.I)
 _SECRET_FIELD = re.compile(r"(?:^|[_-])(?:api_?key|key|token|secret|password|authorization)$", re.I)
 # Shorter values are placeholders such as "none", and blanking them would damage replies.
 _SHORTEST_SECRET = 8
-# A reply is scored, so there even a word such as "anything" must stay. Real keys are longer.
+# A reply is scored, so there even a word such as "anything" must stay. Real keys are longer, or are in a
+# header and have digits among their letters.
 _SHORTEST_SECRET_IN_A_REPLY = 16
 
 
@@ -46,6 +47,7 @@ class Connection:
     def __init__(self, setup: ProviderSetup, prefix: str, wire: type[Wire]) -> None:
         self.setup, self._prefix, self._service, self._wire = setup, prefix, SERVICES.get(prefix, Service("")), wire
         self._secrets: list[bytes] = []
+        self._keys: list[bytes] = []
         self._session: aiohttp.ClientSession | None = None
         config = setup.config
         own, usual = self._usual_roots()
@@ -64,6 +66,7 @@ class Connection:
         self._proxy = self._choose_proxy()
         self._tls = self._tls_context()
         self._long_secrets = _spellings(self._secrets, _SHORTEST_SECRET_IN_A_REPLY)
+        self._long_secrets += _spellings(self._keys, _SHORTEST_SECRET)
         self._secrets = _spellings(self._secrets, _SHORTEST_SECRET)
 
     def identity(self, url: URL) -> dict[str, Any]:
@@ -190,7 +193,8 @@ class Connection:
             if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not value.isprintable():
                 raise InputError(f"The header {name!r}, or the key in it, holds a line break or another bad character.")
             if _SECRET_NAME.search(name):
-                self._secrets.append(value.rpartition(" ")[2].encode())
+                self._secrets.append(key := value.rpartition(" ")[2].encode())
+                self._keys += [key] * bool(re.search(rb"\d", key) and not key.isdigit())
 
     def _choose_proxy(self) -> URL | None:
         given = self.setup.config.proxy

@@ -102,6 +102,7 @@ def build_task(document: Mapping[str, Any], *, origin: str, folder: Path) -> Tas
     items, notices = _with_targets(renderer.items(rows, name), rows, definition, origin)
     stored = definition.model_dump(exclude_unset=True, exclude=None if isinstance(definition.data, str) else {"data"})
     default = "choice" if definition.choices else "bits_per_byte" if definition.scores_target else "exact"
+    default = "assert" if default == "exact" and "assert" in columns and not definition.target else default
     metrics = load_metrics(definition.scorer or [default], folder, items, origin)
     _check_scorers_fit(metrics, definition, origin)
     if "scorer" in stored:

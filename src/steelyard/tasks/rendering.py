@@ -233,7 +233,9 @@ def read_turns(row: Mapping[str, Any], place: str) -> list[dict[str, Any]]:
         )
         if all(is_turn):
             return [{**turn, "user": str(turn["user"])} for turn in turns]
-    raise InputError(f"{place}: `turns` is a list such as [{{user: Hello}}, {{user: And then?, assert: [...]}}].")
+    raise InputError(
+        f"{place}: `turns` is a list such as [{{user: Hello}}, {{user: Why?, assert: [...]}}], with no other keys."
+    )
 
 
 def _as_letters(target: str, choices: Sequence[str]) -> str | None:

@@ -137,7 +137,8 @@ def _complete(one: Assertion, item: Item) -> None:
     spec, kind, values = one.spec, one.kind, variables(item)
     is_known = kind in TYPES and (kind != "similar" or "provider" in spec)
     if not (is_known or kind == "assert-set") and (kind == "assert" or not (kind in SCORERS or ":" in kind)):
-        raise InputError(f"there is no such type or scorer. {suggest(kind, [*TYPES, *SCORERS.names()])}")
+        known = [f"{'not-' * one.inverse}{name}" for name in (*TYPES, *SCORERS.names())]
+        raise InputError(f"there is no such type or scorer. {suggest(spec['type'], known)}")
     allowed = ("type", "assert", "threshold", "weight", "metric", "description") if kind == "assert-set" else _KEYS
     for key in sorted(spec.keys() - allowed, key=str) if is_known or kind == "assert-set" else ():
         raise InputError(f"unknown key {key!r}. {suggest(str(key), allowed)}")
@@ -158,6 +159,8 @@ def _complete(one: Assertion, item: Item) -> None:
         one.value = filled if isinstance(value, list) else filled[0]
     else:
         one.value = value
+    if isinstance(value, str) and "{{" in value and one.value == "" and TEST not in item.fields:
+        raise InputError(f"its `value`, {value!r:.60}, is empty for this case. Is the column's name right?")
     shown = value if environment_names(str(value)) else one.value  # a key must not reach a reason
     one.versions.append(as_json(shown).replace("\\r\\n", "\\n"))
     one.label += f" {_short(as_json(shown))}" * (shown is not None) + f" in {spec.get('field')}" * ("field" in spec)

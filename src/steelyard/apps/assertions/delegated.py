@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,6 +29,8 @@ def delegate(one: Assertion, item: Item) -> Test:
     [metric] = load_metrics([{**options, "name": one.kind}], one.folder, [replace(item, targets=targets)], "")
     bounds, lower = metric.declaration.bounds, metric.declaration.lower_is_better
     limit = one.threshold(0.75 if one.kind == "similar" else bounds[not lower] if bounds else None if lower else 1)
+    if one.inverse and one.kind in ("retrieval", "tool_calls") and one.value and "threshold" not in one.spec:
+        limit = math.ulp(0)  # a list after `not-` forbids each of its entries, and not only all of them together
     if one.kind == "judge":
         one.models += [*as_list(options.get("model", "judge")), *as_list(options.get("escalate_to"))]
     file = None if one.kind in SCORERS.built_in else getattr(inspect.getmodule(function), "__file__", None)
@@ -44,7 +47,7 @@ def delegate(one: Assertion, item: Item) -> Test:
         if not bounds and "threshold" not in one.spec and score.value not in (0, 1):
             raise InputError(f"The scorer {one.kind} declares no best value, so its assertion needs a `threshold`.")
         passed = score.value <= limit if lower else score.value >= limit
-        why = score.reason or f"{score.value:.3g}, for a threshold of {limit:g}"
+        why = (score.answer if one.inverse else score.reason) or f"{score.value:.3g}, for a threshold of {limit:g}"
         is_share = bounds and bounds[1] == 1 and not lower
         return Verdict(passed, score.value if is_share else passed, why, extra=score.extra or {})
 

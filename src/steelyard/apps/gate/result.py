@@ -1,5 +1,6 @@
 """A gated run as a result. It leads with the cases that fail the gate."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,8 @@ class Case:
     @property
     def counts(self) -> str:
         before = f", and {self.baseline_passes} of {self.baseline_draws} in the baseline" if self.baseline_draws else ""
+        if not self.draws:
+            return f"has no scored draw{before.replace(', and', ', and passed')}"
         return f"passed {self.passes} of {counted(self.draws, 'draw')}{before}"
 
 
@@ -145,6 +148,8 @@ def name_cases(chosen: Sequence[Case], cases: Sequence[Case]) -> str:
 def _title(case: Case, cases: Sequence[Case]) -> str:
     """`cases` are sorted, so their ends show whether there are several models or tasks."""
     name = case.item if cases[0].task == cases[-1].task else f"{case.task}/{case.item}"
+    if case.description and re.fullmatch(r"[0-9a-f]{12}[-.\d]*", case.item):  # a hash tells a reader nothing
+        name = f"{_shortened(case.description, 50)} [{name}]"
     return name if cases[0].model == cases[-1].model else f"{name} for {case.model}"
 
 

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from steelyard.apps.gate.baseline import Accepted, CaseKey, read_baseline, write_baseline
 from steelyard.apps.gate.draws import Draw, decides, hash_case, judge_draw, must_pass
+from steelyard.apps.gate.mistakes import check_cases, check_options
 from steelyard.apps.gate.result import Case, CaseGate, GatedRun, name_cases
 from steelyard.apps.gate.rules import DRAWS, FAILS_THE_GATE, Tally, judge_case, needs_more_draws, slip_p
 from steelyard.engine.lineup import Lineup
@@ -19,7 +21,7 @@ from steelyard.records.items import Item
 from steelyard.records.results import Notice
 from steelyard.tasks.scoring import Metric
 
-_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
+_UNCHECKED = "no_assertions"
 
 
 @dataclass
@@ -39,6 +41,10 @@ class _Progress:
         return Tally(sum(verdicts), len(verdicts))
 
     @property
+    def description(self) -> str | None:
+        return str(self.lineup.items[self.position].fields.get("description") or "") or None
+
+    @property
     def is_missing(self) -> bool:
         return not self.draws or any(draw.passed is None for draw in self.draws.values())
 
@@ -48,12 +54,14 @@ class SuiteGate:
 
     def __init__(self, lineups: Sequence[Lineup], baseline: Path | None, accept: bool, alpha: float) -> None:
         self._path, self._accept, self._alpha, self._notices = baseline, accept, alpha, list[Notice]()
-        _check_options(lineups, baseline, accept)
+        for lineup in lineups:
+            check_options(lineup, baseline, accept)
+            check_cases(lineup.task)
         if accept:
             lineups = [replace(one, options=replace(one.options, samples=DRAWS)) for one in lineups]
         elif baseline:
             lineups = [replace(one, options=replace(one.options, samples=1)) for one in lineups]
-        self.lineups = lineups
+        self.lineups, self._unchecked = lineups, set[str]()
         self._deciding = {one.task.name: self._find_deciding(one) for one in lineups}
         self._cases = dict(_list_cases(lineups))
         self._removed: Mapping[CaseKey, Accepted] = {}
@@ -65,6 +73,9 @@ class SuiteGate:
             for key, case in self._cases.items():
                 if key in accepted and accepted[key].case_hash == case.case_hash:
                     case.before = accepted[key].tally
+            if new := {key.item for key in self._cases if key not in accepted}:
+                message = f"Not in the baseline, and so to pass every time until --accept: {listing(sorted(new))}."
+                self._notices.append(Notice("new_cases", message))
             if edited := {key.item for key, case in self._cases.items() if key in accepted and not case.before}:
                 message = (
                     f"Edited since the baseline, and so to pass every time until --accept: {listing(sorted(edited))}."
@@ -74,6 +85,8 @@ class SuiteGate:
     def note(self, lineup: Lineup, episode: Episode, scores: Mapping[str, Score]) -> None:
         draw = judge_draw(episode, scores, self._deciding[lineup.task.name])
         self._cases[_key(episode.model, episode.item)].draws[episode.sample] = draw
+        if any(str((score.extra or {}).get("caveat")).startswith(_UNCHECKED) for score in scores.values()):
+            self._unchecked.add(episode.item.id)
 
     async def draw_again(self, session: Session) -> None:
         """In runs of their own: draws that were chosen for having failed must stay out of every mean."""
@@ -92,12 +105,24 @@ class SuiteGate:
         level = self._alpha / 2 / len(self._cases)
         cases = [self._case(key, case, level) for key, case in self._cases.items()]
         cases += [
-            Case(*key, None, "removed", 0, 0, old.tally.passes, old.tally.draws, "only the baseline has it", None)
+            Case(
+                *key,
+                old.description,
+                "removed",
+                0,
+                0,
+                old.tally.passes,
+                old.tally.draws,
+                "only the baseline has it",
+                None,
+            )
             for key, old in self._removed.items()
         ]
         cases.sort(key=lambda case: (case.model, case.task, case.item))
         gate = self._write(cases) if self._accept else self._decide(cases)
-        kept = (notice for notice in run.warnings if notice.code != "several_metrics")  # the scorecard has them all
+        kept = [notice for notice in run.warnings if notice.code not in ("several_metrics", _UNCHECKED)]
+        if self._unchecked:
+            kept.append(Notice(_UNCHECKED, f"These cases have no assertions: {listing(sorted(self._unchecked))}."))
         run = replace(run, warnings=(*kept, *self._notices))
         return GatedRun(
             **vars(run),
@@ -123,10 +148,9 @@ class SuiteGate:
         if self._accept and not case.must_pass and now.failures:
             state = "flaky" if now.passes else "failing"
         shown = min(draws, key=lambda draw: (draw.passed is not None, draw.passed))
-        description = case.lineup.items[case.position].fields.get("description")
         return Case(
             *key,
-            str(description) if description else None,
+            case.description,
             "missing" if case.is_missing else state,
             now.passes,
             now.draws,
@@ -159,8 +183,22 @@ class SuiteGate:
         if refused := [case for case in cases if case.state in FAILS_THE_GATE]:
             why = "a call or a draw that must pass failed"
             return CaseGate(False, f"{self._path} was not written, as {why} ({name_cases(refused, cases)})")
-        write_baseline(self._path, {key: Accepted(case.tally, case.case_hash) for key, case in self._cases.items()})
+        self._warn_of_falls(self._path, cases)
+        accepted = {key: Accepted(case.tally, case.case_hash, case.description) for key, case in self._cases.items()}
+        write_baseline(self._path, accepted)
         return CaseGate(True, f"{self._path} now holds {DRAWS} draws of {counted(len(cases), 'case')}; commit it")
+
+    def _warn_of_falls(self, path: Path, cases: Sequence[Case]) -> None:
+        with suppress(InputError):  # there is none yet, or it is damaged and is being replaced
+            old, level = self._renamed(read_baseline(path)), self._alpha / 2 / len(cases)
+            falls = [
+                f"{name_cases([case], cases)} from {was.tally.passes} to {case.passes}"
+                for case in cases
+                if (was := old.get(CaseKey(case.model, case.task, case.item)))
+                and judge_case(Tally(case.passes, case.draws), was.tally, must_pass=False, level=level) == "broken"
+            ]
+            if falls:
+                self._notices.append(Notice("accepted_falls", f"This accepts a fall in passes: {listing(falls, 10)}."))
 
     def _find_deciding(self, lineup: Lineup) -> list[Metric]:
         task = lineup.task
@@ -182,18 +220,6 @@ class SuiteGate:
                 message = f"{self._path} holds the {part} {was}, and {now} is tested against that."
                 self._notices.append(Notice("baseline_renamed", message))
         return accepted
-
-
-def _check_options(lineups: Sequence[Lineup], baseline: Path | None, accept: bool) -> None:
-    if accept and not baseline:
-        raise InputError("--accept needs the file to write, as in --baseline baseline.csv.")
-    if baseline and any(one.options.limit or one.options.samples not in (1, one.task.samples) for one in lineups):
-        raise InputError("--baseline covers every case and sets its own draws, so it takes no --limit or --samples.")
-    if baseline and accept:
-        if baseline.suffix not in _ENDINGS or baseline.is_dir():
-            raise InputError(f"--baseline names a file that ends in one of {', '.join(_ENDINGS)}, not {baseline}.")
-        if baseline.is_file() and b"case_hash" not in (baseline.read_bytes().strip() or b"case_hash"):
-            raise InputError(f"{baseline} is not a baseline, and --accept would replace it. Name another file.")
 
 
 def _list_cases(lineups: Sequence[Lineup]) -> Iterator[tuple[CaseKey, _Progress]]:
