@@ -23,6 +23,7 @@ KINDS = {
     "gemma2": (LLAMA | {"sliding_window": 4, "head_dim": 8, "attn_logit_softcapping": None}, True),
     "bloom": (SIZES | {"max_position_embeddings": 64}, True),
     "phi3": (LLAMA | {"original_max_position_embeddings": 32, "rope_parameters": LONG_ROPE}, True),
+    "llama4_text": (LLAMA | {"floor_scale": 8, "no_rope_layers": [0, 1], "head_dim": 8, "moe_layers": []}, True),
     "rwkv": ({"hidden_size": 16, "num_hidden_layers": 2, "max_position_embeddings": 64}, False),
     "lfm2": (LLAMA | {"layer_types": ["conv", "full_attention"]}, False),
 }
@@ -262,6 +263,18 @@ def test_workers_take_the_devices_in_turn(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     assert [choose_device(None, worker) for worker in range(3)] == ["cuda", "cuda:1", "cuda"]
     assert [choose_device("cuda:3, cpu", worker) for worker in range(3)] == ["cuda:3", "cpu", "cuda:3"]
+    assert choose_device("auto", 1) == "cuda:1"
+    with pytest.raises(ValueError, match="such as cpu, cuda or cuda:1"):
+        choose_device("gpu", 0)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(ValueError, match="no CUDA device"):
+        choose_device("cuda", 0)
+
+
+def test_a_context_under_another_name_ends_the_reply(tiny):
+    model, tokenizer = tiny("mpt", d_model=16, n_heads=2, n_layers=2, max_seq_len=16)
+    (reply,) = answer(engine_for(model, tokenizer), [request("the dog ran")])
+    assert reply.usage.input + reply.usage.output <= 16
 
 
 def test_a_job_s_memory_limit_counts(llama, monkeypatch, tmp_path):

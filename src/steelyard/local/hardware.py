@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -31,13 +32,17 @@ def choose_device(given: str | None, worker: int) -> str:
     """Workers take the given devices in turn, or else the GPUs."""
     import torch
 
-    if given:
+    if given and given != "auto":
         devices = given.split(",")
     elif torch.cuda.is_available():
         devices = ["cuda", *(f"cuda:{index}" for index in range(1, torch.cuda.device_count()))]
     else:
         devices = ["mps" if torch.backends.mps.is_available() else "cpu"]
-    return devices[worker % len(devices)].strip()
+    if not re.fullmatch(r"(cpu|cuda|mps|xpu|npu|hpu|xla)(:\d+)?", device := devices[worker % len(devices)].strip()):
+        raise ValueError(f"`device` is a name such as cpu, cuda or cuda:1, not {device!r}")
+    if device.startswith("cuda") and not torch.cuda.is_available():
+        raise ValueError("torch finds no CUDA device here. Leave `device` out to use the CPU")
+    return device
 
 
 def free_memory(model: Any) -> float:

@@ -55,6 +55,8 @@ def stable_length(model: Any) -> int:
     config = model.config.get_text_config()
     rope = getattr(config, "rope_parameters", None) or {}
     limits = [getattr(config, "attention_chunk_size", None), 2**62]
+    if getattr(config, "attn_temperature_tuning", False):  # Llama 4's, which counts padding among the positions
+        limits.append(config.floor_scale - 1)
     for table in (rope, *rope.values()):
         if isinstance(table, dict) and (table.get("rope_type") == "longrope" or table.get("llama_4_scaling_beta")):
             limits.append(table.get("original_max_position_embeddings", 1))

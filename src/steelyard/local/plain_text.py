@@ -19,7 +19,9 @@ class PlainText:
         self._tokenizer, self._apart = tokenizer, config.is_encoder_decoder
         self._start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
         config = getattr(config, "text_config", None) or config
-        limits = [getattr(config, name, None) for name in ("n_positions", "max_position_embeddings", "n_ctx")]
+        limits = [
+            getattr(config, name, None) for name in ("n_positions", "max_position_embeddings", "n_ctx", "max_seq_len")
+        ]
         limits += [tokenizer.model_max_length, _DEFAULT_WINDOW]
         self.window = next(int(limit) for limit in limits if limit and 0 < limit < _NO_LIMIT)
 

@@ -28,7 +28,8 @@ class Transformer:
         self.model, self.tokenizer = without_wrapper(model), tokenizer
         self.chat = config.chat_template and bool(self.tokenizer.chat_template)
         self.knows_tools = self.chat and bool(re.search(r"\btools\b", str(self.tokenizer.chat_template)))
-        self.context: int = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or 2**31
+        own = self.model.config.get_text_config()
+        self.context: int = getattr(own, "max_seq_len", None) or getattr(own, "max_position_embeddings", None) or 2**31
         self._plain = PlainText(self.tokenizer, self.model.config)
         self.decoder = Decoder(self.model, tokenizer)
 

@@ -165,6 +165,7 @@ def _start_local(distributed: Any, workers: int) -> Any:
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",
             memory_limit=0,
+            preload="import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)",  # on Ctrl-C, we stop them
             silence_logs=logging.CRITICAL,
             env={name: environment.get(name, threads) for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS")},
         )
