@@ -1,7 +1,7 @@
 """CPU for a whole run of one config of 500 cases against a loopback server: steelyard, and promptfoo's own command.
 
-npm install --prefix /tmp/promptfoo promptfoo@0.121.20
-PATH=/tmp/promptfoo/node_modules/.bin:$PATH python benchmarks/bench_promptfoo.py
+npm install --prefix DIR promptfoo@0.121.20
+PATH=DIR/node_modules/.bin:$PATH python benchmarks/bench_promptfoo.py
 """
 
 import shutil

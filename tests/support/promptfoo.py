@@ -1,7 +1,7 @@
 """A loopback server for promptfoo's configs, and a recorder of what real promptfoo makes of them.
 
-npm install --prefix /tmp/promptfoo promptfoo@0.121.20
-PATH=/tmp/promptfoo/node_modules/.bin:$PATH python tests/support/promptfoo.py [CONFIG ...]
+npm install --prefix DIR promptfoo@0.121.20
+PATH=DIR/node_modules/.bin:$PATH python tests/support/promptfoo.py [CONFIG ...]
 """
 
 import json
