@@ -16,7 +16,7 @@ from steelyard.records.messages import Caller, Message, Reply, Request
 from steelyard.records.protocols import Solver
 from steelyard.records.reasoning import without_reasoning
 from steelyard.tasks.scoring import Metric
-from steelyard.tasks.solvers import generate, likelihood
+from steelyard.tasks.solvers import generate, likelihood, makes_one_call
 from steelyard.tasks.task import Task
 
 # These read the last reply, and nothing that a solver left behind.
@@ -46,8 +46,7 @@ def hides_options(task: Task) -> bool:
 
 def may_be_agent(task: Task) -> bool:
     """Whether its solver may take several turns, or start an environment."""
-    one_call = getattr(getattr(task.solver, "func", task.solver), "one_call", False)
-    return not (one_call or task.needs_likelihood or (is_foreign(task) and task.items[0].raw))
+    return not (makes_one_call(task.solver) or task.needs_likelihood or (is_foreign(task) and task.items[0].raw))
 
 
 @dataclass

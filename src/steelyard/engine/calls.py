@@ -154,8 +154,7 @@ class CallPath:
 
     def _keys(self, name: str) -> ModelKeys:
         if (self.scope, name) not in self._known_keys:
-            model = self._catalog.get(name)
-            anew = model.provider.changes_unseen and not model.config.revision
+            anew = self._catalog.get(name).called_anew
             fresh = (self._options.fresh or anew) and self.scope not in self.resumed
             keys = ModelKeys.of(self.store, self._catalog, name, self.scope, fresh=fresh)
             keys.record_files(self.store, called=False)

@@ -83,8 +83,7 @@ class DryCaller:
         keys = known.get(model) or known.setdefault(model, ModelKeys.of(self.store, self.catalog, model, self.scope))
         estimate = self.estimates.setdefault(model, CostEstimate(model))
         settings = effective_settings(named.settings, request.settings, request.sample)
-        anew = named.provider.changes_unseen and not named.config.revision
-        find = partial(stored_call, self.store) if self.store and not anew else lambda _: None
+        find = partial(stored_call, self.store) if self.store and not named.called_anew else lambda _: None
         fields = request.fields and named.provider.fields_used(request.fields)
         key, _, stored = keys.look_up(request := replace(request, settings=settings, fields=fields), find)
         is_new = key not in self._seen

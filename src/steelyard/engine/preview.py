@@ -20,6 +20,7 @@ from steelyard.records.episodes import Episode
 from steelyard.records.errors import InputError, StoreError
 from steelyard.records.messages import Reply, Request
 from steelyard.records.results import Notice
+from steelyard.tasks.solvers import makes_one_call
 
 _PROMPTS_SHOWN = 3
 
@@ -120,9 +121,8 @@ def _first_prompts(lineup: Lineup) -> list[Prompt]:
 
 
 def _undercounted(lineup: Lineup) -> list[Notice]:
-    solver = getattr(lineup.task.solver, "func", lineup.task.solver)
     has_team = any(lineup.catalog.get(model).provider.composite for model in lineup.models)
-    if getattr(solver, "one_call", False) and not has_team:
+    if makes_one_call(lineup.task.solver) and not has_team:
         return []
     message = (
         "An episode is counted only up to its first new call, and an agent, a strategy or a team makes several. "

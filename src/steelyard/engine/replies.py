@@ -107,11 +107,12 @@ def _from_files(files: list[Any], options: SourceOptions) -> ReplySet:
     items: list[Item] = []
     episodes, drawn = [], Counter[tuple[str, int]]()
     for row in table.iter_rows(named=True):
-        item = _item(row, name or "replies")
+        before, after = _turns(row)
+        item = _item(row, name or "replies", before)
         position = positions.setdefault((item.task, item.id, item.variant), len(items))
         if position == len(items):
             items.append(item)
-        episodes.append((position, _episode(row, item, drawn[row["model"], position])))
+        episodes.append((position, _episode(row, item, drawn[row["model"], position], after)))
         drawn[row["model"], position] += 1
     plan = RunPlan(
         kind="import",
@@ -125,7 +126,7 @@ def _from_files(files: list[Any], options: SourceOptions) -> ReplySet:
     return ReplySet(plan, items, episodes, tuple(notices))
 
 
-def _item(row: dict[str, Any], task: str) -> Item:
+def _item(row: dict[str, Any], task: str, before: tuple[Message, ...]) -> Item:
     fields = {name: value for name, value in row.items() if name not in _NOT_ITEM_FIELDS}
     targets, choices = _texts(row.get("target"), '["'), _texts(row.get("choices"), "[")
     question = row.get("prompt") or ""
@@ -136,7 +137,7 @@ def _item(row: dict[str, Any], task: str) -> Item:
         question,
         targets,
         choices,
-        _turns(row)[0],
+        before,
         fields,
         row.get("task") or task,
         row.get("cluster"),
@@ -144,7 +145,7 @@ def _item(row: dict[str, Any], task: str) -> Item:
     )
 
 
-def _episode(row: dict[str, Any], item: Item, sample: int) -> Episode:
+def _episode(row: dict[str, Any], item: Item, sample: int, after: list[Message]) -> Episode:
     episode = Episode(item, row["model"], sample, item.messages)
     if row["output"] is None and (row.get("status") == "failed" or ("score" in row and row["score"] is None)):
         episode.error = row.get("reason") or "there is no reply"
@@ -153,7 +154,7 @@ def _episode(row: dict[str, Any], item: Item, sample: int) -> Episode:
     finish = _FINISH.get(row.get("status") or "", "stop")
     reply = Reply(text, row.get("reasoning") or "", finish, cost=row.get("cost"), latency=row.get("latency"))
     # Each model's row has its own columns, such as what it retrieved, and only the first row's are kept as the item's.
-    reply.fields, reply.tool_calls = item.fields, tuple(call for turn in _turns(row)[1] for call in turn.tool_calls)
+    reply.fields, reply.tool_calls = item.fields, tuple(call for turn in after for call in turn.tool_calls)
     episode.replies.append(reply)
     episode.messages.append(reply.message)
     episode.extra |= {name: row[name] for name in ("confidence", "replayed") if row.get(name) is not None}

@@ -28,6 +28,7 @@ from steelyard.store.runs import RunPlan, finish_run, start_run
 from steelyard.store.scores import read_runs
 from steelyard.store.writer import Writer
 from steelyard.tasks.scoring import Metric, score_episode
+from steelyard.tasks.solvers import makes_one_call
 
 T = TypeVar("T")
 Scoring = Callable[[Episode, Sequence[Metric]], Awaitable[dict[str, Score]]]
@@ -64,7 +65,7 @@ class Session:
             for model in (one.catalog.get(name) for metric in one.task.metrics for name in metric.consults):
                 check_callable(model, one.options, model.settings)
         options, solvers = lineup.options, [one.task.solver for one in (lineup, *others)]
-        if not all(getattr(getattr(solver, "func", solver), "one_call", False) for solver in solvers):
+        if not all(map(makes_one_call, solvers)):
             # A longer episode may hold a browser or a server, so a local model's thousands are too many.
             options = replace(options, concurrency=options.concurrency or Provider.concurrency)
         session = cls(lineup.catalog, options, lineup.task.name, lineup.models)

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -115,6 +116,7 @@ def _read_samples(samples: Iterable[Any], shared: dict[str, Any], results: dict[
     task = shared["task"]
     filters = [one["name"] for one in get_path(results, "configs", task, "filter_list") or ()]
     seen, corpus, own_ids, start = Counter[Any](), set(), {}, len(log.rows)
+    aggregation = cache(partial(_aggregation, results, task))
     for number, sample in enumerate(samples, 1):
         log.at = f"sample {number}"
         # Old versions repeat a document for each filter, in order, without naming the filter.
@@ -126,7 +128,7 @@ def _read_samples(samples: Iterable[Any], shared: dict[str, Any], results: dict[
         if isinstance(shots := get_path(results, "n-shot", task), int):
             row["setup"] = describe_setup(shots, turns=results.get("chat_template") is not None)
         for metric in sample.get("metrics") or [k for k in sample if k not in _NOT_METRICS and k[-5:] != "_hash"]:
-            if (found := _score(sample.get(metric), _aggregation(results, task, metric))) is None:
+            if (found := _score(sample.get(metric), aggregation(metric))) is None:
                 corpus.add(metric)
                 continue
             about = {"lower_is_better": _lower_is_better(results, task, metric), **found[1]}

@@ -16,6 +16,7 @@ from steelyard.records.episodes import Episode
 from steelyard.records.errors import CallError, Fault, InputError, listing
 from steelyard.records.items import LETTERS
 from steelyard.records.messages import Message, Reply, Request, total_spent
+from steelyard.records.reasoning import cut_at_stops
 from steelyard.records.results import Notice
 
 Turns = tuple[Message, ...]
@@ -115,9 +116,7 @@ def letter(option: int) -> str:
 
 def _cut(reply: Reply, stops: Sequence[str]) -> Reply:
     """A Python model, or a server, may not stop where it was told to."""
-    text = reply.text
-    for stop in stops:
-        text = text.partition(stop)[0]
+    text = cut_at_stops(reply.text, list(stops))
     return reply if text == reply.text else replace(reply, text=text, finish="stop")
 
 

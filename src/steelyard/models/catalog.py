@@ -53,6 +53,11 @@ class NamedModel:
         revision = self.config.revision
         return {"revision": revision, **self.provider.identity} if revision else self.provider.identity
 
+    @property
+    def called_anew(self) -> bool:
+        """Whether it may have changed since its replies were stored, with no `revision` to tell by."""
+        return self.provider.changes_unseen and not self.config.revision
+
     def cannot_score(self, needed_by: str) -> InputError:
         advice = 'Use an hf/ model, or a server such as vLLM with api = "completions" (completions/NAME).'
         return InputError(f"{self.name} cannot score given text, as {needed_by} needs. {advice}")

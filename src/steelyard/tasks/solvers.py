@@ -56,6 +56,11 @@ def one_call(solver: F) -> F:
     return solver
 
 
+def makes_one_call(solver: Solver) -> bool:
+    """Whether it was declared so, before any options were bound to it."""
+    return bool(getattr(getattr(solver, "func", solver), "one_call", False))
+
+
 @one_call
 async def generate(episode: Episode) -> None:
     """One reply to the item."""

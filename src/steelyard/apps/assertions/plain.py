@@ -22,6 +22,7 @@ from steelyard.apps.assertions.values import (
     words,
 )
 from steelyard.records.errors import InputError, ScoringError
+from steelyard.tasks.scorers.structured import same_json
 
 _ENTRY = re.compile(r'[\s,]*(?:"((?:\\.|""|[^"\\])*)"\s*(?=,|\Z)|([^\s,"][^,]*)|\Z)', re.S)
 
@@ -59,14 +60,6 @@ def _starts_with(one: Assertion) -> Test:
     return lambda subject: subject.text.startswith(start)
 
 
-def _same(a: Any, b: Any) -> bool:
-    if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
-    if isinstance(a, list) and isinstance(b, list):
-        return len(a) == len(b) and all(map(_same, a, b))
-    return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
-
-
 def _equals(one: Assertion) -> Test:
     if "value" not in one.spec:
         raise InputError("it needs a `value`.")
@@ -75,7 +68,7 @@ def _equals(one: Assertion) -> Test:
         if not isinstance(one.value, dict | list | None):
             return as_text(one.value) == subject.text
         with suppress(ValueError):
-            return _same(one.value, parse_json(subject.text))
+            return same_json(parse_json(subject.text), one.value, extra_keys=False)
         return False
 
     return test
